@@ -1,0 +1,158 @@
+"""Reaching one agent's host and vaults for the length of one task.
+
+`ReadOnlyAccess` holds nothing that can write: its vaults are readers, and its host serves queries alone.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Self
+
+import msgspec
+
+from lastgood.errors import Damaged, LastgoodError
+from lastgood.findings import Finding, Level
+from lastgood.home import Home
+from lastgood.hosts.base import Host, open_host
+from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.keys.secret_files import Keyring
+from lastgood.ledger import memory
+from lastgood.ledger.assessment import Assessment
+from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.snapshot import History, Snapshot, State
+from lastgood.local.catalogue import Catalogue, CatalogueReader
+from lastgood.settings import Agent
+from lastgood.snapshots.reading import Decryption, SnapshotReader
+from lastgood.snapshots.workers import Workers
+from lastgood.vaults import layout
+from lastgood.vaults.address import is_path, open_vault, open_vault_reader
+from lastgood.vaults.base import Vault, VaultReader
+from lastgood.vaults.copies import Copies
+from lastgood.vaults.remote import RemoteReader, RemoteVault
+
+
+class ReadOnlyAccess:
+    def __init__(self, home: Home, agent: Agent) -> None:
+        self.home = home
+        self.agent = agent
+        self._resources = ExitStack()
+        host = self._resources.enter_context(open_host(home, agent.host, agent.host_program))
+        self.connect_read_only: Callable[[], ReadOnlyConnection] = host.connect_read_only
+        self._adopt(host)
+
+    def _adopt(self, host: Host) -> None:
+        """Of the host, a reader keeps only the way to a read-only connection."""
+
+    @cached_property
+    def copies(self) -> Copies[VaultReader]:
+        return self._resources.enter_context(Copies([self._reader(address) for address in self.agent.vaults]))
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.copies, self.agent, memory.recall(self.home, self.agent))
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        catalogue, ledger = CatalogueReader(self.home.state), self.ledger
+        for address, name, arrived in catalogue.corrupt_objects(self.agent.name):
+            stored = self.copies.held.get(address, {}).get(name)
+            if stored and stored.arrived == arrived:
+                self.copies.corrupt.add((address, name))
+        return Assessment(ledger, catalogue.rejected_snapshots())
+
+    def history(self) -> History:
+        return self.assessment.history()
+
+    def _lies_on_host(self, address: str) -> bool:
+        return self.agent.host is not None and is_path(address)
+
+    def _reader(self, address: str) -> VaultReader:
+        if self._lies_on_host(address):
+            return RemoteReader(address, address, self.agent.name, self.connect_read_only)
+        return open_vault_reader(address, self.agent.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+
+class Access(ReadOnlyAccess):
+    host: Host
+
+    def __init__(self, home: Home, agent: Agent, keyring: Callable[[], Keyring]) -> None:
+        super().__init__(home, agent)
+        self.keyring = keyring
+        self._catalogue = Catalogue(home.state)
+        self._corrupt_when_saved: set[tuple[str, str]] = set()
+
+    def _adopt(self, host: Host) -> None:
+        self.host = host
+
+    @cached_property
+    def copies(self) -> Copies[Vault]:
+        return self._resources.enter_context(Copies([self._vault(address) for address in self.agent.vaults]))
+
+    @cached_property
+    def workers(self) -> Workers:
+        return self._resources.enter_context(Workers(self.home))
+
+    def history(self) -> History:
+        """Also notes what was seen. A full disk here must not keep anyone from the vault."""
+        history = super().history()
+        self._corrupt_when_saved = set(self.copies.corrupt)
+        held = self.copies.held
+        corrupt = [
+            (address, name, held[address][name].arrived)
+            for address, name in self.copies.corrupt
+            if name in held.get(address, ())
+        ]
+        try:
+            self.remember()
+            self._catalogue.put_history(history, corrupt)
+        except LastgoodError as error:
+            unsaved = Finding(Level.WARNING, error.message, error.hint, "catalogue")
+            return msgspec.structs.replace(history, findings=(*history.findings, unsaved))
+        return history
+
+    def remember(self) -> None:
+        self.ledger.memory = memory.keep(self.home, self.agent, self.ledger.memory, self.ledger.remembered())
+
+    def reject_snapshot(self, digest: str, reason: str) -> None:
+        """A snapshot that lacks a pack needs no mark: it is damaged for as long as that pack is."""
+        snapshot = next((snapshot for snapshot in self.history().snapshots if snapshot.digest == digest), None)
+        if snapshot and snapshot.state is not State.DAMAGED:
+            self._catalogue.reject_snapshot(digest, reason)
+
+    def open_snapshot(self, snapshot: Snapshot) -> SnapshotReader:
+        manifest, needs = self.assessment.open(snapshot)
+        identities = list(self.keyring().identities)
+        keys = Decryption(identities, self.ledger.keys.block_key(identities))
+        return SnapshotReader(self.copies, self.workers, keys, manifest, needs)
+
+    def open_digest(self, digest: str) -> SnapshotReader:
+        for snapshot in self.history().snapshots:
+            if snapshot.digest == digest:
+                return self.open_snapshot(snapshot)
+        raise Damaged("The snapshot's record is no longer in the vault.", f"Run 'lastgood verify {self.agent.name}'.")
+
+    def require_packs(self, snapshot: Snapshot) -> None:
+        _, needs = self.assessment.open(snapshot)
+        if not all(self.copies.holders(layout.pack(name), size) for name, size in needs.data.items()):
+            raise Damaged(
+                f"Snapshot {snapshot.seq} is {snapshot.state}: {'; '.join(snapshot.reasons)}.",
+                "Choose another, such as 'last-good'. 'lastgood extract' can still get the paths that are whole.",
+            )
+
+    def _vault(self, address: str) -> Vault:
+        if self._lies_on_host(address):
+            return RemoteVault(address, address, self.agent.name, self.host.connect)
+        return open_vault(address, self.agent.name)
+
+    def __exit__(self, *_: object) -> None:
+        # Corruption that a read ran into moves last-good back, as if a deep verify had found it.
+        if "assessment" in vars(self) and self.copies.working and self.copies.corrupt != self._corrupt_when_saved:
+            with suppress(LastgoodError):
+                self.history()
+        super().__exit__()

@@ -1,0 +1,1 @@
+"""A small real agent, and an incident to recover it from."""

@@ -1,0 +1,64 @@
+"""Staging the incident. Only the dates are made up: every snapshot is taken by the code that takes yours."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from lastgood import durable, settings_file, text
+from lastgood.demo.life import DemoAgent
+from lastgood.errors import explained
+from lastgood.home import Home
+from lastgood.hosts.local import LocalHost
+from lastgood.operator import Operator
+from lastgood.progress import Progress, Tick, silent
+from lastgood.settings import AgentSettings
+from lastgood.snapshots.backup_operation import run_backup
+
+_DAYS = 14
+
+
+@dataclass(frozen=True)
+class Incident:
+    operator: Operator
+    agent: DemoAgent
+    name: str = "demo"
+    story: str = "An upgrade has just corrupted this agent's database and deleted its drafts."
+
+
+@contextmanager
+def staged_incident(progress: Progress = silent) -> Iterator[Incident]:
+    with explained("make a scratch folder for the demo"):
+        folder = Path(tempfile.mkdtemp(prefix="lastgood-demo-")).resolve()
+    incident = Incident(Operator(Home.at(folder / "home")), DemoAgent(folder / "agent", folder / "world.log"))
+    try:
+        with explained("stage the demo"):
+            _stage(incident, folder, progress)
+        yield incident
+    finally:
+        incident.agent.stop()
+        durable.remove_tree(folder)
+
+
+def _stage(incident: Incident, folder: Path, progress: Progress) -> None:
+    operator, agent, name = incident.operator, incident.agent, incident.name
+    progress(Tick("Setting up the demo agent"))
+    agent.create()
+    agent.start()
+    wanted = AgentSettings(root=str(agent.root), vaults=(str(folder / "vault"),), owner="")
+    operator.init(name, wanted, folder / "kit.txt")
+    settings_file.put_agent(operator.home.settings_file, name, agent.settings())
+    # One connection for all the backups saves starting a process for each.
+    with LocalHost(operator.home).connect() as host:
+        for days_ago in reversed(range(_DAYS)):
+            progress(Tick(f"Backing up day {_DAYS - days_ago} of {_DAYS}"))
+            night = text.now() - timedelta(days=days_ago, hours=9)
+            agent.live_a_day(night)
+            if not days_ago:
+                agent.take_on_work()
+            host.run(run_backup, operator.agent(name), night)
+        agent.live_a_day(text.now() + timedelta(hours=15))
+        agent.break_down()
+        host.run(run_backup, operator.agent(name), None)

@@ -1,0 +1,133 @@
+"""The demo agent from outside: installing it, giving it a past, and breaking it."""
+
+import json
+import os
+import random
+import shlex
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from lastgood.demo import agent
+
+FIRST_MESSAGE = "Hello. Please look after my inbox and my invoices."
+
+_TASKS = ("Summarise", "Reply to", "File", "Look into", "Remind me of", "Draft a note on", "Check the figures in")
+_TOPICS = ("the March invoice", "the lease", "the server bill", "the travel plan", "the tax form", "the launch post")
+_DAY_SECONDS = 86400
+
+
+class DemoAgent:
+    def __init__(self, root: Path, world: Path) -> None:
+        self.root = root
+        self.world = world
+        self._random = random.Random(7)
+
+    def install(self) -> None:
+        """The parts that no backup holds: its code and its credentials."""
+        (self.root / "bin").mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(agent.__file__, self.root / "bin" / "agent.py")
+        control = self.root / "bin" / "ctl"
+        python = shlex.quote(sys.executable)
+        control.write_text(f'#!/bin/sh\nexec {python} -IS "${{0%/*}}/agent.py" "${{0%/*}}/.." "$@"\n')
+        control.chmod(0o755)
+        (self.root / ".env").touch(0o600)
+        (self.root / ".env").write_text("MODEL_API_KEY=not-a-real-key\n")
+
+    def create(self) -> None:
+        self.install()
+        for folder in ("drafts", "memory"):
+            (self.root / folder).mkdir()
+        (self.root / "config.json").write_text(json.dumps({"name": "demo", "world": str(self.world)}, indent=2))
+        self.world.touch()
+        with closing(sqlite3.connect(self.root / "agent.db")) as database:
+            database.executescript(agent.SCHEMA)
+        self.execute("INSERT INTO messages VALUES (NULL, 0, 'chat', ?)", FIRST_MESSAGE)
+        for name, days in (("morning digest", 1), ("weekly report", 7)):
+            due = time.time() + _DAY_SECONDS / 2
+            self.execute("INSERT INTO jobs (name, due, every) VALUES (?, ?, ?)", name, due, days * _DAY_SECONDS)
+
+    def settings(self) -> dict[str, Any]:
+        """What its operator would put into lastgood.toml. The agent that they start ends with this process."""
+        return {
+            "exclude": ["/bin/"],
+            "junk": ["/run/"],
+            "required": ["agent.db", "config.json"],
+            "channels": list(agent.CHANNELS),
+            "canary_watch": 2,
+            "commands": {
+                "stop": "bin/ctl stop",
+                "start": f"bin/ctl start {os.getpid()}",
+                "probe": "bin/ctl probe",
+                "close_channel": 'bin/ctl close "$LASTGOOD_CHANNEL"',
+                "open_channel": 'bin/ctl open "$LASTGOOD_CHANNEL"',
+                "probe_channel": 'bin/ctl ask "$LASTGOOD_CHANNEL"',
+                "hold_schedules": "bin/ctl close schedules",
+                "release_schedules": "bin/ctl open schedules",
+                "hold_delivery": "bin/ctl close delivery",
+                "release_delivery": "bin/ctl open delivery",
+            },
+            "queues": [
+                {"database": "agent.db", "table": "outbox", "where": "status = 'pending'"},
+                {"database": "agent.db", "table": "jobs", "where": "status = 'waiting' AND every IS NULL"},
+            ],
+        }
+
+    def control(self, *words: str) -> None:
+        subprocess.run([self.root / "bin" / "ctl", *words], check=True, capture_output=True)
+
+    def start(self) -> None:
+        self.control("start", str(os.getpid()))
+
+    def stop(self) -> None:
+        agent.stop(self.root)
+
+    def ask(self, channel: str, body: str = "") -> str:
+        return agent.ask(self.root, channel, body)
+
+    def deeds(self) -> list[str]:
+        """All that it has done to the outside."""
+        return self.world.read_text(encoding="utf-8").splitlines()
+
+    def execute(self, sql: str, *values: object) -> list[Any]:
+        with closing(sqlite3.connect(self.root / "agent.db", timeout=30)) as database, database:
+            return database.execute(sql, values).fetchall()
+
+    def live_a_day(self, day: datetime) -> None:
+        requests = [self._request() for _ in range(self._random.randint(20, 60))]
+        with closing(sqlite3.connect(self.root / "agent.db", timeout=30)) as database, database:
+            rows = [(day.timestamp(), self._random.choice(agent.CHANNELS), body) for body in requests]
+            database.executemany("INSERT INTO messages VALUES (NULL, ?, ?, ?)", rows)
+        (self.root / "memory" / f"{day:%Y-%m-%d}.md").write_text("".join(f"- {body}\n" for body in requests))
+        topic = self._random.choice(_TOPICS).removeprefix("the ").lower().replace(" ", "-")
+        with open(self.root / "drafts" / f"{topic}.md", "a") as draft:
+            draft.write(f"## {day:%d %B}\n\n{self._request()}\n\n")
+
+    def take_on_work(self) -> None:
+        """Work that is still to do when the next snapshot is taken."""
+        later = time.time() + _DAY_SECONDS
+        for channel, body in (("mail", "Invoice 1042 is attached."), ("chat", "Your flight is at 09:10.")):
+            self.execute("INSERT INTO outbox (due, channel, body) VALUES (?, ?, ?)", later, channel, body)
+        self.execute("INSERT INTO jobs (name, due) VALUES ('pay the server bill', ?)", later)
+
+    def break_down(self) -> None:
+        """What a bad upgrade might do: the drafts are gone, and a page of the messages is overwritten."""
+        self.stop()
+        shutil.rmtree(self.root / "drafts")
+        [(page, page_size)] = self.execute(
+            "SELECT rootpage, page_size FROM sqlite_master, pragma_page_size WHERE name = 'messages'"
+        )
+        with open(self.root / "agent.db", "r+b") as file:
+            file.seek((page - 1) * page_size)
+            file.write(bytes(page_size))
+        with suppress(subprocess.CalledProcessError):
+            self.start()
+
+    def _request(self) -> str:
+        return f"{self._random.choice(_TASKS)} {self._random.choice(_TOPICS)}, ref {self._random.randint(100, 999)}."

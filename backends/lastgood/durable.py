@@ -1,0 +1,117 @@
+"""File operations that a kill or a power cut cannot leave half done."""
+
+import ctypes
+import errno
+import os
+import secrets
+import shutil
+import stat
+import sys
+from pathlib import Path
+
+TEMPORARY_PREFIX = ".lastgood-tmp-"
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_file_system(folder: Path) -> None:
+    """One flush for a whole tree, which is far quicker than one for each file."""
+    if sys.platform != "linux":
+        os.sync()
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise _last_c_error(folder)
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(folder: Path, mode: int = 0o700) -> None:
+    if not folder.is_dir():
+        make_folders(folder.parent, mode)
+        try:
+            folder.mkdir(mode, exist_ok=True)
+        except FileExistsError:
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder)) from None
+        sync_folder(folder.parent)
+
+
+def write(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -> None:
+    """Publish a file whole. Without `replace`, a name that is taken raises FileExistsError."""
+    temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if replace:
+            os.replace(temporary, path)
+        else:
+            _publish_new(temporary, path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def _publish_new(temporary: Path, path: Path) -> None:
+    # Removable disks (FAT, exFAT) have no hard links, and NFS has no exclusive rename.
+    if not _rename_with(temporary, path, linux_flag=1, darwin_flag=4):
+        os.link(temporary, path)
+
+
+def rename(source: Path, target: Path) -> None:
+    os.rename(source, target)
+    _sync_parents(source, target)
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two names in one step. False if the file system cannot."""
+    swapped = _rename_with(first, second, linux_flag=2, darwin_flag=2)
+    _sync_parents(first, second)
+    return swapped
+
+
+def _sync_parents(*paths: Path) -> None:
+    for parent in {path.parent for path in paths}:
+        sync_folder(parent)
+
+
+def _rename_with(source: Path, target: Path, *, linux_flag: int, darwin_flag: int) -> bool:
+    libc = ctypes.CDLL(None, use_errno=True)
+    at_working_folder = -100
+    if hasattr(libc, "renameat2"):
+        failed = libc.renameat2(at_working_folder, bytes(source), at_working_folder, bytes(target), linux_flag)
+    elif hasattr(libc, "renamex_np"):
+        failed = libc.renamex_np(bytes(source), bytes(target), darwin_flag)
+    else:
+        return False
+    if failed and ctypes.get_errno() not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        raise _last_c_error(target)
+    return not failed
+
+
+def _last_c_error(path: Path) -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder of lastgood's own making, read-only folders included."""
+    if not os.path.lexists(folder):
+        return
+    if not folder.is_symlink():
+        folder.chmod(stat.S_IRWXU)
+        for parent, folders, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in folders):
+                if not path.is_symlink():
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder)

@@ -1,0 +1,108 @@
+"""The failures that lastgood expects. Each says what failed, and what to do next."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Self
+
+
+class ExitStatus(IntEnum):
+    GOOD = 0
+    ATTENTION = 1
+    FAILED = 2
+    OUT_OF_TIME = 75
+
+
+class LastgoodError(Exception):
+    exit_status = ExitStatus.FAILED
+
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}"
+
+    def retold(self, message: str) -> Self:
+        """The same failure, in more words."""
+        retold = type(self).__new__(type(self), message, self.hint)
+        vars(retold).update(vars(self), message=message)
+        return retold
+
+
+class BadSettings(LastgoodError):
+    """A settings file or an argument cannot be used as it stands."""
+
+
+class Refused(LastgoodError):
+    """The request is understood, but carrying it out would not be safe or allowed."""
+
+
+class WrongKey(LastgoodError):
+    """A key or passphrase is missing, or does not fit."""
+
+
+class Damaged(LastgoodError):
+    """Stored data fails verification."""
+
+
+class Unreachable(LastgoodError):
+    """A host or vault does not answer. This says nothing about the data that it holds."""
+
+
+class NotFound(LastgoodError):
+    """The vault answered, and does not hold the object."""
+
+
+class AlreadyExists(LastgoodError):
+    """The vault already holds an object of that name."""
+
+
+class NewerFormat(LastgoodError):
+    """The data was written by a later release."""
+
+
+def require_format(what: str, found: int, known: int) -> None:
+    if found > known:
+        raise NewerFormat(
+            f"{what} has format {found}, and this lastgood reads formats up to {known}.",
+            "Upgrade lastgood. Nothing was changed.",
+        )
+
+
+def own_fault(error: BaseException) -> LastgoodError:
+    return LastgoodError(f"lastgood met a fault of its own: {type(error).__name__}: {error}.", "Please report it.")
+
+
+_HINTS = {
+    errno.ENOSPC: "Free some space on that disk, then run the command again.",
+    errno.EDQUOT: "Free some space or raise the quota, then run the command again.",
+    errno.EFBIG: "Raise the limit on file size (ulimit -f), then run the command again.",
+    errno.EACCES: "Give this user access to it, or run lastgood as the user who owns it.",
+    errno.EPERM: "Give this user access to it, or run lastgood as the user who owns it.",
+    errno.EROFS: "Mount that file system for writing, or choose another place.",
+    errno.ENOENT: "Check the path.",
+    errno.ENOTDIR: "Check the path: a part of it is a file, not a folder.",
+    errno.EIO: "Check that disk (see dmesg) before you try again.",
+}
+
+
+def explain(action: str, error: OSError) -> LastgoodError:
+    """`action` completes the words "Could not"."""
+    path = os.fsdecode(error.filename) if isinstance(error.filename, str | bytes) else ""
+    where = f" ({path})" if path and path not in action else ""
+    return LastgoodError(
+        f"Could not {action}: {error.strerror or error}{where}.",
+        _HINTS.get(error.errno or 0, "Mend the cause, then run the command again."),
+    )
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explain(action, error) from error

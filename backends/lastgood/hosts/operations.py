@@ -1,0 +1,102 @@
+"""The functions that one lastgood process may ask of another.
+
+A `Query` only reads and a `Command` may write. A read-only connection has no method that takes a `Command`,
+and the process behind it refuses one too.
+"""
+
+import functools
+import importlib
+import inspect
+import typing
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from lastgood.home import Home
+from lastgood.progress import Tick
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MINUTE = 60.0
+#: For work that grows with the state. Silence ends such a call long before this does.
+LONG = 24 * 60 * MINUTE
+
+# The first part of an operation's name picks its module, which is imported on first use.
+_MODULES = {
+    "backup": "lastgood.snapshots.backup_operation",
+    "command": "lastgood.recovery.commands",
+    "enrolment": "lastgood.keys.hosted",
+    "live": "lastgood.recovery.live",
+    "pack": "lastgood.snapshots.packs",
+    "promotion": "lastgood.recovery.promotion",
+    "quarantine": "lastgood.recovery.quarantine",
+    "staging": "lastgood.recovery.staging",
+    "validation": "lastgood.recovery.validation",
+    "vault": "lastgood.vaults.remote",
+}
+
+
+class Session:
+    """What the serving process keeps for the length of one connection."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.tick: Tick | None = None
+        self.resources = ExitStack()
+        self._kept: dict[Hashable, Any] = {}
+
+    def progress(self, tick: Tick) -> None:
+        self.tick = tick
+
+    def keep(self, key: Hashable, make: Callable[[], R]) -> R:
+        """The object stored under `key`, made on first use."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        return typing.cast(R, self._kept[key])
+
+
+class Operation(Generic[P, R]):
+    def __init__(self, name: str, deadline: float, function: Callable[Concatenate[Session, P], R]) -> None:
+        self.name = name
+        self.deadline = deadline
+        self.function = function
+        self._signature = inspect.signature(function)
+        _DEFINED[name] = self
+
+    def arguments(self, *args: P.args, **kwargs: P.kwargs) -> tuple[object, ...]:
+        bound = self._signature.bind(None, *args, **kwargs)
+        bound.apply_defaults()
+        return bound.args[1:]
+
+    @functools.cached_property
+    def types(self) -> tuple[Any, Any]:
+        """The type of the arguments as one tuple, and the type of the result."""
+        hints = typing.get_type_hints(self.function, include_extras=True)
+        _, *names = self._signature.parameters
+        return tuple.__class_getitem__(tuple(hints[name] for name in names)), hints["return"]
+
+
+class Query(Operation[P, R]):
+    """An operation that changes nothing."""
+
+
+class Command(Operation[P, R]):
+    """An operation that may write."""
+
+
+_DEFINED: dict[str, Operation[..., Any]] = {}
+
+
+def query(name: str, deadline: float) -> Callable[[Callable[Concatenate[Session, P], R]], Query[P, R]]:
+    return lambda function: Query(name, deadline, function)
+
+
+def command(name: str, deadline: float) -> Callable[[Callable[Concatenate[Session, P], R]], Command[P, R]]:
+    return lambda function: Command(name, deadline, function)
+
+
+def find(name: str) -> Operation[..., Any] | None:
+    if module := _MODULES.get(name.partition(".")[0]):
+        importlib.import_module(module)
+    return _DEFINED.get(name)

@@ -1,0 +1,100 @@
+"""The serving side of the wire, on standard input and output."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from lastgood.errors import LastgoodError, Refused, explained, own_fault
+from lastgood.home import Home
+from lastgood.hosts import operations, wire
+from lastgood.hosts.operations import Operation, Query, Session
+from lastgood.text import printable
+
+_HEARTBEAT_SECONDS = 0.2
+
+Permission = Callable[[Operation[..., Any]], bool]
+
+
+class Server:
+    def __init__(self, session: Session, permits: Permission, request_limit: int = wire.MAX_MESSAGE) -> None:
+        self._session = session
+        self._permits = permits
+        self._request_limit = request_limit
+        self._sending = threading.Lock()
+        self._busy = False
+        # Nothing that an operation prints may end up among the messages.
+        self._output = open(os.dup(1), "wb")  # noqa: SIM115
+        os.dup2(2, 1)
+
+    def serve(self) -> None:
+        self._send(b"%s%d\n" % (wire.GREETING, wire.VERSION))
+        threading.Thread(target=self._beat, daemon=True).start()
+        with self._session.resources:
+            while True:
+                try:
+                    message = wire.read_frame(lambda buffer: os.readv(0, [buffer]), self._request_limit)
+                except (EOFError, ConnectionError):
+                    return
+                except Refused as error:
+                    self._send(wire.frame(_failure(error)))
+                    return
+                self._session.tick, self._busy = None, True
+                reply = self._answer(message)
+                self._busy = False
+                self._send(reply)
+
+    def _answer(self, message: bytearray) -> bytearray:
+        try:
+            operation, arguments = self._parse(message)
+            with explained(f"carry out '{operation.name}'"):
+                return wire.frame(("result", operation.function(self._session, *arguments)))
+        except LastgoodError as error:
+            return wire.frame(_failure(error))
+        except Exception as error:
+            return wire.frame(_failure(own_fault(error)))
+
+    def _parse(self, message: bytearray) -> tuple[Operation[..., Any], tuple[object, ...]]:
+        same_release = "Check that both ends run the same release of lastgood."
+        try:
+            request = msgspec.msgpack.decode(message, type=wire.Request)
+            operation = operations.find(request.operation)
+            if operation is None:
+                raise Refused(f"There is no operation '{request.operation}' here.", same_release)
+            if not self._permits(operation):
+                raise Refused(f"This connection may not do '{operation.name}'.", "Use a key or mode that may.")
+            return operation, msgspec.msgpack.decode(request.arguments, type=operation.types[0])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refused(f"A request is malformed: {error}.", same_release) from error
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(_HEARTBEAT_SECONDS)
+            if self._busy:
+                self._send(wire.frame(wire.Working(self._session.tick)))
+
+    def _send(self, data: bytes | bytearray) -> None:
+        with self._sending:
+            try:
+                self._output.write(data)
+                self._output.flush()
+            except OSError:
+                # The caller is gone. Every operation survives a kill, and leaving frees our locks.
+                os._exit(1)
+
+
+def _failure(error: LastgoodError) -> wire.Failure:
+    return wire.Failure(type(error).__name__, printable(error.message), printable(error.hint))
+
+
+def serve_host(home: Home, *, read_only: bool) -> None:
+    Server(Session(home), lambda operation: not read_only or isinstance(operation, Query)).serve()
+
+
+if __name__ == "__main__":
+    serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")

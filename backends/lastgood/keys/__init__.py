@@ -1,0 +1,1 @@
+"""Secret keys, the recovery kit, and enrolment."""

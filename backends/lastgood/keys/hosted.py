@@ -1,0 +1,100 @@
+"""What an agent's host holds: its settings, its signing key and the block-id key. None of it can decrypt."""
+
+import socket
+from pathlib import Path
+
+import msgspec
+
+from lastgood import stored
+from lastgood.errors import Refused, WrongKey
+from lastgood.home import Home
+from lastgood.hosts.operations import MINUTE, Session, command, query
+from lastgood.keys import signing
+from lastgood.settings import Agent, Commands, check_name
+
+_ENROL_AGAIN = "Enrol this host again from the operator's machine: lastgood enrol {}"
+
+
+class Enrolment(stored.Versioned, frozen=True, kw_only=True):
+    agent: Agent
+    signing_secret: bytes
+    block_key: bytes
+
+
+class HostIdentity(msgspec.Struct, frozen=True):
+    signer: str
+    hostname: str
+
+
+class Surroundings(msgspec.Struct, frozen=True):
+    """What `init` must know of a host before it changes anything."""
+
+    root: str
+    root_is_folder: bool
+    #: The real path of each vault that is a folder, by its address.
+    vault_paths: dict[str, str]
+    enrolled_for: str | None
+
+
+def folder_of(home: Home, name: str) -> Path:
+    return home.hosted_folder / check_name(name)
+
+
+def _file_of(home: Home, name: str) -> Path:
+    return folder_of(home, name) / "enrolment.json"
+
+
+def find(home: Home, name: str) -> Enrolment | None:
+    return stored.load(_file_of(home, name), Enrolment, _ENROL_AGAIN.format(name))
+
+
+def names(home: Home) -> list[str]:
+    return sorted(file.parent.name for file in home.hosted_folder.glob("*/enrolment.json"))
+
+
+def follow(home: Home, agent: Agent) -> Enrolment:
+    """The enrolment, brought up to date with the operator's settings, which scheduled backups then use too."""
+    enrolment = find(home, agent.name)
+    if enrolment is None or enrolment.agent.owner != agent.owner:
+        raise WrongKey(
+            f"{socket.gethostname()} has no signing key for '{agent.name}'. Perhaps it was reset.",
+            _ENROL_AGAIN.format(agent.name),
+        )
+    current = msgspec.structs.replace(enrolment, agent=_as_host_sees(agent))
+    if current != enrolment:
+        stored.save(_file_of(home, agent.name), current)
+    return current
+
+
+def _as_host_sees(agent: Agent) -> Agent:
+    return msgspec.structs.replace(agent, host=None, channels=(), commands=Commands(), invariants=())
+
+
+@query("enrolment.surroundings", MINUTE)
+def surroundings(session: Session, name: str, root: str, vault_paths: list[str]) -> Surroundings:
+    real_root = Path(root).expanduser().resolve()
+    enrolment = find(session.home, name)
+    return Surroundings(
+        str(real_root),
+        real_root.is_dir(),
+        {address: str(Path(address).expanduser().resolve()) for address in vault_paths},
+        enrolment.agent.owner if enrolment else None,
+    )
+
+
+@command("enrolment.enrol", MINUTE)
+def enrol(session: Session, agent: Agent, block_key: bytes) -> HostIdentity:
+    """The signing key is made here, and never leaves."""
+    secret = signing.new_secret()
+    enrolment = Enrolment(agent=_as_host_sees(agent), signing_secret=secret, block_key=block_key)
+    stored.save(_file_of(session.home, agent.name), enrolment)
+    return HostIdentity(signing.public_key(secret), socket.gethostname())
+
+
+@command("enrolment.withdraw", MINUTE)
+def withdraw(session: Session, name: str, owner: str) -> None:
+    """Undo `enrol` after an `init` that failed."""
+    enrolment = find(session.home, name)
+    if enrolment and enrolment.agent.owner != owner:
+        raise Refused(f"'{name}' is enrolled here for another owner.", "Nothing was changed.")
+    _file_of(session.home, name).unlink(missing_ok=True)

@@ -1,0 +1,158 @@
+"""`init`: keys, kit, enrolment and the first record of the key log."""
+
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood import settings_file, text
+from lastgood.access import Access
+from lastgood.errors import BadSettings, LastgoodError, Refused, WrongKey
+from lastgood.home import Home
+from lastgood.hosts.connection import Connection
+from lastgood.keys import encryption, hosted, secret_files, signing
+from lastgood.keys.secret_files import Keyring, Kit
+from lastgood.ledger import records
+from lastgood.ledger.keylog import Key, Keys
+from lastgood.local.audit_log import actor
+from lastgood.recovery import live
+from lastgood.runtimes.profile import resolve
+from lastgood.settings import Agent, AgentSettings
+from lastgood.vaults import layout
+from lastgood.vaults.address import is_path
+from lastgood.vaults.copies import store
+
+
+class SetUp(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    root: str
+    host: str | None
+    vaults: tuple[str, ...]
+    kit: str
+    settings_file: str
+    left_out: tuple[str, ...]
+
+
+def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphrase: str | None) -> SetUp:
+    """Until the key log is in the vault, a failure leaves nothing behind. After that, the kit can finish the job."""
+    kit_file = kit_file.expanduser().absolute()
+    owner_secret = signing.new_secret()
+    settings = msgspec.structs.replace(_absolute(wanted), owner=signing.public_key(owner_secret))
+    settings_file.check_agent(name, settings)
+    _require_new(home, name, kit_file)
+    agent = resolve(name, settings)
+    kit = Kit(agent=name, signing_secret=owner_secret, identities=(encryption.new_identity(),), settings=settings)
+    keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),))
+    with Access(home, agent, lambda: keyring) as access, access.host.connect() as host, ExitStack() as undo:
+        _check_places(home, agent, host, kit_file)
+        access.copies.each(lambda vault: vault.prepare())
+        access.copies.refresh()
+        _require_empty_vaults(access)
+        for path, content in ((kit_file, kit), (home.keyring_file(name), keyring)):
+            secret_files.save(path, content, passphrase, replace=False)
+            undo.callback(path.unlink)
+        block_key = secrets.token_bytes(32)
+        sealed = encryption.seal(block_key, [keyring.recipient, kit.recipient])
+        _prove_kit(kit_file, passphrase, sealed, block_key)
+        identity = host.run(hosted.enrol, agent, block_key)
+        undo.callback(_quietly, lambda: host.run(hosted.withdraw, name, agent.owner))
+        first = Keys(
+            agent=name,
+            seq=1,
+            previous=None,
+            time=text.now(),
+            signer=kit.signer,
+            note="init",
+            operators=(Key(keyring.signer, actor()),),
+            hosts=(Key(identity.signer, identity.hostname),),
+            recipients=(Key(keyring.recipient, actor()), Key(kit.recipient, "recovery kit")),
+            block_key=sealed,
+        )
+        store(access.copies, layout.record(layout.KEYS, 1), records.sign(first, owner_secret))
+        undo.pop_all()
+        settings_file.put_agent(home.settings_file, name, msgspec.to_builtins(settings))
+        access.history()
+        left_out = host.ask(live.survey, agent, ()).carried
+    return SetUp(
+        agent=name,
+        root=agent.root,
+        host=agent.host,
+        vaults=agent.vaults,
+        kit=str(kit_file),
+        settings_file=str(home.settings_file),
+        left_out=left_out,
+    )
+
+
+def _absolute(settings: AgentSettings) -> AgentSettings:
+    """A relative path on another machine starts at the home folder there, as it does for scp."""
+
+    def absolute(path: str) -> str:
+        if not path or text.printable(path) != path:
+            raise BadSettings(
+                f"'{text.printable(path)}' cannot be kept as a path in the settings.", "Use a plainer path."
+            )
+        if settings.host is None:
+            return os.path.abspath(os.path.expanduser(path))
+        return path if path.startswith(("/", "~")) else f"~/{path}"
+
+    vaults = tuple(absolute(address) if is_path(address) else address for address in settings.vaults)
+    return msgspec.structs.replace(settings, root=absolute(settings.root), vaults=vaults)
+
+
+def _require_new(home: Home, name: str, kit_file: Path) -> None:
+    if name in settings_file.load(home.settings_file):
+        raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Choose another name.")
+    for path in (kit_file, home.keyring_file(name)):
+        if os.path.lexists(path):
+            raise Refused(
+                f"{path} already exists, and may hold the only key to some backups.",
+                "Choose another name, or move that file away.",
+            )
+
+
+def _check_places(home: Home, agent: Agent, host: Connection, kit_file: Path) -> None:
+    found = host.ask(hosted.surroundings, agent.name, agent.root, list(filter(is_path, agent.vaults)))
+    if not found.root_is_folder:
+        raise BadSettings(
+            f"The root {agent.root} is not a folder on {agent.place}.", "Give the folder of the agent's state."
+        )
+    if found.enrolled_for and agent.host:
+        raise Refused(
+            f"{agent.place} already backs up an agent named '{agent.name}'.",
+            "Choose another name, or take that one over with 'lastgood recover KIT'.",
+        )
+    for address, path in found.vault_paths.items():
+        if Path(path).is_relative_to(found.root) or Path(found.root).is_relative_to(Path(path, agent.name)):
+            raise Refused(
+                f"The vault {address} and the root lie in one another, so one accident would take both.",
+                "Choose a vault outside the root.",
+            )
+    for place in (found.root, *found.vault_paths.values()) if agent.host is None else ():
+        if kit_file.resolve().is_relative_to(place):
+            raise Refused(f"The kit would lie in {place}, beside what it unlocks.", "Choose another place for it.")
+
+
+def _require_empty_vaults(access: Access) -> None:
+    for error in access.copies.failed.values():
+        raise error
+    for address, held in access.copies.held.items():
+        if any(map(layout.is_known, held)):
+            raise Refused(
+                f"The vault {address} already holds backups of '{access.agent.name}'.",
+                "Take them over with 'lastgood recover KIT', or choose another name or vault.",
+            )
+
+
+def _prove_kit(kit_file: Path, passphrase: str | None, sealed: bytes, expected: bytes) -> None:
+    kit, _ = secret_files.load(kit_file, Kit, lambda _: passphrase)
+    if encryption.unseal(sealed, kit.identities) != expected:
+        raise WrongKey(f"The kit {kit_file} does not decrypt after it was written.", "Check that disk.")
+
+
+def _quietly(action: Callable[[], None]) -> None:
+    with suppress(LastgoodError):
+        action()

@@ -1,0 +1,1 @@
+"""The signed, hash-linked records in a vault, and what follows from them."""

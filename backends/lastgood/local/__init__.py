@@ -1,0 +1,1 @@
+"""The databases in lastgood's own home: catalogue, restore journal and audit log."""

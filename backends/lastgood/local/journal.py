@@ -1,0 +1,64 @@
+"""The restore journal. A step's start is on the disk before the step does anything."""
+
+from pathlib import Path
+
+import msgspec
+
+from lastgood.local.database import Schema, reading, writing
+from lastgood.recovery.model import Restore
+from lastgood.recovery.stages import RestoreStatus
+
+SCHEMA = Schema(
+    "journal.db",
+    1,
+    (
+        "CREATE TABLE restores (number INTEGER PRIMARY KEY, id TEXT UNIQUE, agent TEXT, status TEXT, details TEXT)",
+        "CREATE TABLE steps (restore TEXT, position INTEGER, step TEXT, status TEXT, details TEXT,"
+        " PRIMARY KEY (restore, position))",
+    ),
+    "Move it away, and start the restore again. The agent's state and its quarantine do not depend on it.",
+)
+
+
+class JournalReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def latest(self, agent: str) -> Restore | None:
+        with reading(self._folder, SCHEMA) as database:
+            for row in database.table("restores").rows_where("agent = ?", [agent], order_by="number desc", limit=1):
+                steps = database.table("steps").rows_where("restore = ?", [row["id"]], order_by="position")
+                document = msgspec.json.decode(row["details"]) | {
+                    "status": row["status"],
+                    "steps": [msgspec.json.decode(step["details"]) for step in steps],
+                }
+                return msgspec.convert(document, Restore)
+        return None
+
+
+class Journal(JournalReader):
+    def save(self, restore: Restore) -> None:
+        """An agent has one unfinished restore at most, so this abandons any other."""
+        details = msgspec.to_builtins(restore)
+        steps = details.pop("steps")
+        del details["status"]
+        with writing(self._folder, SCHEMA) as database:
+            database.execute(
+                "UPDATE restores SET status = ? WHERE agent = ? AND status = ?",
+                [RestoreStatus.ABANDONED.value, restore.agent, RestoreStatus.UNFINISHED.value],
+            )
+            row = {"id": restore.id, "agent": restore.agent, "status": restore.status.value, "details": details}
+            database.table("restores").insert(row, replace=True)
+            database.table("steps").insert_all(
+                (
+                    {
+                        "restore": restore.id,
+                        "position": n,
+                        "step": step["step"],
+                        "status": step["status"],
+                        "details": step,
+                    }
+                    for n, step in enumerate(steps)
+                ),
+                replace=True,
+            )

@@ -1,0 +1,1 @@
+"""Showing that what the vault holds is whole."""

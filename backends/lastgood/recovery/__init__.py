@@ -1,0 +1,1 @@
+"""The controlled restore, and the quarantine that it fills."""

@@ -1,0 +1,79 @@
+"""Copying what backups leave out from the live state into the staged one.
+
+Copies and not moves: the state that goes to quarantine stays whole.
+"""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from lastgood import durable
+from lastgood.recovery.places import copy_owner, inside, writable
+from lastgood.recovery.staging import Staging
+from lastgood.settings import Agent, Scope
+from lastgood.snapshots.selection import Selection, Verdict
+from lastgood.snapshots.tree import join
+
+
+def carry_over(agent: Agent, staging: Staging, paths: list[bytes]) -> list[bytes]:
+    """Returns the paths that could not be carried, because the snapshot has something in their way."""
+    earlier = set(staging.status().carried)
+    possible = [path for path in paths if _has_room(staging.files, path, earlier)]
+    staging.update(carried=(*earlier, *(path for path in possible if path not in earlier)))
+    junk = Selection(Scope(junk=agent.junk))
+    for path in possible:
+        scratch = staging.fresh_scratch()
+        source, target = (top / os.fsdecode(path) for top in (staging.places.root, staging.files))
+        if _copy(source, scratch / "new", path, junk):
+            _make_like(target.parent, source.parent)
+            with writable(target.parent):
+                if os.path.lexists(target):
+                    _move(target, scratch / "from an earlier attempt")
+                _move(scratch / "new", target)
+    durable.sync_file_system(staging.folder)
+    return sorted(set(paths) - set(possible))
+
+
+def _has_room(top: Path, path: bytes, carried_earlier: set[bytes]) -> bool:
+    parent = inside(top, os.path.dirname(path))
+    if parent is None or not next(folder for folder in (parent, *parent.parents) if folder.exists()).is_dir():
+        return False
+    return path in carried_earlier or not os.path.lexists(top / os.fsdecode(path))
+
+
+def _copy(source: Path, target: Path, path: bytes, junk: Selection) -> bool:
+    status = source.lstat()
+    if stat.S_ISDIR(status.st_mode):
+        target.mkdir(0o700)
+        for child in source.iterdir():
+            child_path = join(path, os.fsencode(child.name))
+            if junk.verdict(child_path, stat.S_ISDIR(child.lstat().st_mode)) is Verdict.KEEP:
+                _copy(child, target / child.name, child_path, junk)
+    elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+        shutil.copyfile(source, target, follow_symlinks=False)
+    else:
+        return False
+    copy_owner(status, target)
+    shutil.copystat(source, target, follow_symlinks=False)
+    return True
+
+
+def _make_like(folder: Path, model: Path) -> None:
+    if not folder.exists():
+        _make_like(folder.parent, model.parent)
+        with writable(folder.parent):
+            folder.mkdir()
+        copy_owner(model.stat(), folder)
+        shutil.copystat(model, folder)
+
+
+def _move(source: Path, target: Path) -> None:
+    """A folder must be writable to move, since its '..' changes."""
+    mode = source.lstat().st_mode
+    locked = stat.S_ISDIR(mode) and not mode & stat.S_IWUSR
+    if locked:
+        source.chmod(mode | stat.S_IWUSR)
+    source.rename(target)
+    if locked:
+        target.chmod(stat.S_IMODE(mode))

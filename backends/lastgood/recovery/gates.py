@@ -1,0 +1,122 @@
+"""The ways in which an agent touches the world, and stopping the agent itself."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lastgood import text
+from lastgood.errors import LastgoodError, Refused
+from lastgood.progress import Tick
+from lastgood.recovery import live
+from lastgood.recovery.run import Run
+from lastgood.recovery.stages import Gate
+from lastgood.settings import Agent
+
+AGENT = "agent"
+_POLL_SECONDS = 0.25
+
+
+class Switch(NamedTuple):
+    name: str
+    close: str
+    open: str
+    channel: str = ""
+
+
+def switches(agent: Agent) -> list[Switch]:
+    """In the order of reopening: channels, then schedules, then outbound delivery."""
+    commands = agent.commands
+    found = [
+        Switch(f"channel {name}", commands.close_channel or "", commands.open_channel or "", name)
+        for name in agent.channels
+    ]
+    if commands.hold_schedules and commands.release_schedules:
+        found.append(Switch("schedules", commands.hold_schedules, commands.release_schedules))
+    if commands.hold_delivery and commands.release_delivery:
+        found.append(Switch("delivery", commands.hold_delivery, commands.release_delivery))
+    return found
+
+
+def _throw(run: Run, name: str, line: str, channel: str, wanted: Gate) -> bool:
+    # Should we die while the command runs, the journal must not claim the old position.
+    run.restore.gates[name] = Gate.UNKNOWN
+    run.save()
+    ok = run.command(line, channel).ok
+    if ok:
+        run.restore.gates[name] = wanted
+    return ok
+
+
+def close_all(run: Run) -> list[str]:
+    """Returns the names of those that would not close."""
+    return [
+        switch.name
+        for switch in switches(run.agent)
+        if not _throw(run, switch.name, switch.close, switch.channel, Gate.CLOSED)
+    ]
+
+
+def open_one(run: Run, switch: Switch) -> None:
+    if not _throw(run, switch.name, switch.open, switch.channel, Gate.OPEN):
+        raise LastgoodError(f"The command that opens {switch.name} failed.", "Mend it, then run this step again.")
+    if switch.channel and run.agent.commands.probe_channel:
+        await_success(run, run.agent.commands.probe_channel, switch.channel, f"The {switch.name}")
+
+
+def start_agent(run: Run, line: str) -> None:
+    if not _throw(run, AGENT, line, "", Gate.OPEN):
+        raise LastgoodError(
+            "The start command failed.", "It must start the agent in the background, and exit with status 0."
+        )
+    if run.agent.commands.probe:
+        await_success(run, run.agent.commands.probe, "", "The agent")
+
+
+def stop_agent(run: Run) -> None:
+    """The stop command's exit status proves nothing either way. What counts is who still holds the state."""
+    commands = run.agent.commands
+    run.restore.gates[AGENT] = Gate.UNKNOWN
+    if commands.stop:
+        run.command(commands.stop)
+    run.progress(Tick("Waiting until no process holds the state"))
+    _wait(run.agent.command_timeout if commands.stop else 0, lambda: not _signs_of_life(run))
+    if signs := _signs_of_life(run):
+        raise Refused(
+            f"The state is still in use: {text.some(signs)}.",
+            "Stop that, and whatever restarts it, then run this step again. Nothing was replaced.",
+        )
+    run.restore.gates[AGENT] = Gate.CLOSED
+    uninspected = run.host.ask(live.holders, run.agent).uninspected
+    others = f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
+    run.say(f"No process holds {run.restore.survey.root}." + others * bool(uninspected))
+
+
+def _signs_of_life(run: Run) -> list[str]:
+    signs = [str(holder) for holder in run.host.ask(live.holders, run.agent).found]
+    probe = run.agent.commands.probe
+    return signs or (["the probe command still succeeds"] if probe and run.quietly(probe).ok else [])
+
+
+def await_success(run: Run, line: str, channel: str, subject: str) -> None:
+    run.progress(Tick(f"Waiting for {subject.lower()} to answer"))
+    outcomes = []
+
+    def answers() -> bool:
+        outcomes.append(run.quietly(line, channel))
+        return outcomes[-1].ok
+
+    if not _wait(run.agent.command_timeout, answers):
+        raise LastgoodError(
+            f"{subject} did not answer within {run.agent.command_timeout:g} seconds: its probe {outcomes[-1]}.",
+            "Read the agent's log, then run this step again.",
+        )
+    run.say(f"{subject} answers" + (f": {outcomes[-1].last_line}" if outcomes[-1].last_line else "."))
+
+
+def _wait(seconds: float, condition: Callable[[], bool]) -> bool:
+    give_up = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= give_up:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True

@@ -1,0 +1,93 @@
+"""Looking at the live state without changing it."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+
+from lastgood.home import Home
+from lastgood.hosts.operations import LONG, MINUTE, Session, query
+from lastgood.recovery.holders import Holders, find_holders
+from lastgood.recovery.places import Places
+from lastgood.settings import Agent, Scope
+from lastgood.snapshots import environment
+from lastgood.snapshots.selection import Selection, Verdict
+from lastgood.snapshots.tree import Note, Remark
+from lastgood.snapshots.walking import Found, is_folder, selection_for, walk
+from lastgood.text import printable
+
+
+class Survey(msgspec.Struct, frozen=True, kw_only=True):
+    root: str
+    root_exists: bool
+    quarantine: str
+    #: Why the root cannot be replaced, if it cannot.
+    obstacle: str
+    free_bytes: int
+    carried: tuple[str, ...]
+    carried_bytes: int
+    missing_credentials: tuple[str, ...]
+    environment: dict[str, str]
+
+
+def left_out(agent: Agent, home: Home, notes: Collection[Note]) -> Iterator[Found]:
+    """What no backup holds, junk aside: by today's settings, or by those that the snapshot was taken with."""
+    then = {note.path for note in notes if note.remark in (Remark.CREDENTIAL, Remark.EXCLUDED)}
+    skip_below = None
+    for found in walk(Places(agent).root, selection_for(agent, home)):
+        if isinstance(found.status, OSError) or (skip_below and found.path.startswith(skip_below)):
+            continue
+        if found.verdict in (Verdict.CREDENTIAL, Verdict.EXCLUDED) or found.path in then:
+            skip_below = found.path + b"/"
+            yield found
+
+
+def bytes_below(path: Path) -> tuple[int, int]:
+    """How many files a folder holds, and their size."""
+    sizes = [
+        found.status.st_size
+        for found in walk(path, Selection(Scope()))
+        if not isinstance(found.status, OSError) and not is_folder(found.status)
+    ]
+    return len(sizes), sum(sizes)
+
+
+@query("live.survey", LONG)
+def survey(session: Session, agent: Agent, notes: tuple[Note, ...]) -> Survey:
+    places = Places(agent)
+    root = places.root
+    nearest = next(folder for folder in root.parents if folder.exists()) if root.parents else root
+    carried = list(left_out(agent, session.home, notes))
+    paths = [root / os.fsdecode(found.path) for found in carried]
+    return Survey(
+        root=printable(bytes(root)),
+        root_exists=root.exists(),
+        quarantine=printable(bytes(places.quarantine)),
+        obstacle=_obstacle(root, nearest),
+        free_bytes=shutil.disk_usage(nearest).free,
+        carried=tuple(printable(found.path) + "/" * is_folder(found.status) for found in carried),
+        carried_bytes=sum(bytes_below(path)[1] + path.lstat().st_size for path in paths),
+        missing_credentials=tuple(
+            printable(note.path)
+            for note in notes
+            if note.remark is Remark.CREDENTIAL and not os.path.exists(bytes(root) + b"/" + note.path)
+        ),
+        environment=environment.describe(root),
+    )
+
+
+def _obstacle(root: Path, nearest: Path) -> str:
+    if root.exists() and not root.is_dir():
+        return "it is not a folder"
+    if os.path.ismount(root):
+        return "it is a mount point"
+    if not os.access(nearest, os.W_OK):
+        return f"this user may not write in {printable(bytes(nearest))}"
+    return ""
+
+
+@query("live.holders", 10 * MINUTE)
+def holders(session: Session, agent: Agent) -> Holders:
+    return find_holders(Places(agent).root)

@@ -1,0 +1,65 @@
+"""Where a restore works on the agent's host, and how it gets at paths that it cannot trust."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from lastgood.errors import Refused
+from lastgood.settings import Agent
+from lastgood.snapshots.walking import real_root
+
+
+class Places:
+    """Staging and quarantine lie beside the root: outside the agent's state, yet one rename away."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.root = real_root(agent)
+        self.area = self.root.parent / f"{self.root.name}.lastgood"
+        self.quarantine = self.area / "quarantine"
+        self.all_staging = self.area / "staging"
+
+    def staging(self, restore_id: str) -> Path:
+        return self.all_staging / plain_id(restore_id)
+
+    def staged(self, restore_id: str) -> Path:
+        return self.staging(restore_id) / "files"
+
+
+def plain_id(identifier: str) -> str:
+    if not re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}", identifier):
+        raise Refused(f"'{identifier}' is not an id that lastgood gave out.", "Copy it from the listing.")
+    return identifier
+
+
+def inside(top: Path, relative: str | bytes) -> Path | None:
+    """The path below `top`, or None if it or anything above it is a symbolic link."""
+    path = top
+    for part in PurePosixPath(os.fsdecode(relative)).parts:
+        path /= part
+        if part in ("/", "..") or path.is_symlink():
+            return None
+    return path
+
+
+@contextmanager
+def writable(folder: Path) -> Iterator[None]:
+    """Add to a folder that may be read-only, and leave its mode and time as they were."""
+    before = folder.stat()
+    locked = not os.access(folder, os.W_OK)
+    if locked:
+        folder.chmod(before.st_mode | stat.S_IRWXU)
+    try:
+        yield
+    finally:
+        if locked:
+            folder.chmod(stat.S_IMODE(before.st_mode))
+        with suppress(PermissionError):
+            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def copy_owner(source: os.stat_result, target: Path) -> None:
+    if os.geteuid() == 0:
+        os.chown(target, source.st_uid, source.st_gid, follow_symlinks=False)

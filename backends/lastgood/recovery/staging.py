@@ -1,0 +1,111 @@
+"""The staged copy of a snapshot on the agent's host, and what the later steps need to know about it."""
+
+from pathlib import Path
+
+import msgspec
+
+from lastgood import durable, stored
+from lastgood.errors import LastgoodError, explained
+from lastgood.hosts.operations import LONG, MINUTE, Session, command
+from lastgood.recovery.places import Places
+from lastgood.recovery.quarantine import Slot
+from lastgood.settings import Agent
+from lastgood.snapshots.tree import Note, Placed
+from lastgood.snapshots.writing import Piece, TreeWriter
+
+_STAGE_AGAIN = "Stage the snapshot again: add '--again restore' to the command, or run that step in the console."
+
+
+class Contents(stored.Versioned, frozen=True, kw_only=True):
+    seq: int
+    entries: list[Placed]
+    notes: tuple[Note, ...]
+    block_key: bytes
+
+
+class Status(stored.Versioned, frozen=True, kw_only=True):
+    """Written once staging is complete, and again before each change that a rerun must know of."""
+
+    #: The staged files no longer match the snapshot, on purpose.
+    edited: bool = False
+    carried: tuple[bytes, ...] = ()
+    inode: int
+    #: The quarantine entry that takes the live state.
+    slot: str | None = None
+
+
+class Staging:
+    def __init__(self, agent: Agent, restore_id: str) -> None:
+        self.places = Places(agent)
+        self.restore_id = restore_id
+        self.folder = self.places.staging(restore_id)
+        self.files = self.places.staged(restore_id)
+        self.scratch = self.folder / "scratch"
+
+    def contents(self) -> Contents:
+        return self._load("contents.json", Contents)
+
+    def status(self) -> Status:
+        return self._load("status.json", Status)
+
+    def update(self, **changes: object) -> Status:
+        status = msgspec.structs.replace(self.status(), **changes)
+        stored.save(self.folder / "status.json", status)
+        return status
+
+    def fresh_scratch(self) -> Path:
+        durable.remove_tree(self.scratch)
+        self.scratch.mkdir(0o700)
+        return self.scratch
+
+    def _load(self, name: str, kind: type[stored.Document]) -> stored.Document:
+        document = stored.load(self.folder / name, kind, _STAGE_AGAIN)
+        if document is None:
+            raise LastgoodError(f"The staged state in {self.folder} is gone.", _STAGE_AGAIN)
+        return document
+
+
+def _clear(places: Places) -> None:
+    """Staging only ever holds copies. The live state goes straight to quarantine."""
+    for status_file in places.all_staging.glob("*/status.json"):
+        status = stored.load(status_file, Status, f"Remove the folder {status_file.parent}.")
+        if status and status.slot and (slot := Slot(places, status.slot)).holds_staged_state:
+            durable.remove_tree(slot.folder)
+    durable.remove_tree(places.all_staging)
+
+
+def _writers(session: Session) -> dict[str, TreeWriter]:
+    return session.keep("tree writers", dict)
+
+
+@command("staging.begin", LONG)
+def begin(session: Session, agent: Agent, restore_id: str, contents: Contents) -> str:
+    staging = Staging(agent, restore_id)
+    with explained(f"stage the snapshot in {staging.folder}"):
+        _clear(staging.places)
+        durable.make_folders(staging.places.root.parent, 0o755)
+        stored.save(staging.folder / "contents.json", contents)
+        _writers(session)[restore_id] = TreeWriter(staging.files, contents.entries)
+    return str(staging.files)
+
+
+@command("staging.write", 30 * MINUTE)
+def write(session: Session, restore_id: str, pieces: list[Piece]) -> None:
+    with explained("write the staged state"):
+        _writers(session)[restore_id].write(pieces)
+
+
+@command("staging.finish", LONG)
+def finish(session: Session, agent: Agent, restore_id: str) -> list[bytes]:
+    staging = Staging(agent, restore_id)
+    writer = _writers(session).pop(restore_id)
+    with explained("write the staged state"):
+        writer.complete()
+        disarmed = writer.finish()
+        stored.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino))
+    return disarmed
+
+
+@command("staging.clear", LONG)
+def clear(session: Session, agent: Agent) -> None:
+    _clear(Places(agent))

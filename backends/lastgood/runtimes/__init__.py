@@ -1,0 +1,1 @@
+"""What lastgood knows about each kind of agent, as data."""

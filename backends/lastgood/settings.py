@@ -1,0 +1,90 @@
+"""What `lastgood.toml` may say. docs/settings.md describes each setting."""
+
+import re
+from typing import Annotated
+
+import msgspec
+
+from lastgood.errors import BadSettings
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
+Words = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A table in a settings file."""
+
+
+class Commands(Section, frozen=True, kw_only=True):
+    """Shell commands that the operator wrote. They run on the agent's host."""
+
+    stop: Words | None = None
+    start: Words | None = None
+    probe: Words | None = None
+    close_channel: Words | None = None
+    open_channel: Words | None = None
+    probe_channel: Words | None = None
+    hold_schedules: Words | None = None
+    release_schedules: Words | None = None
+    hold_delivery: Words | None = None
+    release_delivery: Words | None = None
+    rebuild: Words | None = None
+
+
+class Queue(Section, frozen=True, kw_only=True):
+    """Rows that the agent would act on as soon as it starts."""
+
+    database: Words
+    table: Words
+    where: Words
+
+
+class Invariant(Section, frozen=True, kw_only=True):
+    name: Words
+    command: Words
+
+
+class Scope(Section, frozen=True, kw_only=True):
+    """Patterns, as in a .gitignore file, that say what a backup leaves out."""
+
+    include: tuple[Words, ...] = ()
+    exclude: tuple[Words, ...] = ()
+    credentials: tuple[Words, ...] = ()
+    junk: tuple[Words, ...] = ()
+
+
+class AgentSettings(Scope, frozen=True, kw_only=True):
+    root: Words
+    vaults: Annotated[tuple[Words, ...], msgspec.Meta(min_length=1)]
+    owner: Words
+    runtime: Words = "generic"
+    host: Words | None = None
+    host_program: Words = "lastgood"
+    required: tuple[Words, ...] = ()
+    channels: tuple[Words, ...] = ()
+    command_timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 120
+    canary_watch: Seconds = 10
+    commands: Commands = Commands()
+    queues: tuple[Queue, ...] = ()
+    invariants: tuple[Invariant, ...] = ()
+
+
+class Agent(AgentSettings, frozen=True, kw_only=True):
+    """An agent's settings, with those of its runtime merged in. This is what the engine works from."""
+
+    name: str
+    briefing: str
+
+    @property
+    def place(self) -> str:
+        return self.host or "this machine"
+
+
+def check_name(name: str) -> str:
+    """A name becomes a folder in the vault and in the home, so it is kept plain."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise BadSettings(
+            f"'{name}' cannot be an agent's name.",
+            "Use up to 64 letters, digits, dots, dashes and underscores, and start with a letter or digit.",
+        )
+    return name

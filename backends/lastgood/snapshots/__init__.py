@@ -1,0 +1,1 @@
+"""Turning a folder into blocks and packs, and back."""

@@ -1,0 +1,249 @@
+"""One backup, on the agent's host: scan, send the packs, confirm them, and only then sign the manifest."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from lastgood import durable, locks, text
+from lastgood.errors import AlreadyExists, LastgoodError, WrongKey, explained
+from lastgood.findings import Finding, Level
+from lastgood.hosts.operations import Session
+from lastgood.keys import hosted, signing
+from lastgood.ledger import memory
+from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.manifest import Manifest, PackList, Totals
+from lastgood.ledger.snapshot import State
+from lastgood.progress import Tick
+from lastgood.settings import Agent
+from lastgood.snapshots import environment
+from lastgood.snapshots.backup_operation import BackupResult
+from lastgood.snapshots.blocks import Content
+from lastgood.snapshots.hints import Hints
+from lastgood.snapshots.packing import Packer, PackUse, Sender
+from lastgood.snapshots.scanning import Scan
+from lastgood.snapshots.tree import Directory, Entry, Kind, Note, Remark, Root
+from lastgood.snapshots.walking import real_root, selection_for
+from lastgood.snapshots.workers import Workers
+from lastgood.vaults import layout
+from lastgood.vaults.address import open_vault
+from lastgood.vaults.base import Vault
+from lastgood.vaults.copies import Copies, store
+
+_MAX_PASSES = 3
+#: Less dead weight than this is not worth a second pass over the state.
+_TOLERATED_DEAD_BYTES = 1 << 20
+_NO_ROOT = Entry(name=b"", kind=Kind.FOLDER, mode=0o700, uid=os.getuid(), gid=os.getgid(), mtime_ns=0)
+
+
+@dataclass
+class _Pass:
+    scan: Scan
+    root_found: bool
+    root: Content
+    directory: Content
+    uses: list[PackUse]
+
+    @property
+    def is_mostly_dead(self) -> bool:
+        live = sum(use.live_bytes for use in self.uses)
+        return sum(use.total_bytes for use in self.uses) - live > max(live, _TOLERATED_DEAD_BYTES)
+
+
+def back_up(session: Session, agent: Agent, dated: datetime | None) -> BackupResult:
+    home = session.home
+    with ExitStack() as stack:
+        stack.enter_context(
+            locks.exclusive(home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
+        )
+        enrolment = hosted.follow(home, agent)
+        copies = stack.enter_context(Copies([open_vault(address, agent.name) for address in agent.vaults]))
+        cache = home.cache / agent.name / signing.key_id(agent.owner)
+        with explained(f"prepare the cache {cache}"):
+            # A killed run may have left a database's copy.
+            durable.remove_tree(cache / "scratch")
+            durable.make_folders(cache / "scratch")
+        hints = stack.enter_context(closing(Hints(cache)))
+        workers = session.keep("workers", lambda: session.resources.enter_context(Workers(home)))
+        return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch").run(dated or text.now())
+
+
+class _Backup:
+    def __init__(
+        self,
+        session: Session,
+        agent: Agent,
+        enrolment: hosted.Enrolment,
+        copies: Copies[Vault],
+        hints: Hints,
+        workers: Workers,
+        scratch: Path,
+    ) -> None:
+        self._started = time.monotonic()
+        self._session = session
+        self._agent = agent
+        self._enrolment = enrolment
+        self._signer = signing.public_key(enrolment.signing_secret)
+        self._copies = copies
+        self._hints = hints
+        self._scratch = scratch
+        self._root = real_root(agent)
+        self._ledger = self._read_ledger()
+        self._sender = Sender(copies, workers, hints, self._ledger.keys.current.recipient_keys)
+        self._done_bytes = 0
+
+    def run(self, dated: datetime) -> BackupResult:
+        try:
+            result = self._store_state()
+        finally:
+            self._sender.settle()
+        manifest = self._commit(result, dated)
+        # Forgetting a mostly dead pack makes the next run send its live blocks again.
+        self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
+        self._hints.keep_only_folders(result.scan.folders)
+        notes = result.scan.notes
+        return BackupResult(
+            agent=self._agent.name,
+            seq=manifest.seq,
+            state=State.SUSPECT if manifest.suspect else State.UNPROVEN,
+            time=manifest.time,
+            totals=manifest.totals,
+            seconds=round(time.monotonic() - self._started, 2),
+            credentials_left_out=tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL),
+            findings=(*self._source_findings(result), *self._vault_findings()),
+        )
+
+    def _read_ledger(self) -> Ledger:
+        ledger = Ledger(self._copies, self._agent, memory.recall(self._session.home, self._agent))
+        if self._signer not in (host.key for host in ledger.keys.current.hosts):
+            raise WrongKey(
+                f"This host's signing key for '{self._agent.name}' is revoked, or was never enrolled.",
+                f"If the host is to be trusted, run 'lastgood enrol {self._agent.name}' on the operator's machine.",
+            )
+        return ledger
+
+    def _store_state(self) -> _Pass:
+        """One pass is the rule. Another follows if a pack went missing meanwhile, or most of the state was deleted."""
+        for passes_left in reversed(range(_MAX_PASSES)):
+            result = self._pass()
+            self._copies.refresh()
+            if not all(self._copies.holders(layout.pack(use.pack.name), use.pack.size) for use in result.uses):
+                continue
+            if not (result.is_mostly_dead and passes_left):
+                return result
+            self._hints.keep_only_packs({use.pack.name for use in result.uses if not use.is_mostly_dead})
+        raise LastgoodError(
+            "Packs keep vanishing from the vault while the backup runs.",
+            "Find out what deletes them, then run it again.",
+        )
+
+    def _pass(self) -> _Pass:
+        stored = [
+            pack
+            for pack in self._hints.packs()
+            if set(pack.recipients.split()) >= set(self._sender.recipients.split())
+            and self._copies.holders(layout.pack(pack.name), pack.size)
+        ]
+        key = self._enrolment.block_key
+        data = Packer(self._sender, key, stored, is_tree=False)
+        tree = Packer(self._sender, key, stored, is_tree=True)
+        selection = selection_for(self._agent, self._session.home)
+        self._done_bytes = 0
+        scan = Scan(self._root, selection, data, tree, self._hints, key, self._scratch, self._advance)
+        top = scan.run()
+        data.flush()
+        self._sender.drain()
+        root = Root(top=top or _NO_ROOT, notes=tuple(scan.notes), environment=environment.describe(self._root))
+        directory = Directory(tables={use.pack.name: tree.put_document(use.pack.table) for use in data.used})
+        contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
+        tree.flush()
+        self._sender.drain()
+        return _Pass(scan, top is not None, contents[0], contents[1], data.used + tree.used)
+
+    def _advance(self, byte_count: int) -> None:
+        before, self._done_bytes = self._done_bytes, self._done_bytes + byte_count
+        if before >> 20 != self._done_bytes >> 20:
+            newest = self._ledger.chain.newest
+            expected = newest.record.totals.bytes if newest else 0
+            self._session.progress(Tick("Backing up", self._done_bytes, expected * (expected >= self._done_bytes)))
+
+    def _commit(self, result: _Pass, dated: datetime) -> Manifest:
+        sizes = sorted((use.pack.is_tree, use.pack.name, use.pack.size) for use in result.uses)
+        pack_list = msgspec.json.encode(
+            PackList(
+                tree={name: size for is_tree, name, size in sizes if is_tree},
+                data={name: size for is_tree, name, size in sizes if not is_tree},
+            )
+        )
+        store(self._copies, layout.pack_list(layout.digest(pack_list)), pack_list)
+        seq, previous = self._ledger.next_link(self._ledger.chain)
+        scan = result.scan
+        manifest = Manifest(
+            agent=self._agent.name,
+            seq=seq,
+            previous=previous,
+            time=dated,
+            signer=self._signer,
+            keys=self._ledger.keys.head.digest,
+            totals=Totals(
+                files=scan.files,
+                databases=scan.databases,
+                bytes=scan.bytes,
+                sent_bytes=self._sender.sent_bytes,
+                unreadable=sum(note.remark is Remark.UNREADABLE for note in scan.notes),
+            ),
+            suspect=tuple(dict.fromkeys(reason for reason, _ in self._suspicions(result))),
+            packs=layout.digest(pack_list),
+            root=result.root,
+            directory=result.directory,
+        )
+        try:
+            self._ledger.append(self._copies, self._ledger.chain, manifest, self._enrolment.signing_secret)
+        except AlreadyExists as error:
+            raise LastgoodError(
+                f"Another machine wrote snapshot {seq} of '{self._agent.name}' first.",
+                "Only one host may back up an agent. Stop the other, then run this again.",
+            ) from error
+        memory.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
+        return manifest
+
+    def _suspicions(self, result: _Pass) -> Iterator[tuple[str, str]]:
+        """Each as it stands in the manifest, which names no file, and in full."""
+        if not result.root_found:
+            yield "the root is missing", f"The root {text.printable(bytes(self._root))} is missing."
+        elif not result.scan.files:
+            yield "the root is empty", f"The root {text.printable(bytes(self._root))} holds no file to back up."
+        for note in result.scan.notes:
+            if note.remark is Remark.DAMAGED:
+                yield "a database is corrupt", f"The database {_described(note)} is corrupt."
+
+    def _source_findings(self, result: _Pass) -> Iterator[Finding]:
+        for _, message in self._suspicions(result):
+            hint = "The snapshot is kept as evidence, and the one before stays last-good."
+            yield Finding(Level.WARNING, message, hint, "suspect")
+        for remark, level, words, hint in (
+            (Remark.UNREADABLE, Level.WARNING, "Could not read, so not saved", "Give this user access, or exclude it."),
+            (Remark.CHANGING, Level.NOTE, "Being written during the backup", ""),
+            (Remark.VANISHED, Level.NOTE, "Gone before it could be read", ""),
+            (Remark.SPECIAL, Level.NOTE, "Skipped, as a socket, pipe or device", ""),
+        ):
+            if paths := [_described(note) for note in result.scan.notes if note.remark is remark]:
+                yield Finding(level, f"{words}: {text.some(paths, 20)}.", hint, remark.value)
+
+    def _vault_findings(self) -> Iterator[Finding]:
+        """Damage to older history is no reason to go without today's backup, but a person should hear of it."""
+        for finding in (*self._ledger.findings(), *self._copies.findings()):
+            yield msgspec.structs.replace(finding, level=Level.WARNING) if finding.level is Level.DAMAGE else finding
+
+
+def _worth_resending(use: PackUse) -> bool:
+    return use.is_mostly_dead and use.total_bytes - use.live_bytes > _TOLERATED_DEAD_BYTES // 16
+
+
+def _described(note: Note) -> str:
+    return text.printable(note.path) + (f" ({text.printable(note.detail)})" if note.detail else "")

@@ -1,0 +1,36 @@
+"""A backup as the caller sees it. This module is light, since the caller imports it too."""
+
+from datetime import datetime
+
+import msgspec
+
+from lastgood import text
+from lastgood.findings import Finding
+from lastgood.hosts.operations import LONG, Session, command
+from lastgood.ledger.manifest import Totals
+from lastgood.settings import Agent
+
+
+class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    seq: int
+    state: str
+    time: datetime
+    totals: Totals
+    seconds: float
+    credentials_left_out: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    def status_line(self) -> str:
+        totals = self.totals
+        return (
+            f"{self.agent}: snapshot {self.seq} saved, {self.state}: {text.count(totals.files, 'file')}, "
+            f"{text.size(totals.bytes)}, {text.size(totals.sent_bytes)} sent, {self.seconds:.1f} s"
+        )
+
+
+@command("backup.run", LONG)
+def run_backup(session: Session, agent: Agent, dated: datetime | None) -> BackupResult:
+    from lastgood.snapshots.backup import back_up
+
+    return back_up(session, agent, dated)

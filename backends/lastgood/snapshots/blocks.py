@@ -1,0 +1,80 @@
+"""Blocks, their keyed ids, and the tree of id lists that gives any content one short name."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+from blake3 import blake3
+
+from lastgood.errors import Damaged
+
+ID_BYTES = 16
+FILE_BLOCK_BYTES = 64 << 10
+#: Small lists keep the cost of scattered page writes low.
+LIST_BYTES = 64 * ID_BYTES
+#: A block of zeros is never stored, and comes back as a hole.
+ZERO_ID = bytes(ID_BYTES)
+#: 4 TiB in file blocks. It bounds the memory that a forged size can make a reader use.
+MAX_BLOCKS = 1 << 26
+
+_ZEROS = bytes(FILE_BLOCK_BYTES)
+
+
+class Content(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """`id` is that of the only block, or of the top list of a tree whose depth follows from the size."""
+
+    size: Annotated[int, msgspec.Meta(ge=0)]
+    block_size: Annotated[int, msgspec.Meta(ge=512, le=FILE_BLOCK_BYTES)]
+    id: Annotated[bytes, msgspec.Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
+
+    @property
+    def block_count(self) -> int:
+        return -(-self.size // self.block_size)
+
+
+EMPTY = Content(0, FILE_BLOCK_BYTES, ZERO_ID)
+
+
+def block_id(key: bytes, block: bytes) -> bytes:
+    return ZERO_ID if _ZEROS.startswith(block) else blake3(block, key=key).digest(ID_BYTES)
+
+
+def split(data: bytes, size: int) -> list[bytes]:
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+def fold(ids: bytes, size: int, block_size: int, put_list: Callable[[bytes], bytes]) -> Content:
+    """Name content by its block ids. `put_list` takes each list that this needs, and returns its id."""
+    while len(ids) > ID_BYTES:
+        ids = b"".join(map(put_list, split(ids, LIST_BYTES)))
+    return Content(size, block_size, ids or ZERO_ID)
+
+
+def unfold(content: Content, get_list: Callable[[bytes], bytes]) -> bytes:
+    """The block ids of some content, joined."""
+    if content.block_count > MAX_BLOCKS:
+        raise malformed(f"a file of {content.size:,} bytes is over the limit")
+    lengths = [content.block_count * ID_BYTES]
+    while lengths[-1] > ID_BYTES:
+        lengths.append(-(-lengths[-1] // LIST_BYTES) * ID_BYTES)
+    ids = content.id[: lengths.pop()]
+    for length in reversed(lengths):
+        ids = join_blocks(ids, length, LIST_BYTES, get_list)
+    return ids
+
+
+def join_blocks(ids: bytes, size: int, block_size: int, get: Callable[[bytes], bytes]) -> bytes:
+    parts = []
+    for start, one_id in zip(range(0, size, block_size), split(ids, ID_BYTES), strict=True):
+        length = min(block_size, size - start)
+        block = bytes(length) if one_id == ZERO_ID else get(one_id)
+        if len(block) != length:
+            raise malformed("a block has the wrong length")
+        parts.append(block)
+    return b"".join(parts)
+
+
+def malformed(problem: str) -> Damaged:
+    return Damaged(
+        f"The snapshot is malformed: {problem}.", "Choose another. If the host may be compromised, revoke its key."
+    )

@@ -1,0 +1,144 @@
+"""Agents' SQLite databases, through apsw, which brings a current SQLite with it."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import apsw
+
+from lastgood.snapshots.files import seconds_until_settled, stamp
+from lastgood.snapshots.tree import DatabaseFacts
+from lastgood.text import printable
+
+HEADER = b"SQLite format 3\0"
+SIDECARS = (b"-wal", b"-shm", b"-journal")
+BUSY_SECONDS = 30
+
+#: What SQLite raises for a file that is not a sound database. Other errors say nothing about the file.
+DAMAGE = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
+
+
+def quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+def is_database(path: Path) -> bool:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return file.read(len(HEADER)) == HEADER
+
+
+def _connect(path: Path, flags: int, *, immutable: bool = False) -> apsw.Connection:
+    # A URI carries any bytes that a name may hold.
+    uri = f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"
+    connection = apsw.Connection(uri, flags=flags | apsw.SQLITE_OPEN_URI)
+    connection.set_busy_timeout(BUSY_SECONDS * 1000)
+    # The schema may come from a compromised agent.
+    connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+    return connection
+
+
+def reading_copy(path: Path) -> closing[apsw.Connection]:
+    """For a copy that nothing else has open. It leaves no -wal or -shm file behind."""
+    return closing(_connect(path, apsw.SQLITE_OPEN_READONLY, immutable=True))
+
+
+def editing_copy(path: Path) -> closing[apsw.Connection]:
+    return closing(_connect(path, apsw.SQLITE_OPEN_READWRITE))
+
+
+@contextmanager
+def consistent_copy(live: Path, copy: Path) -> Iterator[Path]:
+    """Copy a live database through the backup API, in one read transaction, and remove the copy afterwards."""
+    try:
+        if not _copy_while_idle(live, copy):
+            _copy(live, copy, immutable=False)
+        yield copy
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _copy_while_idle(live: Path, copy: Path) -> bool:
+    """Opening a WAL database that nothing has open creates -wal and -shm files, which a reader cannot remove.
+
+    Owned by the backup's user, they can lock the agent out. So such a database is copied without locks, and the
+    copy counts only if no writer came meanwhile.
+    """
+
+    def quiet_stamp() -> object:
+        in_use = any(os.path.lexists(bytes(live) + suffix) for suffix in SIDECARS)
+        return None if in_use else stamp(live.stat())
+
+    time.sleep(seconds_until_settled(live.stat()))
+    before = quiet_stamp()
+    with open(live, "rb") as file:
+        uses_wal = file.read(20)[18:] == b"\2\2"
+    if before is None or not uses_wal or seconds_until_settled(live.stat()):
+        return False
+    with suppress(*DAMAGE):
+        _copy(live, copy, immutable=True)
+        return quiet_stamp() == before
+    return False
+
+
+def _copy(live: Path, copy: Path, *, immutable: bool) -> None:
+    copy.unlink(missing_ok=True)
+    copy.touch(0o600)
+    with (
+        closing(_connect(live, apsw.SQLITE_OPEN_READONLY, immutable=immutable)) as source,
+        editing_copy(copy) as target,
+    ):
+        target.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
+        with target.backup("main", source, "main") as backup:
+            backup.step(-1)
+
+
+def page_size(copy: Path) -> int:
+    with open(copy, "rb") as file:
+        size = int.from_bytes(file.read(18)[16:])
+    return size if size > 1 else 65536
+
+
+def record_tables(connection: apsw.Connection) -> list[str]:
+    """The ordinary tables. Virtual tables, and the shadow tables behind them, are search indexes."""
+    tables = connection.execute("SELECT name, rootpage = 0 FROM sqlite_schema WHERE type = 'table'").fetchall()
+    shadows = {name for (name,) in connection.execute("SELECT name FROM pragma_table_list WHERE type = 'shadow'")}
+    return sorted(
+        str(name) for name, virtual in tables if not (virtual or name in shadows or str(name).startswith("sqlite_"))
+    )
+
+
+def examine(connection: apsw.Connection) -> tuple[DatabaseFacts | None, str]:
+    """The facts about a database, and what is wrong with its records, if anything."""
+    table = "sqlite_schema"
+    try:
+        rows = {}
+        for table in record_tables(connection):
+            if complaint := _complaint_about(connection, table):
+                return None, printable(f"table {table}: {complaint}")
+            rows[table] = connection.execute(f"SELECT count(*) FROM {quoted(table)} NOT INDEXED").get
+        definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
+        schema = hashlib.sha256(repr([row for row in definitions if row[0] in rows]).encode()).hexdigest()[:16]
+        return DatabaseFacts(rows=rows, schema=schema, version=connection.pragma("user_version")), ""
+    except (*DAMAGE, apsw.SQLError) as error:
+        return None, printable(f"table {table}: {error}")
+
+
+def _complaint_about(connection: apsw.Connection, table: str) -> str:
+    try:
+        complaints = [str(row[0]) for row in connection.execute(f"PRAGMA integrity_check({quoted(table)})")]
+    except apsw.SQLError:
+        # An index or a column needs a function or collation that only the agent has. Reading every row still
+        # finds a broken page.
+        _read_stored_columns(connection, table)
+        return ""
+    return "" if complaints == ["ok"] else complaints[0].rpartition("\n")[2]
+
+
+def _read_stored_columns(connection: apsw.Connection, table: str) -> None:
+    columns = connection.execute("SELECT name FROM pragma_table_xinfo(?) WHERE hidden != 2", (table,)).fetchall()
+    lengths = ", ".join(f"count(CAST({quoted(str(name))} AS BLOB) || '')" for (name,) in columns)
+    connection.execute(f"SELECT {lengths} FROM {quoted(table)} NOT INDEXED").fetchall()

@@ -1,0 +1,69 @@
+"""A snapshot's files, written to a folder on this machine."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood import durable, text
+from lastgood.errors import Refused, explained
+from lastgood.findings import Finding, Level
+from lastgood.progress import Progress
+from lastgood.snapshots.reading import SnapshotReader
+from lastgood.snapshots.writing import TreeWriter
+
+_UNFINISHED = ".lastgood-unfinished"
+
+
+class Extraction(msgspec.Struct, frozen=True, kw_only=True):
+    seq: int
+    destination: str
+    files: int
+    bytes: int
+    findings: tuple[Finding, ...]
+
+
+def check_destination(destination: Path) -> None:
+    with explained(f"use {destination}"):
+        if os.path.lexists(destination) and (not destination.is_dir() or set(os.listdir(destination)) - {_UNFINISHED}):
+            raise Refused(f"{destination} is not an empty folder.", "Name a new or empty one: nothing is overwritten.")
+
+
+def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
+    """Files appear under their own names only once all of them are verified."""
+    entries = reader.entries(paths)
+    destination = destination.resolve()
+    existed = destination.exists()
+    with explained(f"extract into {destination}"):
+        try:
+            destination.mkdir(0o700, parents=True, exist_ok=True)
+            durable.remove_tree(destination / _UNFINISHED)
+            writer = TreeWriter(destination / _UNFINISHED, entries)
+            for pieces in reader.pieces(entries, progress):
+                writer.write(pieces)
+            writer.complete()
+        except BaseException:
+            with suppress(OSError):
+                durable.remove_tree(destination / _UNFINISHED)
+                if not existed:
+                    destination.rmdir()
+            raise
+        writer.move_into(destination)
+        disarmed = writer.finish()
+    files = [placed.entry for placed in entries if placed.entry.has_bytes]
+    return Extraction(
+        seq=reader.manifest.seq,
+        destination=text.printable(bytes(destination)),
+        files=len(files),
+        bytes=sum(entry.content.size for entry in files),
+        findings=tuple(set_id_findings(disarmed)),
+    )
+
+
+def set_id_findings(paths: Sequence[bytes]) -> list[Finding]:
+    if not paths:
+        return []
+    message = f"The set-user-id or set-group-id bit was not restored on: {text.some([*map(text.printable, paths)])}."
+    return [Finding(Level.NOTE, message, "Set it yourself if you trust the file.", "set-id")]

@@ -1,0 +1,73 @@
+"""A pack: blocks behind a table of their ids and lengths, as one zstd frame inside one age file.
+
+pyrage holds the GIL, so sealing and opening are operations that run in worker processes.
+"""
+
+import struct
+
+import msgspec
+import zstandard
+
+from lastgood.errors import WrongKey, require_format
+from lastgood.hosts.operations import MINUTE, Session, query
+from lastgood.keys import encryption
+from lastgood.snapshots.blocks import ID_BYTES, block_id, malformed
+from lastgood.vaults.layout import digest
+
+FORMAT = 1
+TARGET_BYTES = 8 << 20
+MAX_OPEN_BYTES = 4 * TARGET_BYTES
+#: Level 3 is 40% slower on text and saves 6%.
+_ZSTD_LEVEL = 2
+_MAGIC = b"lastgood"
+_HEADER = struct.Struct(">8sII")
+ROW = struct.Struct(f">{ID_BYTES}sI")
+
+
+class Plain(msgspec.Struct, array_like=True):
+    #: One `ROW` for each block.
+    table: bytes
+    blocks: bytes
+
+
+class Sealed(msgspec.Struct, array_like=True):
+    name: str
+    data: bytes
+
+
+@query("pack.seal", 5 * MINUTE)
+def seal(session: Session, pack: Plain, recipients: list[str]) -> Sealed:
+    compressor = session.keep("compressor", lambda: zstandard.ZstdCompressor(level=_ZSTD_LEVEL))
+    header = _HEADER.pack(_MAGIC, FORMAT, len(pack.table) // ROW.size)
+    data = encryption.seal(compressor.compress(b"".join((header, pack.table, pack.blocks))), recipients)
+    return Sealed(digest(data), data)
+
+
+@query("pack.open", 5 * MINUTE)
+def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: bytes) -> Plain:
+    """Every block is checked against its id."""
+    compressed = encryption.unseal(pack.data, identities)
+    if compressed is None:
+        raise WrongKey(
+            f"This machine's decryption key does not open pack {pack.name}.",
+            "It was sealed before this key was added. Use an older key, or the recovery kit.",
+        )
+    try:
+        if not 0 <= zstandard.frame_content_size(compressed) <= MAX_OPEN_BYTES:
+            raise malformed(f"pack {pack.name} is over the size limit")
+        data = zstandard.decompress(compressed)
+        magic, version, count = _HEADER.unpack_from(data)
+    except (zstandard.ZstdError, struct.error):
+        raise malformed(f"pack {pack.name} does not decompress") from None
+    if magic == _MAGIC:
+        require_format(f"Pack {pack.name}", version, FORMAT)
+    start = position = _HEADER.size + count * ROW.size
+    if magic != _MAGIC or start > len(data):
+        raise malformed(f"pack {pack.name} has no table")
+    table = data[_HEADER.size : start]
+    for expected, length in ROW.iter_unpack(table):
+        block = data[position : position + length]
+        if len(block) != length or block_id(block_key, block) != expected:
+            raise malformed(f"a block in pack {pack.name} does not match its id")
+        position += length
+    return Plain(table, data[start:position])

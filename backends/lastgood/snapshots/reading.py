@@ -1,0 +1,218 @@
+"""Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import msgspec
+
+from lastgood import stored, text
+from lastgood.errors import Damaged, Refused
+from lastgood.ledger.manifest import Manifest, PackList
+from lastgood.progress import Progress, Tick
+from lastgood.snapshots import blocks, packs
+from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID, Content, malformed
+from lastgood.snapshots.tree import (
+    MAX_DEPTH,
+    MAX_DOCUMENT_BYTES,
+    MAX_ENTRIES,
+    MAX_PATH_BYTES,
+    Directory,
+    Entry,
+    Kind,
+    Placed,
+    Root,
+    is_plain_name,
+    join,
+)
+from lastgood.snapshots.workers import Workers
+from lastgood.snapshots.writing import Piece, first_of_each_link_group
+from lastgood.vaults import layout
+from lastgood.vaults.base import VaultReader
+from lastgood.vaults.copies import Copies
+
+_BLOCK_NUMBER_BITS = blocks.MAX_BLOCKS.bit_length()
+
+
+class Decryption(NamedTuple):
+    identities: list[str]
+    block_key: bytes
+
+    def __repr__(self) -> str:
+        return "<Decryption>"
+
+
+class SnapshotReader:
+    def __init__(
+        self, copies: Copies[VaultReader], workers: Workers, keys: Decryption, manifest: Manifest, needs: PackList
+    ) -> None:
+        self.manifest = manifest
+        self.keys = keys
+        self._copies = copies
+        self._workers = workers
+        self._needs = needs
+        #: What went wrong with each pack that was skipped. It matters only if one of its blocks is needed.
+        self._skipped: list[Damaged] = []
+        self._tree_blocks = {
+            block_id: pack.blocks[start : start + length]
+            for pack in self._open_packs(list(needs.tree))
+            for block_id, start, length in _rows(pack)
+        }
+        self.root = stored.decode(self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another.")
+        if self.root.top.kind is not Kind.FOLDER:
+            raise malformed("its root is not a folder")
+
+    def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
+        """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""
+        wanted = {os.fsencode("/".join(PurePosixPath("/", path).parts[1:])) for path in paths} or {b""}
+        above = {path[:index] for path in wanted for index, byte in enumerate(path) if byte == ord("/")}
+        found: list[Placed] = []
+
+        def visit(path: bytes, entry: Entry, chosen: bool) -> None:
+            if len(found) >= MAX_ENTRIES or path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
+                raise malformed("it has too many entries, or a path that is too long or too deep")
+            found.append(Placed(path, entry))
+            for child in self._listing(entry) if entry.kind is Kind.FOLDER else ():
+                child_path = join(path, child.name)
+                if chosen or child_path in wanted or child_path in above:
+                    visit(child_path, child, chosen or child_path in wanted)
+
+        visit(b"", self.root.top, b"" in wanted)
+        if missing := wanted.difference(placed.path for placed in found):
+            raise self._not_held(min(missing))
+        return found
+
+    def disk_bytes(self, entries: Sequence[Placed]) -> int:
+        """About how much room `entries` take once written. Holes take none."""
+        total = 0
+        for number in first_of_each_link_group(entries):
+            content = entries[number].entry.content
+            holes = blocks.split(blocks.unfold(content, self._tree_block), ID_BYTES).count(ZERO_ID)
+            total += max(0, content.size - holes * content.block_size)
+        return total
+
+    def pieces(self, entries: Sequence[Placed], progress: Progress) -> Iterator[list[Piece]]:
+        """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files."""
+        # The file's and the block's number share one int, which keeps this map small for large states.
+        first: dict[bytes, int] = {}
+        further: dict[bytes, list[int]] = defaultdict(list)
+        total = done = 0
+        for number in first_of_each_link_group(entries):
+            content = entries[number].entry.content
+            total += content.size
+            ids = blocks.split(blocks.unfold(content, self._tree_block), ID_BYTES)
+            for place, block_id in enumerate(ids, number << _BLOCK_NUMBER_BITS):
+                if block_id != ZERO_ID and first.setdefault(block_id, place) != place:
+                    further[block_id].append(place)
+        for pack in self._open_packs(self._packs_holding(first)):
+            for batch in _scatter(pack, entries, first, further):
+                done += sum(len(piece.data) for piece in batch)
+                progress(Tick("Restoring", done, total))
+                yield batch
+        if first:
+            places = [*first.values(), *(place for more in further.values() for place in more)]
+            paths = sorted({text.printable(entries[place >> _BLOCK_NUMBER_BITS].path) for place in places})
+            raise self._incomplete(f"the content of {text.some(paths)}")
+
+    def _packs_holding(self, wanted: dict[bytes, int]) -> list[str]:
+        try:
+            tables = stored.decode(self._document(self.manifest.directory), Directory, "", "").tables
+        except Damaged:
+            tables = {}
+
+        def may_help(name: str) -> bool:
+            try:
+                table = self._document(tables[name])
+            except (KeyError, Damaged):
+                return True
+            return any(table[start : start + ID_BYTES] in wanted for start in range(0, len(table), packs.ROW.size))
+
+        return list(filter(may_help, self._needs.data))
+
+    def _open_packs(self, names: list[str]) -> Iterator[packs.Plain]:
+        def open_one(name: str) -> packs.Plain | None:
+            try:
+                sealed = packs.Sealed(name, self._copies.fetch(layout.pack(name)))
+                return self._workers.ask(packs.open_pack, sealed, *self.keys)
+            except Damaged as error:
+                self._skipped.append(error)
+                return None
+
+        return filter(None, self._workers.ahead(open_one, names))
+
+    def _listing(self, folder: Entry) -> list[Entry]:
+        try:
+            children = msgspec.json.decode(self._document(folder.content) or b"[]", type=list[Entry])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise malformed(f"a folder's listing cannot be read ({error})") from None
+        names = {child.name for child in children}
+        if len(names) < len(children) or not all(map(is_plain_name, names)):
+            raise malformed("a folder holds a name twice, or one that would lead out of it")
+        return children
+
+    def _document(self, content: Content) -> bytes:
+        if content.size > MAX_DOCUMENT_BYTES:
+            raise malformed("a listing is over the size limit")
+        ids = blocks.unfold(content, self._tree_block)
+        return blocks.join_blocks(ids, content.size, content.block_size, self._tree_block)
+
+    def _tree_block(self, block_id: bytes) -> bytes:
+        if block_id not in self._tree_blocks:
+            raise self._incomplete("a part of its list of files")
+        return self._tree_blocks[block_id]
+
+    def _incomplete(self, lacking: str) -> Damaged:
+        cause = f" {self._skipped[0].message}" if self._skipped else ""
+        return Damaged(
+            f"Snapshot {self.manifest.seq} lacks {lacking}.{cause}",
+            "Choose another snapshot, or extract only the paths that are not affected.",
+        )
+
+    def _not_held(self, path: bytes) -> Refused:
+        for note in self.root.notes:
+            if path == note.path or path.startswith(note.path + b"/"):
+                hint = f"The backup left it out ({note.remark})."
+                break
+        else:
+            hint = "Give the path from the agent's root."
+        return Refused(f"Snapshot {self.manifest.seq} does not hold '{text.printable(path)}'.", hint)
+
+
+def _rows(pack: packs.Plain) -> Iterator[tuple[bytes, int, int]]:
+    start = 0
+    for block_id, length in packs.ROW.iter_unpack(pack.table):
+        yield block_id, start, length
+        start += length
+
+
+def _scatter(
+    pack: packs.Plain, entries: Sequence[Placed], first: dict[bytes, int], further: dict[bytes, list[int]]
+) -> Iterator[list[Piece]]:
+    """Take the pack's blocks off the wanted maps. Neighbours in both pack and file become one piece."""
+    runs: list[list[int]] = []
+    size = 0
+
+    def batch() -> list[Piece]:
+        return [Piece(number, offset, pack.blocks[start:end]) for number, offset, start, end in runs]
+
+    for block_id, start, length in _rows(pack):
+        if block_id not in first:
+            continue
+        for place in (first.pop(block_id), *further.pop(block_id, ())):
+            number, block_number = divmod(place, 1 << _BLOCK_NUMBER_BITS)
+            content = entries[number].entry.content
+            offset = block_number * content.block_size
+            if length != min(content.block_size, content.size - offset):
+                raise malformed("a block has the wrong length")
+            last = runs[-1] if runs else None
+            if last and last[0] == number and last[3] == start and last[1] + start - last[2] == offset:
+                last[3] += length
+            else:
+                runs.append([number, offset, start, start + length])
+            size += length
+            if size > 2 * packs.TARGET_BYTES:
+                yield batch()
+                runs, size = [], 0
+    yield batch()

@@ -1,0 +1,93 @@
+"""What a snapshot says about its files. These documents are stored as blocks, so they are encrypted."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+
+from lastgood import stored
+from lastgood.snapshots.blocks import EMPTY, Content
+
+MAX_DEPTH = 200
+MAX_PATH_BYTES = 4000
+MAX_ENTRIES = 20_000_000
+MAX_DOCUMENT_BYTES = 512 << 20
+
+Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    DATABASE = "database"
+    FOLDER = "folder"
+    LINK = "link"
+
+
+class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
+    #: For each ordinary table. Search indexes are derived data, and are not counted.
+    rows: dict[str, int]
+    #: A hash of the table definitions, since a column can be added while the version stays.
+    schema: str
+    version: int
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    name: bytes
+    kind: Kind
+    mode: Annotated[int, msgspec.Meta(ge=0, le=0o7777)]
+    uid: Id
+    gid: Id
+    mtime_ns: Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+    #: A file's bytes, or a folder's listing.
+    content: Content = EMPTY
+    target: bytes = b""
+    #: Shared by the hard links to one file: the path of the first.
+    link_group: bytes = b""
+    database: DatabaseFacts | None = None
+
+    @property
+    def has_bytes(self) -> bool:
+        return self.kind in (Kind.FILE, Kind.DATABASE)
+
+
+class Remark(StrEnum):
+    CREDENTIAL = "credential"
+    EXCLUDED = "excluded"
+    SPECIAL = "special"
+    UNREADABLE = "unreadable"
+    VANISHED = "vanished"
+    CHANGING = "changing"
+    DAMAGED = "damaged"
+
+
+class Note(msgspec.Struct, frozen=True, omit_defaults=True):
+    path: bytes
+    remark: Remark
+    detail: str = ""
+
+
+class Root(stored.Versioned, frozen=True, kw_only=True):
+    top: Entry
+    notes: tuple[Note, ...]
+    #: What the agent takes for granted: host, user and so on.
+    environment: dict[str, str]
+
+
+class Directory(stored.Versioned, frozen=True, kw_only=True):
+    #: The table of each data pack, by the pack's name.
+    tables: dict[str, Content]
+
+
+class Placed(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An entry with its path from the root. The root's own path is empty."""
+
+    path: bytes
+    entry: Entry
+
+
+def join(folder: bytes, name: bytes) -> bytes:
+    return folder + b"/" + name if folder else name
+
+
+def is_plain_name(name: bytes) -> bool:
+    return name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name

@@ -1,0 +1,57 @@
+"""One worker process for each core, started when first needed."""
+
+import os
+import queue
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from lastgood.home import Home
+from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.hosts.local import LocalHost
+from lastgood.hosts.operations import P, Query, R
+
+Item = TypeVar("Item")
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    def __init__(self, home: Home) -> None:
+        self._host = LocalHost(home)
+        #: The most packs in flight, which is what bounds memory: one for each worker, and two on their way.
+        self.window = core_count() + 2
+        self.threads = ThreadPoolExecutor(self.window)
+        self._idle: queue.LifoQueue[ReadOnlyConnection | None] = queue.LifoQueue()
+        for _ in range(core_count()):
+            self._idle.put(None)
+
+    def ask(self, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        worker = self._idle.get()
+        try:
+            worker = worker or self._host.connect_read_only()
+            return worker.ask(query, *args, **kwargs)
+        finally:
+            self._idle.put(worker)
+
+    def ahead(self, function: Callable[[Item], R], items: Iterable[Item]) -> Iterator[R]:
+        """Like `map`, working a window ahead of the consumer and no further."""
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(self.threads.submit(function, item))
+            if len(pending) >= self.window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.threads.shutdown(cancel_futures=True)
+        while not self._idle.empty():
+            if worker := self._idle.get():
+                worker.close()

@@ -1,0 +1,126 @@
+"""Writing a snapshot's files into a fresh, private folder.
+
+Symbolic links are made last, so nothing is ever written through one. Until `finish`, every file and folder
+can be read by its owner alone.
+"""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from lastgood import durable
+from lastgood.snapshots.blocks import malformed
+from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
+from lastgood.snapshots.walking import opened_folder
+
+
+class Piece(msgspec.Struct, array_like=True, gc=False):
+    #: An index into the list of entries.
+    number: int
+    offset: int
+    data: bytes
+
+
+def first_of_each_link_group(entries: Sequence[Placed]) -> Iterator[int]:
+    """The numbers of the entries whose bytes must be written. The others become hard links to these."""
+    return (number for number, first in _link_targets(entries).items() if number == first)
+
+
+def _link_targets(entries: Sequence[Placed]) -> dict[int, int]:
+    groups: dict[bytes, int] = {}
+    return {
+        number: groups.setdefault(placed.entry.link_group, number) if placed.entry.link_group else number
+        for number, placed in enumerate(entries)
+        if placed.entry.has_bytes
+    }
+
+
+class TreeWriter:
+    def __init__(self, folder: Path, entries: Sequence[Placed]) -> None:
+        """`folder` must not exist yet."""
+        _check_paths(entries)
+        self._folder = folder
+        self._entries = entries
+        self._created: set[int] = set()
+        folder.mkdir(0o700)
+        with opened_folder(folder) as top:
+            for placed in entries[1:]:
+                if placed.entry.kind is Kind.FOLDER:
+                    os.mkdir(placed.path, 0o700, dir_fd=top)
+
+    def write(self, pieces: Sequence[Piece]) -> None:
+        with opened_folder(self._folder) as top:
+            for piece in pieces:
+                self._write(top, piece)
+
+    def complete(self) -> None:
+        """Make what has no bytes to write: empty files, hard links and symbolic links."""
+        with opened_folder(self._folder) as top:
+            for number, first in _link_targets(self._entries).items():
+                if number != first:
+                    source, target = self._entries[first].path, self._entries[number].path
+                    os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
+                elif number not in self._created:
+                    self._write(top, Piece(number, 0, b""))
+            for placed in self._entries:
+                if placed.entry.kind is Kind.LINK:
+                    os.symlink(placed.entry.target, placed.path, dir_fd=top)
+
+    def move_into(self, folder: Path) -> None:
+        for name in os.listdir(self._folder):
+            os.rename(self._folder / name, folder / name)
+        self._folder.rmdir()
+        self._folder = folder
+
+    def finish(self) -> list[bytes]:
+        """Set owners, modes and times, and flush. Returns the paths whose set-id bits were dropped."""
+        disarmed = []
+        with opened_folder(self._folder) as top:
+            for placed in reversed(self._entries):
+                entry, path = placed.entry, placed.path or b"."
+                if os.geteuid() == 0:
+                    os.chown(path, entry.uid, entry.gid, dir_fd=top, follow_symlinks=False)
+                os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=top, follow_symlinks=False)
+                if entry.kind is not Kind.LINK:
+                    os.chmod(path, _safe_mode(entry), dir_fd=top)
+                    if _safe_mode(entry) != entry.mode:
+                        disarmed.append(placed.path)
+        durable.sync_file_system(self._folder)
+        return disarmed
+
+    def _write(self, top: int, piece: Piece) -> None:
+        placed = self._entries[piece.number]
+        is_new = piece.number not in self._created
+        flags = os.O_WRONLY | os.O_NOFOLLOW | (os.O_CREAT | os.O_EXCL if is_new else 0)
+        descriptor = os.open(placed.path, flags, 0o600, dir_fd=top)
+        try:
+            self._created.add(piece.number)
+            if is_new and len(piece.data) != placed.entry.content.size:
+                os.ftruncate(descriptor, placed.entry.content.size)
+            written = 0
+            while written < len(piece.data):
+                written += os.pwrite(descriptor, memoryview(piece.data)[written:], piece.offset + written)
+        finally:
+            os.close(descriptor)
+
+
+def _safe_mode(entry: Entry) -> int:
+    """Restored by root, a set-id program from a compromised agent would hand it the machine."""
+    if entry.has_bytes and os.geteuid() == 0:
+        return entry.mode & ~(stat.S_ISUID | stat.S_ISGID)
+    return entry.mode
+
+
+def _check_paths(entries: Sequence[Placed]) -> None:
+    folders = {b""}
+    for placed in entries[1:]:
+        parent, _, name = placed.path.rpartition(b"/")
+        if parent not in folders or not is_plain_name(name) or placed.path.startswith(b"/"):
+            raise malformed("a path leads out of the root")
+        if placed.entry.kind is Kind.FOLDER:
+            folders.add(placed.path)
+        elif placed.entry.kind is Kind.LINK and (b"\0" in placed.entry.target or not placed.entry.target):
+            raise malformed("a link has an impossible target")

@@ -1,0 +1,63 @@
+"""Values as people read and type them."""
+
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+
+
+def printable(text: str | bytes) -> str:
+    """Escape whatever a terminal would act on or hide: control characters, bidi overrides, stray bytes."""
+    text = os.fsdecode(text)
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character if character.isprintable() else character.encode("unicode_escape").decode()
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def size(byte_count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if byte_count < 999.95:
+            return f"{byte_count:.{0 if unit == 'B' else 1}f} {unit}"
+        byte_count /= 1000
+    return f"{byte_count:,.1f} TB"
+
+
+def span(duration: timedelta) -> str:
+    seconds = abs(duration.total_seconds())
+    for noun, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return count(int(seconds // length), noun)
+    return count(int(seconds), "second")
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def age(moment: datetime) -> str:
+    elapsed = now() - moment
+    return f"{span(elapsed)} {'ago' if elapsed >= timedelta(0) else 'ahead'}"
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def suggestion(typed: str, valid: Iterable[str]) -> str:
+    choices = sorted(valid)
+    if nearest := difflib.get_close_matches(typed.lower(), choices, n=1, cutoff=0.5):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {some(choices, 30)}."

@@ -1,0 +1,87 @@
+"""A vault that is a plain folder."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from lastgood import durable
+from lastgood.errors import AlreadyExists, NotFound, Unreachable, explained
+from lastgood.settings import check_name
+from lastgood.text import printable
+from lastgood.vaults.base import MAX_OBJECT_BYTES, Stored, Vault, VaultReader, check_object_name
+
+_MAX_DEPTH = 3
+
+
+class FolderReader(VaultReader):
+    def __init__(self, address: str, agent: str) -> None:
+        self.address = address
+        self.folder = Path(address).expanduser() / check_name(agent)
+
+    def listing(self) -> list[Stored]:
+        self._require_present()
+        with explained(f"list the vault {self.address}"):
+            return list(_files_below(self.folder, "", _MAX_DEPTH))
+
+    def read(self, name: str) -> bytes:
+        with explained(f"read {name} in the vault {self.address}"):
+            try:
+                # A FIFO under an object's name must not make us wait.
+                with open(os.open(self._path(name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    return file.read(min(size, MAX_OBJECT_BYTES + 1)) or b""
+            except OSError as error:
+                # A bad sector loses one object. It must not take the rest of the vault with it.
+                if error.errno not in (errno.ENOENT, errno.EISDIR, errno.EIO):
+                    raise
+                raise NotFound(
+                    f"The vault {self.address} cannot give {name}: {error.strerror}.", "Run 'lastgood verify'."
+                ) from None
+
+    def _path(self, name: str) -> Path:
+        return self.folder / check_object_name(name)
+
+    def _require_present(self) -> None:
+        with explained(f"reach the vault {self.address}"):
+            if not self.folder.is_dir():
+                raise Unreachable(
+                    f"The vault {self.address} is not there, or has no folder '{self.folder.name}'.",
+                    "If it lies on a disk or share, mount that first.",
+                )
+
+
+class FolderVault(FolderReader, Vault):
+    def prepare(self) -> None:
+        with explained(f"create the vault {self.address}"):
+            durable.make_folders(self.folder, 0o777)
+
+    def create(self, name: str, data: bytes) -> None:
+        path = self._path(name)
+        self._require_present()
+        with explained(f"write to the vault {self.address}"):
+            # The umask decides who else may read: a vault holds only ciphertext and public records.
+            durable.make_folders(path.parent, 0o777)
+            try:
+                durable.write(path, data, replace=False, mode=0o666)
+            except FileExistsError:
+                raise AlreadyExists(f"The vault {self.address} already holds {name}.", "Nothing was changed.") from None
+
+
+def _files_below(folder: Path, prefix: str, depth: int) -> Iterator[Stored]:
+    try:
+        with os.scandir(folder) as scan:
+            entries = list(scan)
+    except FileNotFoundError:
+        return
+    for entry in entries:
+        try:
+            status = entry.stat()
+        except FileNotFoundError:
+            continue
+        name = prefix + printable(entry.name)
+        if stat.S_ISDIR(status.st_mode) and depth > 1:
+            yield from _files_below(Path(entry.path), f"{name}/", depth - 1)
+        else:
+            yield Stored(name, status.st_size, status.st_mtime)
