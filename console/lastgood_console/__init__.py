@@ -1,0 +1,1 @@
+"""The command line and the Textual console. All logic lies in the package `lastgood`."""

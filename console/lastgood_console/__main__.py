@@ -1,0 +1,3 @@
+from lastgood_console.cli import main
+
+main()

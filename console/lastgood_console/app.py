@@ -1,0 +1,188 @@
+"""The console: one screen, with a header, one view at a time, a line of progress and a footer."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+from textual import events
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import ContentSwitcher
+
+from lastgood.auditor import Auditor
+from lastgood.errors import LastgoodError, own_fault
+from lastgood.hosts.host_keys import UnknownHostKey
+from lastgood.keys.secret_files import PassphraseNeeded
+from lastgood.operator import Operator
+from lastgood.text import printable
+from lastgood_console import wording
+from lastgood_console.actions import Action
+from lastgood_console.bars import Activity, Header, Keys, Tabs
+from lastgood_console.desk import Desk
+from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.tasks import Later, Task, Tasks
+from lastgood_console.views import VIEWS
+from lastgood_console.views.base import View
+
+_REDRAW_SECONDS = 0.25
+
+
+class Console(App[None]):
+    TITLE = "lastgood"
+    CSS_PATH = "console.tcss"
+    VERTICAL_BREAKPOINTS: ClassVar[list[tuple[int, str]] | None] = [(0, "-short"), (28, "-tall")]  # type: ignore[misc]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+q,ctrl+c", "leave", priority=True)]
+
+    def __init__(self, engine: Auditor, story: str = "") -> None:
+        """Give it a plain `Auditor`, and it holds nothing that can write."""
+        super().__init__()
+        self.fault: BaseException | None = None
+        self.tasks = Tasks(self, self._task_failed)
+        self.desk = Desk(engine, self.tasks, self, story)
+        self.views = [kind(self.desk) for kind in VIEWS]
+        self.view = self.views[0]
+        self._bars = [Header(), Tabs(), Activity(), Keys()]
+
+    def compose(self) -> ComposeResult:
+        yield from self._bars[:2]
+        yield ContentSwitcher(*self.views, initial=self.view.id)
+        yield from self._bars[2:]
+
+    def on_mount(self) -> None:
+        self.set_interval(_REDRAW_SECONDS, self._draw_bars)
+        self.desk.start()
+
+    def on_later(self, message: Later) -> None:
+        message.call()
+        self._draw_bars()
+
+    def on_key(self, event: events.Key) -> None:
+        if len(self.screen_stack) == 1:
+            for action in self.actions():
+                if action.key == event.key:
+                    event.stop()
+                    self.perform(action)
+                    return
+
+    def actions(self) -> list[Action]:
+        return [
+            *self.view.actions(),
+            *(
+                Action(str(number), "", f"Show: {view.TITLE}", self._opener(view))
+                for number, view in enumerate(self.views, 1)
+            ),
+            Action("R", "", "Read the vault and the host again", self._reload),
+            Action("t", "", "Switch between dark and light", self.action_toggle_dark),
+            Action("colon", "", "Find a command by name", self.action_command_palette),
+            Action("question_mark", "help", "List the keys", self._help),
+            Action("q", "quit", "Quit", self.action_leave),
+        ]
+
+    def perform(self, action: Action) -> None:
+        if action.why_not:
+            self.notify(printable(action.why_not), severity="warning", markup=False)
+        else:
+            action.run()
+            self._draw_bars()
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        def performer(action: Action) -> Callable[[], None]:
+            return lambda: self.perform(action)
+
+        if screen is self.screen_stack[0]:
+            for action in self.actions():
+                yield SystemCommand(action.help, f"Key: {action.key_name}", performer(action))
+
+    def open_view(self, view_id: str) -> None:
+        self.view = next(view for view in self.views if view.id == view_id)
+        self.screen_stack[0].query_one(ContentSwitcher).current = view_id
+        self.view.enter()
+        self.redraw()
+
+    def redraw(self) -> None:
+        self.view.draw()
+        self._draw_bars()
+
+    def report(self, title: str, error: LastgoodError) -> None:
+        self.push_screen(Notice(title, [error.message, "", error.hint], "failure"))
+
+    def action_leave(self) -> None:
+        if task := self.tasks.writing:
+            body = [f"{task.label} is still under way. If you quit, it stops here, and you can continue it later."]
+            question = Ask("Quit now?", body, "Type quit and press Enter.", expected="quit")
+            self.push_screen(question, lambda typed: self.exit() if typed else None)
+        else:
+            self.exit()
+
+    def _opener(self, view: View) -> Callable[[], None]:
+        return lambda: self.open_view(view.id or "")
+
+    def _reload(self) -> None:
+        self.desk.reload()
+        self.view.enter()
+
+    def _help(self) -> None:
+        rows = [
+            wording.joined(
+                wording.strong(f"{action.key_name:>6}  "),
+                action.help,
+                wording.faint(f"  ({action.why_not})" if action.why_not else ""),
+            )
+            for action in self.actions()
+        ]
+        moving = wording.joined(wording.strong("   j k  "), "Move, as do the arrows, Page Up, Page Down, g and G")
+        self.push_screen(Notice(f"Keys: {self.view.TITLE}", [self.view.HELP, "", moving, *rows]))
+
+    def _draw_bars(self) -> None:
+        if self.is_running:
+            for bar in self._bars:
+                bar.draw(self)
+
+    def _task_failed(self, task: Task[Any], error: LastgoodError) -> None:
+        """The one place where failures land. Two kinds can be mended on the spot, and the task then runs again."""
+        operator = self.desk.engine
+
+        def give_up() -> None:
+            if task.failed:
+                task.failed(error)
+            else:
+                self.desk.report(f"{task.label} failed", error)
+
+        def ask(question: Ask, mend: Callable[[str], object]) -> None:
+            def answered(typed: str | None) -> None:
+                if typed:
+                    mending = Task(task.label, lambda _: mend(typed), lambda _: self.tasks.start(task), task.failed)
+                    self.tasks.start(mending)
+                else:
+                    give_up()
+
+            self.push_screen(question, answered)
+
+        if isinstance(operator, Operator) and isinstance(error, UnknownHostKey):
+            body = [error.message, "", "Compare that with what ssh-keygen -l prints for the key on that machine."]
+            question = Ask("Unknown host", body, "Type yes if they agree.", expected="yes")
+            ask(question, lambda _: operator.trust_host(error.config.destination, error.key.fingerprint))
+        elif isinstance(operator, Operator) and isinstance(error, PassphraseNeeded):
+            question = Ask("Passphrase", [error.message], "Type it and press Enter.", secret=True)
+            ask(question, lambda typed: operator.offer_passphrase(error.path, typed))
+        else:
+            give_up()
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints local variables, and those may hold keys."""
+        self.fault = sys.exception() or self._exception
+        self._close_messages_no_wait()
+
+
+def run_console(engine: Auditor, story: str = "") -> None:
+    # A mistake in the settings is easier to read and mend from the shell.
+    engine.agent_names()
+    console = Console(engine, story)
+    console.run()
+    if console.fault:
+        print(
+            "\n".join(map(printable, "".join(traceback.format_exception(console.fault)).split("\n"))), file=sys.stderr
+        )
+        raise own_fault(console.fault)

@@ -1,0 +1,150 @@
+"""Setting an agent up, backing it up, and looking at the result."""
+
+from pathlib import Path
+
+import click
+
+from lastgood import text
+from lastgood_console.cli import output
+from lastgood_console.cli.invocation import (
+    Invocation,
+    json_option,
+    pass_invocation,
+    passphrase_option,
+    trusting_new_hosts,
+)
+from lastgood_console.cli.root import lastgood
+
+
+@lastgood.command()
+@click.argument("name")
+@click.option("--root", required=True, metavar="DIR", help="The folder that holds the agent's state.")
+@click.option("--vault", "vaults", required=True, multiple=True, metavar="VAULT", help="Where backups go. Repeatable.")
+@click.option("--kit", required=True, type=click.Path(path_type=Path), help="Where to write the recovery kit.")
+@click.option("--runtime", default="generic", metavar="KIND", show_default=True, help="The kind of agent.")
+@click.option("--host", metavar="SSH_HOST", help="The agent's machine, as you would give it to ssh.")
+@click.option("--host-program", default="lastgood", metavar="PATH", help="lastgood on that machine, if off the PATH.")
+@passphrase_option
+@json_option
+@pass_invocation
+def init(
+    invocation: Invocation,
+    name: str,
+    root: str,
+    vaults: tuple[str, ...],
+    kit: Path,
+    runtime: str,
+    host: str | None,
+    host_program: str,
+    as_json: bool,
+) -> None:
+    """Set up an agent: its keys, its vault and the recovery kit."""
+    from lastgood.settings import AgentSettings
+
+    operator = invocation.operator()
+    wanted = AgentSettings(root=root, vaults=vaults, owner="", runtime=runtime, host=host, host_program=host_program)
+    passphrase = invocation.new_passphrase()
+    done = trusting_new_hosts(lambda: operator.init(name, wanted, kit, passphrase))
+    if as_json:
+        return output.json(done)
+    output.line(f"{name} is set up: {done.root}{f' on {host}' if host else ''} goes to {', '.join(done.vaults)}.")
+    if done.left_out:
+        output.line(f"Left out of backups, as credentials: {text.some(done.left_out, 20)}.")
+    output.line(f"Settings: {done.settings_file}")
+    output.line(f"Recovery kit: {done.kit} (tried: it decrypts)")
+    output.line("Move the kit off this machine now. Once this machine is lost, nothing else opens the backups.")
+    return output.line(f"Next: lastgood backup {name}")
+
+
+@lastgood.command()
+@click.argument("name")
+@json_option
+@pass_invocation
+def backup(invocation: Invocation, name: str, as_json: bool) -> int:
+    """Take a snapshot, on the agent's host."""
+    from lastgood.findings import exit_status
+
+    operator = invocation.operator()
+    with output.progress() as progress:
+        result = trusting_new_hosts(lambda: operator.backup(name, progress=progress))
+    if as_json:
+        output.json(result)
+    else:
+        output.line(result.status_line())
+        output.findings(result.findings, err=True)
+    return exit_status(result.findings)
+
+
+@lastgood.command()
+@click.argument("name")
+@json_option
+@pass_invocation
+def snapshots(invocation: Invocation, name: str, as_json: bool) -> None:
+    """List an agent's snapshots, oldest first."""
+    history = trusting_new_hosts(lambda: invocation.engine().history(name))
+    if as_json:
+        output.json(history.snapshots)
+    elif history.snapshots:
+        last_good = history.last_good
+        rows = [
+            [
+                str(snapshot.seq),
+                snapshot.state,
+                text.stamp(snapshot.time) if snapshot.time else "",
+                f"{snapshot.totals.files:,}",
+                text.size(snapshot.totals.bytes),
+                text.size(snapshot.totals.sent_bytes),
+                "; ".join(["last-good"] * (snapshot is last_good) + [*snapshot.reasons]),
+            ]
+            for snapshot in history.snapshots
+        ]
+        output.table([">seq", "state", "taken", ">files", ">size", ">sent", ""], rows)
+    else:
+        output.line(f"{name} has no snapshot yet. Take one with 'lastgood backup {name}'.")
+    output.findings(history.findings, err=True)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.option("--deep", is_flag=True, help="Also read and hash every pack.")
+@json_option
+@pass_invocation
+def verify(invocation: Invocation, name: str, deep: bool, as_json: bool) -> int:
+    """Check the chain, and that every pack is there. Needs no decryption key."""
+    from lastgood.findings import exit_status
+
+    with output.progress() as progress:
+        result = trusting_new_hosts(lambda: invocation.engine().verify(name, deep=deep, progress=progress))
+    if as_json:
+        output.json(result)
+    else:
+        output.findings(result.findings)
+        output.line(result.status_line())
+    return exit_status(result.findings)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("snapshot")
+@click.argument("dest", type=click.Path(path_type=Path, readable=False))
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@passphrase_option
+@json_option
+@pass_invocation
+def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths: tuple[str, ...], as_json: bool) -> int:
+    """Write a snapshot's files into DEST, a new or empty folder on this machine.
+
+    SNAPSHOT is a number, 'latest' or 'last-good'. Each PATH is given from the agent's root.
+    """
+    from lastgood.findings import exit_status
+
+    operator = invocation.operator()
+    with output.progress() as progress:
+        result = trusting_new_hosts(lambda: operator.extract(name, snapshot, dest, paths, progress=progress))
+    if as_json:
+        output.json(result)
+    else:
+        amount = f"{text.count(result.files, 'file')} ({text.size(result.bytes)})"
+        output.line(f"{name}: wrote {amount} of snapshot {result.seq} to {result.destination}")
+        output.findings(result.findings, err=True)
+    return exit_status(result.findings)

@@ -1,0 +1,47 @@
+"""`lastgood demo`."""
+
+from typing import TYPE_CHECKING
+
+from lastgood import text
+from lastgood.recovery.stages import Step
+from lastgood_console.cli import output
+from lastgood_console.cli.invocation import Invocation, pass_invocation
+from lastgood_console.cli.restoring import run_steps
+from lastgood_console.cli.root import lastgood
+
+if TYPE_CHECKING:
+    from lastgood.demo.incident import Incident
+
+
+@lastgood.command()
+@pass_invocation
+def demo(invocation: Invocation) -> int:
+    """Practise on a staged incident, in a scratch folder that is removed afterwards."""
+    from lastgood.auditor import Auditor
+    from lastgood.demo.incident import staged_incident
+
+    with output.progress() as progress, staged_incident(progress) as incident:
+        if not output.has_terminal():
+            if not invocation.audit:
+                return _play(incident)
+            output.line(Auditor(incident.operator.home).verify(incident.name, deep=True).status_line())
+            return 0
+        from lastgood_console.app import run_console
+
+        output.line("Opening the console.", err=True)
+        run_console(Auditor(incident.operator.home) if invocation.audit else incident.operator, incident.story)
+    return 0
+
+
+def _play(incident: "Incident") -> int:
+    operator = incident.operator
+    history = operator.history(incident.name)
+    output.line(incident.story)
+    output.line(f"The vault holds {text.count(len(history.snapshots), 'snapshot')}. {history.advice()}")
+    output.line()
+    status = run_steps(operator, operator.plan_restore(incident.name), list(Step), as_json=False)
+    for channel in operator.agent(incident.name).channels:
+        output.line(f"On {channel}, the agent says: {incident.agent.ask(channel)}")
+    for entry in operator.quarantine(incident.name):
+        output.line(f"In quarantine ({entry.cause}): {entry.reason}")
+    return status

@@ -1,0 +1,93 @@
+"""All that the command line prints. Text passes through `printable`, so no name can act on the terminal."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from lastgood.text import printable
+from lastgood_console.tones import Tone, tone_of
+
+if TYPE_CHECKING:
+    from lastgood.findings import Finding
+    from lastgood.progress import Progress
+    from lastgood_console.cli.progress_bar import ProgressBar
+
+_COLOURS = {Tone.GOOD: "green", Tone.CAUTION: "yellow", Tone.BAD: "red"}
+_bars: list["ProgressBar"] = []
+
+
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
+def can_prompt() -> bool:
+    return os.isatty(0) and os.isatty(2)
+
+
+def prompt(question: str, *, hide_input: bool = False) -> str:
+    shown = "\n".join(map(printable, question.split("\n")))
+    return str(click.prompt(shown, default="", show_default=False, hide_input=hide_input, err=True)).strip()
+
+
+def toned(word: str, width: int = 0) -> str:
+    colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(tone_of(word))
+    shown = printable(word).ljust(width)
+    return click.style(shown, fg=colour) if colour else shown
+
+
+def line(text: str = "", *, word: str = "", indent: int = 0, err: bool = False) -> None:
+    for bar in _bars:
+        bar.hide()
+    click.echo(" " * indent + (f"{toned(word)}: " if word else "") + printable(text), err=err)
+
+
+def failure(message: str, hint: str) -> None:
+    line(message, word="error", err=True)
+    line(hint, indent=2, err=True)
+
+
+def findings(found: Iterable["Finding"], *, err: bool = False) -> None:
+    for finding in found:
+        line(finding.message, word=finding.level, err=err)
+        if finding.hint:
+            line(finding.hint, indent=2, err=err)
+
+
+def json(value: object) -> None:
+    import json as standard_json
+
+    import msgspec
+
+    # ASCII, so that it means the same in every locale and holds nothing that a terminal acts on.
+    click.echo(standard_json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A heading that starts with ">" makes its column flush right."""
+    lines = [[heading.removeprefix(">").upper() for heading in headings], *([*map(printable, row)] for row in rows)]
+    widths = [max(len(cells[column]) for cells in lines) for column in range(len(headings) - 1)] + [0]
+    for cells in lines:
+        padded = (
+            cell.rjust(width) if heading.startswith(">") else toned(cell, width)
+            for cell, width, heading in zip(cells, widths, headings, strict=True)
+        )
+        click.echo("  ".join(padded).rstrip())
+
+
+@contextmanager
+def progress() -> Iterator["Progress"]:
+    from lastgood.progress import silent
+
+    if not os.isatty(2):
+        yield silent
+        return
+    from lastgood_console.cli.progress_bar import ProgressBar
+
+    _bars.append(ProgressBar())
+    try:
+        yield _bars[-1].show
+    finally:
+        _bars.pop().hide()

@@ -1,0 +1,65 @@
+"""The `lastgood` command itself, and the one place where errors become exit statuses."""
+
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from lastgood import __version__
+from lastgood.errors import ExitStatus, LastgoodError, Refused, explained, own_fault
+from lastgood_console.cli import output
+from lastgood_console.cli.invocation import Invocation, pass_invocation, passphrase_option
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--audit", is_flag=True, help="Read-only: nothing can be changed, here or on any host or vault.")
+@passphrase_option
+@click.version_option(__version__, prog_name="lastgood")
+@pass_invocation
+def lastgood(invocation: Invocation, audit: bool) -> None:
+    """Bring a self-hosted AI agent back to its last known good state.
+
+    With no command, open the console. New here? Try 'lastgood demo'.
+    """
+    invocation.audit = audit
+    if click.get_current_context().invoked_subcommand:
+        return
+    if not output.has_terminal():
+        raise Refused("The console needs a terminal.", "Run 'lastgood --help' for the commands, or use 'ssh -t'.")
+    from lastgood_console.app import run_console
+
+    run_console(invocation.engine(may_prompt=False))
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    # So that `finally` blocks run when a scheduler or a closing terminal ends us.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.exit(_run())
+
+
+def _run() -> int:
+    invocation = Invocation()
+    try:
+        with explained("finish the command"):
+            return int(lastgood.main(prog_name="lastgood", standalone_mode=False, obj=invocation) or 0)
+    except click.ClickException as error:
+        error.show()
+    except click.Abort:
+        output.failure("Interrupted.", "Nothing is left half done. Run the command again to continue.")
+    except LastgoodError as error:
+        output.failure(error.message, error.hint)
+        return invocation.failure_status or error.exit_status
+    except Exception as error:
+        # Python's own exit status for this is 1, which here means "done".
+        if os.environ.get("LASTGOOD_TRACEBACK"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        output.failure(own_fault(error).message, "Please report it, with the output that LASTGOOD_TRACEBACK=1 gives.")
+    return invocation.failure_status or ExitStatus.FAILED

@@ -1,0 +1,77 @@
+"""Dialogs. None has a button, so no stray Enter can confirm anything."""
+
+from collections.abc import Sequence
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import Input, Static
+
+from lastgood_console import wording
+
+Answer = TypeVar("Answer")
+
+
+class Dialog(ModalScreen[Answer]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss"),
+        Binding("down,j", "scroll(1)"),
+        Binding("up,k", "scroll(-1)"),
+        Binding("pagedown", "scroll(10)"),
+        Binding("pageup", "scroll(-10)"),
+    ]
+
+    def __init__(self, title: str, body: Sequence[str | Content], classes: str = "") -> None:
+        super().__init__(classes=classes)
+        self._title = title
+        self._body = body
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="dialog") as frame:
+            frame.border_title = wording.plain(self._title)
+            with VerticalScroll(can_focus=False):
+                yield Static(wording.lines(self._body), id="dialog-body")
+            yield from self.compose_foot()
+
+    def compose_foot(self) -> ComposeResult:
+        yield Static(wording.faint("Esc closes this"), id="dialog-foot")
+
+    def action_scroll(self, lines: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
+
+
+class Notice(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q", "dismiss")]
+
+
+class Ask(Dialog[str]):
+    """Gives what was typed, or None after Esc. With `expected`, nothing else gets past it."""
+
+    def __init__(
+        self, title: str, body: Sequence[str | Content], prompt: str, *, expected: str = "", secret: bool = False
+    ) -> None:
+        super().__init__(title, body, "dangerous" if expected else "")
+        self._prompt = prompt
+        self._expected = expected
+        self._secret = secret
+
+    def compose_foot(self) -> ComposeResult:
+        yield Static(wording.joined(wording.strong(self._prompt), wording.faint("  Esc cancels")), id="dialog-foot")
+        yield Input(password=self._secret, compact=True)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        event.stop()
+        typed = event.value.strip()
+        if typed and typed == (self._expected or typed):
+            self.dismiss(typed)
+        elif typed:
+            event.input.clear()
+            mismatch = wording.plain(f"  '{typed}' is not it.", "$text-error")
+            self.query_one("#dialog-foot", Static).update(wording.joined(wording.strong(self._prompt), mismatch))
+
+
+def confirm_name(title: str, body: Sequence[str | Content], name: str) -> Ask:
+    return Ask(title, body, f"Type {name} and press Enter.", expected=name)

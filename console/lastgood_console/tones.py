@@ -1,0 +1,22 @@
+"""The colour that goes with each word for a state. The word is always shown too."""
+
+from enum import StrEnum
+
+
+class Tone(StrEnum):
+    PLAIN = "plain"
+    GOOD = "good"
+    CAUTION = "caution"
+    BAD = "bad"
+
+
+_WORDS = {
+    Tone.GOOD: ("proven", "ok", "done", "finished", "open"),
+    Tone.CAUTION: ("suspect", "warning", "running", "interrupted", "unfinished", "closed", "unknown"),
+    Tone.BAD: ("damaged", "damage", "error", "failed", "missing", "invalid", "unlinked", "abandoned"),
+}
+_TONES = {word: tone for tone, words in _WORDS.items() for word in words}
+
+
+def tone_of(word: str) -> Tone:
+    return _TONES.get(word, Tone.PLAIN)

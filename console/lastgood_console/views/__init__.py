@@ -1,0 +1,13 @@
+"""The console's views, in the order of their keys."""
+
+from collections.abc import Callable
+
+from lastgood_console.desk import Desk
+from lastgood_console.views.agents import AgentsView
+from lastgood_console.views.base import View
+from lastgood_console.views.chain import ChainView
+from lastgood_console.views.history import HistoryView
+from lastgood_console.views.quarantine import QuarantineView
+from lastgood_console.views.restore import RestoreView
+
+VIEWS: tuple[Callable[[Desk], View], ...] = (AgentsView, HistoryView, ChainView, QuarantineView, RestoreView)

@@ -1,0 +1,159 @@
+"""The controlled restore: each step with its plan and its evidence."""
+
+from collections.abc import Sequence
+
+from textual.content import Content
+
+from lastgood import text
+from lastgood.errors import LastgoodError
+from lastgood.operator import Operator
+from lastgood.progress import Progress
+from lastgood.recovery.model import Restore, StepRecord
+from lastgood.recovery.stages import RestoreStatus, Step, StepStatus
+from lastgood_console import wording
+from lastgood_console.actions import Action
+from lastgood_console.desk import Dossier
+from lastgood_console.dialogs import confirm_name
+from lastgood_console.rows import Column
+from lastgood_console.tasks import Task
+from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
+
+#: Where 'c' pauses, so that a person reads the evidence before anything more is at stake.
+_PAUSES = (Step.REBUILD, Step.CANARY, Step.REOPEN)
+_QUESTIONS = {Step.STOP: "Stop {}?", Step.PROMOTE: "Replace the state of {}?"}
+
+
+class RestoreView(ListView[StepRecord]):
+    TITLE = "Restore"
+    HELP = "Eight steps. Each is written to a journal first, so you can quit at any time and continue later."
+
+    def columns(self) -> Sequence[Column[StepRecord]]:
+        return (
+            Column("step", 11, lambda row: f"{row.step.position + 1} {row.step}"),
+            Column("", 0, self._status),
+        )
+
+    def identity(self, row: StepRecord) -> str:
+        return row.step
+
+    def value_to_copy(self, row: StepRecord) -> str:
+        return " | ".join(map(str, row.evidence or row.plan))
+
+    def enter(self) -> None:
+        super().enter()
+        if restore := self._restore:
+            self.rows.show(restore.steps, self.first_choice())
+
+    def first_choice(self) -> StepRecord | None:
+        restore = self._restore
+        started = [row for row in restore.steps if row.status is not StepStatus.PENDING] if restore else []
+        return started[-1] if started else restore.steps[0] if restore else None
+
+    def contents(self) -> tuple[Lines, Sequence[StepRecord]]:
+        restore = self._restore
+        if self.desk.chosen is None:
+            return [CHOOSE_AN_AGENT], ()
+        if restore is None:
+            how = "" if self.desk.is_read_only else " To start one, press 2, choose a snapshot, and press r."
+            return [f"This agent has not been restored from this machine.{how}"], ()
+        target = restore.snapshot
+        which = wording.strong(f"Snapshot {target.seq} of {text.stamp(target.time)}: ")
+        heading = wording.joined(which, wording.state(restore.status), ". ", self._guidance(restore))
+        return [heading, _gates(restore)], restore.steps
+
+    def details(self, row: StepRecord) -> Lines:
+        plan: Lines = [wording.strong(f"Plan for {row.step}"), *(f"• {words}" for words in row.plan)]
+        took = f", {row.seconds:.1f} s" if row.seconds is not None else ""
+        evidence = [wording.joined("• ", wording.finding(finding)) for finding in row.evidence]
+        return [*plan, "", wording.strong(f"Evidence{took}"), *evidence] if evidence else plan
+
+    def own_actions(self) -> list[Action]:
+        dossier, restore, row = self.desk.chosen, self._restore, self.rows.current
+        if dossier is None or restore is None:
+            return []
+        following = restore.next_step or Step.REOPEN
+        pause = next(step for step in _PAUSES if step.position >= following.position)
+        chosen = row.step if row else following
+
+        def offer(key: str, label: str, help: str, steps: list[Step], why_not: str) -> Action:
+            return self.desk.writing(key, label, help, lambda op: self._ask(op, dossier, restore, steps), why_not)
+
+        over = restore.why_not(following)
+        not_run = "That step has not run yet." if row and row.status is StepStatus.PENDING else ""
+        return [
+            offer("n", f"run {following}" * (not over), "Run the next step", [following], over),
+            offer(
+                "c",
+                f"run up to {pause}" * (not over and pause is not following),
+                "Run the steps up to the next point where you should look",
+                restore.steps_until(pause),
+                over,
+            ),
+            offer("a", "again" * (not over), "Run this step again", [chosen], restore.why_not(chosen) or not_run),
+        ]
+
+    @property
+    def _restore(self) -> Restore | None:
+        return self.desk.chosen.restore if self.desk.chosen else None
+
+    def _status(self, row: StepRecord) -> str:
+        if row.status is StepStatus.RUNNING and not self.desk.tasks.writing:
+            return "interrupted"
+        is_next = row.status is StepStatus.PENDING and self._restore and self._restore.next_step is row.step
+        return "next" if is_next else "" if row.status is StepStatus.PENDING else row.status
+
+    def _guidance(self, restore: Restore) -> str:
+        if restore.status is RestoreStatus.PLANNED:
+            return "Nothing has changed yet."
+        if restore.status is RestoreStatus.ABANDONED:
+            return "Press 2 and choose another."
+        if restore.status is RestoreStatus.FINISHED:
+            return "Press 4 for what was replaced." if restore.quarantine_path else ""
+        return "It is in place." if restore.is_promoted else "The live state is untouched."
+
+    def _ask(self, operator: Operator, dossier: Dossier, restore: Restore, steps: list[Step]) -> None:
+        weighty = next((step for step in steps if step.needs_confirmation), None)
+        if weighty is None:
+            self._run(operator, dossier, restore, steps, None)
+            return
+        plan = [f"• {words}" for words in restore.record(weighty).plan]
+        self.app.push_screen(
+            confirm_name(_QUESTIONS[weighty].format(restore.agent), plan, restore.agent),
+            lambda typed: self._run(operator, dossier, restore, steps, typed) if typed else None,
+        )
+
+    def _run(
+        self, operator: Operator, dossier: Dossier, restore: Restore, steps: list[Step], typed: str | None
+    ) -> None:
+        def show(latest: Restore) -> None:
+            dossier.restore = latest
+            self.desk.redraw()
+            if self.desk.chosen is dossier:
+                self.rows.show(latest.steps, self.first_choice())
+                self.call_after_refresh(self.follow_details)
+
+        def failed(error: LastgoodError) -> None:
+            show(dossier.restore or restore)
+            self.desk.read_history(dossier)
+            self.desk.report("The restore has paused", error)
+
+        def work(progress: Progress) -> Restore:
+            return operator.run_restore(
+                restore,
+                steps,
+                confirm=typed,
+                progress=progress,
+                watch=lambda latest: self.desk.tasks.later(lambda: show(latest)),
+            )
+
+        self.desk.tasks.start(Task("The restore", work, show, failed, writes=True))
+
+
+def _gates(restore: Restore) -> Content:
+    if not restore.gates:
+        return wording.faint("Nothing has been closed or stopped.")
+    by_position: dict[str, list[str]] = {}
+    for name, position in restore.gates.items():
+        by_position.setdefault(position, []).append(name.removeprefix("channel "))
+    groups = (wording.joined(wording.state(word), f": {', '.join(names)}") for word, names in by_position.items())
+    return wording.joined(*groups, between="    ")
