@@ -1,0 +1,95 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from lastgood import durable
+from lastgood.demo.life import DemoAgent
+from support import trees
+from support.machine import Machine
+from support.site import Site
+from support.sshd import Sshd
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def machine(tmp_path, monkeypatch):
+    """The operator's machine. No test sees the real home, SSH agent or cloud credentials."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "SSH_", "XDG_", "LASTGOOD_", "DBUS_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    machine = Machine(tmp_path / "operator")
+    monkeypatch.setenv("HOME", str(machine.folder))
+    monkeypatch.setenv("LASTGOOD_HOME", str(machine.home.state))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    yield machine
+    durable.remove_tree(tmp_path)
+
+
+@pytest.fixture
+def bare_site(tmp_path, machine):
+    """A small state, not yet set up."""
+    site = Site(tmp_path, machine)
+    site.write({"notes/first.md": "the first note", "config.json": '{"model": "small"}'})
+    return site
+
+
+@pytest.fixture
+def site(bare_site):
+    return bare_site.init()
+
+
+@pytest.fixture
+def three_snapshots(site):
+    for day in range(3):
+        site.write({f"day-{day}.bin": trees.noise(100_000 * (3 - day), day)})
+        site.backup()
+    return site
+
+
+@pytest.fixture
+def start_sshd(tmp_path):
+    servers = []
+
+    def start(name, *options, **keywords):
+        servers.append(Sshd(Machine(tmp_path / name), *options, **keywords))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def host(start_sshd, machine):
+    """Another machine, which the operator reaches as 'box'."""
+    server = start_sshd("host")
+    server.introduce(machine, "box")
+    return server
+
+
+@pytest.fixture
+def demo_agent(tmp_path):
+    agent = DemoAgent(tmp_path / "state", tmp_path / "world.log")
+    agent.create()
+    agent.start()
+    yield agent
+    agent.stop()
+
+
+@pytest.fixture
+def agent_site(tmp_path, machine, demo_agent):
+    """The demo agent, running on this machine."""
+    site = Site(tmp_path, machine).init()
+    site.configure(**demo_agent.settings() | {"canary_watch": 0, "command_timeout": 20})
+    return site
+
+
+@pytest.fixture
+def remote_agent_site(tmp_path, machine, demo_agent, host):
+    """The demo agent, running behind sshd."""
+    site = Site(tmp_path, machine).init(host="box")
+    site.configure(**demo_agent.settings() | {"canary_watch": 0, "command_timeout": 20})
+    return site

@@ -1,0 +1,35 @@
+"""What someone who holds the host's keys can write."""
+
+import msgspec
+
+from lastgood import text
+from lastgood.keys import hosted, signing
+from lastgood.ledger import records
+from lastgood.ledger.manifest import Manifest
+from lastgood.snapshots import scanning
+
+
+def host_secret(site, home=None):
+    return hosted.find(home or site.machine.home, site.name).signing_secret
+
+
+def manifest_of(site, seq):
+    return msgspec.json.decode(site.record(seq).read_bytes().partition(b"\n")[0], type=Manifest)
+
+
+def resigned(site, source, secret, /, **changes):
+    changes = {"signer": signing.public_key(secret), "time": text.now()} | changes
+    return records.sign(msgspec.structs.replace(manifest_of(site, source), **changes), secret)
+
+
+def back_up_with_listing(site, monkeypatch, change):
+    """A real, signed snapshot in which `change` has rewritten each entry."""
+    from lastgood.hosts.operations import Session
+    from lastgood.snapshots.backup_operation import run_backup
+
+    honest = scanning.Scan._visit
+    with monkeypatch.context() as patch:
+        patch.setattr(scanning.Scan, "_visit", lambda *arguments: change(honest(*arguments)))
+        session = Session(site.machine.home)
+        with session.resources:
+            run_backup.function(session, *run_backup.arguments(site.operator.agent(site.name), None))

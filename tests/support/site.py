@@ -1,0 +1,64 @@
+"""One agent with its root, vault and kit."""
+
+from lastgood.settings import AgentSettings
+from support import trees
+
+NAME = "ada"
+
+
+class Site:
+    def __init__(self, folder, machine):
+        self.name = NAME
+        self.machine = machine
+        self.folder = folder
+        self.root = folder / "state"
+        self.vault = folder / "vault"
+        self.kit = folder / "kit.txt"
+        self.stored = self.vault / NAME
+        self.run = machine.run
+        self._extractions = 0
+
+    @property
+    def operator(self):
+        return self.machine.operator()
+
+    def init(self, *vaults, **settings):
+        wanted = AgentSettings(
+            root=str(self.root), vaults=tuple(map(str, vaults or [self.vault])), owner="", **settings
+        )
+        self.operator.init(NAME, wanted, self.kit)
+        return self
+
+    def configure(self, **settings):
+        self.machine.configure(NAME, **settings)
+
+    def write(self, files):
+        trees.write(self.root, files)
+
+    def backup(self, **options):
+        return self.operator.backup(NAME, **options)
+
+    def history(self):
+        return self.operator.history(NAME)
+
+    def states(self):
+        return [snapshot.state for snapshot in self.history().snapshots]
+
+    def extract(self, snapshot="latest", *paths):
+        self._extractions += 1
+        destination = self.folder / f"extracted-{self._extractions}"
+        self.operator.extract(NAME, str(snapshot), destination, paths)
+        return destination
+
+    def restore(self, *options, **keywords):
+        return self.run("restore", NAME, "--confirm", NAME, *options, **keywords)
+
+    def quarantine(self):
+        return self.operator.quarantine(NAME)
+
+    def record(self, seq):
+        return self.stored / "chain" / f"{seq:012}.json"
+
+    def packs(self, stored=None):
+        """Largest first."""
+        return sorted(((stored or self.stored) / "packs").iterdir(), key=lambda pack: -pack.stat().st_size)

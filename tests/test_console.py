@@ -1,0 +1,209 @@
+"""The console, by its keys."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+from lastgood import text
+from lastgood.auditor import Auditor
+from lastgood.demo.life import FIRST_MESSAGE
+from lastgood.keys import secret_files
+from lastgood.recovery.stages import Step
+from support import trees
+from support.console import drive
+
+
+def test_a_corrupted_agent_is_brought_back_over_ssh_by_the_consoles_keys(remote_agent_site, demo_agent, host):
+    site = remote_agent_site
+    demo_agent.live_a_day(text.now())
+    remembered = demo_agent.ask("chat", "Remember this.")
+    site.run("backup", "ada")
+    demo_agent.break_down()
+    with pytest.raises(ConnectionError):
+        demo_agent.ask("chat")
+    broken = (site.root / "agent.db").read_bytes()
+    host.machine.run("backup", "ada", status=1)
+
+    async def script(hands):
+        assert "LIVE ada on box" in hands.screen
+        assert "Last good is snapshot 1" in hands.screen
+        await hands.press("r")
+        for step in Step:
+            assert f"n run {step}" in hands.screen
+            if step is Step.REOPEN:
+                assert demo_agent.ask("chat") == remembered
+                with pytest.raises(ConnectionError, match="mail is closed"):
+                    demo_agent.ask("mail")
+            await hands.press("n")
+            if step.needs_confirmation:
+                await hands.type("ada")
+            assert f"{step} done" in hands.screen
+        assert "finished" in hands.screen
+        await hands.press("4")
+        assert "Replaced by snapshot 1." in hands.screen
+
+    drive(site.operator, script)
+    assert FIRST_MESSAGE in demo_agent.ask("mail")
+    assert list((site.root / "drafts").iterdir())
+    [entry] = site.quarantine()
+    assert Path(entry.path, "agent.db").read_bytes() == broken
+
+
+def test_only_the_typed_name_confirms(site):
+    site.backup()
+
+    async def script(hands):
+        await hands.press("r", "n", "enter", "enter")
+        await hands.type("yes")
+        assert "'yes' is not it" in hands.screen
+        await hands.press("escape")
+        assert "Nothing has changed yet" in hands.screen
+
+    drive(site.operator, script)
+    assert site.operator.latest_restore("ada") is None
+
+
+def test_the_console_lands_on_a_restore_that_the_command_line_began(site):
+    site.backup()
+    site.restore("--until", "rebuild")
+
+    async def script(hands):
+        assert "promote next" in hands.screen
+        await hands.press("c")
+        assert "Replace the state of ada?" in hands.screen
+        await hands.type("ada")
+        assert "canary done" in hands.screen
+
+    drive(site.operator, script)
+
+
+def test_a_failed_step_says_why_and_can_be_run_again(site):
+    site.backup()
+    site.configure(commands={"rebuild": "test -e ~/mended"})
+
+    async def script(hands):
+        await hands.press("r", "c")
+        await hands.type("ada")
+        assert "The rebuild command failed" in hands.screen
+        await hands.press("escape")
+        assert "rebuild failed" in hands.screen
+        (site.machine.folder / "mended").touch()
+        await hands.press("n")
+        assert "rebuild done" in hands.screen
+
+    drive(site.operator, script)
+
+
+def test_the_chain_shows_each_link_and_where_it_breaks(three_snapshots):
+    three_snapshots.record(2).unlink()
+
+    async def script(hands):
+        await hands.press("3")
+        assert [line.lstrip(">").split()[:2] for line in hands.lines if " of 1 " in line] == [
+            ["3", "unlinked"],
+            ["2", "missing"],
+            ["1", "ok"],
+        ]
+        await hands.press("v")
+        assert "DAMAGED, 1 fault" in hands.screen
+
+    drive(three_snapshots.operator, script)
+
+
+def test_rows_can_be_filtered_copied_and_inspected(three_snapshots):
+    async def script(hands):
+        await hands.press("slash")
+        await hands.type("300.0 kB")
+        assert [row.seq for row in hands.app.view.rows.shown] == [1]
+        await hands.press("y")
+        assert (hands.app.clipboard, hands.toasts) == ("1", ["1"])
+        await hands.press("escape", "k", "enter")
+        assert "Snapshot 2 is unproven" in hands.screen
+
+    drive(three_snapshots.operator, script)
+
+
+def test_keys_are_answered_while_the_vault_hangs(site):
+    site.backup()
+    operator, release = site.operator, threading.Event()
+
+    async def script(hands):
+        operator.history = lambda name: release.wait() and site.history()
+        await hands.pilot.press("R", "question_mark")
+        assert "Keys: History" in hands.screen
+        assert hands.app.tasks.running
+        release.set()
+
+    drive(operator, script)
+
+
+def test_markup_and_control_characters_stay_text(site):
+    site.write({"[/x][b]\x1b[2J\u202e.env": "secret"})
+    site.backup()
+
+    async def script(hands):
+        await hands.press("r", "j", "j", "j", "j")
+        assert "[/x][b]\\x1b[2J\\u202e.env" in hands.screen
+
+    drive(site.operator, script)
+
+
+def test_a_locked_key_and_an_unknown_host_are_asked_about(bare_site, host):
+    site = bare_site.init(host="box")
+    site.backup()
+    keyring = site.machine.home.keyring_file("ada")
+    secret_files.save(keyring, secret_files.load(keyring, secret_files.Keyring, None)[0], "sesame", replace=True)
+    (site.machine.folder / ".ssh/known_hosts").unlink()
+
+    async def script(hands):
+        assert host.fingerprint in hands.screen
+        await hands.type("yes")
+        await hands.press("r")
+        await hands.type("sesame")
+        assert "Plan for stop" in hands.screen
+
+    drive(site.operator, script)
+
+
+def test_with_no_agent_the_console_says_what_to_do(machine):
+    async def script(hands):
+        assert "lastgood init NAME" in hands.screen
+        await hands.press("2", "3", "4", "5")
+        assert "Choose an agent first" in hands.screen
+
+    drive(machine.operator(), script)
+
+
+def test_no_key_changes_anything_in_audit_mode(three_snapshots):
+    site = three_snapshots
+    site.restore("--until", "validate")
+    before = trees.picture(site.folder)
+
+    async def script(hands):
+        for number in range(1, len(hands.app.views) + 1):
+            await hands.press(str(number))
+            for action in [action for action in hands.app.actions() if action.key != "q"]:
+                await hands.press(str(number))
+                assert "READ-ONLY" in hands.screen
+                assert action.why_not or not action.dangerous
+                await hands.press(action.key, "escape")
+
+    drive(Auditor(site.machine.home), script)
+    assert trees.picture(site.folder) == before
+
+
+def test_a_crash_report_holds_no_local_variable(site, capsys):
+    site.backup()
+
+    async def script(hands):
+        def crash():
+            key = "AGE-SECRET-" + "KEY-1"
+            raise RuntimeError(len(key))
+
+        hands.app.view.draw = crash
+        await hands.press("2")
+
+    with pytest.raises(RuntimeError):
+        drive(site.operator, script)
+    assert "AGE-SECRET-KEY-1" not in "".join(capsys.readouterr())

@@ -1,0 +1,89 @@
+"""Live SQLite databases."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from lastgood import durable
+from support import trees
+from support.writers import moving_money
+
+
+def test_a_database_under_write_load_is_saved_consistent(site):
+    with moving_money(site.root / "bank") as transfers_made:
+        for _ in range(3):
+            before = transfers_made()
+            site.backup()
+            copy = site.extract() / "bank"
+            assert [path.name for path in copy.parent.glob("bank*")] == ["bank"]
+            assert trees.sql(copy, "PRAGMA integrity_check") == [("ok",)]
+            assert trees.sql(copy, "SELECT sum(balance) FROM accounts") == [(0,)]
+            assert trees.sql(copy, "SELECT made FROM transfers")[0][0] >= before
+        assert transfers_made() > before
+
+
+def test_the_live_database_is_not_checkpointed_and_a_commit_into_reused_wal_space_is_saved(site):
+    path = site.root / "state.db"
+    trees.make_database(path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as live:
+        live.execute("UPDATE messages SET body = 'old'")
+        live.execute("PRAGMA wal_checkpoint(RESTART)")
+        site.backup()
+        sizes = [file.stat().st_size for file in sorted(site.root.glob("state.db*"))]
+        live.execute("UPDATE messages SET body = 'new' WHERE id = 1")
+        assert [file.stat().st_size for file in sorted(site.root.glob("state.db*"))] == sizes
+        changed = path.stat().st_mtime_ns
+        site.backup()
+        assert path.stat().st_mtime_ns == changed
+    assert trees.sql(site.extract() / "state.db", "SELECT body FROM messages WHERE id = 1") == [("new",)]
+
+
+@pytest.mark.parametrize("wal", [True, False])
+def test_an_idle_database_is_left_exactly_as_it_was(site, wal):
+    trees.make_database(site.root / "state.db", wal=wal)
+    before = trees.picture(site.root)
+    assert site.backup().totals.databases == 1
+    assert trees.picture(site.root) == before
+
+
+def test_one_changed_row_costs_a_few_pages(site):
+    trees.make_database(site.root / "state.db", 20_000)
+    assert site.backup().totals.sent_bytes > 1_000_000
+    trees.sql(site.root / "state.db", "UPDATE messages SET body = 'edited' WHERE id = 9000")
+    assert site.backup().totals.sent_bytes < 20_000
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"),
+    [
+        (lambda root: trees.zero_page(root / "state.db", "messages"), "The database state.db"),
+        (durable.remove_tree, "is missing"),
+        (lambda root: (durable.remove_tree(root), root.mkdir()), "holds no file"),
+    ],
+)
+def test_a_broken_source_is_never_a_good_snapshot(site, harm, words):
+    trees.make_database(site.root / "state.db")
+    site.backup()
+    harm(site.root)
+    assert words in site.run("backup", "ada", status=1).stderr
+    assert site.states() == ["unproven", "suspect"]
+    assert site.history().last_good.seq == 1
+
+
+def test_a_damaged_search_index_does_not_spoil_the_snapshot(site):
+    trees.make_database(site.root / "state.db")
+    trees.zero_page(site.root / "state.db", "search_data")
+    site.run("backup", "ada")
+    assert site.states() == ["unproven"]
+
+
+def test_a_database_that_needs_the_agents_own_functions_is_sound(site):
+    with closing(sqlite3.connect(site.root / "state.db")) as database:
+        database.create_function("shout", 1, str.upper, deterministic=True)
+        database.create_collation("odd", lambda a, b: (a > b) - (a < b))
+        database.executescript(
+            "CREATE TABLE t (a TEXT COLLATE odd, b AS (shout(a))); CREATE INDEX i ON t (shout(a));"
+            "INSERT INTO t VALUES ('x');"
+        )
+    assert site.backup().state == "unproven"
