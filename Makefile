@@ -8,6 +8,7 @@ demo: $(READY)
 	$(BIN)/lastgood demo
 
 test: $(READY)
+	$(BIN)/python -m compileall -q backends console
 	$(BIN)/pytest -n auto
 
 lint: $(READY)

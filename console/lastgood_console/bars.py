@@ -44,7 +44,7 @@ class Tabs(Bar):
     def words(self, console: "Console") -> Content:
         return wording.joined(
             *(
-                wording.plain(f" {number} {view.TITLE} ", "bold reverse" if view is console.view else "$text-muted")
+                wording.plain(f" {number} {view.TITLE} ", "bold reverse" if view is console.view else "dim")
                 for number, view in enumerate(console.views, 1)
             )
         )

@@ -20,7 +20,7 @@ def strong(text: str) -> Content:
 
 
 def faint(text: str) -> Content:
-    return plain(text, "$text-muted")
+    return plain(text, "dim")
 
 
 def state(word: str) -> Content:

@@ -1,0 +1,51 @@
+"""Draw the screenshots from the real demo. Needs rsvg-convert and the font DejaVu Sans Mono."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+sys.path.insert(0, str(FOLDER.parent / "tests"))
+
+from support.console import drive  # noqa: E402
+
+from lastgood.auditor import Auditor  # noqa: E402
+from lastgood.demo.incident import staged_incident  # noqa: E402
+
+WIDE = (110, 32)
+
+
+def shoot(hands, name):
+    svg = hands.app.export_screenshot(title="lastgood").replace("<svg ", '<svg xml:space="preserve" ', 1)
+    # At this size the font's cells are exactly as wide as those that the export assumes.
+    font = "font-family: DejaVu Sans Mono; font-size: 20.26px"
+    svg = re.sub(r"font-family: Fira Code, monospace;\s*font-size: 20px", font, svg)
+    subprocess.run(["rsvg-convert", "--output", FOLDER / f"{name}.png"], input=svg.encode(), check=True)
+
+
+async def on_call(hands):
+    shoot(hands, "history")
+    await hands.press("3")
+    shoot(hands, "chain")
+    await hands.press("2", "r", "c")
+    await hands.type("demo")
+    await hands.press("k")
+    shoot(hands, "restore-validate")
+    await hands.press("c")
+    shoot(hands, "restore-confirm")
+    await hands.type("demo")
+    shoot(hands, "restore-canary")
+    await hands.press("n", "4")
+    shoot(hands, "quarantine")
+
+
+async def audit(hands):
+    await hands.press("t", "5")
+    shoot(hands, "audit-light-80x24")
+
+
+if __name__ == "__main__":
+    with staged_incident() as incident:
+        drive(incident.operator, on_call, WIDE, incident.story)
+        drive(Auditor(incident.operator.home), audit)
