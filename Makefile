@@ -9,7 +9,7 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m compileall -q backends console
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -8,10 +8,9 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 sys.path.insert(0, str(FOLDER.parent / "tests"))
 
-from support.console import drive  # noqa: E402
-
 from lastgood.auditor import Auditor  # noqa: E402
 from lastgood.demo.incident import staged_incident  # noqa: E402
+from support.console import drive  # noqa: E402
 
 WIDE = (110, 32)
 

@@ -7,8 +7,9 @@ from lastgood import durable
 from lastgood.demo.life import DemoAgent
 from support import trees
 from support.machine import Machine
+from support.seaweed import Seaweed
 from support.site import Site
-from support.sshd import Sshd
+from support.sshd import Sshd, VaultServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -93,3 +94,30 @@ def remote_agent_site(tmp_path, machine, demo_agent, host):
     site = Site(tmp_path, machine).init(host="box")
     site.configure(**demo_agent.settings() | {"canary_watch": 0, "command_timeout": 20})
     return site
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    server = Seaweed(tmp_path_factory.mktemp("seaweed"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, machine):
+    """SeaweedFS, with its administrator's keys as this machine's default AWS profile."""
+    s3_server.give_profile(machine, "admin")
+    return s3_server
+
+
+@pytest.fixture
+def vault_server(start_sshd):
+    return VaultServer(start_sshd("vault"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all the tests that need SeaweedFS, so that it starts once."""
+    for item in items:
+        if "s3" in item.fixturenames or "s3" in item.name:
+            item.add_marker(pytest.mark.xdist_group("s3"))

@@ -106,10 +106,12 @@ def test_a_vault_swapped_for_anothers_is_refused(site, tmp_path):
     assert site.history().last_good is None
 
 
-def test_a_newer_format_is_refused_in_plain_words(site):
+def test_a_newer_format_is_refused_in_plain_words_and_hides_no_older_snapshot(site):
     site.backup()
     site.record(2).write_bytes(forging.resigned(site, 1, forging.host_secret(site), seq=2, format=99))
-    assert "Upgrade lastgood" in site.run("snapshots", "ada", status=2).stderr
+    assert "Upgrade lastgood" in site.run("verify", "ada", status=2).stdout
+    assert "Upgrade lastgood" in site.run("backup", "ada", status=2).stderr
+    assert trees.picture(site.extract("last-good")) == trees.picture(site.root)
 
 
 @pytest.mark.parametrize("name", [b"..", b"../escaped", b"/tmp/escaped", b"", b"notes"])

@@ -3,14 +3,16 @@
 `ReadOnlyAccess` holds nothing that can write: its vaults are readers, and its host serves queries alone.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from lastgood.errors import Damaged, LastgoodError
+from lastgood import locks, text
+from lastgood.errors import Damaged, LastgoodError, WrongKey
 from lastgood.findings import Finding, Level
 from lastgood.home import Home
 from lastgood.hosts.base import Host, open_host
@@ -19,16 +21,23 @@ from lastgood.keys.secret_files import Keyring
 from lastgood.ledger import memory
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.manifest import Manifest, PackList
+from lastgood.ledger.receipts import Event, Receipt
 from lastgood.ledger.snapshot import History, Snapshot, State
 from lastgood.local.catalogue import Catalogue, CatalogueReader
 from lastgood.settings import Agent
-from lastgood.snapshots.reading import Decryption, SnapshotReader
 from lastgood.snapshots.workers import Workers
+from lastgood.upkeep import catching_up
 from lastgood.vaults import layout
 from lastgood.vaults.address import is_path, open_vault, open_vault_reader
 from lastgood.vaults.base import Vault, VaultReader
 from lastgood.vaults.copies import Copies
 from lastgood.vaults.remote import RemoteReader, RemoteVault
+
+if TYPE_CHECKING:
+    from lastgood.snapshots.reading import SnapshotReader
+
+_SIGNING_PATIENCE = 120.0
 
 
 class ReadOnlyAccess:
@@ -38,6 +47,7 @@ class ReadOnlyAccess:
         self._resources = ExitStack()
         host = self._resources.enter_context(open_host(home, agent.host, agent.host_program))
         self.connect_read_only: Callable[[], ReadOnlyConnection] = host.connect_read_only
+        self.recall: Callable[[], memory.Memory] = lambda: memory.recall(home, agent)
         self._adopt(host)
 
     def _adopt(self, host: Host) -> None:
@@ -49,16 +59,19 @@ class ReadOnlyAccess:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self.copies, self.agent, memory.recall(self.home, self.agent))
+        return Ledger(self.copies, self.agent, self.recall())
 
     @cached_property
     def assessment(self) -> Assessment:
-        catalogue, ledger = CatalogueReader(self.home.state), self.ledger
-        for address, name, arrived in catalogue.corrupt_objects(self.agent.name):
-            stored = self.copies.held.get(address, {}).get(name)
-            if stored and stored.arrived == arrived:
-                self.copies.corrupt.add((address, name))
-        return Assessment(ledger, catalogue.rejected_snapshots())
+        catalogue = CatalogueReader(self.home.state)
+        assessment = Assessment(self.ledger, catalogue.rejected_snapshots())
+        assessment.mark_corrupt(catalogue.corrupt_objects(self.agent.name))
+        return assessment
+
+    def reread(self) -> None:
+        """Forget what was read, so that the next use sees the vaults as they are now."""
+        for name in ("ledger", "assessment"):
+            vars(self).pop(name, None)
 
     def history(self) -> History:
         return self.assessment.history()
@@ -84,6 +97,8 @@ class Access(ReadOnlyAccess):
     def __init__(self, home: Home, agent: Agent, keyring: Callable[[], Keyring]) -> None:
         super().__init__(home, agent)
         self.keyring = keyring
+        #: For the audit log.
+        self.details: list[str] = []
         self._catalogue = Catalogue(home.state)
         self._corrupt_when_saved: set[tuple[str, str]] = set()
 
@@ -102,19 +117,58 @@ class Access(ReadOnlyAccess):
         """Also notes what was seen. A full disk here must not keep anyone from the vault."""
         history = super().history()
         self._corrupt_when_saved = set(self.copies.corrupt)
-        held = self.copies.held
-        corrupt = [
-            (address, name, held[address][name].arrived)
-            for address, name in self.copies.corrupt
-            if name in held.get(address, ())
-        ]
         try:
             self.remember()
-            self._catalogue.put_history(history, corrupt)
+            self._catalogue.put_history(history, self.corrupt_marks())
         except LastgoodError as error:
             unsaved = Finding(Level.WARNING, error.message, error.hint, "catalogue")
             return msgspec.structs.replace(history, findings=(*history.findings, unsaved))
         return history
+
+    def corrupt_marks(self) -> list[tuple[str, str, float]]:
+        held = self.copies.held
+        return [
+            (at, name, held[at][name].arrived) for at, name in sorted(self.copies.corrupt) if name in held.get(at, ())
+        ]
+
+    @contextmanager
+    def signing(self) -> Iterator[Ledger]:
+        """The ledger as it is now, while no other process of this operator writes to it."""
+        with locks.exclusive(self.home.lock_file(self.agent.name, "signing"), "Another signature", _SIGNING_PATIENCE):
+            self.reread()
+            catching_up.level_operators_records(self.copies, self.ledger)
+            yield self.ledger
+            with suppress(LastgoodError):
+                self.remember()
+        self.reread()
+
+    def require_operator(self) -> Keyring:
+        keyring = self.keyring()
+        if keyring.signer not in (operator.key for operator in self.ledger.keys.current.operators):
+            raise WrongKey(
+                f"This machine's signing key for '{self.agent.name}' is revoked, or was never added.",
+                "Have an operator add it with 'lastgood keys add', or run 'lastgood recover KIT' in an empty home.",
+            )
+        return keyring
+
+    def record(self, event: Event, note: str = "", dated: datetime | None = None) -> str:
+        """Sign a receipt, store it in every vault that answers, and return its digest."""
+        self.keyring()
+        with self.signing() as ledger:
+            keyring = self.require_operator()
+            log = ledger.receipts[keyring.signer]
+            seq, previous = ledger.next_link(log)
+            receipt = Receipt(
+                agent=self.agent.name,
+                seq=seq,
+                previous=previous,
+                time=dated or text.now(),
+                signer=keyring.signer,
+                order=ledger.standing.next_order,
+                note=text.printable(note),
+                event=msgspec.Raw(msgspec.json.encode(event)),
+            )
+            return ledger.append(self.copies, log, receipt, keyring.signing_secret)
 
     def remember(self) -> None:
         self.ledger.memory = memory.keep(self.home, self.agent, self.ledger.memory, self.ledger.remembered())
@@ -125,13 +179,17 @@ class Access(ReadOnlyAccess):
         if snapshot and snapshot.state is not State.DAMAGED:
             self._catalogue.reject_snapshot(digest, reason)
 
-    def open_snapshot(self, snapshot: Snapshot) -> SnapshotReader:
-        manifest, needs = self.assessment.open(snapshot)
+    def open_snapshot(self, snapshot: Snapshot) -> "SnapshotReader":
+        return self.reader(*self.assessment.open(snapshot))
+
+    def reader(self, manifest: Manifest, needs: PackList) -> "SnapshotReader":
+        from lastgood.snapshots.reading import Decryption, SnapshotReader
+
         identities = list(self.keyring().identities)
         keys = Decryption(identities, self.ledger.keys.block_key(identities))
         return SnapshotReader(self.copies, self.workers, keys, manifest, needs)
 
-    def open_digest(self, digest: str) -> SnapshotReader:
+    def open_digest(self, digest: str) -> "SnapshotReader":
         for snapshot in self.history().snapshots:
             if snapshot.digest == digest:
                 return self.open_snapshot(snapshot)

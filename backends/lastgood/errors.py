@@ -61,6 +61,12 @@ class AlreadyExists(LastgoodError):
     """The vault already holds an object of that name."""
 
 
+class OutOfTime(LastgoodError):
+    """The time budget is used up. What was done is kept."""
+
+    exit_status = ExitStatus.OUT_OF_TIME
+
+
 class NewerFormat(LastgoodError):
     """The data was written by a later release."""
 

@@ -15,12 +15,12 @@ _PATIENCE_SECONDS = 3.0
 
 
 @contextmanager
-def exclusive(path: Path, activity: str) -> Iterator[None]:
+def exclusive(path: Path, activity: str, patience: float = _PATIENCE_SECONDS) -> Iterator[None]:
     with explained(f"take the lock {path}"):
         durable.make_folders(path.parent)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        give_up = time.monotonic() + _PATIENCE_SECONDS
+        give_up = time.monotonic() + patience
         while not _acquired(descriptor):
             if time.monotonic() > give_up:
                 raise Refused(f"{activity} is already running.", "Let it finish, then run the command again.")

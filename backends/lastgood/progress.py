@@ -18,3 +18,15 @@ Progress = Callable[[Tick], None]
 
 def silent(tick: Tick) -> None:
     """The `Progress` of a caller that shows none."""
+
+
+def counter(progress: Progress, label: str, total: int = 0) -> Callable[[int], None]:
+    """A function that takes each further stretch of bytes."""
+    done = 0
+
+    def advance(byte_count: int) -> None:
+        nonlocal done
+        done += byte_count
+        progress(Tick(label, done, total))
+
+    return advance

@@ -1,5 +1,6 @@
 """Reading and writing `lastgood.toml`."""
 
+import os
 import tomllib
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -9,7 +10,8 @@ import msgspec
 from lastgood import durable
 from lastgood.errors import BadSettings, explained, require_format
 from lastgood.settings import AgentSettings, Section, check_name
-from lastgood.text import suggestion
+from lastgood.text import printable, suggestion
+from lastgood.vaults.address import check_address, is_path
 
 FORMAT = 1
 SectionType = TypeVar("SectionType", bound=Section)
@@ -53,7 +55,6 @@ def load(path: Path) -> dict[str, AgentSettings]:
 def check_agent(name: str, settings: AgentSettings) -> None:
     from lastgood.runtimes.profile import profile_of
     from lastgood.snapshots.selection import Selection
-    from lastgood.vaults.address import check_address
 
     check_name(name)
     profile_of(settings.runtime)
@@ -75,6 +76,20 @@ def check_agent(name: str, settings: AgentSettings) -> None:
         raise BadSettings(
             "'channels' goes together with the commands close_channel and open_channel.", "Set all three, or none."
         )
+
+
+def absolute_paths(settings: AgentSettings) -> AgentSettings:
+    """A relative path on another machine starts at the home folder there, as it does for scp."""
+
+    def absolute(path: str) -> str:
+        if not path or printable(path) != path:
+            raise BadSettings(f"'{printable(path)}' cannot be kept as a path in the settings.", "Use a plainer path.")
+        if settings.host is None:
+            return os.path.abspath(os.path.expanduser(path))
+        return path if path.startswith(("/", "~")) else f"~/{path}"
+
+    vaults = tuple(absolute(address) if is_path(address) else address for address in settings.vaults)
+    return msgspec.structs.replace(settings, root=absolute(settings.root), vaults=vaults)
 
 
 def put_agent(path: Path, name: str, changes: dict[str, Any]) -> None:

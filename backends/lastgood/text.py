@@ -2,8 +2,11 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+
+from lastgood.errors import BadSettings
 
 
 def printable(text: str | bytes) -> str:
@@ -41,6 +44,21 @@ def span(duration: timedelta) -> str:
         if seconds >= 2 * length:
             return count(int(seconds // length), noun)
     return count(int(seconds), "second")
+
+
+def parse_duration(typed: str) -> timedelta:
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+    part = r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhdw]) ?"
+    if not re.fullmatch(f"(?:{part}){{1,5}}", typed.strip()):
+        raise BadSettings(f"'{typed}' is not a length of time.", "Write it like 90s, 20m, 1h30m, 7d or 2w.")
+    return timedelta(seconds=sum(float(number) * units[unit] for number, unit in re.findall(part, typed)))
+
+
+def parse_size(typed: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", typed.strip().lower())
+    if not match:
+        raise BadSettings(f"'{typed}' is not a size.", "Write it like 500MB, 20GB or 1TiB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def now() -> datetime:

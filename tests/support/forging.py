@@ -24,12 +24,8 @@ def resigned(site, source, secret, /, **changes):
 
 def back_up_with_listing(site, monkeypatch, change):
     """A real, signed snapshot in which `change` has rewritten each entry."""
-    from lastgood.hosts.operations import Session
-    from lastgood.snapshots.backup_operation import run_backup
-
     honest = scanning.Scan._visit
     with monkeypatch.context() as patch:
         patch.setattr(scanning.Scan, "_visit", lambda *arguments: change(honest(*arguments)))
-        session = Session(site.machine.home)
-        with session.resources:
-            run_backup.function(session, *run_backup.arguments(site.operator.agent(site.name), None))
+        with site.in_process() as back_up:
+            back_up()

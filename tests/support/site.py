@@ -1,6 +1,10 @@
 """One agent with its root, vault and kit."""
 
+from contextlib import contextmanager
+
+from lastgood.hosts.operations import Session
 from lastgood.settings import AgentSettings
+from lastgood.snapshots.backup_operation import run_backup
 from support import trees
 
 NAME = "ada"
@@ -37,6 +41,13 @@ class Site:
 
     def backup(self, **options):
         return self.operator.backup(NAME, **options)
+
+    @contextmanager
+    def in_process(self):
+        """Backups without a host process of their own: quick, and open to a test's patches."""
+        session, agent = Session(self.machine.home), self.operator.agent(NAME)
+        with session.resources:
+            yield lambda dated=None, seconds=None: run_backup.function(session, agent, dated, seconds)
 
     def history(self):
         return self.operator.history(NAME)

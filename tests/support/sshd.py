@@ -87,3 +87,19 @@ class Sshd:
         if authorized:
             self.authorize(public_key)
         return public_key
+
+
+class VaultServer:
+    """A vault behind forced commands, each of them as `lastgood vault authorize` prints it."""
+
+    def __init__(self, sshd):
+        self.sshd = sshd
+        self.folder = sshd.machine.folder / "the vault"
+        self.address = f"ssh://vault{self.folder}"
+
+    def admit(self, client, role, *options, alias="vault", agent="ada", port=None):
+        public_key = client.folder / ".ssh" / f"{alias}.pub"
+        self.sshd.introduce(client, alias, "IdentitiesOnly yes", authorized=False, port=port)
+        arguments = ["--path", self.folder, "--agent", agent, "--role", role, *options, public_key]
+        self.sshd.authorize(self.sshd.machine.run("vault", "authorize", *arguments).stdout)
+        return f"ssh://{alias}{self.folder}"

@@ -40,6 +40,9 @@ class ReadOnlyConnection:
     def ask(self, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._call(query, query.arguments(*args, **kwargs))
 
+    def cut(self) -> None:
+        self._stream.cut()
+
     def close(self) -> None:
         self._stream.close()
 

@@ -63,6 +63,9 @@ class ProcessStream:
             return None, ""
         return self._process.returncode, output.decode(errors="replace")
 
+    def cut(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         if self._socket.fileno() < 0:
             return

@@ -29,6 +29,7 @@ _MODULES = {
     "enrolment": "lastgood.keys.hosted",
     "live": "lastgood.recovery.live",
     "pack": "lastgood.snapshots.packs",
+    "probe": "lastgood.vaults.probing",
     "promotion": "lastgood.recovery.promotion",
     "quarantine": "lastgood.recovery.quarantine",
     "staging": "lastgood.recovery.staging",

@@ -22,8 +22,12 @@ Permission = Callable[[Operation[..., Any]], bool]
 
 
 class Server:
-    def __init__(self, session: Session, permits: Permission, request_limit: int = wire.MAX_MESSAGE) -> None:
+    def __init__(
+        self, session: Session, scope: str, permits: Permission, request_limit: int = wire.MAX_MESSAGE
+    ) -> None:
+        """Only operations whose names start with `scope` are so much as imported."""
         self._session = session
+        self._scope = scope
         self._permits = permits
         self._request_limit = request_limit
         self._sending = threading.Lock()
@@ -63,7 +67,7 @@ class Server:
         same_release = "Check that both ends run the same release of lastgood."
         try:
             request = msgspec.msgpack.decode(message, type=wire.Request)
-            operation = operations.find(request.operation)
+            operation = operations.find(request.operation) if request.operation.startswith(self._scope) else None
             if operation is None:
                 raise Refused(f"There is no operation '{request.operation}' here.", same_release)
             if not self._permits(operation):
@@ -93,7 +97,7 @@ def _failure(error: LastgoodError) -> wire.Failure:
 
 
 def serve_host(home: Home, *, read_only: bool) -> None:
-    Server(Session(home), lambda operation: not read_only or isinstance(operation, Query)).serve()
+    Server(Session(home), "", lambda operation: not read_only or isinstance(operation, Query)).serve()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import shlex
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 import paramiko
@@ -19,22 +20,31 @@ _LAUNCHER = 'PATH="$PATH:$HOME/.local/bin"; exec "$@"'
 
 
 class SshHost(Host):
-    def __init__(self, destination: str, program: str) -> None:
+    def __init__(self, destination: str, program: str, command: Sequence[str] = ("host", "serve")) -> None:
         self.place = destination
+        self._command = command
         self._program = program
         self._link: SshLink | None = None
         self._dialling = threading.Lock()
 
     def _start(self, *, read_only: bool) -> "ChannelStream":
         # The only text that the remote shell sees. All else travels as data on the channel.
-        words = ["sh", "-c", _LAUNCHER, "sh", self._program.removeprefix("~/"), "host", "serve"]
+        words = [
+            "sh",
+            "-c",
+            _LAUNCHER,
+            "sh",
+            self._program.removeprefix("~/"),
+            *["--audit"] * read_only,
+            *self._command,
+        ]
         with self._dialling:
             if self._link is None or not self._link.transport.is_active():
                 self.close()
                 self._link = SshLink(self.place)
             transport = self._link.transport
         try:
-            return ChannelStream(transport, shlex.join(words + ["--read-only"] * read_only))
+            return ChannelStream(transport, shlex.join(words))
         except (OSError, EOFError, paramiko.SSHException) as error:
             self.close()
             raise Unreachable(
@@ -48,7 +58,8 @@ class SshHost(Host):
         return LastgoodError(
             f"lastgood is not installed on {self.place}: its shell does not find '{self._program}'.",
             "Install it there with 'pipx install WHEEL_OR_GIT_URL', from the same source as on this machine. "
-            "If it is installed off the PATH, give its full path with --host-program or the setting host_program.",
+            "If it is installed off the PATH, give its full path with --host-program or the setting host_program, "
+            "or for a vault with ?program=PATH.",
         )
 
     def close(self) -> None:
@@ -87,6 +98,9 @@ class ChannelStream:
         output = self._channel.recv_stderr(1 << 20) if self._channel.recv_stderr_ready() else b""
         status = self._channel.exit_status
         return (status if status >= 0 else None), output.decode(errors="replace")
+
+    def cut(self) -> None:
+        self._transport.close()
 
     def close(self) -> None:
         with suppress(OSError, EOFError), Watchdog(self._transport):

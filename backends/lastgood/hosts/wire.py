@@ -52,6 +52,9 @@ class Stream(Protocol):
     def last_words(self) -> tuple[int | None, str]:
         """The exit status and error output of a process that has ended."""
 
+    def cut(self) -> None:
+        """End it at once, from any thread. A call that is waiting then fails."""
+
     def close(self) -> None: ...
 
 

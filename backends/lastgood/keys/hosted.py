@@ -98,3 +98,8 @@ def withdraw(session: Session, name: str, owner: str) -> None:
     if enrolment and enrolment.agent.owner != owner:
         raise Refused(f"'{name}' is enrolled here for another owner.", "Nothing was changed.")
     _file_of(session.home, name).unlink(missing_ok=True)
+
+
+@command("enrolment.update", MINUTE)
+def update(session: Session, agent: Agent) -> None:
+    follow(session.home, agent)

@@ -14,6 +14,7 @@ import msgspec
 from lastgood import durable, stored
 from lastgood.errors import WrongKey, explained
 from lastgood.keys import encryption, signing
+from lastgood.ledger.memory import Mark
 from lastgood.settings import AgentSettings
 
 #: Gives the passphrase of a file, or None if there is no way to ask.
@@ -60,6 +61,9 @@ class Keyring(Secrets, frozen=True, kw_only=True, tag="keyring"):
 
 class Kit(Secrets, frozen=True, kw_only=True, tag="kit"):
     settings: AgentSettings
+    #: How far the key log went when the kit was written, and each log in each vault.
+    key_record: int = 1
+    marks: dict[str, dict[str, Mark]] = {}
 
     title = (
         "A lastgood recovery kit. With the vault, it brings the agent back after every machine is lost: run "

@@ -14,13 +14,15 @@ from lastgood.errors import BadSettings, LastgoodError, Refused, WrongKey
 from lastgood.home import Home
 from lastgood.hosts.connection import Connection
 from lastgood.keys import encryption, hosted, secret_files, signing
+from lastgood.keys.kits import kit_receipt
 from lastgood.keys.secret_files import Keyring, Kit
 from lastgood.ledger import records
-from lastgood.ledger.keylog import Key, Keys
+from lastgood.ledger.keylog import KIT_NAME, Key, Keys
 from lastgood.local.audit_log import actor
 from lastgood.recovery import live
 from lastgood.runtimes.profile import resolve
 from lastgood.settings import Agent, AgentSettings
+from lastgood.settings_file import absolute_paths
 from lastgood.vaults import layout
 from lastgood.vaults.address import is_path
 from lastgood.vaults.copies import store
@@ -40,14 +42,14 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
     """Until the key log is in the vault, a failure leaves nothing behind. After that, the kit can finish the job."""
     kit_file = kit_file.expanduser().absolute()
     owner_secret = signing.new_secret()
-    settings = msgspec.structs.replace(_absolute(wanted), owner=signing.public_key(owner_secret))
+    settings = msgspec.structs.replace(absolute_paths(wanted), owner=signing.public_key(owner_secret))
     settings_file.check_agent(name, settings)
     _require_new(home, name, kit_file)
     agent = resolve(name, settings)
     kit = Kit(agent=name, signing_secret=owner_secret, identities=(encryption.new_identity(),), settings=settings)
     keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),))
     with Access(home, agent, lambda: keyring) as access, access.host.connect() as host, ExitStack() as undo:
-        _check_places(home, agent, host, kit_file)
+        _check_first_places(agent, host, kit_file)
         access.copies.each(lambda vault: vault.prepare())
         access.copies.refresh()
         _require_empty_vaults(access)
@@ -68,12 +70,13 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
             note="init",
             operators=(Key(keyring.signer, actor()),),
             hosts=(Key(identity.signer, identity.hostname),),
-            recipients=(Key(keyring.recipient, actor()), Key(kit.recipient, "recovery kit")),
+            recipients=(Key(keyring.recipient, actor()), Key(kit.recipient, KIT_NAME)),
             block_key=sealed,
         )
         store(access.copies, layout.record(layout.KEYS, 1), records.sign(first, owner_secret))
         undo.pop_all()
         settings_file.put_agent(home.settings_file, name, msgspec.to_builtins(settings))
+        access.record(kit_receipt(kit, tried=False))
         access.history()
         left_out = host.ask(live.survey, agent, ()).carried
     return SetUp(
@@ -87,22 +90,6 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
     )
 
 
-def _absolute(settings: AgentSettings) -> AgentSettings:
-    """A relative path on another machine starts at the home folder there, as it does for scp."""
-
-    def absolute(path: str) -> str:
-        if not path or text.printable(path) != path:
-            raise BadSettings(
-                f"'{text.printable(path)}' cannot be kept as a path in the settings.", "Use a plainer path."
-            )
-        if settings.host is None:
-            return os.path.abspath(os.path.expanduser(path))
-        return path if path.startswith(("/", "~")) else f"~/{path}"
-
-    vaults = tuple(absolute(address) if is_path(address) else address for address in settings.vaults)
-    return msgspec.structs.replace(settings, root=absolute(settings.root), vaults=vaults)
-
-
 def _require_new(home: Home, name: str, kit_file: Path) -> None:
     if name in settings_file.load(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Choose another name.")
@@ -114,8 +101,21 @@ def _require_new(home: Home, name: str, kit_file: Path) -> None:
             )
 
 
-def _check_places(home: Home, agent: Agent, host: Connection, kit_file: Path) -> None:
+def check_places(agent: Agent, host: Connection) -> hosted.Surroundings:
     found = host.ask(hosted.surroundings, agent.name, agent.root, list(filter(is_path, agent.vaults)))
+    for address, path in found.vault_paths.items():
+        if Path(path).is_relative_to(found.root) or Path(found.root).is_relative_to(Path(path, agent.name)):
+            raise Refused(
+                f"The vault {address} and the root lie in one another, so one accident would take both.",
+                "Choose a vault outside the root.",
+            )
+    if len(set(found.vault_paths.values())) < len(found.vault_paths):
+        raise Refused("Two of the vaults are the same folder.", "Name each vault once.")
+    return found
+
+
+def _check_first_places(agent: Agent, host: Connection, kit_file: Path) -> None:
+    found = check_places(agent, host)
     if not found.root_is_folder:
         raise BadSettings(
             f"The root {agent.root} is not a folder on {agent.place}.", "Give the folder of the agent's state."
@@ -125,12 +125,6 @@ def _check_places(home: Home, agent: Agent, host: Connection, kit_file: Path) ->
             f"{agent.place} already backs up an agent named '{agent.name}'.",
             "Choose another name, or take that one over with 'lastgood recover KIT'.",
         )
-    for address, path in found.vault_paths.items():
-        if Path(path).is_relative_to(found.root) or Path(found.root).is_relative_to(Path(path, agent.name)):
-            raise Refused(
-                f"The vault {address} and the root lie in one another, so one accident would take both.",
-                "Choose a vault outside the root.",
-            )
     for place in (found.root, *found.vault_paths.values()) if agent.host is None else ():
         if kit_file.resolve().is_relative_to(place):
             raise Refused(f"The kit would lie in {place}, beside what it unlocks.", "Choose another place for it.")

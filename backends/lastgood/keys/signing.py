@@ -1,6 +1,7 @@
 """Ed25519 keys, written as text."""
 
 import base64
+import functools
 import hashlib
 
 from cryptography.exceptions import InvalidSignature
@@ -24,6 +25,7 @@ def sign(secret: bytes, message: bytes) -> bytes:
     return Ed25519PrivateKey.from_private_bytes(secret).sign(message)
 
 
+@functools.lru_cache(maxsize=4096)
 def verifies(public: str, message: bytes, signature: bytes) -> bool:
     try:
         raw = base64.b64decode(public.removeprefix(_PREFIX), validate=True)

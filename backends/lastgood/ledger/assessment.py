@@ -1,15 +1,19 @@
 """The state of each snapshot, from the ledger and from what the vaults hold."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import timedelta
 
 from lastgood import stored, text
-from lastgood.errors import Damaged
+from lastgood.errors import Damaged, NewerFormat, Refused
 from lastgood.findings import Finding, Level
+from lastgood.ledger import retention
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.log import Health, Link
 from lastgood.ledger.manifest import Manifest, PackList
+from lastgood.ledger.receipts import Drill, Verdict
 from lastgood.ledger.snapshot import History, Snapshot, State
 from lastgood.vaults import layout
 
@@ -18,23 +22,30 @@ _LONGEST_GAP_LISTED = 1000
 
 
 class Assessment:
-    def __init__(self, ledger: Ledger, rejected: Mapping[str, str]) -> None:
+    def __init__(self, ledger: Ledger, rejected: Mapping[str, str], now: float | None = None) -> None:
         """`rejected` gives, by digest, why a restore on this machine refused a snapshot."""
         self.ledger = ledger
         self._copies = ledger.copies
+        self._standing = ledger.standing
         self._rejected = rejected
+        #: For each vault, the snapshots whose packs it need not hold.
+        self.may_be_gone = {
+            address: retention.may_be_gone(ledger, address, now or time.time() + _CLOCK_TOLERANCE.total_seconds())
+            for address in self._copies.held
+        }
         #: By the digest of the snapshot's record. A list that is missing or unreadable is left out.
-        self.needs: dict[str, PackList] = {}
-        lists = self._copies.fetch_many(layout.pack_list(sound.record.packs) for sound in ledger.chain.sound.values())
-        for digest, sound in ledger.chain.sound.items():
-            try:
-                data = lists[layout.pack_list(sound.record.packs)]
-                self.needs[digest] = stored.decode(data, PackList, f"The pack list of snapshot {sound.link.seq}", "")
-            except (KeyError, Damaged):
-                continue
+        self.needs = read_pack_lists(ledger, ledger.chain.sound)
+        self.mark_corrupt(mark for signed in self._standing.of(Drill) for mark in signed.event.corrupt)
+
+    def mark_corrupt(self, marks: Iterable[tuple[str, str, float]]) -> None:
+        """A mark gives vault, name and time of arrival. So it lapses when a sound copy takes the object's place."""
+        for address, name, arrived in marks:
+            found = self._copies.held.get(address, {}).get(name)
+            if found and found.arrived == arrived:
+                self._copies.corrupt.add((address, name))
 
     def history(self) -> History:
-        absent = self._absent_objects()
+        absent = self.absent_objects()
         snapshots = [self._snapshot(link, absent) for link in self._listed_links()]
         snapshots += [
             Snapshot(seq=seq, state=State.DAMAGED, reasons=("its record is missing",), link=Health.MISSING)
@@ -43,8 +54,9 @@ class Assessment:
         ]
         findings = [
             *self.ledger.findings(),
-            *self._object_findings(absent),
+            *map(self._standing.softened, self._object_findings(absent)),
             *self._copies.findings(),
+            *self._lag_findings(),
             *self._clock_findings(),
             *self._stray_findings(),
         ]
@@ -57,6 +69,8 @@ class Assessment:
 
     def open(self, snapshot: Snapshot) -> tuple[Manifest, PackList]:
         digest = snapshot.digest or ""
+        if snapshot.state is State.EXPIRED:
+            raise Refused(f"Snapshot {snapshot.seq} has expired under the retention policy.", "Choose another.")
         if digest not in self.needs:
             raise Damaged(
                 f"Snapshot {snapshot.seq} cannot be opened: {'; '.join(snapshot.reasons)}.",
@@ -69,18 +83,18 @@ class Assessment:
         intact = {sound.link.seq for sound in self.ledger.chain.sound.values()}
         return [link for link in self.ledger.chain.links if link.record or link.seq not in intact]
 
-    def _absent_objects(self) -> dict[str, dict[str, set[str]]]:
+    def absent_objects(self) -> dict[str, dict[str, set[str]]]:
         """By snapshot and then by vault: the objects that it needs, and of which that vault has no sound copy."""
         absent: dict[str, dict[str, set[str]]] = defaultdict(dict)
         prefix = layout.pack("")
         for address, held in self._copies.held.items():
             sound_names = held.keys() - {name for where, name in self._copies.corrupt if where == address}
             packs = {(name.removeprefix(prefix), held[name].size) for name in sound_names if name.startswith(prefix)}
-            for digest, sound in self.ledger.chain.sound.items():
-                needs = self.needs.get(digest)
+            for digest in self.ledger.chain.sound:
+                needs, pack_list = self.needs.get(digest), layout.pack_list(self._standing.pack_list_of(digest))
                 names = {layout.pack(name) for name, _ in needs.all.items() - packs} if needs else set()
-                if needs is None or layout.pack_list(sound.record.packs) not in sound_names:
-                    names.add(layout.pack_list(sound.record.packs))
+                if needs is None or pack_list not in sound_names:
+                    names.add(pack_list)
                 absent[digest][address] = names
         return absent
 
@@ -94,16 +108,15 @@ class Assessment:
                 link=link.health,
                 vaults=tuple(link.vaults),
             )
-        damage = []
-        if lost := set.intersection(*absent[link.digest].values()):
-            damage.append(f"{text.count(len(lost), 'piece')} missing or corrupt")
-        if link.digest in self._rejected:
-            damage.append(self._rejected[link.digest])
-        suspicions = [text.printable(reason) for reason in manifest.suspect]
+        state, reasons = self._state(link.digest, manifest, absent[link.digest])
+        drill = self._standing.drills.get(link.digest)
         return Snapshot(
             seq=link.seq,
-            state=State.DAMAGED if damage else State.SUSPECT if suspicions else State.UNPROVEN,
-            reasons=(*damage, *suspicions),
+            state=state,
+            reasons=tuple(reasons),
+            held=link.digest in self._standing.holds,
+            superseded=link.digest in self._standing.superseded,
+            drilled=drill.receipt.time if drill else None,
             time=manifest.time,
             totals=manifest.totals,
             link=link.health,
@@ -113,21 +126,58 @@ class Assessment:
             vaults=tuple(link.vaults),
         )
 
+    def _state(self, digest: str, manifest: Manifest, absent: dict[str, set[str]]) -> tuple[State, list[str]]:
+        standing = self._standing
+        lost = set.intersection(*absent.values())
+        is_corrupt = any(name in held for name in lost for held in self._copies.held.values())
+        if lost and not is_corrupt and all(digest in allowed for allowed in self.may_be_gone.values()):
+            return State.EXPIRED, []
+        damage = [f"{text.count(len(lost), 'piece')} missing or corrupt"] if lost else []
+        if standing.is_condemned(digest):
+            checks = standing.drills[digest].event.checks
+            damage += [f"drill: {check.summary}" for check in checks if check.verdict is Verdict.FAILED]
+        if digest in self._rejected:
+            damage.append(self._rejected[digest])
+        reasons = [*damage, *manifest.suspect]
+        if digest in standing.accepted:
+            reasons.append(f"accepted {standing.accepted[digest].remark}")
+        if digest in standing.superseded:
+            reasons.append("on a branch that was passed over")
+        if standing.is_suspect(digest):
+            state = State.DAMAGED if lost else State.SUSPECT
+        elif damage or standing.is_condemned(digest):
+            state = State.DAMAGED
+        else:
+            state = State.PROVEN if standing.is_proven(digest) else State.UNPROVEN
+        return state, [*map(text.printable, reasons)]
+
     def _object_findings(self, absent: dict[str, dict[str, set[str]]]) -> Iterator[Finding]:
         affected: dict[tuple[str, str], list[str]] = defaultdict(list)
         for digest, by_vault in absent.items():
             link = self.ledger.chain.sound[digest].link
             for address in link.vaults:
                 for name in by_vault.get(address, ()):
-                    affected[address, name].append(str(link.seq))
+                    if name in self._copies.held[address] or digest not in self.may_be_gone[address]:
+                        affected[address, name].append(str(link.seq))
         for (address, name), numbers in sorted(affected.items()):
             fault = "corrupt" if name in self._copies.held[address] else "missing"
             yield Finding(
                 Level.DAMAGE,
                 f"{name} is {fault} in {address}. It is needed by snapshot {text.some(numbers, 10)}.",
-                "Take a new backup: it sends again what the source still has.",
+                f"Run 'lastgood repair {self.ledger.agent.name}'.",
                 f"{fault}:{name}",
             )
+
+    def _lag_findings(self) -> Iterator[Finding]:
+        links = [sound.link for log in self.ledger.logs for sound in log.sound.values() if sound.link.vaults]
+        for address in self._copies.held:
+            if behind := sum(address not in link.vaults for link in links):
+                yield Finding(
+                    Level.WARNING,
+                    f"The vault {address} is {text.count(behind, 'record')} behind the others.",
+                    f"The next backup brings it the snapshots, and 'lastgood repair {self.ledger.agent.name}' all.",
+                    "behind",
+                )
 
     def _clock_findings(self) -> Iterator[Finding]:
         """A date later than now, or than that of a later snapshot, was taken from a wrong clock."""
@@ -151,3 +201,13 @@ class Assessment:
                     "lastgood ignores them. A killed run can leave one.",
                     "stray",
                 )
+
+
+def read_pack_lists(ledger: Ledger, digests: Iterable[str]) -> dict[str, PackList]:
+    names = {digest: layout.pack_list(ledger.standing.pack_list_of(digest)) for digest in digests}
+    found = ledger.copies.fetch_many(names.values())
+    lists = {}
+    for digest, name in names.items():
+        with suppress(KeyError, Damaged, NewerFormat):
+            lists[digest] = stored.decode(found[name], PackList, name, "")
+    return lists

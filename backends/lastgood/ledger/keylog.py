@@ -1,25 +1,47 @@
 """The key log: who may sign, and whom backups are sealed to. Trust starts at the owner's key."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 from typing import Annotated
 
 import msgspec
 
+from lastgood import text
 from lastgood.errors import Damaged, WrongKey
 from lastgood.keys import encryption
 from lastgood.ledger.log import Health, Link, Log
-from lastgood.ledger.records import Header
+from lastgood.ledger.records import Count, Header
 from lastgood.vaults import layout
 from lastgood.vaults.base import VaultReader
 from lastgood.vaults.copies import Copies
 
 #: Enough of a digest that no second record can be made to match it.
 _VOUCHED_DIGITS = 32
+KIT_NAME = "recovery kit"
+
+Slots = Annotated[int, msgspec.Meta(ge=0, le=100_000)]
 
 
 class Key(msgspec.Struct, frozen=True):
     key: str
     name: str
+
+
+class Retention(msgspec.Struct, frozen=True, kw_only=True):
+    daily: Slots = 0
+    weekly: Slots = 0
+    monthly: Slots = 0
+    min_age_seconds: Count = 0
+
+    @property
+    def horizon(self) -> timedelta:
+        """The longest that a snapshot is promised to last while backups keep coming, with two days to spare."""
+        longest = timedelta(days=max(self.daily, 7 * self.weekly, 31 * self.monthly))
+        return max(longest, timedelta(seconds=self.min_age_seconds)) + timedelta(days=2)
+
+    def __str__(self) -> str:
+        young = f", and everything younger than {text.span(timedelta(seconds=self.min_age_seconds))}"
+        return f"{self.daily} daily, {self.weekly} weekly, {self.monthly} monthly" + young * bool(self.min_age_seconds)
 
 
 class Keys(Header, frozen=True, kw_only=True):
@@ -34,6 +56,8 @@ class Keys(Header, frozen=True, kw_only=True):
     recipients: Annotated[tuple[Key, ...], msgspec.Meta(min_length=1)]
     #: The block-id key, sealed to the recipients.
     block_key: bytes
+    #: With none, nothing expires.
+    retention: Retention | None = None
     #: For each signing key that this record drops: the records that it signed in good standing.
     retired: dict[str, tuple[str, ...]] = {}
 
@@ -53,6 +77,9 @@ class KeyLog:
         self.owner = owner
         self.log = Log(layout.KEYS, "key record", Keys, agent)
         self.log.read(copies, self._may_extend, remembered)
+        for link in self.log.links:
+            if link.newer_format:
+                raise link.newer_format
         if self.log.newest is None:
             raise _no_key_log(self.log, agent, ", ".join(vault.address for vault in copies.working))
         self.current = self.log.newest.record
@@ -65,6 +92,16 @@ class KeyLog:
             self.names |= {key.key: key.name for key in (*keys.operators, *keys.hosts, *keys.recipients)}
             self.operators_ever |= dict.fromkeys(key.key for key in keys.operators)
             self._retired |= {(key, digest) for key, digests in keys.retired.items() for digest in digests}
+
+    @property
+    def policies(self) -> list[tuple[Retention, datetime | None]]:
+        """Each retention policy there has been, and when it was replaced."""
+        records = [sound.record for sound in self.log.sound.values()]
+        return [
+            (keys.retention, following.time if following else None)
+            for keys, following in zip(records, [*records[1:], None], strict=True)
+            if keys.retention and (following is None or following.retention != keys.retention)
+        ]
 
     def allows(self, holders: Sequence[Key], signer: str, digest: str) -> bool:
         return any(signer == holder.key for holder in holders) or (signer, vouched(digest)) in self._retired

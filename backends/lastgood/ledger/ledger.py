@@ -1,21 +1,27 @@
 """All the signed records of one agent, checked against each other and against what we saw before."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
+from lastgood import text
+from lastgood.errors import AlreadyExists, LastgoodError
 from lastgood.findings import Finding, Level
+from lastgood.keys import signing
 from lastgood.ledger import records
 from lastgood.ledger.keylog import KeyLog
-from lastgood.ledger.log import Log
+from lastgood.ledger.log import Log, Sound
 from lastgood.ledger.manifest import Manifest
 from lastgood.ledger.memory import Mark, Memory
+from lastgood.ledger.receipts import Receipt
 from lastgood.ledger.records import Record
+from lastgood.ledger.standing import Standing
 from lastgood.settings import Agent
 from lastgood.vaults import layout
 from lastgood.vaults.base import Vault, VaultReader
-from lastgood.vaults.copies import Copies, store
+from lastgood.vaults.copies import Copies, store_in
 
 
 class Ledger:
@@ -27,54 +33,123 @@ class Ledger:
         self.keys = KeyLog(copies, agent.name, agent.owner, memory.keys)
         self.chain = Log(layout.CHAIN, "snapshot record", Manifest, agent.name)
         self.chain.read(copies, lambda signer, link: self.keys.allows(self.keys.current.hosts, signer, link.digest))
+        #: By the operator's signing key.
+        self.receipts = {operator: self._read_receipts(operator) for operator in self.keys.operators_ever}
+        self.standing = Standing(
+            self.chain, (sound for log in self.receipts.values() for sound in log.sound.values()), self.keys.names
+        )
 
     @property
     def logs(self) -> list[Log[Any]]:
-        return [self.keys.log, self.chain]
+        return [self.keys.log, self.chain, *self.receipts.values()]
 
     def next_link(self, log: Log[Any]) -> tuple[int, str | None]:
         """The number and predecessor of a new record.
 
-        After a rollback it follows the record that we remember, so that the loss stays plain to every reader.
+        It follows the newest one that we remember, even if no vault in reach holds it. So a lagging vault does not
+        fork the log, and after a rollback the loss stays plain to every reader.
         """
-        known = [Mark(log.newest.link.seq, log.newest.link.digest)] if log.newest else []
-        known += [mark for _, lost_from, mark in self._lost_marks() if lost_from is log]
-        head = max(known, key=lambda mark: mark.seq, default=None)
+        for link in log.links:
+            if link.newer_format:
+                raise link.newer_format
+        known = [Mark(sound.link.seq, digest) for digest, sound in log.sound.items()]
+        known += [marks[log.folder] for marks in self.memory.marks.values() if log.folder in marks]
+        refused = {link.digest for link in log.links if link.record is None} | self.standing.superseded
+        head = max((mark for mark in known if mark.digest not in refused), key=lambda mark: mark.seq, default=None)
         return log.next_seq(head.seq if head else 0), head.digest if head else None
 
-    def append(self, copies: Copies[Vault], log: Log[Record], record: Record, secret: bytes) -> str:
-        """Sign a record, store it in every working vault, and return its digest."""
-        data = records.sign(record, secret)
-        store(copies, layout.record(log.folder, record.seq), data)
-        return log.add(record, data, [vault.address for vault in copies.working])
+    def append(
+        self, copies: Copies[Vault], log: Log[Record], record: Record, secret: bytes, only: Sequence[str] | None = None
+    ) -> str:
+        """Sign a record, store it in every working vault, or in `only` those, and return its digest.
+
+        The first vault decides between two writers, so the loser has written nothing.
+        """
+        data, name = records.sign(record, secret), layout.record(log.folder, record.seq)
+        stored: dict[str, float] = {}
+        failure: LastgoodError | None = None
+        for vault in copies.working:
+            try:
+                if only is None or vault.address in only:
+                    store_in(copies, vault, name, data)
+                    stored[vault.address] = copies.held[vault.address][name].arrived
+            except LastgoodError as error:
+                if isinstance(error, AlreadyExists) and not stored:
+                    raise
+                copies.drop(vault.address, failure := error)
+        if failure and not stored:
+            raise failure
+        return log.add(record, data, stored)
 
     def findings(self) -> Iterator[Finding]:
-        for log in self.logs:
-            yield from log.findings()
-        for address, log, mark in self._lost_marks():
-            yield Finding(
-                Level.DAMAGE,
-                f"The vault {address} was rolled back or cut short: it held the {log.noun} {mark.seq}, "
-                "and no longer does.",
-                "Put the newer copy of the vault back if you have one. Find out who had access to it.",
-                f"rollback:{log.folder}:{mark.seq}:{mark.digest[:16]}",
-            )
+        rollbacks = list(self._rollbacks())
+        told = {finding.code for finding in rollbacks}
+        gaps = [finding for log in self.logs for finding in log.gap_findings() if finding.code not in told]
+        if self.copies.failed:
+            gaps = [
+                Finding(Level.WARNING, gap.message, "The vault that is down may hold it.", gap.code) for gap in gaps
+            ]
+        flaws = [finding for log in self.logs for finding in log.link_findings()]
+        return map(self.standing.softened, (*rollbacks, *gaps, *flaws, *self._forks()))
 
     def remembered(self) -> Memory:
-        """The memory, moved on to what the vaults hold now. The mark of a lost record stays."""
+        """The memory, moved on to what the vaults hold now. The mark of a lost record stays until that is accepted."""
         marks = {address: dict(self.memory.marks.get(address, {})) for address in self.agent.vaults}
-        lost = {(address, log.folder) for address, log, _ in self._lost_marks()}
+        lost = {(address, log.folder): (mark, code) for address, log, mark, code in self._lost_marks()}
         for log in self.logs:
             for digest, sound in log.sound.items():
                 for address in sound.link.vaults:
-                    if (address, log.folder) not in lost:
+                    mark, code = lost.get((address, log.folder), (None, ""))
+                    if mark is None or (sound.link.seq > mark.seq and self.standing.acceptance_of(code)):
                         marks[address][log.folder] = Mark(sound.link.seq, digest)
         keys = tuple((sound.link.seq, sound.link.data) for sound in self.keys.log.sound.values())
         return msgspec.structs.replace(self.memory, keys=keys, marks=marks)
 
-    def _lost_marks(self) -> Iterator[tuple[str, Log[Any], Mark]]:
+    def _read_receipts(self, operator: str) -> Log[Receipt]:
+        folder = f"{layout.RECEIPTS}/{signing.key_id(operator)}"
+        log = Log(folder, f"receipt of {text.printable(self.keys.names[operator])}, number", Receipt, self.agent.name)
+        operators = self.keys.current.operators
+        log.read(
+            self.copies, lambda signer, link: signer == operator and self.keys.allows(operators, signer, link.digest)
+        )
+        return log
+
+    def _lost_marks(self) -> Iterator[tuple[str, Log[Any], Mark, str]]:
         for vault in self.copies.working:
             for log in self.logs:
                 mark = self.memory.marks.get(vault.address, {}).get(log.folder)
-                if mark and not any(link.digest == mark.digest and vault.address in link.vaults for link in log.links):
-                    yield vault.address, log, mark
+                held = [link for link in log.links if vault.address in link.vaults]
+                if mark and not any(link.digest == mark.digest for link in held):
+                    first = max((link.seq for link in held if link.seq < mark.seq), default=0) + 1
+                    yield vault.address, log, mark, f"lost:{log.folder}:{first}-{mark.seq}"
+
+    def _rollbacks(self) -> Iterator[Finding]:
+        name = self.agent.name
+        for address, log, mark, code in self._lost_marks():
+            remedy = (
+                f"'lastgood repair {name}' puts it back."
+                if mark.digest in log.sound
+                else f"Put the newer copy back if you have one, or run 'lastgood vault accept {name} --note WHY'."
+            )
+            yield Finding(
+                Level.DAMAGE,
+                f"The vault {address} was rolled back or cut short: it held the {log.noun} {mark.seq}, "
+                "and no longer does.",
+                f"Find out who had access to it. {remedy}",
+                code,
+            )
+
+    def _forks(self) -> Iterator[Finding]:
+        children: dict[str | None, list[Sound[Manifest]]] = defaultdict(list)
+        for sound in self.chain.sound.values():
+            children[sound.record.previous].append(sound)
+        for rivals in children.values():
+            if len(rivals) > 1:
+                names = [f"{sound.link.seq}-{sound.link.digest[:8]}" for sound in rivals]
+                yield Finding(
+                    Level.DAMAGE,
+                    f"The chain forks: the snapshots {' and '.join(names)} follow the same one.",
+                    f"Both branches can be restored. Pick the one that goes on with 'lastgood vault accept "
+                    f"{self.agent.name} --branch SNAPSHOT --note WHY'.",
+                    "fork:" + "+".join(sorted(names)),
+                )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Generic
 
+from lastgood.errors import NewerFormat
 from lastgood.findings import Finding, Level
 from lastgood.ledger.records import MAX_RECORD_BYTES, Invalid, Record, open_record
 from lastgood.text import printable
@@ -15,7 +16,6 @@ from lastgood.vaults.copies import Copies
 
 # A hostile host can sign any number. Past this it could use up all of them.
 _MAX_JUMP = 1_000_000
-_LOOK_INTO_IT = "Find out who had access to the vault."
 
 
 class Health(StrEnum):
@@ -31,10 +31,13 @@ class Link(Generic[Record]):
     seq: int
     data: bytes
     digest: str
-    vaults: list[str] = field(default_factory=list)
+    #: When it arrived in each vault that holds it.
+    vaults: dict[str, float] = field(default_factory=dict)
     record: Record | None = None
     health: Health = Health.OK
     problem: str = ""
+    #: It stops whoever would write after it. Reading goes on, or a hostile host could lock everyone out.
+    newer_format: NewerFormat | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class Log(Generic[Record]):
         self.sound: dict[str, Sound[Record]] = {}
         self._kind = kind
         self._agent = agent
+        self._look_into_it = (
+            f"Find out who had access to the vault, then run 'lastgood vault accept {agent} --note WHY'."
+        )
 
     def read(
         self,
@@ -66,7 +72,7 @@ class Log(Generic[Record]):
         for link in self.links:
             self._judge(link, trusts)
 
-    def add(self, record: Record, data: bytes, vaults: list[str]) -> str:
+    def add(self, record: Record, data: bytes, vaults: dict[str, float]) -> str:
         """Take in a record that we have just stored ourselves."""
         link = Link(record.seq, data, layout.digest(data), vaults, record)
         self.links.append(link)
@@ -92,15 +98,17 @@ class Log(Generic[Record]):
                 yield range(before + 1, seq)
             before = seq
 
-    def findings(self) -> Iterator[Finding]:
+    def gap_findings(self) -> Iterator[Finding]:
         for gap in self.gaps():
             which = f"{gap[0]} is" if len(gap) == 1 else f"{gap[0]} to {gap[-1]} are"
             yield Finding(
                 Level.DAMAGE,
                 f"The {self.noun} {which} missing from the vault.",
-                f"Put it back from a copy if you have one. {_LOOK_INTO_IT}",
-                f"missing:{self.folder}:{gap[0]}-{gap[-1]}",
+                f"Put it back from a copy if you have one. {self._look_into_it}",
+                f"lost:{self.folder}:{gap[0]}-{gap[-1]}",
             )
+
+    def link_findings(self) -> Iterator[Finding]:
         intact = {sound.link.seq for sound in self.sound.values()}
         for link in self.links:
             # After a missing or invalid record the next cannot link up. That is one fault, not two.
@@ -108,23 +116,28 @@ class Log(Generic[Record]):
                 yield Finding(
                     Level.DAMAGE,
                     f"The {self.noun} {link.seq} in {', '.join(link.vaults)} {link.problem}.",
-                    _LOOK_INTO_IT,
+                    "Upgrade lastgood." if link.newer_format else self._look_into_it,
                     f"{link.health}:{self.folder}:{link.seq}:{link.digest[:16]}",
                 )
 
     def _gather(self, copies: Copies[VaultReader], remembered: Iterable[tuple[int, bytes]]) -> list[Link[Record]]:
-        def read_records(vault: VaultReader) -> list[tuple[int, bytes]]:
+        def read_records(vault: VaultReader) -> list[tuple[int, bytes, float]]:
             held = copies.held[vault.address]
             numbers = {name: seq for name in held if (seq := layout.record_seq(self.folder, name)) is not None}
             found = vault.read_many([name for name in numbers if held[name].size <= MAX_RECORD_BYTES])
-            return [(seq, found.get(name, b"")) for name, seq in sorted(numbers.items())]
+            return [
+                (seq, found.get(name, b""), held[name].arrived)
+                for name, seq in sorted(numbers.items(), key=_plain_names_first)
+            ]
 
         links: dict[int, dict[bytes, Link[Record]]] = defaultdict(dict)
-        for address, records in [("", list(remembered)), *copies.each(read_records).items()]:
-            for seq, data in records:
+        for seq, data in remembered:
+            links[seq][data] = Link(seq, data, layout.digest(data))
+        for address, records in copies.each(read_records).items():
+            for seq, data, arrived in records:
                 link = links[seq].setdefault(data, Link(seq, data, layout.digest(data)))
-                if address and address not in link.vaults:
-                    link.vaults.append(address)
+                # Storing a record a second time, under a rival's name, must not make it younger.
+                link.vaults[address] = min(arrived, link.vaults.get(address, arrived))
         return [link for seq in sorted(links) for link in links[seq].values()]
 
     def _judge(self, link: Link[Record], trusts: Callable[[str, Link[Record]], bool]) -> None:
@@ -135,7 +148,15 @@ class Log(Generic[Record]):
         except Invalid as reason:
             link.health, link.problem = Health.INVALID, printable(str(reason))
             return
+        except NewerFormat as error:
+            link.health, link.problem, link.newer_format = Health.INVALID, "is from a newer lastgood", error
+            return
         link.record = record
         if record.previous not in self.sound and (record.previous or self.sound):
             link.health, link.problem = Health.UNLINKED, "does not follow from the record before it"
         self.sound[link.digest] = Sound(link, record)
+
+
+def _plain_names_first(item: tuple[str, int]) -> tuple[int, str]:
+    """Where one record of a number must win, it is the one that came first, and so took the plain name."""
+    return len(item[0]), item[0]

@@ -1,5 +1,6 @@
 """A snapshot's record in the chain. It is clear text, so it holds no file name."""
 
+import secrets
 from typing import Annotated
 
 import msgspec
@@ -38,6 +39,8 @@ class PackList(stored.Versioned, frozen=True, kw_only=True):
 
     tree: dict[Digest, Annotated[int, msgspec.Meta(ge=0)]]
     data: dict[Digest, Annotated[int, msgspec.Meta(ge=0)]]
+    #: It makes each list a new object, which expiry therefore leaves alone until its record has arrived.
+    nonce: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
 
     @property
     def all(self) -> dict[str, int]:

@@ -34,6 +34,6 @@ def recall(home: Home, agent: Agent) -> Memory:
 
 def keep(home: Home, agent: Agent, before: Memory, after: Memory) -> Memory:
     """A reader that finds the file changed under it gives way: the other writer has seen the vault since."""
-    if after != before and recall(home, agent) == before:
+    if after != before and (not file_of(home, agent.name).exists() or recall(home, agent) == before):
         stored.save(file_of(home, agent.name), after)
     return after

@@ -34,6 +34,12 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     previous: str | None = None
     signer: str | None = None
     vaults: tuple[str, ...] = ()
+    #: Expiry spares it.
+    held: bool = False
+    #: It lies on the branch of a forked chain that the operator passed over.
+    superseded: bool = False
+    #: When its newest conclusive drill ran.
+    drilled: datetime | None = None
 
     @property
     def selector(self) -> str:
@@ -42,7 +48,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_good(self) -> bool:
-        return self.state in (State.PROVEN, State.UNPROVEN)
+        return self.state in (State.PROVEN, State.UNPROVEN) and not self.superseded
 
 
 class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -55,6 +61,10 @@ class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     @functools.cached_property
     def last_good(self) -> Snapshot | None:
         return next((snapshot for snapshot in reversed(self.snapshots) if snapshot.is_good), None)
+
+    @functools.cached_property
+    def last_proven(self) -> Snapshot | None:
+        return next((one for one in reversed(self.snapshots) if one.is_good and one.state is State.PROVEN), None)
 
     def advice(self) -> str:
         """Which snapshot to restore, and why that one."""
@@ -83,7 +93,11 @@ class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                     f"Every snapshot of '{self.agent}' is suspect or damaged.", f"Name one yourself: {listing}"
                 )
             return self.last_good
-        for snapshot in self.snapshots:
-            if selector.lstrip("0") in (str(snapshot.seq), snapshot.selector):
-                return snapshot
-        raise Refused(f"'{self.agent}' has no snapshot {selector}.", listing)
+        found = [one for one in self.snapshots if selector.lstrip("0") in (str(one.seq), one.selector)]
+        found = [one for one in found if not one.superseded] or found
+        if len(found) > 1:
+            choices = " or ".join(one.selector for one in found)
+            raise Refused(f"The chain forks, and has {len(found)} snapshots numbered {selector}.", f"Give {choices}.")
+        if not found:
+            raise Refused(f"'{self.agent}' has no snapshot {selector}.", listing)
+        return found[0]

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -55,11 +55,11 @@ def writing(folder: Path, schema: Schema) -> Iterator[Database]:
             database.conn.commit()
 
 
-def roll_back_interrupted_write(folder: Path, schema: Schema) -> None:
+def roll_back_interrupted_writes(folder: Path) -> None:
     """A read-only connection cannot undo what a killed writer left, and so cannot read past it."""
-    if (folder / f"{schema.file_name}-journal").exists():
-        with writing(folder, schema):
-            pass
+    for journal in folder.glob("*.db-journal"):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(journal.with_suffix(".db"), _BUSY_SECONDS)) as connection:
+            connection.execute("SELECT count(*) FROM sqlite_master")
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def hash_packs(assessment: Assessment, progress: Progress) -> None:
         def check(name: str) -> None:
             nonlocal done
             try:
-                sound = name.endswith(layout.digest(vault.read(name)))
+                sound = layout.matches(name, vault.read(name))
             except NotFound:
                 sound = False
             (copies.corrupt.discard if sound else copies.corrupt.add)((vault.address, name))

@@ -10,6 +10,7 @@ from lastgood.access import Access
 from lastgood.errors import LastgoodError, Refused
 from lastgood.findings import Finding, Level
 from lastgood.hosts.connection import Connection
+from lastgood.keys import managing
 from lastgood.local.audit_log import AuditLog, actor
 from lastgood.local.journal import Journal
 from lastgood.progress import Progress
@@ -132,7 +133,16 @@ class Machine:
         started = time.monotonic()
         try:
             STEPS[step](
-                Run(self._agent, restore, record, host, lambda: self._access.open_digest(target.digest), progress, save)
+                Run(
+                    self._agent,
+                    restore,
+                    record,
+                    host,
+                    lambda: self._access.open_digest(target.digest),
+                    lambda: managing.enrol(self._access, host),
+                    progress,
+                    save,
+                )
             )
         except LastgoodError as error:
             record.status = StepStatus.FAILED

@@ -104,6 +104,7 @@ def _reconcile(agent: Agent, restore: Restore) -> list[str]:
     return [
         "Compare the host, user, root and credentials with those at the time of the snapshot.",
         *(f"Check that {invariant.name}: {shown(invariant.command)}" for invariant in agent.invariants),
+        "Enrol the host again, if a reset has taken its signing key.",
         f"Write {agent.briefing}.md and .json for the agent.",
     ]
 

@@ -24,6 +24,8 @@ class Run:
     record: StepRecord
     host: Connection
     open_snapshot: Callable[[], SnapshotReader]
+    #: Gives the host a new signing key.
+    enrol: Callable[[], object]
     progress: Progress
     #: Writes the restore to the journal, and shows it.
     save: Callable[[], None]

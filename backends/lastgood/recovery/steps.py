@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from lastgood import text
 from lastgood.errors import Damaged, LastgoodError, Refused
 from lastgood.findings import Level
+from lastgood.keys import hosted
 from lastgood.progress import Tick
 from lastgood.recovery import briefing, gates, live, plans, promotion, staging, validation
 from lastgood.recovery.indexes import IndexState
@@ -120,6 +121,7 @@ def reconcile(run: Run) -> None:
             f"These credentials are missing: {text.some(survey.missing_credentials, 20)}.",
             "Backups leave them out. Put them back before the agent needs them.",
         )
+    _enrol_if_reset(run)
     holds = {invariant.name: run.command(invariant.command).ok for invariant in run.agent.invariants}
     written = run.host.run(promotion.write_briefing, run.agent, briefing.compose(run.restore, changes, holds))
     run.say(f"Wrote the briefing: {written[0]}.")
@@ -173,6 +175,19 @@ STEPS: dict[Step, Callable[[Run], None]] = {
 
 def _survey_again(run: Run) -> None:
     run.restore.survey = run.host.ask(live.survey, run.agent, run.restore.snapshot.notes)
+
+
+def _enrol_if_reset(run: Run) -> None:
+    """Or the restored agent would go without backups."""
+    agent = run.agent
+    try:
+        if run.host.ask(hosted.surroundings, agent.name, agent.root, []).enrolled_for != agent.owner:
+            run.enrol()
+            run.say("The host had no signing key, and was enrolled anew. Put its backup on a schedule again.")
+    except LastgoodError as error:
+        run.warn(
+            f"The host cannot take backups yet. {error.message}", f"{error.hint} Then: lastgood enrol {agent.name}"
+        )
 
 
 def _watch(run: Run) -> None:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,15 +11,17 @@ from pathlib import Path
 import msgspec
 
 from lastgood import durable, locks, text
-from lastgood.errors import AlreadyExists, LastgoodError, WrongKey, explained
+from lastgood.budget import Budget
+from lastgood.errors import AlreadyExists, Damaged, LastgoodError, OutOfTime, WrongKey, explained
 from lastgood.findings import Finding, Level
 from lastgood.hosts.operations import Session
 from lastgood.keys import hosted, signing
 from lastgood.ledger import memory
+from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.manifest import Manifest, PackList, Totals
 from lastgood.ledger.snapshot import State
-from lastgood.progress import Tick
+from lastgood.progress import Tick, counter
 from lastgood.settings import Agent
 from lastgood.snapshots import environment
 from lastgood.snapshots.backup_operation import BackupResult
@@ -30,10 +32,11 @@ from lastgood.snapshots.scanning import Scan
 from lastgood.snapshots.tree import Directory, Entry, Kind, Note, Remark, Root
 from lastgood.snapshots.walking import real_root, selection_for
 from lastgood.snapshots.workers import Workers
+from lastgood.upkeep import catching_up, leaning
 from lastgood.vaults import layout
 from lastgood.vaults.address import open_vault
 from lastgood.vaults.base import Vault
-from lastgood.vaults.copies import Copies, store
+from lastgood.vaults.copies import Copies, store, store_in
 
 _MAX_PASSES = 3
 #: Less dead weight than this is not worth a second pass over the state.
@@ -55,8 +58,8 @@ class _Pass:
         return sum(use.total_bytes for use in self.uses) - live > max(live, _TOLERATED_DEAD_BYTES)
 
 
-def back_up(session: Session, agent: Agent, dated: datetime | None) -> BackupResult:
-    home = session.home
+def back_up(session: Session, agent: Agent, dated: datetime | None, seconds: float | None) -> BackupResult:
+    home, budget = session.home, Budget(seconds)
     with ExitStack() as stack:
         stack.enter_context(
             locks.exclusive(home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
@@ -70,7 +73,9 @@ def back_up(session: Session, agent: Agent, dated: datetime | None) -> BackupRes
             durable.make_folders(cache / "scratch")
         hints = stack.enter_context(closing(Hints(cache)))
         workers = session.keep("workers", lambda: session.resources.enter_context(Workers(home)))
-        return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch").run(dated or text.now())
+        return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch", budget).run(
+            dated or text.now()
+        )
 
 
 class _Backup:
@@ -83,7 +88,9 @@ class _Backup:
         hints: Hints,
         workers: Workers,
         scratch: Path,
+        budget: Budget,
     ) -> None:
+        self._budget = budget
         self._started = time.monotonic()
         self._session = session
         self._agent = agent
@@ -99,13 +106,18 @@ class _Backup:
 
     def run(self, dated: datetime) -> BackupResult:
         try:
-            result = self._store_state()
+            result, pack_list, whole = self._store_state()
         finally:
             self._sender.settle()
-        manifest = self._commit(result, dated)
-        # Forgetting a mostly dead pack makes the next run send its live blocks again.
-        self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
-        self._hints.keep_only_folders(result.scan.folders)
+        vault_faults = [finding for finding in self._ledger.findings() if finding.level is not Level.NOTE]
+        manifest = self._commit(result, pack_list, whole, dated)
+        # After a night on which the state was gone, the packs of the night before are worth remembering.
+        if not manifest.suspect:
+            # Forgetting a mostly dead pack makes the next run send its live blocks again.
+            self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
+            self._hints.keep_only_folders(result.scan.folders)
+        vault_faults += self._catch_up()
+        memory.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
         notes = result.scan.notes
         return BackupResult(
             agent=self._agent.name,
@@ -115,7 +127,7 @@ class _Backup:
             totals=manifest.totals,
             seconds=round(time.monotonic() - self._started, 2),
             credentials_left_out=tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL),
-            findings=(*self._source_findings(result), *self._vault_findings()),
+            findings=(*self._source_findings(result), *self._vault_findings(vault_faults)),
         )
 
     def _read_ledger(self) -> Ledger:
@@ -127,27 +139,70 @@ class _Backup:
             )
         return ledger
 
-    def _store_state(self) -> _Pass:
-        """One pass is the rule. Another follows if a pack went missing meanwhile, or most of the state was deleted."""
+    def _store_state(self) -> tuple[_Pass, str, list[str]]:
+        """Returns the digest of the pack list too, and the vaults that hold all of it.
+
+        One pass is the rule. Another follows if a pack went missing meanwhile, or most of the state was deleted.
+        """
         for passes_left in reversed(range(_MAX_PASSES)):
             result = self._pass()
-            self._copies.refresh()
-            if not all(self._copies.holders(layout.pack(use.pack.name), use.pack.size) for use in result.uses):
+            if result.is_mostly_dead and passes_left == _MAX_PASSES - 1:
+                self._hints.forget_packs(use.pack.name for use in result.uses if use.is_mostly_dead)
                 continue
-            if not (result.is_mostly_dead and passes_left):
-                return result
-            self._hints.keep_only_packs({use.pack.name for use in result.uses if not use.is_mostly_dead})
+            pack_list = self._store_pack_list(result)
+            self._copies.refresh()
+            sizes = {layout.pack(use.pack.name): use.pack.size for use in result.uses}
+            if sizes.keys().isdisjoint(leaning.doomed_packs(self._ledger)) and (whole := self._whole_vaults(sizes)):
+                return result, pack_list, whole
         raise LastgoodError(
             "Packs keep vanishing from the vault while the backup runs.",
             "Find out what deletes them, then run it again.",
         )
 
+    def _whole_vaults(self, sizes: dict[str, int]) -> list[str]:
+        """If each vault lacks some pack that another has, the first is given the rest."""
+        copies = self._copies
+        holders = {name: copies.holders(name, size) for name, size in sizes.items()}
+        whole = [address for address in copies.held if all(address in found for found in holders.values())]
+        if whole or not all(holders.values()):
+            return whole
+        first = copies.working[0]
+        with suppress(Damaged, AlreadyExists):
+            for name in (name for name in sizes if first.address not in holders[name]):
+                self._budget.check()
+                store_in(copies, first, name, copies.fetch(name))
+            return [first.address]
+        self._hints.forget_packs(name.rpartition("/")[2] for name in sizes if first.address not in holders[name])
+        return []
+
+    def _catch_up(self) -> list[Finding]:
+        """Only now, so that a vault which is far behind cannot cost the others today's snapshot."""
+        if len(self._copies.working) < 2:
+            return []
+        advance = counter(self._session.progress, "Bringing a vault up to date")
+
+        def within_budget(byte_count: int) -> None:
+            self._budget.check()
+            advance(byte_count)
+
+        try:
+            given = catching_up.level_snapshots(self._copies, Assessment(self._ledger, {}), within_budget)
+        except LastgoodError as error:
+            reason = "The time budget ran out." if isinstance(error, OutOfTime) else error.message
+            return [Finding(Level.WARNING, f"A vault is still behind. {reason}", "The next run goes on.", "behind")]
+        return [
+            Finding(Level.NOTE, f"The vault {address} caught up by {text.count(number, 'object')}.", "", "caught-up")
+            for address, number in given.items()
+        ]
+
     def _pass(self) -> _Pass:
+        doomed = leaning.doomed_packs(self._ledger)
         stored = [
             pack
             for pack in self._hints.packs()
             if set(pack.recipients.split()) >= set(self._sender.recipients.split())
             and self._copies.holders(layout.pack(pack.name), pack.size)
+            and layout.pack(pack.name) not in doomed
         ]
         key = self._enrolment.block_key
         data = Packer(self._sender, key, stored, is_tree=False)
@@ -166,13 +221,14 @@ class _Backup:
         return _Pass(scan, top is not None, contents[0], contents[1], data.used + tree.used)
 
     def _advance(self, byte_count: int) -> None:
+        self._budget.check()
         before, self._done_bytes = self._done_bytes, self._done_bytes + byte_count
         if before >> 20 != self._done_bytes >> 20:
             newest = self._ledger.chain.newest
             expected = newest.record.totals.bytes if newest else 0
             self._session.progress(Tick("Backing up", self._done_bytes, expected * (expected >= self._done_bytes)))
 
-    def _commit(self, result: _Pass, dated: datetime) -> Manifest:
+    def _store_pack_list(self, result: _Pass) -> str:
         sizes = sorted((use.pack.is_tree, use.pack.name, use.pack.size) for use in result.uses)
         pack_list = msgspec.json.encode(
             PackList(
@@ -181,6 +237,9 @@ class _Backup:
             )
         )
         store(self._copies, layout.pack_list(layout.digest(pack_list)), pack_list)
+        return layout.digest(pack_list)
+
+    def _commit(self, result: _Pass, pack_list: str, vaults: list[str], dated: datetime) -> Manifest:
         seq, previous = self._ledger.next_link(self._ledger.chain)
         scan = result.scan
         manifest = Manifest(
@@ -198,18 +257,20 @@ class _Backup:
                 unreadable=sum(note.remark is Remark.UNREADABLE for note in scan.notes),
             ),
             suspect=tuple(dict.fromkeys(reason for reason, _ in self._suspicions(result))),
-            packs=layout.digest(pack_list),
+            packs=pack_list,
             root=result.root,
             directory=result.directory,
         )
         try:
-            self._ledger.append(self._copies, self._ledger.chain, manifest, self._enrolment.signing_secret)
+            self._ledger.append(self._copies, self._ledger.chain, manifest, self._enrolment.signing_secret, vaults)
         except AlreadyExists as error:
             raise LastgoodError(
                 f"Another machine wrote snapshot {seq} of '{self._agent.name}' first.",
                 "Only one host may back up an agent. Stop the other, then run this again.",
             ) from error
-        memory.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
+        self._ledger.memory = memory.keep(
+            self._session.home, self._agent, self._ledger.memory, self._ledger.remembered()
+        )
         return manifest
 
     def _suspicions(self, result: _Pass) -> Iterator[tuple[str, str]]:
@@ -235,9 +296,9 @@ class _Backup:
             if paths := [_described(note) for note in result.scan.notes if note.remark is remark]:
                 yield Finding(level, f"{words}: {text.some(paths, 20)}.", hint, remark.value)
 
-    def _vault_findings(self) -> Iterator[Finding]:
+    def _vault_findings(self, faults: list[Finding]) -> Iterator[Finding]:
         """Damage to older history is no reason to go without today's backup, but a person should hear of it."""
-        for finding in (*self._ledger.findings(), *self._copies.findings()):
+        for finding in (*faults, *self._copies.findings()):
             yield msgspec.structs.replace(finding, level=Level.WARNING) if finding.level is Level.DAMAGE else finding
 
 

@@ -30,7 +30,7 @@ class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @command("backup.run", LONG)
-def run_backup(session: Session, agent: Agent, dated: datetime | None) -> BackupResult:
+def run_backup(session: Session, agent: Agent, dated: datetime | None, seconds: float | None = None) -> BackupResult:
     from lastgood.snapshots.backup import back_up
 
-    return back_up(session, agent, dated)
+    return back_up(session, agent, dated, seconds)

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +50,10 @@ class Hints:
 
     def add_pack(self, pack: SentPack) -> None:
         self._run("INSERT OR REPLACE INTO packs VALUES (?, ?, ?, ?, ?)", *pack)
+
+    def forget_packs(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._run("DELETE FROM packs WHERE name = ?", name)
 
     def keep_only_packs(self, names: Set[str]) -> None:
         self._keep_only("packs", "name", names)

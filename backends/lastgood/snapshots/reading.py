@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -55,11 +56,11 @@ class SnapshotReader:
         self._needs = needs
         #: What went wrong with each pack that was skipped. It matters only if one of its blocks is needed.
         self._skipped: list[Damaged] = []
-        self._tree_blocks = {
-            block_id: pack.blocks[start : start + length]
-            for pack in self._open_packs(list(needs.tree))
-            for block_id, start, length in _rows(pack)
-        }
+        self._tree_blocks: dict[bytes, tuple[bytes, str]] = {}
+        self._tree_packs_used: set[str] = set()
+        for name, pack in self._open_packs(list(needs.tree)):
+            for block_id, start, length in _rows(pack):
+                self._tree_blocks.setdefault(block_id, (pack.blocks[start : start + length], name))
         self.root = stored.decode(self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another.")
         if self.root.top.kind is not Kind.FOLDER:
             raise malformed("its root is not a folder")
@@ -106,7 +107,7 @@ class SnapshotReader:
             for place, block_id in enumerate(ids, number << _BLOCK_NUMBER_BITS):
                 if block_id != ZERO_ID and first.setdefault(block_id, place) != place:
                     further[block_id].append(place)
-        for pack in self._open_packs(self._packs_holding(first)):
+        for _, pack in self._open_packs(self._packs_holding(first)):
             for batch in _scatter(pack, entries, first, further):
                 done += sum(len(piece.data) for piece in batch)
                 progress(Tick("Restoring", done, total))
@@ -116,26 +117,45 @@ class SnapshotReader:
             paths = sorted({text.printable(entries[place >> _BLOCK_NUMBER_BITS].path) for place in places})
             raise self._incomplete(f"the content of {text.some(paths)}")
 
+    def packs_in_use(self, directories: Sequence[Content]) -> PackList:
+        """Those of its packs that the snapshot cannot do without. Raises Damaged if together they lack a block."""
+        entries = self.entries()
+        lists = (blocks.unfold(placed.entry.content, self._tree_block) for placed in entries if placed.entry.has_bytes)
+        wanted = {block_id for ids in lists for block_id in blocks.split(ids, ID_BYTES)} - {ZERO_ID}
+        tree = {name: size for name, size in self._needs.tree.items() if name in self._tree_packs_used}
+        tables = {name: table for directory in directories for name, table in self._tables(directory).items()}
+        tables |= {name: pack.table for name, pack in self._open_packs([*self._needs.data.keys() - tables.keys()])}
+        data = {}
+        for name, size in self._needs.data.items():
+            if held := wanted.intersection(_ids_in(tables.get(name, b""))):
+                wanted -= held
+                data[name] = size
+        if wanted:
+            raise self._incomplete(text.count(len(wanted), "block"))
+        return PackList(tree=tree, data=data)
+
+    def _tables(self, directory: Content) -> dict[str, bytes]:
+        """As far as they can be read. Without its table, a pack has to be opened to see what it holds."""
+        found = {}
+        with suppress(Damaged):
+            for name, table in stored.decode(self._document(directory), Directory, "", "").tables.items():
+                with suppress(Damaged):
+                    found[name] = self._document(table)
+        return found
+
     def _packs_holding(self, wanted: dict[bytes, int]) -> list[str]:
-        try:
-            tables = stored.decode(self._document(self.manifest.directory), Directory, "", "").tables
-        except Damaged:
-            tables = {}
+        tables = self._tables(self.manifest.directory)
+        return [
+            name
+            for name in self._needs.data
+            if name not in tables or not wanted.keys().isdisjoint(_ids_in(tables[name]))
+        ]
 
-        def may_help(name: str) -> bool:
-            try:
-                table = self._document(tables[name])
-            except (KeyError, Damaged):
-                return True
-            return any(table[start : start + ID_BYTES] in wanted for start in range(0, len(table), packs.ROW.size))
-
-        return list(filter(may_help, self._needs.data))
-
-    def _open_packs(self, names: list[str]) -> Iterator[packs.Plain]:
-        def open_one(name: str) -> packs.Plain | None:
+    def _open_packs(self, names: list[str]) -> Iterator[tuple[str, packs.Plain]]:
+        def open_one(name: str) -> tuple[str, packs.Plain] | None:
             try:
                 sealed = packs.Sealed(name, self._copies.fetch(layout.pack(name)))
-                return self._workers.ask(packs.open_pack, sealed, *self.keys)
+                return name, self._workers.ask(packs.open_pack, sealed, *self.keys)
             except Damaged as error:
                 self._skipped.append(error)
                 return None
@@ -161,7 +181,9 @@ class SnapshotReader:
     def _tree_block(self, block_id: bytes) -> bytes:
         if block_id not in self._tree_blocks:
             raise self._incomplete("a part of its list of files")
-        return self._tree_blocks[block_id]
+        block, pack = self._tree_blocks[block_id]
+        self._tree_packs_used.add(pack)
+        return block
 
     def _incomplete(self, lacking: str) -> Damaged:
         cause = f" {self._skipped[0].message}" if self._skipped else ""
@@ -178,6 +200,10 @@ class SnapshotReader:
         else:
             hint = "Give the path from the agent's root."
         return Refused(f"Snapshot {self.manifest.seq} does not hold '{text.printable(path)}'.", hint)
+
+
+def _ids_in(table: bytes) -> Iterator[bytes]:
+    return (table[start : start + ID_BYTES] for start in range(0, len(table), packs.ROW.size))
 
 
 def _rows(pack: packs.Plain) -> Iterator[tuple[bytes, int, int]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood.errors import LastgoodError, explained
+from lastgood.errors import LastgoodError, OutOfTime, explained
 from lastgood.snapshots import blocks, databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
 from lastgood.snapshots.hints import FolderHint, Hints
@@ -61,11 +61,15 @@ class Scan:
             known, learned = self._hints.folder(path), FolderHint()
             entries: list[Entry] = []
             sidecars: set[bytes] = set()
-            for found in list_folder(descriptor, path, self._selection):
-                if found.name not in sidecars and (entry := self._visit(found, descriptor, known, learned)):
-                    entries.append(entry)
-                    if entry.kind is Kind.DATABASE:
-                        sidecars.update(entry.name + suffix for suffix in databases.SIDECARS)
+            try:
+                for found in list_folder(descriptor, path, self._selection):
+                    if found.name not in sidecars and (entry := self._visit(found, descriptor, known, learned)):
+                        entries.append(entry)
+                        if entry.kind is Kind.DATABASE:
+                            sidecars.update(entry.name + suffix for suffix in databases.SIDECARS)
+            except OutOfTime:
+                self._hints.put_folder(path, known | learned)
+                raise
         if learned != known:
             self._hints.put_folder(path, learned)
         self.folders.add(path)

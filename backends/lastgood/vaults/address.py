@@ -1,28 +1,88 @@
 """From a vault's address to an object that reaches it."""
 
+import importlib
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import cast
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from lastgood import text
 from lastgood.errors import BadSettings
-from lastgood.vaults.base import Vault, VaultReader
+from lastgood.vaults.base import Keeper, Vault, VaultReader
+
+#: For each scheme: its options, and the start of its classes' names in the module of the same name.
+_KINDS = {
+    "ssh": (("program",), "Ssh"),
+    "sftp": ((), "Sftp"),
+    "s3": (("endpoint", "region", "profile", "lock", "expires"), "S3"),
+}
+_FORMS = "Give a folder's path, ssh://HOST/PATH, sftp://HOST/PATH or s3://BUCKET/PREFIX."
+
+
+@dataclass(frozen=True)
+class Url:
+    scheme: str
+    #: [user@]host[:port], or a bucket.
+    place: str
+    #: Absolute, or from the home folder if it was written /~/like/this.
+    path: str
+    options: dict[str, str]
+
+    def duration(self, option: str) -> timedelta | None:
+        return text.parse_duration(self.options[option]) if option in self.options else None
 
 
 def is_path(address: str) -> bool:
     return "://" not in address
 
 
+def parse_url(address: str) -> Url:
+    try:
+        parts = urlsplit(address, allow_fragments=False)
+        _ = parts.port
+    except ValueError as error:
+        raise BadSettings(f"The vault '{address}' is not a valid URL: {error}.", _FORMS) from None
+    if parts.scheme not in _KINDS:
+        raise BadSettings(f"lastgood knows no vault of the kind '{parts.scheme}://'.", _FORMS)
+    if parts.password is not None:
+        raise BadSettings("A vault's address holds a password.", "Use an SSH key, or an AWS profile.")
+    if not parts.hostname or parts.netloc.endswith(":"):
+        raise BadSettings(f"The vault '{address}' names no host or bucket, or has a colon too many.", _FORMS)
+    options, known = dict(parse_qsl(parts.query, keep_blank_values=True)), _KINDS[parts.scheme][0]
+    for option in options.keys() - known:
+        hint = text.suggestion(option, known) if known else "It takes none."
+        raise BadSettings(f"The vault '{address}' has no option '{option}'.", hint)
+    return Url(parts.scheme, parts.netloc, unquote(parts.path).removeprefix("/~/"), options)
+
+
 def check_address(address: str) -> None:
     if not is_path(address):
-        raise BadSettings(f"lastgood knows no vault of the kind '{address}'.", "Give the path of a folder.")
-    if not address.startswith(("/", "~")):
+        for option in ("lock", "expires"):
+            parse_url(address).duration(option)
+    elif not address.startswith(("/", "~")):
         raise BadSettings(f"The vault '{address}' is a relative path.", "Start it with / or ~.")
 
 
-def open_vault(address: str, agent: str) -> Vault:
-    """As seen from this machine. Nothing is reached until the first call."""
-    from lastgood.vaults.folder import FolderVault
-
-    return FolderVault(address, agent)
+def pack_lifetime(address: str) -> timedelta | None:
+    """The age at which the storage itself deletes a pack, if the address declares one."""
+    return None if is_path(address) else parse_url(address).duration("expires")
 
 
 def open_vault_reader(address: str, agent: str) -> VaultReader:
-    from lastgood.vaults.folder import FolderReader
+    """As seen from this machine. Nothing is reached until the first call."""
+    return _open(address, agent, "Reader")
 
-    return FolderReader(address, agent)
+
+def open_vault(address: str, agent: str) -> Vault:
+    return cast(Vault, _open(address, agent, "Vault"))
+
+
+def open_keeper(address: str, agent: str) -> Keeper:
+    return cast(Keeper, _open(address, agent, "Keeper"))
+
+
+def _open(address: str, agent: str, role: str) -> VaultReader:
+    """Only the kind in use is imported: boto3 and paramiko are slow to load."""
+    scheme = "folder" if is_path(address) else parse_url(address).scheme
+    kind = _KINDS[scheme][1] if scheme in _KINDS else "Folder"
+    return cast(VaultReader, getattr(importlib.import_module(f"lastgood.vaults.{scheme}"), kind + role)(address, agent))

@@ -3,13 +3,16 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
-from lastgood.errors import NotFound, Refused
+from lastgood.errors import AlreadyExists, LastgoodError, NotFound, Refused
+from lastgood.vaults import layout
 
 #: Well above a pack, the largest thing that lastgood stores.
 MAX_OBJECT_BYTES = 32 << 20
+MAX_DEPTH = 3
 
 
 class Stored(msgspec.Struct, frozen=True, array_like=True):
@@ -44,6 +47,19 @@ class VaultReader(ABC):
     def close(self) -> None:  # noqa: B027
         """Only kinds that hold a connection have anything to close."""
 
+    def _not_found(self, name: str, why: str = "it is not there") -> NotFound:
+        return NotFound(f"The vault {self.address} cannot give {name}: {why}.", "Run 'lastgood verify'.")
+
+    def _already_exists(self, name: str) -> AlreadyExists:
+        return AlreadyExists(f"The vault {self.address} already holds {name}.", "Nothing was changed.")
+
+    def _not_there(self, agent: str) -> LastgoodError:
+        return LastgoodError(
+            f"The vault {self.address} is not there, or has no folder '{agent}'.",
+            f"If it lies on a disk or share, mount that first. If it is new or was emptied, run 'lastgood vault add "
+            f"{agent} VAULT'.",
+        )
+
 
 class Vault(VaultReader):
     def prepare(self) -> None:
@@ -53,9 +69,36 @@ class Vault(VaultReader):
     def create(self, name: str, data: bytes) -> None:
         """Store an object whole and durably, or not at all. Raises AlreadyExists."""
 
+    def set_aside(self, name: str) -> None:
+        """Free the name of an object for a sound copy. It is hashed first, and a sound one stays."""
+        is_corrupt = layout.is_named_by_hash(name)
+        with suppress(NotFound):
+            is_corrupt = is_corrupt and not layout.matches(name, self.read(name))
+        if not is_corrupt:
+            raise Refused(f"{name} in the vault {self.address} is not corrupt.", "It stays where it is.")
+        self._move_aside(name)
 
-def check_object_name(name: str) -> str:
-    if not re.fullmatch(r"[a-z]{1,16}(/[0-9a-z][0-9a-z.-]{0,99}){1,2}", name):
+    def _move_aside(self, name: str) -> None:
+        raise Refused(f"The vault {self.address} cannot set {name} aside.", "Move it away yourself.")
+
+
+class Keeper(Vault):
+    """All that the storage itself allows. Only expiry and the probe open a vault this way."""
+
+    @abstractmethod
+    def clock(self) -> float:
+        """Now, on the scale of `Stored.arrived`."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    @abstractmethod
+    def overwrite(self, name: str, data: bytes) -> None: ...
+
+
+def check_object_name(name: str, *, or_leftover: bool = False) -> str:
+    is_plain = re.fullmatch(r"[a-z]{1,16}(/[0-9a-z][0-9a-z.-]{0,99}){1,2}", name)
+    if not (is_plain or (or_leftover and layout.is_leftover(name))):
         raise Refused(
             f"'{name}' is not the name of an object in a vault.", "Check that both ends run the same release."
         )

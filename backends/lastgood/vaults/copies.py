@@ -1,5 +1,6 @@
 """All the vaults of one agent. One that fails is noted and dropped, and the work goes on with the others."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, Self, TypeVar
@@ -21,6 +22,8 @@ class Copies(Generic[V_co]):
         self.held: dict[str, dict[str, Stored]] = {}
         #: The address and name of each object that was fetched and did not match its name.
         self.corrupt: set[tuple[str, str]] = set()
+        #: The vaults that `fetch` has taken something from.
+        self.sources: set[str] = set()
 
     @property
     def working(self) -> list[V_co]:
@@ -34,7 +37,7 @@ class Copies(Generic[V_co]):
             try:
                 results[vault.address] = action(vault)
             except LastgoodError as error:
-                self._drop(vault.address, error)
+                self.drop(vault.address, error)
 
         vaults = self.working
         if len(vaults) == 1:
@@ -57,15 +60,17 @@ class Copies(Generic[V_co]):
 
     def fetch(self, name: str) -> bytes:
         """An object that is named by its hash, from the first vault whose copy is sound."""
-        for vault in self.working:
+        # Those that are known to hold it come first.
+        for vault in sorted(self.working, key=lambda vault: vault.address not in self.holders(name)):
             try:
                 data = vault.read(name)
             except NotFound:
                 continue
             except LastgoodError as error:
-                self._drop(vault.address, error)
+                self.drop(vault.address, error)
                 continue
             if self._is_sound(vault.address, name, data):
+                self.sources.add(vault.address)
                 return data
         self._require_one()
         state = "corrupt" if any(name == corrupt for _, corrupt in self.corrupt) else "missing"
@@ -92,12 +97,12 @@ class Copies(Generic[V_co]):
         ]
 
     def _is_sound(self, address: str, name: str, data: bytes) -> bool:
-        sound = name.endswith(layout.digest(data))
+        sound = layout.matches(name, data)
         if not sound:
             self.corrupt.add((address, name))
         return sound
 
-    def _drop(self, address: str, error: LastgoodError) -> None:
+    def drop(self, address: str, error: LastgoodError) -> None:
         self.failed.setdefault(address, error)
         self.held.pop(address, None)
 
@@ -127,4 +132,4 @@ def store_in(copies: Copies[Vault], vault: Vault, name: str, data: bytes) -> Non
         # A retry may find that its first attempt got through.
         if vault.read(name) != data:
             raise
-    held[name] = Stored(name, len(data), 0)
+    held[name] = Stored(name, len(data), time.time())

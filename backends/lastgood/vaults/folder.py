@@ -3,16 +3,16 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from lastgood import durable
-from lastgood.errors import AlreadyExists, NotFound, Unreachable, explained
+from lastgood.errors import explained
 from lastgood.settings import check_name
 from lastgood.text import printable
-from lastgood.vaults.base import MAX_OBJECT_BYTES, Stored, Vault, VaultReader, check_object_name
-
-_MAX_DEPTH = 3
+from lastgood.vaults import layout
+from lastgood.vaults.base import MAX_DEPTH, MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
 
 
 class FolderReader(VaultReader):
@@ -23,7 +23,7 @@ class FolderReader(VaultReader):
     def listing(self) -> list[Stored]:
         self._require_present()
         with explained(f"list the vault {self.address}"):
-            return list(_files_below(self.folder, "", _MAX_DEPTH))
+            return list(_files_below(self.folder, "", MAX_DEPTH))
 
     def read(self, name: str) -> bytes:
         with explained(f"read {name} in the vault {self.address}"):
@@ -36,9 +36,7 @@ class FolderReader(VaultReader):
                 # A bad sector loses one object. It must not take the rest of the vault with it.
                 if error.errno not in (errno.ENOENT, errno.EISDIR, errno.EIO):
                     raise
-                raise NotFound(
-                    f"The vault {self.address} cannot give {name}: {error.strerror}.", "Run 'lastgood verify'."
-                ) from None
+                raise self._not_found(name, error.strerror or "") from None
 
     def _path(self, name: str) -> Path:
         return self.folder / check_object_name(name)
@@ -46,10 +44,7 @@ class FolderReader(VaultReader):
     def _require_present(self) -> None:
         with explained(f"reach the vault {self.address}"):
             if not self.folder.is_dir():
-                raise Unreachable(
-                    f"The vault {self.address} is not there, or has no folder '{self.folder.name}'.",
-                    "If it lies on a disk or share, mount that first.",
-                )
+                raise self._not_there(self.folder.name)
 
 
 class FolderVault(FolderReader, Vault):
@@ -66,7 +61,25 @@ class FolderVault(FolderReader, Vault):
             try:
                 durable.write(path, data, replace=False, mode=0o666)
             except FileExistsError:
-                raise AlreadyExists(f"The vault {self.address} already holds {name}.", "Nothing was changed.") from None
+                raise self._already_exists(name) from None
+
+    def _move_aside(self, name: str) -> None:
+        with explained(f"set {name} aside in the vault {self.address}"):
+            durable.make_folders(self.folder / layout.ASIDE, 0o777)
+            durable.rename(self._path(name), self._path(layout.aside(name)))
+
+
+class FolderKeeper(FolderVault, Keeper):
+    def clock(self) -> float:
+        return time.time()
+
+    def remove(self, name: str) -> None:
+        with explained(f"remove {name} from the vault {self.address}"):
+            (self.folder / check_object_name(name, or_leftover=True)).unlink(missing_ok=True)
+
+    def overwrite(self, name: str, data: bytes) -> None:
+        with explained(f"overwrite {name} in the vault {self.address}"):
+            self._path(name).write_bytes(data)
 
 
 def _files_below(folder: Path, prefix: str, depth: int) -> Iterator[Stored]:

@@ -2,15 +2,25 @@
 
 import hashlib
 import re
+import secrets
 
+from lastgood.durable import TEMPORARY_PREFIX
+
+ASIDE = "aside"
 CHAIN = "chain"
 KEYS = "keys"
 LISTS = "lists"
 PACKS = "packs"
+PROBES = "probes"
+RECEIPTS = "receipts"
 
-DIGEST = "[0-9a-f]{64}"
-_RECORD = r"(\d{12})(?:-[0-9a-f]{16})?\.json"
-_KNOWN = re.compile(rf"(?:{CHAIN}|{KEYS})/{_RECORD}|(?:{LISTS}|{PACKS})/{DIGEST}")
+_DIGEST = "[0-9a-f]{64}"
+_SHORT = "[0-9a-f]{16}"
+_RECORD = re.compile(rf"([0-9]{{12}})(?:-{_SHORT})?\.json")
+_HASHED = re.compile(rf"(?:{LISTS}|{PACKS})/{_DIGEST}")
+_SET_ASIDE = re.compile(rf"{ASIDE}/({LISTS}|{PACKS})-({_DIGEST})-{_SHORT}")
+_SIGNED = rf"(?:{CHAIN}|{KEYS}|{RECEIPTS}/{_SHORT})/{_RECORD.pattern}"
+_KNOWN = re.compile("|".join((_HASHED.pattern, _SIGNED, _SET_ASIDE.pattern, f"{PROBES}/{_SHORT}")))
 
 
 def digest(data: bytes) -> str:
@@ -31,9 +41,37 @@ def record(folder: str, seq: int, rival_digest: str = "") -> str:
 
 
 def record_seq(folder: str, name: str) -> int | None:
-    match = name.startswith(f"{folder}/") and re.fullmatch(_RECORD, name[len(folder) + 1 :])
+    match = name.startswith(f"{folder}/") and _RECORD.fullmatch(name, len(folder) + 1)
     return int(match[1]) if match else None
 
 
 def is_known(name: str) -> bool:
     return _KNOWN.fullmatch(name) is not None
+
+
+def is_named_by_hash(name: str) -> bool:
+    return _HASHED.fullmatch(name) is not None
+
+
+def matches(name: str, data: bytes) -> bool:
+    return name.endswith(digest(data))
+
+
+def is_operators(name: str) -> bool:
+    """A host may read these, and not write them."""
+    return name.startswith((f"{KEYS}/", f"{RECEIPTS}/"))
+
+
+def is_leftover(name: str) -> bool:
+    """The temporary file of a write that was killed."""
+    return re.fullmatch(rf"(?:[a-z0-9]+/){{0,2}}{re.escape(TEMPORARY_PREFIX)}{_SHORT}", name) is not None
+
+
+def aside(name: str) -> str:
+    return f"{ASIDE}/{name.replace('/', '-')}-{secrets.token_hex(8)}"
+
+
+def set_aside_as(name: str) -> str | None:
+    """The name that an object had before it was set aside."""
+    match = _SET_ASIDE.fullmatch(name)
+    return "/".join(match.groups()) if match else None

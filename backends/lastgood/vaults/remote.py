@@ -10,13 +10,22 @@ from lastgood.hosts.connection import Connection
 from lastgood.hosts.operations import MINUTE, R, Session, command, query
 from lastgood.vaults.base import Stored, Vault, VaultReader
 from lastgood.vaults.folder import FolderVault
+from lastgood.vaults.retrying import Networked, retried
 
-_BATCH = 200
+#: The key under which a session may keep its own way of opening a vault.
+OPENER = "vault opener"
+_NAMES_AT_ONCE = 2000
+_BYTES_AT_ONCE = 16 << 20
 
 
-def _served(session: Session, path: str, agent: str) -> Vault:
-    opener: Callable[[str, str], Vault] = session.keep("open vault", lambda: FolderVault)
+def _served(session: Session, path: str, agent: str) -> FolderVault:
+    opener: Callable[[str, str], FolderVault] = session.keep(OPENER, lambda: FolderVault)
     return opener(path, agent)
+
+
+@query("vault.folder", MINUTE)
+def _folder(session: Session, path: str, agent: str) -> str:
+    return str(_served(session, path, agent).folder)
 
 
 @query("vault.listing", 10 * MINUTE)
@@ -29,9 +38,17 @@ def _read(session: Session, path: str, agent: str, name: str) -> bytes:
     return _served(session, path, agent).read(name)
 
 
-@query("vault.read_many", 10 * MINUTE)
-def _read_many(session: Session, path: str, agent: str, names: list[str]) -> dict[str, bytes]:
-    return _served(session, path, agent).read_many(names)
+@query("vault.read_some", 10 * MINUTE)
+def _read_some(session: Session, path: str, agent: str, names: list[str]) -> tuple[dict[str, bytes], list[str]]:
+    """As many as make a reply of bounded size, and the names that are left."""
+    vault, size = _served(session, path, agent), 0
+    found: dict[str, bytes] = {}
+    for done, name in enumerate(names):
+        if size > _BYTES_AT_ONCE:
+            return found, names[done:]
+        found |= vault.read_many([name])
+        size += len(found.get(name, b""))
+    return found, []
 
 
 @command("vault.prepare", MINUTE)
@@ -44,13 +61,22 @@ def _create(session: Session, path: str, agent: str, name: str, data: bytes) -> 
     _served(session, path, agent).create(name, data)
 
 
-class RemoteReader(VaultReader, Generic[Link]):
+@command("vault.set_aside", 10 * MINUTE)
+def _set_aside(session: Session, path: str, agent: str, name: str) -> None:
+    _served(session, path, agent).set_aside(name)
+
+
+class RemoteReader(Networked, VaultReader, Generic[Link]):
     def __init__(self, address: str, path: str, agent: str, connect: Callable[[], Link]) -> None:
         self.address = address
         self._where = path, agent
         self._connect = connect
         self._connection: Link | None = None
-        self._connecting = threading.Lock()
+        self._connecting = threading.RLock()
+
+    def folder(self) -> str:
+        """Where the agent's objects lie on the other machine."""
+        return self._use(lambda link: link.ask(_folder, *self._where))
 
     def listing(self) -> list[Stored]:
         return self._use(lambda link: link.ask(_listing, *self._where))
@@ -59,29 +85,38 @@ class RemoteReader(VaultReader, Generic[Link]):
         return self._use(lambda link: link.ask(_read, *self._where, name))
 
     def read_many(self, names: Sequence[str]) -> dict[str, bytes]:
-        def read_all(link: Link) -> dict[str, bytes]:
-            found: dict[str, bytes] = {}
-            for start in range(0, len(names), _BATCH):
-                found |= link.ask(_read_many, *self._where, list(names[start : start + _BATCH]))
-            return found
-
-        return self._use(read_all)
+        found: dict[str, bytes] = {}
+        wanted = list(names)
+        while wanted:
+            batch, wanted = wanted[:_NAMES_AT_ONCE], wanted[_NAMES_AT_ONCE:]
+            some, left = self._read_some(batch)
+            found |= some
+            # Whatever the other side claims, each round leaves fewer names.
+            wanted = batch[max(1, len(batch) - len(left)) :] + wanted
+        return found
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+        with self._connecting:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    def _read_some(self, names: list[str]) -> tuple[dict[str, bytes], list[str]]:
+        return self._use(lambda link: link.ask(_read_some, *self._where, names))
 
     def _use(self, call: Callable[[Link], R]) -> R:
-        with self._connecting:
-            link = self._connection = self._connection or self._connect()
-        try:
-            return call(link)
-        except Unreachable:
+        def once(_: Networked) -> R:
             with self._connecting:
-                if self._connection is link:
-                    self.close()
-            raise
+                link = self._connection = self._connection or self._connect()
+            try:
+                return call(link)
+            except Unreachable:
+                with self._connecting:
+                    if self._connection is link:
+                        self.close()
+                raise
+
+        return retried(once)(self)
 
 
 class RemoteVault(RemoteReader[Connection], Vault):
@@ -90,3 +125,6 @@ class RemoteVault(RemoteReader[Connection], Vault):
 
     def create(self, name: str, data: bytes) -> None:
         self._use(lambda link: link.run(_create, *self._where, name, data))
+
+    def set_aside(self, name: str) -> None:
+        self._use(lambda link: link.run(_set_aside, *self._where, name))

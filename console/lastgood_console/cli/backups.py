@@ -1,5 +1,7 @@
 """Setting an agent up, backing it up, and looking at the result."""
 
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -58,15 +60,19 @@ def init(
 
 @lastgood.command()
 @click.argument("name")
+@click.option("--budget", metavar="TIME", help="Stop within this time, such as 20m, with exit status 75.")
 @json_option
 @pass_invocation
-def backup(invocation: Invocation, name: str, as_json: bool) -> int:
+def backup(invocation: Invocation, name: str, budget: str | None, as_json: bool) -> int:
     """Take a snapshot, on the agent's host."""
     from lastgood.findings import exit_status
 
+    started = time.monotonic()
+    allowed = None if budget is None else text.parse_duration(budget)
     operator = invocation.operator()
+    left = None if allowed is None else allowed - timedelta(seconds=time.monotonic() - started)
     with output.progress() as progress:
-        result = trusting_new_hosts(lambda: operator.backup(name, progress=progress))
+        result = trusting_new_hosts(lambda: operator.backup(name, budget=left, progress=progress))
     if as_json:
         output.json(result)
     else:
@@ -94,7 +100,7 @@ def snapshots(invocation: Invocation, name: str, as_json: bool) -> None:
                 f"{snapshot.totals.files:,}",
                 text.size(snapshot.totals.bytes),
                 text.size(snapshot.totals.sent_bytes),
-                "; ".join(["last-good"] * (snapshot is last_good) + [*snapshot.reasons]),
+                "; ".join(["last-good"] * (snapshot is last_good) + ["held"] * snapshot.held + [*snapshot.reasons]),
             ]
             for snapshot in history.snapshots
         ]

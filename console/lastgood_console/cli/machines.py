@@ -15,14 +15,13 @@ def host() -> None:
 
 
 @host.command()
-@click.option("--read-only", is_flag=True, help="Refuse every operation that writes.")
 @pass_invocation
-def serve(invocation: Invocation, read_only: bool) -> None:
+def serve(invocation: Invocation) -> None:
     """Take operations on standard input."""
     from lastgood.home import Home
     from lastgood.hosts.server import serve_host
 
-    serve_host(Home.default(), read_only=read_only or invocation.audit)
+    serve_host(Home.default(), read_only=invocation.audit)
 
 
 @lastgood.command()

@@ -91,3 +91,15 @@ def progress() -> Iterator["Progress"]:
         yield _bars[-1].show
     finally:
         _bars.pop().hide()
+
+
+def outcome(words: str, found: "Sequence[Finding]", *, as_json: bool) -> int:
+    """The end of a command that did one thing. Since it was done, a fault found on the way gives status 1."""
+    from lastgood.findings import exit_status
+
+    if as_json:
+        json({"done": words, "findings": found})
+    else:
+        line(words)
+        findings(found, err=True)
+    return min(exit_status(found), 1)

@@ -1,0 +1,98 @@
+"""What operators put on the record. Each operator has a log of their own. Receipts are clear text."""
+
+from enum import StrEnum
+
+import msgspec
+
+from lastgood.ledger.records import Count, Digest, Header
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
+    """The subject of a receipt."""
+
+
+class FaultsAccepted(Event, frozen=True, kw_only=True, tag="faults accepted"):
+    #: The codes of the findings.
+    codes: tuple[str, ...]
+    #: A snapshot on the branch of a forked chain that goes on.
+    branch: Digest | None = None
+
+
+class SnapshotAccepted(Event, frozen=True, kw_only=True, tag="snapshot accepted"):
+    snapshot: Digest
+
+
+class Hold(Event, frozen=True, kw_only=True, tag="hold"):
+    snapshot: Digest
+    held: bool
+    #: The hold ends by itself once a snapshot after this one is proven.
+    until_proven_after: Count | None = None
+
+
+class Repair(Event, frozen=True, kw_only=True, tag="repair"):
+    #: For each snapshot, the pack list that replaces the one in its record.
+    lists: dict[Digest, Digest]
+
+
+class KitUsed(Event, frozen=True, kw_only=True, tag="kit"):
+    #: It opened a snapshot.
+    tried: bool
+    #: A hash of the vault addresses that it holds.
+    vaults: Digest
+    #: The key record in force when it was written.
+    keys: Count
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Check(msgspec.Struct, frozen=True):
+    name: str
+    verdict: Verdict
+    #: It names no file or table.
+    summary: str
+
+
+class Drill(Event, frozen=True, kw_only=True, tag="drill"):
+    snapshot: Digest
+    seq: Count
+    #: Those that it read from.
+    vaults: tuple[str, ...]
+    verdict: Verdict
+    checks: tuple[Check, ...] = ()
+    #: The fault lay in what the vaults hold and not in the snapshot, so a repair can mend it.
+    storage_fault: bool = False
+    #: The vault, name and time of arrival of each object that did not match its name.
+    corrupt: tuple[tuple[str, str, float], ...] = ()
+    files: Count = 0
+    bytes: Count = 0
+    tables: Count = 0
+    rows: Count = 0
+    restore_seconds: float = 0
+    seconds: float = 0
+    #: The findings in full, with the names of files, sealed to the recipients and in base64.
+    details: str = ""
+
+
+KnownEvent = FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
+
+
+class Receipt(Header, frozen=True, kw_only=True):
+    KIND = "receipt"
+    kind: str = KIND
+
+    #: One more than that of any receipt that its writer had seen. It orders all operators' receipts without a clock.
+    order: Count
+    note: str = ""
+    event: msgspec.Raw
+
+    def known_event(self) -> KnownEvent | None:
+        """A later release may add kinds of event. One that an older release must heed raises the format."""
+        try:
+            event: KnownEvent = msgspec.json.decode(self.event, type=KnownEvent)
+        except msgspec.DecodeError:
+            return None
+        return event

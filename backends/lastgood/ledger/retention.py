@@ -1,0 +1,93 @@
+"""Which snapshots a vault keeps. docs/retention.md gives the reasons.
+
+Expiry holds no key, so it cannot sign what it removed. A reader therefore works out for itself which snapshots
+the signed policy promises, from facts that never change their mind. Expiry keeps those, and some more.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from lastgood.ledger.keylog import Retention
+from lastgood.ledger.ledger import Ledger
+
+_SLOTS: dict[str, Callable[[datetime], Hashable]] = {
+    "daily": lambda moment: moment.date(),
+    "weekly": lambda moment: moment.isocalendar()[:2],
+    "monthly": lambda moment: (moment.year, moment.month),
+}
+
+
+class Aged(NamedTuple):
+    digest: str
+    #: By the vault's clock.
+    arrived: float
+    #: By the host's clock, though never later than its arrival.
+    dated: float
+    looked_sound: bool
+
+
+def aged(ledger: Ledger, address: str) -> list[Aged]:
+    """In order of number. A record that the vault lacks is taken to arrive there now."""
+    found = []
+    for digest, sound in ledger.chain.sound.items():
+        arrived = sound.link.vaults.get(address, float("inf"))
+        found.append(Aged(digest, arrived, min(arrived, sound.record.time.timestamp()), not sound.record.suspect))
+    return found
+
+
+def may_be_gone(ledger: Ledger, address: str, now: float) -> set[str]:
+    """The snapshots that some policy, in its time, allowed this vault to remove."""
+    snapshots = aged(ledger, address)
+    allowed: set[str] = set()
+    for policy, replaced in ledger.keys.policies:
+        end = min(now, replaced.timestamp()) if replaced else now
+        known = [snapshot for snapshot in snapshots if snapshot.dated <= end]
+        allowed |= {snapshot.digest for snapshot in known} - dict(_promised(policy, known, end)).keys()
+    proven = [snapshot.digest for snapshot in snapshots if snapshot.digest in ledger.standing.ever_proven]
+    return allowed - {*ledger.standing.holds, *proven[-1:]}
+
+
+def to_keep(ledger: Ledger, address: str, now: float, whole: set[str]) -> dict[str, list[str]]:
+    """For each snapshot that expiry must keep, the reasons. `whole` are those that have all their packs."""
+    policy, standing = ledger.keys.current.retention, ledger.standing
+    assert policy is not None
+    snapshots = aged(ledger, address)
+    good = [snapshot for snapshot in snapshots if snapshot.digest in whole and standing.is_good(snapshot.digest)]
+    proven = [snapshot for snapshot in good if standing.is_proven(snapshot.digest)]
+    ever_proven = [snapshot for snapshot in snapshots if snapshot.digest in standing.ever_proven]
+    reasons: dict[str, list[str]] = {}
+    for digest, reason in (
+        *((digest, "held") for digest in standing.holds if digest in ledger.chain.sound),
+        *((snapshot.digest, "last proven") for snapshot in (*proven[-1:], *ever_proven[-1:])),
+        *((snapshot.digest, "last good") for snapshot in good[-1:]),
+        *_promised(policy, snapshots, now),
+        *_slot_winners(policy, good, lambda snapshot: snapshot.arrived),
+        *((one.digest, "young") for one in snapshots if now - one.arrived < policy.min_age_seconds),
+    ):
+        if reason not in reasons.setdefault(digest, []):
+            reasons[digest].append(reason)
+    return reasons
+
+
+def foundations(snapshots: list[Aged]) -> list[Aged]:
+    """The newest, and the newest that looked sound. They are always kept, so a backup may lean on their packs."""
+    return [*[snapshot for snapshot in snapshots if snapshot.looked_sound][-1:], *snapshots[-1:]]
+
+
+def _promised(policy: Retention, snapshots: list[Aged], now: float) -> Iterator[tuple[str, str]]:
+    yield from ((snapshot.digest, "newest") for snapshot in foundations(snapshots))
+    yield from _slot_winners(policy, [one for one in snapshots if one.looked_sound], lambda snapshot: snapshot.dated)
+    yield from ((one.digest, "young") for one in snapshots if now - one.dated < policy.min_age_seconds)
+
+
+def _slot_winners(
+    policy: Retention, snapshots: Iterable[Aged], time_of: Callable[[Aged], float]
+) -> Iterator[tuple[str, str]]:
+    """The first snapshot of a day, week or month takes its slot. So no flood of later ones can push it out."""
+    for name, slot_of in _SLOTS.items():
+        first: dict[Hashable, Aged] = {}
+        for snapshot in snapshots:
+            first.setdefault(slot_of(datetime.fromtimestamp(time_of(snapshot), UTC)), snapshot)
+        newest_first = sorted(first.values(), key=time_of, reverse=True)
+        yield from ((snapshot.digest, name) for snapshot in newest_first[: getattr(policy, name)])

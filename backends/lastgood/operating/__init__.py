@@ -1,0 +1,1 @@
+"""The methods of `Operator`, by subject. Each imports its machinery when called, to keep a backup's start quick."""

@@ -1,0 +1,96 @@
+"""Backups, and the care of vaults."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lastgood.budget import Budget
+from lastgood.errors import LastgoodError
+from lastgood.findings import Finding
+from lastgood.ledger.keylog import Retention
+from lastgood.ledger.snapshot import History
+from lastgood.local.catalogue import Catalogue
+from lastgood.operating.base import Work
+from lastgood.progress import Progress, silent
+from lastgood.snapshots.backup_operation import BackupResult, run_backup
+
+if TYPE_CHECKING:
+    from lastgood.snapshots.extracting import Extraction
+    from lastgood.upkeep.repairing import Repaired
+    from lastgood.vaults.probing import Protection
+
+
+class VaultWork(Work):
+    def backup(
+        self, name: str, *, budget: timedelta | None = None, progress: Progress = silent, dated: datetime | None = None
+    ) -> BackupResult:
+        """Runs on the agent's host. `dated` replaces the host's clock."""
+        limit = Budget(None if budget is None else budget.total_seconds())
+        with self._task(name, "backup") as access:
+            with access.host.connect(progress) as host, limit.enforced(host.cut):
+                result = host.run(run_backup, access.agent, dated, limit.working_seconds)
+            access.details.append(f"snapshot {result.seq}, {result.state}")
+            if access.agent.host and budget is None:
+                # This machine remembers the new end of the chain too, from the vault and not from the host's word.
+                with suppress(LastgoodError):
+                    access.history()
+            return result
+
+    def extract(
+        self, name: str, snapshot: str, destination: Path, paths: Sequence[str] = (), *, progress: Progress = silent
+    ) -> "Extraction":
+        from lastgood.snapshots import extracting
+
+        extracting.check_destination(destination)
+        with self._task(name, "extract") as access:
+            chosen = access.history().pick(snapshot)
+            access.details.append(f"snapshot {chosen.seq} to {destination}")
+            return extracting.extract(access.open_snapshot(chosen), destination, paths, progress)
+
+    def repair(self, name: str, *, progress: Progress = silent) -> "Repaired":
+        from lastgood.upkeep.repairing import repair
+
+        with self._task(name, "repair") as access:
+            result = repair(access, lambda: self.backup(name, progress=progress).seq, progress)
+            access.details += result.lines()
+            return result
+
+    def probe_vaults(self, name: str) -> "list[Protection]":
+        from lastgood.vaults.probing import probe_vaults
+
+        with self._task(name, "vault probe") as access, access.host.connect() as host:
+            return host.run(probe_vaults, access.agent)
+
+    def add_vault(self, name: str, address: str, *, progress: Progress = silent) -> list[Finding]:
+        """Set up a new or emptied vault, copy the history to it, and name it in the settings."""
+        from lastgood.upkeep.decisions import add_vault
+
+        with self._task(name, "vault add", address) as access:
+            return add_vault(access, address, progress)
+
+    def accept_faults(self, name: str, note: str, *, branch: str | None = None) -> list[Finding]:
+        """Put the vault's present faults on the record as known. Returns them."""
+        from lastgood.upkeep.decisions import accept_faults
+
+        with self._task(name, "vault accept", note) as access:
+            return accept_faults(access, note, branch)
+
+    def set_retention(self, name: str, policy: Retention) -> list[Finding]:
+        from lastgood.upkeep.decisions import set_retention
+
+        with self._task(name, "retention", str(policy)) as access:
+            set_retention(access, policy)
+            return access.copies.findings()
+
+    def hold(self, name: str, snapshot: str, note: str, *, release: bool = False) -> list[Finding]:
+        from lastgood.upkeep.decisions import hold
+
+        with self._task(name, "hold released" if release else "hold", f"snapshot {snapshot}", note) as access:
+            hold(access, access.history().pick(snapshot), note, release=release)
+            return access.copies.findings()
+
+    def rebuild_catalogue(self) -> list[History]:
+        Catalogue(self.home.state).discard()
+        return [self.history(name) for name in self.agent_names()]

@@ -1,0 +1,1 @@
+"""Keeping vaults whole, level and no larger than they need be."""

@@ -1,0 +1,219 @@
+"""A vault in an S3 bucket.
+
+In a bucket with versions, the first version of an object is the one that counts. So under Object Lock, neither
+a newer version nor a delete marker can change or hide history.
+"""
+
+import base64
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from lastgood import text
+from lastgood.errors import BadSettings, LastgoodError, NotFound, Refused, Unreachable, WrongKey
+from lastgood.hosts import connection
+from lastgood.settings import check_name
+from lastgood.vaults import layout
+from lastgood.vaults.address import parse_url
+from lastgood.vaults.base import MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
+from lastgood.vaults.retrying import Networked, retried
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+PAGE_SIZE = 1000
+_READS_AT_ONCE = 16
+_LINK_FAILURES = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+_PASSING_TROUBLE = ("SlowDown", "RequestTimeout", "ConditionalRequestConflict", "BadDigest")
+_BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
+_CREDENTIALS = "Check the AWS profile or the AWS_ variables on this machine."
+
+
+class _Version(NamedTuple):
+    #: None in a bucket without versions.
+    id: str | None
+    stored: Stored
+
+
+class S3Reader(Networked, VaultReader):
+    def __init__(self, address: str, agent: str) -> None:
+        self.address = address
+        self._url = parse_url(address)
+        self._bucket = self._url.place
+        self._prefix = "/".join([*filter(None, self._url.path.split("/")), check_name(agent), ""])
+        self._counting: dict[str, _Version] = {}
+
+    @retried
+    def listing(self) -> list[Stored]:
+        versions = self._versions("")
+        disputed = {layout.set_aside_as(name) for name in versions}
+        chosen = {name: self._choose(name, found, name in disputed) for name, found in versions.items()}
+        self._counting = {name: version for name, version in chosen.items() if version}
+        return [version.stored for version in self._counting.values()]
+
+    @retried
+    def read(self, name: str) -> bytes:
+        version = self._counting.get(name) or self._choose(name, self._versions(check_object_name(name))[name], False)
+        if version is None:
+            raise self._not_found(name)
+        return self._get(name, version)
+
+    def read_many(self, names: Sequence[str]) -> dict[str, bytes]:
+        threads = ThreadPoolExecutor(_READS_AT_ONCE)
+        try:
+            singles = threads.map(lambda name: VaultReader.read_many(self, [name]), names)
+            return {name: data for found in singles for name, data in found.items()}
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def close(self) -> None:
+        if client := vars(self).pop("_client", None):
+            client.close()
+
+    @functools.cached_property
+    def _client(self) -> "S3Client":
+        options = self._url.options
+        config = Config(
+            connect_timeout=connection.SILENCE_SECONDS / 2,
+            read_timeout=connection.SILENCE_SECONDS,
+            retries={"total_max_attempts": 1},
+            max_pool_connections=_READS_AT_ONCE,
+            # Not every S3 server knows the newer checksums. Uploads carry an MD5, and reads are hashed anyway.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        session = boto3.Session(profile_name=options.get("profile"), region_name=options.get("region"))
+        return session.client("s3", endpoint_url=options.get("endpoint"), config=config)
+
+    def _object(self, name: str, version: _Version | None = None) -> dict[str, Any]:
+        which = {"VersionId": version.id} if version and version.id else {}
+        return {"Bucket": self._bucket, "Key": self._prefix + name, **which}
+
+    def _versions(self, prefix: str) -> dict[str, list[_Version]]:
+        """Of each object, oldest first."""
+        found: dict[str, list[_Version]] = defaultdict(list)
+        with self._answering("list"):
+            for item in self._items(self._prefix + prefix):
+                name, version = text.printable(item["Key"].removeprefix(self._prefix)), item.get("VersionId")
+                stored = Stored(name, item["Size"], item["LastModified"].timestamp())
+                is_plain = version is None or (version == "null" and item.get("IsLatest"))
+                if name and not name.endswith("/"):
+                    found[name].insert(0, _Version(None if is_plain else version, stored))
+        return found
+
+    def _items(self, prefix: str) -> list[Any]:
+        def pages(operation: Any, field: str) -> list[Any]:
+            paginator = self._client.get_paginator(operation)
+            found = paginator.paginate(Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": PAGE_SIZE})
+            return [item for page in found for item in page.get(field, ())]
+
+        try:
+            return pages("list_object_versions", "Versions")
+        except exceptions.ClientError as error:
+            if _code(error) != "NotImplemented":
+                raise
+            return pages("list_objects_v2", "Contents")
+
+    def _choose(self, name: str, versions: list[_Version], disputed: bool) -> _Version | None:
+        """A locked version cannot be removed even if it is corrupt, so a repair adds a sound one after it."""
+        if layout.is_named_by_hash(name) and (disputed or len(versions) > 1):
+            sound = (version for version in versions if layout.matches(name, self._get(name, version)))
+            return next(sound, None if disputed and versions[0].id else versions[0])
+        return versions[0] if versions else None
+
+    def _get(self, name: str, version: _Version) -> bytes:
+        with (
+            self._answering(f"read {name} in", name),
+            self._client.get_object(**self._object(name, version))["Body"] as body,
+        ):
+            # Read to the end, so that an answer which is cut short counts as a failed link and not as damage.
+            return b"" if version.stored.size > MAX_OBJECT_BYTES else body.read()
+
+    @contextmanager
+    def _answering(self, action: str, name: str = "") -> Iterator[None]:
+        lead = f"Could not {action} the vault {self.address}"
+        try:
+            yield
+        except exceptions.ClientError as error:
+            raise self._explain(lead, name, error) from error
+        except _LINK_FAILURES as error:
+            raise Unreachable(f"{lead}: {error}.", "Check the endpoint and the link, then try again.") from error
+        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.ProfileNotFound) as error:
+            raise WrongKey(f"{lead}: {error}.", _CREDENTIALS) from error
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise BadSettings(f"{lead}: {error}.", "Check the vault's address, and the AWS settings.") from error
+
+    def _explain(self, lead: str, name: str, error: exceptions.ClientError) -> LastgoodError:
+        code, status = _code(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        message = f"{lead}: {code}, {error.response.get('Error', {}).get('Message', '').rstrip('.')}."
+        if code in ("NoSuchKey", "NoSuchVersion"):
+            return self._not_found(name)
+        if code == "PreconditionFailed":
+            return self._already_exists(name)
+        if code in _PASSING_TROUBLE or status >= 500:
+            return Unreachable(message, "Try again later.")
+        if code in _BAD_KEYS:
+            return WrongKey(message, _CREDENTIALS)
+        if status == 403:
+            return Refused(message, "Check the credentials, the bucket's policy and its Object Lock.")
+        return LastgoodError(message, "Check the bucket's name, region and settings. lastgood creates no bucket.")
+
+
+class S3Vault(S3Reader, Vault):
+    @retried
+    def create(self, name: str, data: bytes) -> None:
+        if name in self._counting and not layout.is_named_by_hash(name):
+            # A delete marker would let the condition below pass.
+            raise self._already_exists(name)
+        self._put(name, data, IfNoneMatch="*")
+        self._counting.pop(name, None)
+
+    def _move_aside(self, name: str) -> None:
+        self.create(layout.aside(name), self.read(name))
+        with self._answering(f"set {name} aside in", name):
+            self._client.delete_object(**self._object(name))
+        self._counting.pop(name, None)
+
+    def _put(self, name: str, data: bytes, **conditions: Any) -> None:
+        if lock := self._url.duration("lock"):
+            conditions |= {"ObjectLockMode": "COMPLIANCE", "ObjectLockRetainUntilDate": text.now() + lock}
+        checksum = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        with self._answering("write to", name):
+            self._client.put_object(
+                **self._object(check_object_name(name)), Body=data, ContentMD5=checksum, **conditions
+            )
+
+
+class S3Keeper(S3Vault, Keeper):
+    @retried
+    def clock(self) -> float:
+        with self._answering("read the clock of"):
+            answer = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+            return parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+
+    @retried
+    def remove(self, name: str) -> None:
+        self._counting.pop(name, None)
+        for version in self._versions(check_object_name(name))[name]:
+            try:
+                with self._answering(f"remove {name} from", name):
+                    self._client.delete_object(**self._object(name, version))
+            except NotFound:
+                continue
+
+    @retried
+    def overwrite(self, name: str, data: bytes) -> None:
+        self._put(name, data)
+
+
+def _code(error: exceptions.ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")

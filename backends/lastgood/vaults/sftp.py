@@ -1,0 +1,230 @@
+"""A vault on a storage box that speaks SFTP and runs nothing of ours. It cannot stop a delete."""
+
+import errno
+import posixpath
+import queue
+import secrets
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import paramiko
+
+from lastgood import durable
+from lastgood.errors import LastgoodError, Unreachable, explain
+from lastgood.hosts import connection
+from lastgood.hosts.ssh import Watchdog
+from lastgood.hosts.ssh_link import SshLink
+from lastgood.settings import check_name
+from lastgood.text import printable
+from lastgood.vaults import layout
+from lastgood.vaults.address import parse_url
+from lastgood.vaults.base import MAX_DEPTH, MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
+from lastgood.vaults.retrying import Networked, retried
+from lastgood.vaults.sftp_requests import SLICE_BYTES, flush_to_disk, read_files
+
+#: sshd allows ten sessions on one connection by default.
+_SESSIONS = 4
+_FILES_AT_ONCE = 100
+
+
+class SftpReader(Networked, VaultReader):
+    def __init__(self, address: str, agent: str) -> None:
+        url = parse_url(address)
+        self.address = address
+        self._destination = url.place
+        self._folder = posixpath.join(url.path, check_name(agent))
+        self._link: SshLink | None = None
+        self._dialling = threading.Lock()
+        # A paramiko session serves one thread at a time.
+        self._idle: queue.LifoQueue[paramiko.SFTPClient | None] = queue.LifoQueue()
+        for _ in range(_SESSIONS):
+            self._idle.put(None)
+
+    @retried
+    def listing(self) -> list[Stored]:
+        with self._session("list") as sftp:
+            if not _exists(sftp, self._folder):
+                raise self._not_there(posixpath.basename(self._folder))
+            return list(self._files_below(sftp, "", MAX_DEPTH))
+
+    def read(self, name: str) -> bytes:
+        for data in self._read_together([name]).values():
+            return data
+        raise self._not_found(name)
+
+    def read_many(self, names: Sequence[str]) -> dict[str, bytes]:
+        batches = (names[start : start + _FILES_AT_ONCE] for start in range(0, len(names), _FILES_AT_ONCE))
+        return {name: data for batch in batches for name, data in self._read_together(batch).items()}
+
+    @retried
+    def _read_together(self, names: Sequence[str]) -> dict[str, bytes]:
+        paths = {self._path(name): name for name in names}
+        with self._session("read") as sftp:
+            return {paths[path]: data for path, data in read_files(sftp, list(paths), MAX_OBJECT_BYTES + 1).items()}
+
+    def close(self) -> None:
+        with self._dialling:
+            if self._link:
+                self._link.close()
+                self._link = None
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{check_object_name(name)}"
+
+    def _files_below(self, sftp: paramiko.SFTPClient, prefix: str, depth: int) -> Iterator[Stored]:
+        try:
+            entries = sftp.listdir_attr(f"{self._folder}/{prefix}")
+        except UnicodeDecodeError:
+            raise LastgoodError(
+                f"The vault {self.address} holds a file in '{prefix or '.'}' whose name is not UTF-8.", "Remove it."
+            ) from None
+        for entry in entries:
+            if stat.S_ISDIR(entry.st_mode or 0) and depth > 1:
+                yield from self._files_below(sftp, f"{prefix}{entry.filename}/", depth - 1)
+            else:
+                yield Stored(printable(prefix + entry.filename), entry.st_size or 0, entry.st_mtime or 0)
+
+    @contextmanager
+    def _session(self, action: str) -> Iterator[paramiko.SFTPClient]:
+        sftp = self._idle.get()
+        transport = None
+        try:
+            transport = self._transport()
+            if sftp is None or _transport_of(sftp) is not transport:
+                sftp = _open_session(transport)
+            yield sftp
+        except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
+            is_answer = isinstance(error, OSError) and not isinstance(error, TimeoutError)
+            if isinstance(error, OSError) and is_answer and sftp and not _is_closed(sftp):
+                failure = explain(f"{action} the vault {self.address}", error)
+                # SFTP has one code, "Failure", for a full disk and for all else that it has no word for.
+                hint = failure.hint if error.errno else "Check that it has room left, then run the command again."
+                raise LastgoodError(failure.message, hint) from error
+            if transport:
+                transport.close()
+            raise Unreachable(
+                f"Could not {action} the vault {self.address}: {str(error) or 'the link failed'}.",
+                f"Check that 'sftp {self._destination}' works, and that the login there prints nothing.",
+            ) from error
+        finally:
+            self._idle.put(sftp)
+
+    def _transport(self) -> paramiko.Transport:
+        with self._dialling:
+            if self._link is None or not self._link.transport.is_active():
+                if self._link:
+                    self._link.close()
+                self._link = SshLink(self._destination)
+            return self._link.transport
+
+
+class SftpVault(SftpReader, Vault):
+    @retried
+    def prepare(self) -> None:
+        with self._session("create") as sftp:
+            _make_folders(sftp, self._folder)
+
+    @retried
+    def create(self, name: str, data: bytes) -> None:
+        path = self._path(name)
+        with self._session("write to") as sftp:
+            if not _exists(sftp, posixpath.dirname(path)):
+                if not _exists(sftp, self._folder):
+                    raise self._not_there(posixpath.basename(self._folder))
+                _make_folders(sftp, posixpath.dirname(path))
+            temporary = f"{posixpath.dirname(path)}/{durable.TEMPORARY_PREFIX}{secrets.token_hex(8)}"
+            try:
+                _upload(sftp, temporary, data)
+                # Unlike POSIX's, the protocol's own rename fails if the name is taken.
+                sftp.rename(temporary, path)
+            except OSError as error:
+                if isinstance(error, TimeoutError):
+                    raise
+                with suppress(OSError):
+                    sftp.remove(temporary)
+                if _exists(sftp, path):
+                    raise self._already_exists(name) from None
+                raise
+
+    def _move_aside(self, name: str) -> None:
+        with self._session(f"set {name} aside in") as sftp:
+            _make_folders(sftp, f"{self._folder}/{layout.ASIDE}")
+            sftp.rename(self._path(name), self._path(layout.aside(name)))
+
+
+class SftpKeeper(SftpVault, Keeper):
+    @retried
+    def clock(self) -> float:
+        """An empty file fits even on a full disk."""
+        path = f"{self._folder}/{durable.TEMPORARY_PREFIX}{secrets.token_hex(8)}"
+        with self._session("read the clock of") as sftp:
+            with sftp.open(path, "wx") as file:
+                now = file.stat().st_mtime or 0
+            sftp.remove(path)
+        return now
+
+    @retried
+    def remove(self, name: str) -> None:
+        with self._session(f"remove {name} from") as sftp, suppress(FileNotFoundError):
+            sftp.remove(f"{self._folder}/{check_object_name(name, or_leftover=True)}")
+
+    @retried
+    def overwrite(self, name: str, data: bytes) -> None:
+        with self._session(f"overwrite {name} in") as sftp, sftp.open(self._path(name), "wb") as file:
+            file.write(data)
+
+
+def _open_session(transport: paramiko.Transport) -> paramiko.SFTPClient:
+    channel = transport.open_session(timeout=connection.SILENCE_SECONDS)
+    channel.settimeout(connection.SILENCE_SECONDS)
+    with Watchdog(transport):
+        channel.invoke_subsystem("sftp")
+    return paramiko.SFTPClient(channel)
+
+
+def _transport_of(sftp: paramiko.SFTPClient) -> paramiko.Transport:
+    channel = sftp.get_channel()
+    assert channel is not None
+    return channel.get_transport()
+
+
+def _is_closed(sftp: paramiko.SFTPClient) -> bool:
+    channel = sftp.get_channel()
+    return channel is None or channel.closed or not _transport_of(sftp).is_active()
+
+
+def _upload(sftp: paramiko.SFTPClient, path: str, data: bytes) -> None:
+    with Watchdog(_transport_of(sftp)) as watchdog:
+        file = sftp.open(path, "wx", bufsize=0)
+        try:
+            file.set_pipelined()
+            for start in range(0, len(data), SLICE_BYTES):
+                # paramiko drops the errors of pipelined writes, unless a plain write follows and collects them.
+                file.set_pipelined(start + SLICE_BYTES < len(data))
+                file.write(data[start : start + SLICE_BYTES])
+                watchdog.feed()
+            flush_to_disk(sftp, file)
+        finally:
+            file.close()
+        if sftp.stat(path).st_size != len(data):
+            raise OSError(errno.EIO, "the upload was cut short")
+
+
+def _exists(sftp: paramiko.SFTPClient, path: str) -> bool:
+    try:
+        sftp.stat(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _make_folders(sftp: paramiko.SFTPClient, path: str) -> None:
+    if path and not _exists(sftp, path):
+        _make_folders(sftp, posixpath.dirname(path))
+        try:
+            sftp.mkdir(path)
+        except OSError:
+            if not _exists(sftp, path):
+                raise

@@ -1,0 +1,72 @@
+"""A vault behind `lastgood vault serve` and sshd."""
+
+import shlex
+from contextlib import closing, suppress
+
+import paramiko
+
+from lastgood.errors import Refused
+from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.hosts.ssh import SshHost
+from lastgood.hosts.ssh_link import SshLink
+from lastgood.vaults.address import parse_url
+from lastgood.vaults.base import Keeper, check_object_name
+from lastgood.vaults.remote import RemoteReader, RemoteVault
+
+_ATTEMPT_SECONDS = 10
+
+
+def _server(address: str, agent: str) -> SshHost:
+    """With a forced command, sshd ignores these words. Without one, they make a plain login work too."""
+    url = parse_url(address)
+    words = ["vault", "serve", f"--path={url.path or '.'}", f"--agent={agent}", "--role=operator"]
+    return SshHost(url.place, url.options.get("program", "lastgood"), words)
+
+
+class SshReader(RemoteReader[ReadOnlyConnection]):
+    def __init__(self, address: str, agent: str) -> None:
+        server = _server(address, agent)
+        super().__init__(address, parse_url(address).path, agent, server.connect_read_only)
+        self._hang_up = server.close
+
+    def close(self) -> None:
+        super().close()
+        self._hang_up()
+
+
+class SshVault(RemoteVault):
+    def __init__(self, address: str, agent: str) -> None:
+        self._server = _server(address, agent)
+        super().__init__(address, parse_url(address).path, agent, self._server.connect)
+
+    def close(self) -> None:
+        super().close()
+        self._server.close()
+
+
+class SshKeeper(SshVault, Keeper):
+    """The server has no operation that removes or replaces. So this tries to get round it, as a probe must."""
+
+    def clock(self) -> float:
+        raise Refused(
+            f"Nothing can be removed from {self.address} over SSH, which is its purpose.",
+            "Run 'lastgood vault expire FOLDER' on that machine.",
+        )
+
+    def remove(self, name: str) -> None:
+        self._try_shell(f"rm -f -- {shlex.quote(self._path(name))}", b"")
+
+    def overwrite(self, name: str, data: bytes) -> None:
+        self._try_shell(f"cat > {shlex.quote(self._path(name))}", data)
+
+    def _path(self, name: str) -> str:
+        return f"{self.folder()}/{check_object_name(name)}"
+
+    def _try_shell(self, line: str, data: bytes) -> None:
+        with closing(SshLink(self._server.place)) as link, suppress(OSError, EOFError, paramiko.SSHException):
+            channel = link.transport.open_session(timeout=_ATTEMPT_SECONDS)
+            channel.settimeout(_ATTEMPT_SECONDS)
+            channel.exec_command(line)
+            channel.sendall(data)
+            channel.shutdown_write()
+            channel.status_event.wait(_ATTEMPT_SECONDS)
