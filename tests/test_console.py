@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lastgood import text
+from lastgood import durable, text
 from lastgood.auditor import Auditor
 from lastgood.demo.life import FIRST_MESSAGE
 from lastgood.keys import secret_files
@@ -129,7 +129,7 @@ def test_keys_are_answered_while_the_vault_hangs(site):
     operator, release = site.operator, threading.Event()
 
     async def script(hands):
-        operator.history = lambda name: release.wait() and site.history()
+        operator.overview = lambda name: release.wait() and site.operator.overview(name)
         await hands.pilot.press("R", "question_mark")
         assert "Keys: History" in hands.screen
         assert hands.app.tasks.running
@@ -207,3 +207,25 @@ def test_a_crash_report_holds_no_local_variable(site, capsys):
     with pytest.raises(RuntimeError):
         drive(site.operator, script)
     assert "AGE-SECRET-KEY-1" not in "".join(capsys.readouterr())
+
+
+def test_drills_findings_and_suspect_snapshots_show_and_can_be_acted_on(site):
+    site.write({f"drafts/{number}": "x" for number in range(20)})
+    site.backup()
+    durable.remove_tree(site.root / "drafts")
+    site.backup()
+
+    async def script(hands):
+        assert "Snapshot 2 is suspect: many files are gone" in hands.screen
+        await hands.press("d")
+        assert "drill passed, snapshot 1 is proven" in hands.screen
+        await hands.press("escape")
+        await hands.open("Drills")
+        assert "The last proven snapshot is 1" in hands.screen
+        await hands.open("Check")
+        assert "warning Snapshot 2 is suspect" in hands.screen
+        await hands.press("2", "k", "a")
+        await hands.type("tidied up")
+        assert "Last good is the newest snapshot, 2" in hands.screen
+
+    drive(site.operator, script)

@@ -7,6 +7,7 @@ import pytest
 
 from lastgood import durable
 from support import trees
+from support.programs import eventually
 from support.writers import moving_money
 
 
@@ -87,3 +88,32 @@ def test_a_database_that_needs_the_agents_own_functions_is_sound(site):
             "INSERT INTO t VALUES ('x');"
         )
     assert site.backup().state == "unproven"
+
+
+def test_under_write_load_a_plain_copy_comes_out_wrong_and_ours_does_not(site):
+    def is_sound(copy):
+        try:
+            checks = "PRAGMA integrity_check", "SELECT sum(balance) FROM accounts"
+            return [trees.sql(copy, check) for check in checks] == [[("ok",)], [(0,)]]
+        except sqlite3.DatabaseError:
+            return False
+
+    def plain_copy(number, transfers_made):
+        """File by file and front to back, as cp does, while the writer goes on."""
+        copy = site.folder / f"plain-{number}"
+        for suffix in ("", "-wal"):
+            with (
+                open(f"{site.root}/bank{suffix}", "rb", buffering=0) as source,
+                open(f"{copy}{suffix}", "wb") as target,
+            ):
+                while chunk := source.read(1 << 20):
+                    target.write(chunk)
+                    enough = transfers_made() + 100
+                    eventually(lambda: transfers_made() > enough)  # noqa: B023
+        return copy
+
+    with moving_money(site.root / "bank") as transfers_made:
+        assert not all(is_sound(plain_copy(number, transfers_made)) for number in range(3))
+        site.backup()
+        assert site.drill().verdict == "passed"
+    assert is_sound(site.extract() / "bank")

@@ -1,9 +1,13 @@
 """Everything that can be done with public keys and read access. Nothing reachable from here can write."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lastgood import agents
 from lastgood.access import ReadOnlyAccess
+from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.ledger.keylog import Retention
 from lastgood.ledger.snapshot import History
@@ -15,8 +19,13 @@ from lastgood.settings import Agent
 
 if TYPE_CHECKING:
     from lastgood.keys.managing import ListedKey
+    from lastgood.proof.checking import Checked
+    from lastgood.proof.overview import Overview
     from lastgood.recovery.model import Restore
     from lastgood.recovery.quarantine import QuarantineEntry
+    from lastgood.scheduling.jobs import JobState
+
+_CHECKS_AT_ONCE = 8
 
 
 class Auditor:
@@ -45,6 +54,45 @@ class Auditor:
             if deep:
                 verifying.hash_packs(access.assessment, progress)
             return verifying.summarise(access.assessment, access.history(), deep=deep)
+
+    def check(self, names: Sequence[str] = ()) -> "list[Checked]":
+        """The morning check, of every agent unless some are named. One dead vault delays no other."""
+        chosen = [self.agent(name).name for name in names] or self.agent_names()
+        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
+            return list(threads.map(lambda name: self.overview(name).checked, chosen))
+
+    def overview(self, name: str) -> "Overview":
+        """History, check and receipts, from one reading of the vaults. A failure is a finding, and is not raised."""
+        from lastgood.proof.overview import Overview, overview
+
+        with self._access(name) as access:
+            try:
+                return overview(access)
+            except LastgoodError as error:
+                return Overview.of_failure(name, error)
+
+    def report(
+        self, name: str, form: str = "md", *, since: timedelta = timedelta(days=7), drill: str | None = None
+    ) -> str:
+        """On a period, or on the newest drill of the snapshot `drill`. `form` is md, html or json."""
+        from lastgood.proof.overview import evidence
+        from lastgood.reports.proof_report import render
+
+        with self._access(name) as access:
+            return render(evidence(access, since, drill), form)
+
+    def schedule(self, name: str, kinds: Sequence[str] = ("backup", "drill", "check")) -> "list[JobState]":
+        from lastgood.hosts.local import LocalHost
+        from lastgood.scheduling import jobs
+
+        states = []
+        with self._access(name) as access:
+            for kind in kinds:
+                with (
+                    access.connect_read_only() if kind == "backup" else LocalHost(self.home).connect_read_only() as host
+                ):
+                    states.append(host.ask(jobs.show, name, kind))
+        return states
 
     def keys(self, name: str) -> "list[ListedKey]":
         from lastgood.keys.managing import listing

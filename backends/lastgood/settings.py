@@ -1,13 +1,15 @@
 """What `lastgood.toml` may say. docs/settings.md describes each setting."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
 from lastgood.errors import BadSettings
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
+Hours = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
 Words = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
 
 
@@ -53,20 +55,65 @@ class Scope(Section, frozen=True, kw_only=True):
     junk: tuple[Words, ...] = ()
 
 
-class AgentSettings(Scope, frozen=True, kw_only=True):
+class Index(Section, frozen=True, kw_only=True):
+    """A search index that cannot be rebuilt from its own definition."""
+
+    database: Words
+    table: Words
+    #: An INSERT that fills the empty index from the records.
+    refill: Words
+
+
+class Knowledge(Scope, frozen=True, kw_only=True):
+    """What a runtime's profile knows about a state, and the operator's settings add to."""
+
+    required: tuple[Words, ...] = ()
+    volatile: tuple[Words, ...] = ()
+    schedules: tuple[Words, ...] = ()
+    must_parse: tuple[Words, ...] = ()
+    tolerate: tuple[Words, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    indexes: tuple[Index, ...] = ()
+
+
+class Thresholds(Section, frozen=True, kw_only=True):
+    """How large a loss makes a snapshot suspect."""
+
+    loss: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.5
+    min_files: Positive = 10
+    min_rows: Positive = 10
+    min_jobs: Positive = 1
+
+
+class Objectives(Section, frozen=True, kw_only=True):
+    """When `check` turns critical. The two extra hours allow for a scheduler's drift."""
+
+    backup_hours: Hours = 26
+    proof_hours: Hours = 50
+
+
+class Notify(Section, frozen=True, kw_only=True):
+    on: Literal["ok", "warning", "critical"] = "warning"
+    command: Words | None = None
+    apprise: tuple[Words, ...] = ()
+    ping: Annotated[str, msgspec.Meta(pattern="^https?://")] | None = None
+    textfile: Words | None = None
+
+
+class AgentSettings(Knowledge, frozen=True, kw_only=True):
     root: Words
     vaults: Annotated[tuple[Words, ...], msgspec.Meta(min_length=1)]
     owner: Words
     runtime: Words = "generic"
     host: Words | None = None
     host_program: Words = "lastgood"
-    required: tuple[Words, ...] = ()
     channels: tuple[Words, ...] = ()
     command_timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 120
     canary_watch: Seconds = 10
     commands: Commands = Commands()
-    queues: tuple[Queue, ...] = ()
     invariants: tuple[Invariant, ...] = ()
+    suspect: Thresholds = Thresholds()
+    check: Objectives = Objectives()
 
 
 class Agent(AgentSettings, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ import msgspec
 
 from lastgood import durable
 from lastgood.errors import BadSettings, explained, require_format
-from lastgood.settings import AgentSettings, Section, check_name
+from lastgood.settings import AgentSettings, Notify, Section, check_name
 from lastgood.text import printable, suggestion
 from lastgood.vaults.address import check_address, is_path
 
@@ -26,10 +26,19 @@ _COMMAND_PAIRS = (
 
 class _File(Section, frozen=True, kw_only=True):
     format: int = FORMAT
+    notify: Notify = Notify()
     agents: dict[str, AgentSettings] = {}
 
 
 def load(path: Path) -> dict[str, AgentSettings]:
+    return _load(path).agents
+
+
+def load_notify(path: Path) -> Notify:
+    return _load(path).notify
+
+
+def _load(path: Path) -> _File:
     try:
         document = tomllib.loads(_read(path))
     except tomllib.TOMLDecodeError as error:
@@ -42,23 +51,25 @@ def load(path: Path) -> dict[str, AgentSettings]:
     tables = document.pop("agents", {})
     if not isinstance(tables, dict):
         raise BadSettings(f"{path}: 'agents' must be a table.", "Write one [agents.NAME] table for each agent.")
-    _convert(document, _File, path, "")
+    rest = _convert(document, _File, path, "")
     agents = {name: _convert(table, AgentSettings, path, f"agents.{name}") for name, table in tables.items()}
     for name, settings in agents.items():
         try:
             check_agent(name, settings)
         except BadSettings as error:
             raise BadSettings(f"{path}, [agents.{name}]: {error.message}", error.hint) from error
-    return agents
+    return msgspec.structs.replace(rest, agents=agents)
 
 
 def check_agent(name: str, settings: AgentSettings) -> None:
+    from lastgood.patterns import Matcher
     from lastgood.runtimes.profile import profile_of
     from lastgood.snapshots.selection import Selection
 
     check_name(name)
     profile_of(settings.runtime)
     Selection(settings)
+    Matcher((*settings.required, *settings.volatile, *settings.schedules, *settings.must_parse, *settings.tolerate))
     if not settings.root.startswith(("/", "~")):
         raise BadSettings(f"The root '{settings.root}' is a relative path.", "Start it with / or ~.")
     for address in settings.vaults:

@@ -105,6 +105,9 @@ class Console(App[None]):
         self.view.draw()
         self._draw_bars()
 
+    def show(self, notice: Notice) -> None:
+        self.push_screen(notice)
+
     def report(self, title: str, error: LastgoodError) -> None:
         self.push_screen(Notice(title, [error.message, "", error.hint], "failure"))
 

@@ -6,13 +6,19 @@ from typing import Protocol
 
 from lastgood.auditor import Auditor
 from lastgood.errors import LastgoodError
+from lastgood.ledger.receipts import Event
 from lastgood.ledger.snapshot import History
+from lastgood.ledger.standing import Signed
 from lastgood.operator import Operator
+from lastgood.progress import Progress
+from lastgood.proof.checking import Checked
+from lastgood.proof.overview import Overview
 from lastgood.recovery.model import Restore
 from lastgood.recovery.quarantine import QuarantineEntry
 from lastgood.recovery.stages import RestoreStatus
 from lastgood.settings import Agent
 from lastgood_console.actions import Action
+from lastgood_console.dialogs import Notice
 from lastgood_console.tasks import Task, Tasks
 
 
@@ -23,6 +29,8 @@ class Dossier:
     agent: Agent
     history: History | None = None
     history_failure: LastgoodError | None = None
+    checked: Checked | None = None
+    receipts: list[Signed[Event]] | None = None
     restore: Restore | None = None
     quarantine: list[QuarantineEntry] | None = None
     quarantine_failure: LastgoodError | None = None
@@ -39,6 +47,8 @@ class Stage(Protocol):
 
     def report(self, title: str, error: LastgoodError) -> None: ...
 
+    def show(self, notice: Notice) -> None: ...
+
 
 class Desk:
     def __init__(self, engine: Auditor, tasks: Tasks, stage: Stage, story: str) -> None:
@@ -47,6 +57,7 @@ class Desk:
         self.redraw = stage.redraw
         self.open_view = stage.open_view
         self.report = stage.report
+        self.show = stage.show
         self.story = story
         #: None until the settings have been read.
         self.dossiers: list[Dossier] | None = None
@@ -85,8 +96,16 @@ class Desk:
             self.read_history(self.chosen)
 
     def read_history(self, dossier: Dossier) -> None:
-        def done(history: History) -> None:
-            dossier.history, dossier.history_failure = history, None
+        def read(_: object) -> Overview:
+            overview = self.engine.overview(name)
+            if overview.failure:
+                dossier.checked = overview.checked
+                raise overview.failure
+            return overview
+
+        def done(overview: Overview) -> None:
+            dossier.history, dossier.history_failure = overview.history, None
+            dossier.checked, dossier.receipts = overview.checked, overview.receipts
             self.redraw()
 
         def failed(error: LastgoodError) -> None:
@@ -94,7 +113,11 @@ class Desk:
             self.redraw()
 
         name = dossier.agent.name
-        self.tasks.start(Task(f"Reading the vault of {name}", lambda _: self.engine.history(name), done, failed))
+        self.tasks.start(Task(f"Reading the vault of {name}", read, done, failed))
+
+    def change(self, label: str, dossier: Dossier, work: Callable[[Progress], object]) -> None:
+        """Work whose result shows in the vault."""
+        self.tasks.start(Task(label, work, lambda _: self.read_history(dossier), writes=True))
 
     def writing(self, key: str, label: str, help: str, run: Callable[[Operator], object], why_not: str = "") -> Action:
         """The only way for a view to get at an `Operator`."""

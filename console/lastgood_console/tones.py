@@ -11,9 +11,9 @@ class Tone(StrEnum):
 
 
 _WORDS = {
-    Tone.GOOD: ("proven", "ok", "done", "finished", "open"),
-    Tone.CAUTION: ("suspect", "warning", "running", "interrupted", "unfinished", "closed", "unknown"),
-    Tone.BAD: ("damaged", "damage", "error", "failed", "missing", "invalid", "unlinked", "abandoned"),
+    Tone.GOOD: ("proven", "ok", "done", "finished", "open", "passed"),
+    Tone.CAUTION: ("suspect", "warning", "running", "interrupted", "unfinished", "closed", "unknown", "inconclusive"),
+    Tone.BAD: ("damaged", "damage", "error", "failed", "missing", "invalid", "unlinked", "abandoned", "critical"),
 }
 _TONES = {word: tone for tone, words in _WORDS.items() for word in words}
 

@@ -40,5 +40,5 @@ def finding(found: Finding) -> Content:
     return joined(*lead, found.message, faint(f" {found.hint}" if found.hint else ""))
 
 
-def field(name: str, value: str | Content) -> Content:
-    return joined(faint(f"{name:<10}"), value)
+def field(name: str, value: str | Content, width: int = 10) -> Content:
+    return joined(faint(name.ljust(width)), value)

@@ -22,6 +22,9 @@ class Hands:
             await self.pilot.press(key)
             await self.settle()
 
+    async def open(self, title):
+        await self.press(str([view.TITLE for view in self.app.views].index(title) + 1))
+
     async def type(self, words):
         await self.pilot.press(*words)
         await self.press("enter")

@@ -47,10 +47,15 @@ class Site:
         """Backups without a host process of their own: quick, and open to a test's patches."""
         session, agent = Session(self.machine.home), self.operator.agent(NAME)
         with session.resources:
-            yield lambda dated=None, seconds=None: run_backup.function(session, agent, dated, seconds)
+            yield lambda dated=None, seconds=None, scheduled=False: run_backup.function(
+                session, agent, dated, seconds, scheduled
+            )
 
     def history(self):
         return self.operator.history(NAME)
+
+    def drill(self, snapshot="latest", **options):
+        return self.operator.drill(NAME, str(snapshot), **options)
 
     def states(self):
         return [snapshot.state for snapshot in self.history().snapshots]

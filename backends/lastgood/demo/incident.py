@@ -18,6 +18,8 @@ from lastgood.settings import AgentSettings
 from lastgood.snapshots.backup_operation import run_backup
 
 _DAYS = 14
+#: Days ago. A real schedule drills every night, but that would keep the demo waiting.
+_DRILLED = (7, 0)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ def _stage(incident: Incident, folder: Path, progress: Progress) -> None:
             agent.live_a_day(night)
             if not days_ago:
                 agent.take_on_work()
-            host.run(run_backup, operator.agent(name), night)
+            host.run(run_backup, operator.agent(name), night, None, True)
+            if days_ago in _DRILLED:
+                operator.drill(name, dated=night + timedelta(hours=2), scheduled=True)
         agent.live_a_day(text.now() + timedelta(hours=15))
         agent.break_down()
         host.run(run_backup, operator.agent(name), None)

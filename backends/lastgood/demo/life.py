@@ -58,7 +58,9 @@ class DemoAgent:
         return {
             "exclude": ["/bin/"],
             "junk": ["/run/"],
+            "volatile": ["/switches/"],
             "required": ["agent.db", "config.json"],
+            "schedules": ["agent.db:jobs"],
             "channels": list(agent.CHANNELS),
             "canary_watch": 2,
             "commands": {

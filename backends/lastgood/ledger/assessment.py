@@ -136,17 +136,17 @@ class Assessment:
         if standing.is_condemned(digest):
             checks = standing.drills[digest].event.checks
             damage += [f"drill: {check.summary}" for check in checks if check.verdict is Verdict.FAILED]
-        if digest in self._rejected:
+        if digest in self._rejected and not standing.is_proven(digest):
             damage.append(self._rejected[digest])
         reasons = [*damage, *manifest.suspect]
         if digest in standing.accepted:
             reasons.append(f"accepted {standing.accepted[digest].remark}")
         if digest in standing.superseded:
             reasons.append("on a branch that was passed over")
-        if standing.is_suspect(digest):
-            state = State.DAMAGED if lost else State.SUSPECT
-        elif damage or standing.is_condemned(digest):
+        if damage or standing.is_condemned(digest):
             state = State.DAMAGED
+        elif standing.is_suspect(digest):
+            state = State.SUSPECT
         else:
             state = State.PROVEN if standing.is_proven(digest) else State.UNPROVEN
         return state, [*map(text.printable, reasons)]

@@ -7,6 +7,7 @@ import msgspec
 
 from lastgood import stored
 from lastgood.ledger.records import Count, Digest, Header
+from lastgood.proof.measures import Measures
 from lastgood.snapshots.blocks import Content
 
 
@@ -28,6 +29,9 @@ class Manifest(Header, frozen=True, kw_only=True):
     totals: Totals
     #: Why the source looked wrong. Empty for a sound snapshot.
     suspect: tuple[str, ...] = ()
+    measures: Measures = Measures()
+    #: A scheduler started it.
+    scheduled: bool = False
     packs: Digest
     root: Content
     #: Which pack holds which block. It only saves reading, so a snapshot can do without it.

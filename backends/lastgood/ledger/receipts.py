@@ -73,11 +73,20 @@ class Drill(Event, frozen=True, kw_only=True, tag="drill"):
     rows: Count = 0
     restore_seconds: float = 0
     seconds: float = 0
+    scheduled: bool = False
     #: The findings in full, with the names of files, sealed to the recipients and in base64.
     details: str = ""
 
 
-KnownEvent = FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
+class Restored(Event, frozen=True, kw_only=True, tag="restored"):
+    """The agent was put back on purpose. The next backup is compared with that snapshot."""
+
+    snapshot: Digest
+    #: The newest snapshot at the time.
+    after: Count
+
+
+KnownEvent = Restored | FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
 
 
 class Receipt(Header, frozen=True, kw_only=True):

@@ -24,13 +24,19 @@ if TYPE_CHECKING:
 
 class VaultWork(Work):
     def backup(
-        self, name: str, *, budget: timedelta | None = None, progress: Progress = silent, dated: datetime | None = None
+        self,
+        name: str,
+        *,
+        budget: timedelta | None = None,
+        scheduled: bool = False,
+        progress: Progress = silent,
+        dated: datetime | None = None,
     ) -> BackupResult:
         """Runs on the agent's host. `dated` replaces the host's clock."""
         limit = Budget(None if budget is None else budget.total_seconds())
         with self._task(name, "backup") as access:
             with access.host.connect(progress) as host, limit.enforced(host.cut):
-                result = host.run(run_backup, access.agent, dated, limit.working_seconds)
+                result = host.run(run_backup, access.agent, dated, limit.working_seconds, scheduled)
             access.details.append(f"snapshot {result.seq}, {result.state}")
             if access.agent.host and budget is None:
                 # This machine remembers the new end of the chain too, from the vault and not from the host's word.

@@ -1,11 +1,15 @@
 """Looking at the live state without changing it."""
 
+import hashlib
 import os
 import shutil
+import stat
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from lastgood.home import Home
 from lastgood.hosts.operations import LONG, MINUTE, Session, query
@@ -91,3 +95,26 @@ def _obstacle(root: Path, nearest: Path) -> str:
 @query("live.holders", 10 * MINUTE)
 def holders(session: Session, agent: Agent) -> Holders:
     return find_holders(Places(agent).root)
+
+
+class Identity(msgspec.Struct, frozen=True):
+    #: The id and start time of the oldest process that holds the state. Its helpers come and go.
+    process: tuple[int, float] | None
+    credentials: bytes
+
+
+@query("live.identity", 10 * MINUTE)
+def identity(session: Session, agent: Agent, salt: bytes) -> Identity:
+    """The salt keeps the hash from being of use to anyone who sees it."""
+    root = Places(agent).root
+    started = []
+    for holder in find_holders(root).found:
+        with suppress(psutil.Error):
+            started.append((holder.pid, psutil.Process(holder.pid).create_time()))
+    digest, selection = hashlib.sha256(salt), Selection(agent)
+    for found in walk(root, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
+        is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)
+        if is_file and selection.verdict(found.path, False) is Verdict.CREDENTIAL:
+            with suppress(OSError), open(root / os.fsdecode(found.path), "rb") as file:
+                digest.update(found.path + hashlib.file_digest(file, "sha256").digest())
+    return Identity(min(started, key=lambda process: process[1], default=None), digest.digest())

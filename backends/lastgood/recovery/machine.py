@@ -10,7 +10,6 @@ from lastgood.access import Access
 from lastgood.errors import LastgoodError, Refused
 from lastgood.findings import Finding, Level
 from lastgood.hosts.connection import Connection
-from lastgood.keys import managing
 from lastgood.local.audit_log import AuditLog, actor
 from lastgood.local.journal import Journal
 from lastgood.progress import Progress
@@ -132,18 +131,7 @@ class Machine:
         self._audit_log.record(restore.agent, action, "started", detail)
         started = time.monotonic()
         try:
-            STEPS[step](
-                Run(
-                    self._agent,
-                    restore,
-                    record,
-                    host,
-                    lambda: self._access.open_digest(target.digest),
-                    lambda: managing.enrol(self._access, host),
-                    progress,
-                    save,
-                )
-            )
+            STEPS[step](Run(self._agent, restore, record, host, self._access, progress, save))
         except LastgoodError as error:
             record.status = StepStatus.FAILED
             record.evidence.append(Finding(Level.DAMAGE, error.message, error.hint))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lastgood.access import Access
 from lastgood.errors import LastgoodError
 from lastgood.findings import Finding, Level
 from lastgood.hosts.connection import Connection
@@ -10,7 +11,6 @@ from lastgood.progress import Progress, Tick
 from lastgood.recovery.commands import Outcome, run_command
 from lastgood.recovery.model import Restore, StepRecord
 from lastgood.settings import Agent
-from lastgood.snapshots.reading import SnapshotReader
 
 
 class SnapshotRejected(LastgoodError):
@@ -23,9 +23,7 @@ class Run:
     restore: Restore
     record: StepRecord
     host: Connection
-    open_snapshot: Callable[[], SnapshotReader]
-    #: Gives the host a new signing key.
-    enrol: Callable[[], object]
+    access: Access
     progress: Progress
     #: Writes the restore to the journal, and shows it.
     save: Callable[[], None]

@@ -7,20 +7,13 @@ import msgspec
 from lastgood import durable, stored
 from lastgood.errors import LastgoodError, explained
 from lastgood.hosts.operations import LONG, MINUTE, Session, command
+from lastgood.proof.examining import Contents
 from lastgood.recovery.places import Places
 from lastgood.recovery.quarantine import Slot
 from lastgood.settings import Agent
-from lastgood.snapshots.tree import Note, Placed
 from lastgood.snapshots.writing import Piece, TreeWriter
 
 _STAGE_AGAIN = "Stage the snapshot again: add '--again restore' to the command, or run that step in the console."
-
-
-class Contents(stored.Versioned, frozen=True, kw_only=True):
-    seq: int
-    entries: list[Placed]
-    notes: tuple[Note, ...]
-    block_key: bytes
 
 
 class Status(stored.Versioned, frozen=True, kw_only=True):
@@ -74,7 +67,7 @@ def _clear(places: Places) -> None:
     durable.remove_tree(places.all_staging)
 
 
-def _writers(session: Session) -> dict[str, TreeWriter]:
+def writers(session: Session) -> dict[str, TreeWriter]:
     return session.keep("tree writers", dict)
 
 
@@ -85,20 +78,20 @@ def begin(session: Session, agent: Agent, restore_id: str, contents: Contents) -
         _clear(staging.places)
         durable.make_folders(staging.places.root.parent, 0o755)
         stored.save(staging.folder / "contents.json", contents)
-        _writers(session)[restore_id] = TreeWriter(staging.files, contents.entries)
+        writers(session)[restore_id] = TreeWriter(staging.files, contents.entries)
     return str(staging.files)
 
 
 @command("staging.write", 30 * MINUTE)
 def write(session: Session, restore_id: str, pieces: list[Piece]) -> None:
     with explained("write the staged state"):
-        _writers(session)[restore_id].write(pieces)
+        writers(session)[restore_id].write(pieces)
 
 
 @command("staging.finish", LONG)
 def finish(session: Session, agent: Agent, restore_id: str) -> list[bytes]:
     staging = Staging(agent, restore_id)
-    writer = _writers(session).pop(restore_id)
+    writer = writers(session).pop(restore_id)
     with explained("write the staged state"):
         writer.complete()
         disarmed = writer.finish()

@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from lastgood import text
 from lastgood.errors import Damaged, LastgoodError, Refused
 from lastgood.findings import Level
-from lastgood.keys import hosted
+from lastgood.keys import hosted, managing
+from lastgood.ledger.receipts import Restored
 from lastgood.progress import Tick
+from lastgood.proof.examining import Contents
+from lastgood.proof.indexes import IndexState
 from lastgood.recovery import briefing, gates, live, plans, promotion, staging, validation
-from lastgood.recovery.indexes import IndexState
 from lastgood.recovery.run import Run, SnapshotRejected
 from lastgood.recovery.stages import Gate, Step, StepStatus
 from lastgood.snapshots.extracting import set_id_findings
@@ -31,9 +33,9 @@ def stop(run: Run) -> None:
 def restore(run: Run) -> None:
     seq = run.restore.snapshot.seq
     try:
-        reader = run.open_snapshot()
+        reader = run.access.open_digest(run.restore.snapshot.digest)
         entries = reader.entries()
-        contents = staging.Contents(seq=seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
+        contents = Contents(seq=seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
         folder = run.host.run(staging.begin, run.agent, run.restore.id, contents)
         for pieces in reader.pieces(entries, run.progress):
             run.host.run(staging.write, run.restore.id, pieces)
@@ -55,8 +57,13 @@ def validate(run: Run) -> None:
             f"Staged files changed after they were written: {text.some(checked.altered)}.",
             "Check the host's disk. Continuing stages the snapshot again.",
         )
-    if checked.failures:
-        reason = f"Snapshot {run.restore.snapshot.seq} failed validation: {text.some(checked.failures)}."
+    failures = [
+        *checked.corrupt,
+        *(f"{name} is required, and missing" for name in checked.unmet),
+        *checked.unparsed_required,
+    ]
+    if failures:
+        reason = f"Snapshot {run.restore.snapshot.seq} failed validation: {text.some(failures)}."
         entry = run.host.run(validation.reject, run.agent, run.restore.id, reason)
         raise SnapshotRejected(reason, f"Its files are in {entry.path}. {_CHOOSE_AGAIN}")
     if checked.hashed:
@@ -64,9 +71,11 @@ def validate(run: Run) -> None:
     for path, (tables, rows) in checked.databases.items():
         run.say(f"{path}: {text.count(rows, 'row')} in {text.count(tables, 'table')}, all sound.")
     if checked.parsed:
-        run.say(f"Parsed {text.count(checked.parsed, 'JSON or TOML file')}.")
-    if checked.unparsed:
-        run.say(f"As in the snapshot, {text.some(checked.unparsed)}.")
+        run.say(f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}.")
+    if flaws := [*checked.unparsed_strict, *checked.broken_references]:
+        run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
+    if checked.unparsed_other:
+        run.say(f"As in the snapshot, {text.some(checked.unparsed_other)}.")
     run.restore.held = run.host.run(validation.hold_work, run.agent, run.restore.id)
     for held in run.restore.held:
         run.say(f"Set aside {text.count(held.items, 'pending item')} from {held.queue}.")
@@ -78,11 +87,15 @@ def validate(run: Run) -> None:
 
 def rebuild(run: Run) -> None:
     reports = run.host.run(validation.rebuild, run.agent, run.restore.id)
-    for path, indexes in reports.items():
-        for index in indexes:
-            level = Level.WARNING if index.state is IndexState.LEFT else Level.NOTE
-            run.say(f"{path}: {index.name} {index.state}{f' ({index.detail})' if index.detail else ''}.", level)
-    if not any(reports.values()):
+    for path, mending in reports.items():
+        for index in mending.indexes:
+            run.say(f"{path}: {index}.", Level.WARNING if index.state is IndexState.BROKEN else Level.NOTE)
+        if mending.problem:
+            run.warn(
+                f"{path} has sound records, yet fails its full check: {mending.problem}.",
+                "VACUUM it before it is used.",
+            )
+    if not any(mending.indexes for mending in reports.values()):
         run.say("The snapshot has no FTS5 index.")
     if (line := run.agent.commands.rebuild) and not run.command(line, in_staging=True).ok:
         raise LastgoodError("The rebuild command failed.", "Mend it, then run this step again.")
@@ -122,6 +135,7 @@ def reconcile(run: Run) -> None:
             "Backups leave them out. Put them back before the agent needs them.",
         )
     _enrol_if_reset(run)
+    _put_on_record(run)
     holds = {invariant.name: run.command(invariant.command).ok for invariant in run.agent.invariants}
     written = run.host.run(promotion.write_briefing, run.agent, briefing.compose(run.restore, changes, holds))
     run.say(f"Wrote the briefing: {written[0]}.")
@@ -182,12 +196,22 @@ def _enrol_if_reset(run: Run) -> None:
     agent = run.agent
     try:
         if run.host.ask(hosted.surroundings, agent.name, agent.root, []).enrolled_for != agent.owner:
-            run.enrol()
+            managing.enrol(run.access, run.host)
             run.say("The host had no signing key, and was enrolled anew. Put its backup on a schedule again.")
     except LastgoodError as error:
         run.warn(
             f"The host cannot take backups yet. {error.message}", f"{error.hint} Then: lastgood enrol {agent.name}"
         )
+
+
+def _put_on_record(run: Run) -> None:
+    try:
+        chain = run.access.ledger.chain
+        run.access.record(
+            Restored(snapshot=run.restore.snapshot.digest, after=chain.next_seq() - 1), f"restore {run.restore.id}"
+        )
+    except LastgoodError as error:
+        run.warn(f"The restore is not on record in the vault. {error.message}", "The next backup may come out suspect.")
 
 
 def _watch(run: Run) -> None:

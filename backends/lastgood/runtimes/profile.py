@@ -7,15 +7,13 @@ from pathlib import Path
 import msgspec
 
 from lastgood.errors import BadSettings
-from lastgood.settings import Agent, AgentSettings, Queue, Scope
+from lastgood.settings import Agent, AgentSettings, Knowledge
 from lastgood.text import suggestion
 
 
-class Profile(Scope, frozen=True, kw_only=True):
+class Profile(Knowledge, frozen=True, kw_only=True):
     #: The path from the root, without the .md or .json.
     briefing: str
-    required: tuple[str, ...] = ()
-    queues: tuple[Queue, ...] = ()
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, locks, text
+from lastgood import durable, locks, stored, text
 from lastgood.budget import Budget
 from lastgood.errors import AlreadyExists, Damaged, LastgoodError, OutOfTime, WrongKey, explained
 from lastgood.findings import Finding, Level
@@ -22,14 +22,17 @@ from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.manifest import Manifest, PackList, Totals
 from lastgood.ledger.snapshot import State
 from lastgood.progress import Tick, counter
+from lastgood.proof.census import Census
+from lastgood.proof.measures import Measures
+from lastgood.proof.suspicion import Suspicion
 from lastgood.settings import Agent
-from lastgood.snapshots import environment
+from lastgood.snapshots import environment, judging
 from lastgood.snapshots.backup_operation import BackupResult
 from lastgood.snapshots.blocks import Content
 from lastgood.snapshots.hints import Hints
 from lastgood.snapshots.packing import Packer, PackUse, Sender
 from lastgood.snapshots.scanning import Scan
-from lastgood.snapshots.tree import Directory, Entry, Kind, Note, Remark, Root
+from lastgood.snapshots.tree import Directory, Entry, Kind, Remark, Root
 from lastgood.snapshots.walking import real_root, selection_for
 from lastgood.snapshots.workers import Workers
 from lastgood.upkeep import catching_up, leaning
@@ -58,7 +61,9 @@ class _Pass:
         return sum(use.total_bytes for use in self.uses) - live > max(live, _TOLERATED_DEAD_BYTES)
 
 
-def back_up(session: Session, agent: Agent, dated: datetime | None, seconds: float | None) -> BackupResult:
+def back_up(
+    session: Session, agent: Agent, dated: datetime | None, seconds: float | None, scheduled: bool
+) -> BackupResult:
     home, budget = session.home, Budget(seconds)
     with ExitStack() as stack:
         stack.enter_context(
@@ -74,7 +79,7 @@ def back_up(session: Session, agent: Agent, dated: datetime | None, seconds: flo
         hints = stack.enter_context(closing(Hints(cache)))
         workers = session.keep("workers", lambda: session.resources.enter_context(Workers(home)))
         return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch", budget).run(
-            dated or text.now()
+            dated or text.now(), scheduled
         )
 
 
@@ -99,18 +104,22 @@ class _Backup:
         self._copies = copies
         self._hints = hints
         self._scratch = scratch
+        self._last_signed = hosted.folder_of(session.home, agent.name) / "last-signed.json"
         self._root = real_root(agent)
         self._ledger = self._read_ledger()
         self._sender = Sender(copies, workers, hints, self._ledger.keys.current.recipient_keys)
         self._done_bytes = 0
 
-    def run(self, dated: datetime) -> BackupResult:
+    def run(self, dated: datetime, scheduled: bool) -> BackupResult:
         try:
             result, pack_list, whole = self._store_state()
         finally:
             self._sender.settle()
         vault_faults = [finding for finding in self._ledger.findings() if finding.level is not Level.NOTE]
-        manifest = self._commit(result, pack_list, whole, dated)
+        measures, suspicions = self._judge(result)
+        manifest = self._manifest(result, pack_list, measures, suspicions, dated)
+        manifest = msgspec.structs.replace(manifest, scheduled=scheduled)
+        self._commit(manifest, whole)
         # After a night on which the state was gone, the packs of the night before are worth remembering.
         if not manifest.suspect:
             # Forgetting a mostly dead pack makes the next run send its live blocks again.
@@ -127,7 +136,10 @@ class _Backup:
             totals=manifest.totals,
             seconds=round(time.monotonic() - self._started, 2),
             credentials_left_out=tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL),
-            findings=(*self._source_findings(result), *self._vault_findings(vault_faults)),
+            findings=(
+                *judging.source_findings(self._agent, manifest.seq, suspicions, notes),
+                *self._vault_findings(vault_faults),
+            ),
         )
 
     def _read_ledger(self) -> Ledger:
@@ -197,7 +209,7 @@ class _Backup:
 
     def _pass(self) -> _Pass:
         doomed = leaning.doomed_packs(self._ledger)
-        stored = [
+        usable = [
             pack
             for pack in self._hints.packs()
             if set(pack.recipients.split()) >= set(self._sender.recipients.split())
@@ -205,8 +217,8 @@ class _Backup:
             and layout.pack(pack.name) not in doomed
         ]
         key = self._enrolment.block_key
-        data = Packer(self._sender, key, stored, is_tree=False)
-        tree = Packer(self._sender, key, stored, is_tree=True)
+        data = Packer(self._sender, key, usable, is_tree=False)
+        tree = Packer(self._sender, key, usable, is_tree=True)
         selection = selection_for(self._agent, self._session.home)
         self._done_bytes = 0
         scan = Scan(self._root, selection, data, tree, self._hints, key, self._scratch, self._advance)
@@ -239,10 +251,21 @@ class _Backup:
         store(self._copies, layout.pack_list(layout.digest(pack_list)), pack_list)
         return layout.digest(pack_list)
 
-    def _commit(self, result: _Pass, pack_list: str, vaults: list[str], dated: datetime) -> Manifest:
+    def _judge(self, result: _Pass) -> tuple[Measures, list[Suspicion]]:
+        census = Census(self._agent, self._root, self._enrolment.block_key, result.scan.files)
+        measures = census.measures()
+        found = census if result.root_found else None
+        return measures, [
+            *judging.suspicions(self._agent, self._root, found, measures, result.scan.notes, self._ledger),
+            *judging.host_rollback(self._ledger, self._signer, self._last_signed),
+        ]
+
+    def _manifest(
+        self, result: _Pass, pack_list: str, measures: Measures, suspicions: list[Suspicion], dated: datetime
+    ) -> Manifest:
         seq, previous = self._ledger.next_link(self._ledger.chain)
         scan = result.scan
-        manifest = Manifest(
+        return Manifest(
             agent=self._agent.name,
             seq=seq,
             previous=previous,
@@ -250,51 +273,31 @@ class _Backup:
             signer=self._signer,
             keys=self._ledger.keys.head.digest,
             totals=Totals(
-                files=scan.files,
+                files=len(scan.files),
                 databases=scan.databases,
                 bytes=scan.bytes,
                 sent_bytes=self._sender.sent_bytes,
                 unreadable=sum(note.remark is Remark.UNREADABLE for note in scan.notes),
             ),
-            suspect=tuple(dict.fromkeys(reason for reason, _ in self._suspicions(result))),
+            suspect=tuple(dict.fromkeys(reason.value for reason, _ in suspicions)),
+            measures=measures,
             packs=pack_list,
             root=result.root,
             directory=result.directory,
         )
+
+    def _commit(self, manifest: Manifest, vaults: list[str]) -> None:
+        stored.save(self._last_signed, judging.LastSigned(seq=manifest.seq))
         try:
             self._ledger.append(self._copies, self._ledger.chain, manifest, self._enrolment.signing_secret, vaults)
         except AlreadyExists as error:
             raise LastgoodError(
-                f"Another machine wrote snapshot {seq} of '{self._agent.name}' first.",
+                f"Another machine wrote snapshot {manifest.seq} of '{self._agent.name}' first.",
                 "Only one host may back up an agent. Stop the other, then run this again.",
             ) from error
         self._ledger.memory = memory.keep(
             self._session.home, self._agent, self._ledger.memory, self._ledger.remembered()
         )
-        return manifest
-
-    def _suspicions(self, result: _Pass) -> Iterator[tuple[str, str]]:
-        """Each as it stands in the manifest, which names no file, and in full."""
-        if not result.root_found:
-            yield "the root is missing", f"The root {text.printable(bytes(self._root))} is missing."
-        elif not result.scan.files:
-            yield "the root is empty", f"The root {text.printable(bytes(self._root))} holds no file to back up."
-        for note in result.scan.notes:
-            if note.remark is Remark.DAMAGED:
-                yield "a database is corrupt", f"The database {_described(note)} is corrupt."
-
-    def _source_findings(self, result: _Pass) -> Iterator[Finding]:
-        for _, message in self._suspicions(result):
-            hint = "The snapshot is kept as evidence, and the one before stays last-good."
-            yield Finding(Level.WARNING, message, hint, "suspect")
-        for remark, level, words, hint in (
-            (Remark.UNREADABLE, Level.WARNING, "Could not read, so not saved", "Give this user access, or exclude it."),
-            (Remark.CHANGING, Level.NOTE, "Being written during the backup", ""),
-            (Remark.VANISHED, Level.NOTE, "Gone before it could be read", ""),
-            (Remark.SPECIAL, Level.NOTE, "Skipped, as a socket, pipe or device", ""),
-        ):
-            if paths := [_described(note) for note in result.scan.notes if note.remark is remark]:
-                yield Finding(level, f"{words}: {text.some(paths, 20)}.", hint, remark.value)
 
     def _vault_findings(self, faults: list[Finding]) -> Iterator[Finding]:
         """Damage to older history is no reason to go without today's backup, but a person should hear of it."""
@@ -304,7 +307,3 @@ class _Backup:
 
 def _worth_resending(use: PackUse) -> bool:
     return use.is_mostly_dead and use.total_bytes - use.live_bytes > _TOLERATED_DEAD_BYTES // 16
-
-
-def _described(note: Note) -> str:
-    return text.printable(note.path) + (f" ({text.printable(note.detail)})" if note.detail else "")

@@ -30,7 +30,9 @@ class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @command("backup.run", LONG)
-def run_backup(session: Session, agent: Agent, dated: datetime | None, seconds: float | None = None) -> BackupResult:
+def run_backup(
+    session: Session, agent: Agent, dated: datetime | None, seconds: float | None = None, scheduled: bool = False
+) -> BackupResult:
     from lastgood.snapshots.backup import back_up
 
-    return back_up(session, agent, dated, seconds)
+    return back_up(session, agent, dated, seconds, scheduled)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import apsw
@@ -111,34 +112,57 @@ def record_tables(connection: apsw.Connection) -> list[str]:
     )
 
 
-def examine(connection: apsw.Connection) -> tuple[DatabaseFacts | None, str]:
+def examine(connection: apsw.Connection, *, every_column: bool = False) -> tuple[DatabaseFacts | None, str]:
     """The facts about a database, and what is wrong with its records, if anything."""
     table = "sqlite_schema"
     try:
-        rows = {}
+        rows: dict[str, Any] = {}
+        columns, first_rows = {}, {}
         for table in record_tables(connection):
-            if complaint := _complaint_about(connection, table):
+            columns[table] = stored_columns(connection, table)
+            complaint = _complaint_about(connection, table)
+            if complaint:
                 return None, printable(f"table {table}: {complaint}")
-            rows[table] = connection.execute(f"SELECT count(*) FROM {quoted(table)} NOT INDEXED").get
+            source = f"FROM {quoted(table)} NOT INDEXED"
+            as_bytes = [f"CAST({quoted(column)} AS BLOB)" for column in columns[table]]
+            # Where SQLite cannot check the table, reading every value still finds a broken page.
+            reads = [f"count({value} || '')" for value in as_bytes if every_column or complaint is None]
+            rows[table] = connection.execute(f"SELECT {', '.join(['count(*)', *reads])} {source}").fetchall()[0][0]
+            first = connection.execute(f"SELECT {', '.join(as_bytes)} {source} LIMIT 1").fetchall()
+            first_rows[table] = _short_hash(first)
         definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
-        schema = hashlib.sha256(repr([row for row in definitions if row[0] in rows]).encode()).hexdigest()[:16]
-        return DatabaseFacts(rows=rows, schema=schema, version=connection.pragma("user_version")), ""
+        facts = DatabaseFacts(
+            rows=rows,
+            schema=_short_hash([row for row in definitions if row[0] in rows]),
+            version=connection.pragma("user_version"),
+            columns=columns,
+            first_rows=first_rows,
+            counters=_counters(connection),
+        )
     except (*DAMAGE, apsw.SQLError) as error:
         return None, printable(f"table {table}: {error}")
+    return facts, ""
 
 
-def _complaint_about(connection: apsw.Connection, table: str) -> str:
+def stored_columns(connection: apsw.Connection, table: str) -> tuple[str, ...]:
+    query = "SELECT name FROM pragma_table_xinfo(?) WHERE hidden != 2"
+    return tuple(str(name) for (name,) in connection.execute(query, (table,)))
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _counters(connection: apsw.Connection) -> dict[str, int]:
+    if not connection.table_exists("main", "sqlite_sequence"):
+        return {}
+    return {str(name): seq for name, seq in connection.execute("SELECT * FROM sqlite_sequence") if isinstance(seq, int)}
+
+
+def _complaint_about(connection: apsw.Connection, table: str) -> str | None:
+    """None if an index or a column needs a function or collation that only the agent has."""
     try:
         complaints = [str(row[0]) for row in connection.execute(f"PRAGMA integrity_check({quoted(table)})")]
     except apsw.SQLError:
-        # An index or a column needs a function or collation that only the agent has. Reading every row still
-        # finds a broken page.
-        _read_stored_columns(connection, table)
-        return ""
+        return None
     return "" if complaints == ["ok"] else complaints[0].rpartition("\n")[2]
-
-
-def _read_stored_columns(connection: apsw.Connection, table: str) -> None:
-    columns = connection.execute("SELECT name FROM pragma_table_xinfo(?) WHERE hidden != 2", (table,)).fetchall()
-    lengths = ", ".join(f"count(CAST({quoted(str(name))} AS BLOB) || '')" for (name,) in columns)
-    connection.execute(f"SELECT {lengths} FROM {quoted(table)} NOT INDEXED").fetchall()

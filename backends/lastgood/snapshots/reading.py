@@ -94,7 +94,9 @@ class SnapshotReader:
             total += max(0, content.size - holes * content.block_size)
         return total
 
-    def pieces(self, entries: Sequence[Placed], progress: Progress) -> Iterator[list[Piece]]:
+    def pieces(
+        self, entries: Sequence[Placed], progress: Progress, *, every_pack: bool = False
+    ) -> Iterator[list[Piece]]:
         """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files."""
         # The file's and the block's number share one int, which keeps this map small for large states.
         first: dict[bytes, int] = {}
@@ -107,7 +109,7 @@ class SnapshotReader:
             for place, block_id in enumerate(ids, number << _BLOCK_NUMBER_BITS):
                 if block_id != ZERO_ID and first.setdefault(block_id, place) != place:
                     further[block_id].append(place)
-        for _, pack in self._open_packs(self._packs_holding(first)):
+        for _, pack in self._open_packs(list(self._needs.data) if every_pack else self._packs_holding(first)):
             for batch in _scatter(pack, entries, first, further):
                 done += sum(len(piece.data) for piece in batch)
                 progress(Tick("Restoring", done, total))
@@ -116,6 +118,8 @@ class SnapshotReader:
             places = [*first.values(), *(place for more in further.values() for place in more)]
             paths = sorted({text.printable(entries[place >> _BLOCK_NUMBER_BITS].path) for place in places})
             raise self._incomplete(f"the content of {text.some(paths)}")
+        if every_pack and self._skipped:
+            raise self._skipped[0]
 
     def packs_in_use(self, directories: Sequence[Content]) -> PackList:
         """Those of its packs that the snapshot cannot do without. Raises Damaged if together they lack a block."""

@@ -35,7 +35,8 @@ class Scan:
     ) -> None:
         """`advance` is told of each stretch of bytes that was dealt with."""
         self.notes: list[Note] = []
-        self.files = self.databases = self.bytes = 0
+        self.files: dict[bytes, Entry] = {}
+        self.databases = self.bytes = 0
         self.folders: set[bytes] = set()
         self._root = root
         self._selection = selection
@@ -87,7 +88,7 @@ class Scan:
             if len(found.path) > MAX_PATH_BYTES or found.path.count(b"/") >= MAX_DEPTH:
                 raise OSError(errno.ENAMETOOLONG, "the path is too long or too deep")
             if stat.S_ISREG(found.status.st_mode):
-                return self._counted(self._regular(found, found.status, folder, known, learned))
+                return self._counted(found.path, self._regular(found, found.status, folder, known, learned))
             if stat.S_ISDIR(found.status.st_mode):
                 return self._folder(found.name, folder, found.path, found.name)
             if stat.S_ISLNK(found.status.st_mode):
@@ -100,8 +101,8 @@ class Scan:
             self.notes.append(Note(found.path, Remark.UNREADABLE, error.strerror or str(error)))
         return None
 
-    def _counted(self, entry: Entry) -> Entry:
-        self.files += 1
+    def _counted(self, path: bytes, entry: Entry) -> Entry:
+        self.files[path] = entry
         self.databases += entry.kind is Kind.DATABASE
         self.bytes += entry.content.size
         return entry

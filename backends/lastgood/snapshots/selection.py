@@ -1,14 +1,10 @@
 """Which paths a backup leaves out. The path alone decides, so nothing has to be opened."""
 
 import os
-import re
-from collections.abc import Iterable
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
-from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
-
-from lastgood.errors import BadSettings
+from lastgood.patterns import compile_paths
 from lastgood.settings import Scope
 
 
@@ -21,13 +17,15 @@ class Verdict(Enum):
 
 class Selection:
     def __init__(self, scope: Scope) -> None:
-        self._credentials = _compile(scope.credentials)
-        self._excluded = _compile(scope.exclude)
-        self._junk = _compile(scope.junk)
-        self._any_rule = _compile((*scope.credentials, *scope.exclude, *scope.junk))
-        self._included = _compile(scope.include)
+        self._credentials = compile_paths(scope.credentials)
+        self._excluded = compile_paths(scope.exclude)
+        self._junk = compile_paths(scope.junk)
+        self._any_rule = compile_paths((*scope.credentials, *scope.exclude, *scope.junk))
+        self._included = compile_paths(scope.include)
         # "workspace/" or "*.json" must not let in a secret by accident: an include has to name the credential.
-        self._opted_in = _compile(pattern for pattern in scope.include if self._credentials.search(pattern.lstrip("/")))
+        self._opted_in = compile_paths(
+            pattern for pattern in scope.include if self._credentials.search(pattern.lstrip("/"))
+        )
         self._included_paths = [pattern.strip("/").split("/") for pattern in scope.include if "/" in pattern.strip("/")]
 
     def verdict(self, path: bytes, is_folder: bool) -> Verdict:
@@ -54,29 +52,3 @@ def _may_lie_below(pattern: list[str], folder: list[str]) -> bool:
         if not fnmatchcase(name, wanted):
             return False
     return len(pattern) > len(folder)
-
-
-def _compile(patterns: Iterable[str]) -> re.Pattern[str]:
-    """One expression for all the patterns, since it runs for every file."""
-    anywhere, others = [], []
-    any_folder = "^(?:.+/)?"
-    for pattern in patterns:
-        try:
-            expression, positive = GitIgnoreBasicPattern.pattern_to_regex(
-                pattern.removeprefix(".") if pattern.startswith("./") else pattern
-            )
-            re.compile(expression or "")
-        except (ValueError, re.error):
-            expression = None
-        if expression is None or not positive:
-            raise BadSettings(
-                f"'{pattern}' is not a pattern that lastgood can use.",
-                "Write it as in a .gitignore file, and use the setting 'include' in place of a leading '!'.",
-            )
-        if expression.startswith(any_folder):
-            anywhere.append(expression.removeprefix(any_folder))
-        else:
-            others.append(expression)
-    if anywhere:
-        others.append(f"(?:^|/)(?:{'|'.join(anywhere)})")
-    return re.compile("|".join(others) or "(?!)", re.DOTALL)

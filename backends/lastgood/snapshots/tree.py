@@ -29,6 +29,10 @@ class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
     #: A hash of the table definitions, since a column can be added while the version stays.
     schema: str
     version: int
+    columns: dict[str, tuple[str, ...]] = {}
+    #: A hash of the first row of each table, and the AUTOINCREMENT counter of those that have one.
+    first_rows: dict[str, str] = {}
+    counters: dict[str, int] = {}
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

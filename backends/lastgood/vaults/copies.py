@@ -24,6 +24,8 @@ class Copies(Generic[V_co]):
         self.corrupt: set[tuple[str, str]] = set()
         #: The vaults that `fetch` has taken something from.
         self.sources: set[str] = set()
+        #: If set, `fetch` asks no other.
+        self.only_source: str | None = None
 
     @property
     def working(self) -> list[V_co]:
@@ -61,7 +63,8 @@ class Copies(Generic[V_co]):
     def fetch(self, name: str) -> bytes:
         """An object that is named by its hash, from the first vault whose copy is sound."""
         # Those that are known to hold it come first.
-        for vault in sorted(self.working, key=lambda vault: vault.address not in self.holders(name)):
+        asked = [vault for vault in self.working if self.only_source in (None, vault.address)]
+        for vault in sorted(asked, key=lambda vault: vault.address not in self.holders(name)):
             try:
                 data = vault.read(name)
             except NotFound:

@@ -13,6 +13,7 @@ from lastgood_console.cli.invocation import (
     json_option,
     pass_invocation,
     passphrase_option,
+    scheduled_option,
     trusting_new_hosts,
 )
 from lastgood_console.cli.root import lastgood
@@ -61,9 +62,10 @@ def init(
 @lastgood.command()
 @click.argument("name")
 @click.option("--budget", metavar="TIME", help="Stop within this time, such as 20m, with exit status 75.")
+@scheduled_option
 @json_option
 @pass_invocation
-def backup(invocation: Invocation, name: str, budget: str | None, as_json: bool) -> int:
+def backup(invocation: Invocation, name: str, budget: str | None, scheduled: bool, as_json: bool) -> int:
     """Take a snapshot, on the agent's host."""
     from lastgood.findings import exit_status
 
@@ -72,7 +74,7 @@ def backup(invocation: Invocation, name: str, budget: str | None, as_json: bool)
     operator = invocation.operator()
     left = None if allowed is None else allowed - timedelta(seconds=time.monotonic() - started)
     with output.progress() as progress:
-        result = trusting_new_hosts(lambda: operator.backup(name, budget=left, progress=progress))
+        result = trusting_new_hosts(lambda: operator.backup(name, budget=left, scheduled=scheduled, progress=progress))
     if as_json:
         output.json(result)
     else:

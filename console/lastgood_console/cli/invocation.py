@@ -93,6 +93,7 @@ def _keep_passphrase_file(context: click.Context, _: click.Parameter, path: Path
 
 pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+scheduled_option = click.option("--scheduled", is_flag=True, help="Put on record that a scheduler started this run.")
 note_option = click.option("--note", required=True, help="Why. It lies in the vault as clear text.")
 passphrase_option = click.option(
     "--passphrase-file",

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from lastgood.errors import Refused, explained
 from lastgood.text import printable
 from lastgood_console.tones import Tone, tone_of
 
@@ -103,3 +105,17 @@ def outcome(words: str, found: "Sequence[Finding]", *, as_json: bool) -> int:
         line(words)
         findings(found, err=True)
     return min(exit_status(found), 1)
+
+
+def document(content: str, file: Path | None) -> None:
+    """To standard output, or to a file that does not exist yet."""
+    if file is None:
+        click.echo(content.encode(), nl=False)
+        return
+    with explained(f"write {file}"):
+        try:
+            with file.open("x", encoding="utf-8") as opened:
+                opened.write(content)
+        except FileExistsError:
+            raise Refused(f"{file} exists already.", "Name a new file: nothing is overwritten.") from None
+    line(f"Wrote {file}")

@@ -13,6 +13,9 @@ from lastgood.errors import ExitStatus, LastgoodError, Refused, explained, own_f
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import Invocation, pass_invocation, passphrase_option
 
+#: What `check` exits with when it cannot tell.
+CHECK_UNKNOWN = 3
+
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--audit", is_flag=True, help="Read-only: nothing can be changed, here or on any host or vault.")
@@ -52,6 +55,9 @@ def _run() -> int:
             return int(lastgood.main(prog_name="lastgood", standalone_mode=False, obj=invocation) or 0)
     except click.ClickException as error:
         error.show()
+        context = getattr(error, "ctx", None)
+        if context and context.command.name == "check":
+            return CHECK_UNKNOWN
     except click.Abort:
         output.failure("Interrupted.", "Nothing is left half done. Run the command again to continue.")
     except LastgoodError as error:

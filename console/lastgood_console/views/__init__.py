@@ -6,8 +6,18 @@ from lastgood_console.desk import Desk
 from lastgood_console.views.agents import AgentsView
 from lastgood_console.views.base import View
 from lastgood_console.views.chain import ChainView
+from lastgood_console.views.check import CheckView
+from lastgood_console.views.drills import DrillsView
 from lastgood_console.views.history import HistoryView
 from lastgood_console.views.quarantine import QuarantineView
 from lastgood_console.views.restore import RestoreView
 
-VIEWS: tuple[Callable[[Desk], View], ...] = (AgentsView, HistoryView, ChainView, QuarantineView, RestoreView)
+VIEWS: tuple[Callable[[Desk], View], ...] = (
+    AgentsView,
+    HistoryView,
+    ChainView,
+    QuarantineView,
+    RestoreView,
+    DrillsView,
+    CheckView,
+)

@@ -10,10 +10,11 @@ from lastgood.snapshots.backup_operation import BackupResult
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier
-from lastgood_console.dialogs import Notice
+from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
+from lastgood_console.views.drills import start_drill
 
 _MEANINGS = {
     State.UNPROVEN: "It is signed and all its packs are there, but no drill has restored it yet.",
@@ -76,6 +77,7 @@ class HistoryView(ListView[Snapshot]):
         dossier, snapshot = self.desk.chosen, self.rows.current
         if dossier is None:
             return []
+        is_suspect = snapshot is not None and snapshot.state is State.SUSPECT
         return [
             self.desk.writing(
                 "r",
@@ -83,6 +85,20 @@ class HistoryView(ListView[Snapshot]):
                 "Plan a restore of this snapshot. Nothing changes yet",
                 lambda operator: self._plan(operator, dossier, snapshot) if snapshot else None,
                 "" if snapshot else "There is no snapshot to restore.",
+            ),
+            self.desk.writing(
+                "d",
+                "drill",
+                "Prove this snapshot by restoring it to a scratch folder",
+                lambda operator: start_drill(self.desk, operator, dossier, snapshot.selector) if snapshot else None,
+                "" if snapshot else "There is no snapshot to drill.",
+            ),
+            self.desk.writing(
+                "a",
+                "accept" * is_suspect,
+                "Say that the change which made this snapshot suspect was meant",
+                lambda operator: self._accept(operator, dossier, snapshot) if snapshot else None,
+                "" if is_suspect else "Only a suspect snapshot can be accepted.",
             ),
             self.desk.writing("b", "back up now", "Take a snapshot", lambda operator: self._back_up(operator, dossier)),
         ]
@@ -94,6 +110,18 @@ class HistoryView(ListView[Snapshot]):
 
         name = dossier.agent.name
         self.desk.tasks.start(Task("Planning", lambda _: operator.plan_restore(name, snapshot.selector), show))
+
+    def _accept(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
+        def sign(note: str | None) -> None:
+            if note:
+                name = dossier.agent.name
+                self.desk.change("Accepting", dossier, lambda _: operator.accept(name, snapshot.selector, note))
+
+        body = [
+            f"It is suspect: {'; '.join(snapshot.reasons)}.",
+            "Once accepted it counts as good, and may be restored.",
+        ]
+        self.app.push_screen(Ask(f"Accept snapshot {snapshot.seq}?", body, "Say why, for the record."), sign)
 
     def _back_up(self, operator: Operator, dossier: Dossier) -> None:
         def show(result: BackupResult) -> None:

@@ -1,0 +1,124 @@
+"""Drills, suspect snapshots, notifications and the schedule."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, time, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lastgood import settings_file, text
+from lastgood.errors import BadSettings, Refused
+from lastgood.findings import Finding
+from lastgood.keys import secret_files
+from lastgood.ledger.receipts import Drill, SnapshotAccepted
+from lastgood.ledger.snapshot import State
+from lastgood.operating.base import Work
+from lastgood.progress import Progress, silent
+from lastgood.scheduling.placing import JOBS, on_each_machine
+
+if TYPE_CHECKING:
+    from lastgood.proof.checking import Checked
+    from lastgood.proof.drilling import DrillResult, Venue
+    from lastgood.scheduling.jobs import JobState
+
+
+class ProofWork(Work):
+    def drill(
+        self,
+        name: str,
+        snapshot: str = "latest",
+        *,
+        venue: "Venue | None" = None,
+        vault: str | None = None,
+        scheduled: bool = False,
+        progress: Progress = silent,
+        dated: datetime | None = None,
+    ) -> "DrillResult":
+        """With `vault`, packs are read from that one alone. `dated` replaces the clock."""
+        from lastgood.proof.drilling import Driller, Venue
+
+        with self._task(name, "drill") as access:
+            if vault and vault not in access.agent.vaults:
+                raise BadSettings(f"'{name}' has no vault {vault}.", text.suggestion(vault, access.agent.vaults))
+            access.copies.only_source = vault
+            chosen = access.history().pick(snapshot)
+            result = Driller(access, chosen, venue or Venue(), progress).run(scheduled=scheduled, dated=dated)
+            access.details.append(f"snapshot {result.seq}, {result.verdict}")
+            return result
+
+    def drill_details(self, name: str, drill: Drill) -> list[Finding]:
+        """The findings that a receipt holds sealed, since they name files."""
+        from lastgood.proof.drilling import details_of
+
+        return details_of(drill, self._unlocked(name)[0].identities)
+
+    def accept(self, name: str, snapshot: str, note: str) -> list[Finding]:
+        """Say that the change which made a snapshot suspect was meant. Later ones are then compared with it."""
+        from lastgood.proof.suspicion import BEYOND_ACCEPTANCE
+        from lastgood.upkeep.decisions import require_note
+
+        with self._task(name, "accept", f"snapshot {snapshot}", note) as access:
+            chosen = access.history().pick(snapshot)
+            if chosen.state is not State.SUSPECT:
+                raise Refused(f"Snapshot {chosen.seq} is {chosen.state}, and not suspect.", "Nothing was recorded.")
+            for reason in (reason for reason in BEYOND_ACCEPTANCE if reason in chosen.reasons):
+                hint = "Restore or mend it, or leave it out with 'exclude'. Then back up, and accept that snapshot."
+                raise Refused(f"Snapshot {chosen.seq} cannot become a good one: {reason}.", hint)
+            access.record(SnapshotAccepted(snapshot=chosen.digest or ""), require_note(note))
+            return access.copies.findings()
+
+    def notify(self, results: "Sequence[Checked]") -> list[Finding]:
+        """Pass the results on as [notify] in the settings says. Returns the failures."""
+        from lastgood.proof.notifying import notify
+
+        return notify(settings_file.load_notify(self.home.settings_file), results)
+
+    def install_schedule(
+        self,
+        name: str,
+        kinds: Sequence[str] = JOBS,
+        *,
+        at: time = time(2, 30),
+        budget: str = "2h",
+        scheduler: str | None = None,
+        passphrase_file: Path | None = None,
+    ) -> "list[JobState]":
+        """The backup runs at `at`, the drill once its budget is over, and the check two hours after that."""
+        from lastgood.keys import hosted
+        from lastgood.scheduling import jobs
+
+        locked = ["--passphrase-file", str(passphrase_file.absolute())] if passphrase_file else []
+        if "drill" in kinds:
+            # The job will have no terminal to ask at.
+            unlock: Callable[[Path], str | None] = self.passphrase if passphrase_file else lambda path: None
+            secret_files.load(self.home.keyring_file(self.agent(name).name), secret_files.Keyring, unlock)
+        start, length = datetime.combine(text.now(), at), text.parse_duration(budget)
+        plans = {
+            "backup": (start, ["--scheduled", "--budget", budget]),
+            "drill": (start + length, ["--scheduled", "--also-older", *locked]),
+            "check": (start + length + timedelta(hours=2), ["--notify"]),
+        }
+
+        def job(kind: str) -> jobs.Job:
+            moment, options = plans[kind]
+            return jobs.Job(
+                agent=name, kind=kind, hour=moment.hour, minute=moment.minute, arguments=(kind, name, *options)
+            )
+
+        with self._task(name, "schedule install", *kinds) as access:
+            if "backup" in kinds:
+                with access.host.connect() as host:
+                    host.run(hosted.update, access.agent)
+            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, job(kind), scheduler))
+
+    def remove_schedule(self, name: str, kinds: Sequence[str] = JOBS) -> "list[JobState]":
+        from lastgood.scheduling import jobs
+
+        with self._task(name, "schedule remove", *kinds) as access:
+            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, name, kind))
+
+    def prove_schedule(self, name: str, kinds: Sequence[str] = JOBS, progress: Progress = silent) -> "list[JobState]":
+        """Have the real scheduler run each job now, and wait for it."""
+        from lastgood.scheduling import jobs
+
+        with self._task(name, "schedule prove", *kinds) as access:
+            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.prove, name, kind), progress)

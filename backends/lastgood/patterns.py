@@ -1,0 +1,51 @@
+"""The patterns in settings: PATH as in a .gitignore file, or PATH:TABLE for the tables of a database."""
+
+import os
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
+from lastgood.errors import BadSettings
+
+
+class Matcher:
+    def __init__(self, patterns: Iterable[str]) -> None:
+        parts = [pattern.partition(":") for pattern in patterns]
+        self._paths = compile_paths(path for path, colon, _ in parts if not colon)
+        self._tables = [(compile_paths([path]), table.lower()) for path, colon, table in parts if colon]
+
+    def file(self, path: bytes | str) -> bool:
+        return self._paths.search(os.fsdecode(path)) is not None
+
+    def table(self, path: bytes | str, table: str) -> bool:
+        """A pattern for a whole database takes all its tables."""
+        name = os.fsdecode(path)
+        return self.file(name) or any(at.search(name) and fnmatchcase(table.lower(), one) for at, one in self._tables)
+
+
+def compile_paths(patterns: Iterable[str]) -> re.Pattern[str]:
+    """One expression for all the patterns, since it runs for every file."""
+    anywhere, others = [], []
+    any_folder = "^(?:.+/)?"
+    for pattern in patterns:
+        try:
+            expression, positive = GitIgnoreBasicPattern.pattern_to_regex(
+                pattern.removeprefix(".") if pattern.startswith("./") else pattern
+            )
+            re.compile(expression or "")
+        except (ValueError, re.error):
+            expression = None
+        if expression is None or not positive:
+            raise BadSettings(
+                f"'{pattern}' is not a pattern that lastgood can use.",
+                "Write it as in a .gitignore file, and use the setting 'include' in place of a leading '!'.",
+            )
+        if expression.startswith(any_folder):
+            anywhere.append(expression.removeprefix(any_folder))
+        else:
+            others.append(expression)
+    if anywhere:
+        others.append(f"(?:^|/)(?:{'|'.join(anywhere)})")
+    return re.compile("|".join(others) or "(?!)", re.DOTALL)

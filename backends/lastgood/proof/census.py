@@ -1,0 +1,103 @@
+"""Taking the measures of a state that has been scanned."""
+
+import heapq
+import json
+import os
+import time
+from collections import Counter
+from pathlib import Path
+
+from blake3 import blake3
+
+from lastgood.patterns import Matcher
+from lastgood.proof.measures import DatabaseMeasure, Measures, TableMeasure
+from lastgood.settings import Agent
+from lastgood.snapshots.tree import DatabaseFacts, Entry
+from lastgood.text import printable
+
+_RECENT_FILES = 8
+_LARGEST_FOLDERS = 50
+_LARGEST_SCHEDULE_BYTES = 16 << 20
+
+
+class Census:
+    def __init__(self, agent: Agent, root: Path, block_key: bytes, entries: dict[bytes, Entry]) -> None:
+        #: What each keyed name stands for, as far as this state can tell.
+        self.names: dict[str, str] = {}
+        self.entries = entries
+        self._root = root
+        self._key = blake3(block_key, derive_key_context="lastgood 1 measures").digest()
+        self._volatile = Matcher((*agent.volatile, *(f"{queue.database}:{queue.table}" for queue in agent.queues)))
+        self._schedules = Matcher(agent.schedules)
+
+    def modified(self) -> dict[str, int]:
+        """When each file was last changed, by keyed name."""
+        return {self._keyed(path): entry.mtime_ns // 10**9 for path, entry in self.entries.items()}
+
+    def measures(self) -> Measures:
+        lasting = {path: entry for path, entry in self.entries.items() if not self._volatile.file(path)}
+        filled = [path for path, entry in lasting.items() if entry.content.size]
+        folders = Counter(path.partition(b"/")[0] for path in filled if b"/" in path)
+        now_ns = time.time_ns()
+        past = (path for path in filled if lasting[path].mtime_ns <= now_ns)
+        recent = heapq.nlargest(_RECENT_FILES, past, key=lambda path: lasting[path].mtime_ns)
+        for name in folders:
+            self._keyed(name)
+        return Measures(
+            files=len(filled),
+            folders={self._keyed(name): count for name, count in folders.most_common(_LARGEST_FOLDERS)},
+            recent={self._keyed(path): lasting[path].mtime_ns // 10**9 for path in recent},
+            databases={
+                self._keyed(path): self._database(path, entry, entry.database)
+                for path, entry in lasting.items()
+                if entry.database
+            },
+            schedules={name: count for path, entry in lasting.items() for name, count in self._scheduled(path, entry)},
+        )
+
+    def _keyed(self, path: bytes, table: str = "") -> str:
+        name = self._hash(path + b"\0" + table.encode())
+        self.names[name] = printable(f"{table} in {os.fsdecode(path)}" if table else path)
+        return name
+
+    def _hash(self, data: bytes, length: int = 8) -> str:
+        return blake3(data, key=self._key).hexdigest(length)
+
+    def _database(self, path: bytes, entry: Entry, facts: DatabaseFacts) -> DatabaseMeasure:
+        records = {table: self._keyed(path, table) for table in facts.rows if not self._volatile.table(path, table)}
+        columns = [(table, facts.columns.get(table, ())) for table in records]
+        return DatabaseMeasure(
+            tables={
+                name: TableMeasure(facts.rows[table], self._hash(facts.first_rows.get(table, "").encode(), 4))
+                for table, name in records.items()
+                if facts.rows[table]
+            },
+            schema=self._hash(repr(columns).encode()),
+            columns=sum(len(names) for _, names in columns),
+            version=facts.version,
+            counters=min(sum(facts.counters.get(table, 0) for table in records), 1 << 62),
+            content=self._hash(entry.content.id),
+        )
+
+    def _scheduled(self, path: bytes, entry: Entry) -> list[tuple[str, int]]:
+        if entry.database:
+            rows = entry.database.rows
+            return [(self._keyed(path, table), rows[table]) for table in rows if self._schedules.table(path, table)]
+        if not self._schedules.file(path) or entry.content.size > _LARGEST_SCHEDULE_BYTES:
+            return []
+        try:
+            return [(self._keyed(path), _jobs_in((self._root / os.fsdecode(path)).read_bytes(), path))]
+        except (OSError, ValueError, RecursionError):
+            return [(self._keyed(path), 0)]
+
+
+def _jobs_in(data: bytes, path: bytes) -> int:
+    """In JSON: the list itself, or the longest that an object holds, or its objects. Otherwise: the lines."""
+    if not path.endswith(b".json"):
+        return sum(bool(line.strip()) and not line.lstrip().startswith(b"#") for line in data.splitlines())
+    document = json.loads(data)
+    if isinstance(document, list):
+        return len(document)
+    values = list(document.values()) if isinstance(document, dict) else []
+    lists = [value for value in values if isinstance(value, list)]
+    return max(map(len, lists)) if lists else sum(len(value) for value in values if isinstance(value, dict))

@@ -1,0 +1,70 @@
+"""All that one reading of an agent's vaults has to tell."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from lastgood import text
+from lastgood.access import ReadOnlyAccess
+from lastgood.errors import LastgoodError, Refused
+from lastgood.findings import Finding, Level
+from lastgood.ledger.receipts import Drill, Event
+from lastgood.ledger.snapshot import History
+from lastgood.ledger.standing import Signed
+from lastgood.local.journal import JournalReader
+from lastgood.proof.checking import Check, Checked, out_of_reach
+from lastgood.recovery.stages import RestoreStatus
+from lastgood.reports.evidence import Evidence, signed_records
+
+
+@dataclass(frozen=True)
+class Overview:
+    checked: Checked
+    history: History | None = None
+    #: Oldest first.
+    receipts: list[Signed[Event]] = field(default_factory=list)
+    failure: LastgoodError | None = None
+
+    @classmethod
+    def of_failure(cls, agent: str, error: LastgoodError) -> "Overview":
+        return cls(out_of_reach(agent, error), failure=error)
+
+
+def overview(access: ReadOnlyAccess) -> Overview:
+    history = access.history()
+    return Overview(
+        Check(access.assessment, history).run(*_local_findings(access)), history, access.ledger.standing.events
+    )
+
+
+def _local_findings(access: ReadOnlyAccess) -> list[Finding]:
+    name = access.agent.name
+    with suppress(LastgoodError):
+        restore = JournalReader(access.home.state).latest(name)
+        if restore and restore.status is RestoreStatus.UNFINISHED:
+            message = f"A restore that began {text.age(restore.started)} is unfinished."
+            return [Finding(Level.WARNING, message, f"Continue it with 'lastgood restore {name}'.", "restoring")]
+    return []
+
+
+def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> Evidence:
+    seen, ledger, name = overview(access), access.ledger, access.agent.name
+    receipt = None
+    if drilled is not None and seen.history:
+        snapshot = seen.history.pick(drilled)
+        receipts = [signed.digest for signed in ledger.standing.of(Drill) if signed.event.snapshot == snapshot.digest]
+        if not receipts:
+            raise Refused(
+                f"Snapshot {snapshot.seq} has never been drilled.", f"Run 'lastgood drill {name} {snapshot.seq}'."
+            )
+        receipt = receipts[-1]
+    return Evidence(
+        agent=name,
+        owner=ledger.keys.owner,
+        since=text.now() - since,
+        until=text.now(),
+        drill=receipt,
+        objectives=access.agent.check,
+        findings=seen.checked.findings,
+        records=signed_records(ledger),
+    )

@@ -1,0 +1,87 @@
+"""The drill's side on the machine that does the restoring: a private folder, which does not outlive the drill."""
+
+import os
+import shutil
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from lastgood import durable, locks, text
+from lastgood.errors import LastgoodError, explained
+from lastgood.hosts.operations import LONG, Session, command
+from lastgood.progress import Tick
+from lastgood.proof import examining
+from lastgood.proof.examining import Contents, Examination, Mending
+from lastgood.recovery.staging import writers
+from lastgood.settings import Agent, check_name
+from lastgood.snapshots.tree import Kind
+from lastgood.snapshots.writing import TreeWriter
+
+WRITER = "drill"
+
+
+class Findings(msgspec.Struct, frozen=True):
+    examination: Examination
+    mendings: dict[str, Mending]
+
+
+@command("drill.begin", LONG)
+def begin(session: Session, name: str, parent: str | None, contents: Contents, needed_bytes: int) -> None:
+    session.resources.enter_context(locks.exclusive(session.home.lock_file(name, "drill"), f"A drill of '{name}'"))
+    own_name = f"lastgood-drill-{check_name(name)}"
+    folder = (Path(parent).expanduser().absolute() if parent else session.home.cache) / own_name
+    # It names the folder in use, so that the next drill can clear up after a kill, wherever this one worked.
+    pointer = session.home.state / "drills" / name
+    with explained(f"prepare the scratch folder {folder}"):
+        if pointer.exists() and (left := Path(os.fsdecode(pointer.read_bytes()))).name == own_name:
+            durable.remove_tree(left)
+        durable.make_folders(pointer.parent)
+        durable.make_folders(folder.parent)
+        durable.write(pointer, bytes(folder))
+        # Rebuilding an index takes two more copies of its database.
+        largest = max((entry.content.size for entry in contents.files.values() if entry.database), default=0)
+        needed, free = needed_bytes + 2 * largest, shutil.disk_usage(folder.parent).free
+        if free < needed:
+            raise LastgoodError(
+                f"The drill needs {text.size(needed)} in {folder.parent}, and {text.size(free)} is free.",
+                "Free some space, or give another folder with --scratch.",
+            )
+        writers(session)[WRITER] = TreeWriter(folder, contents.entries)
+    session.resources.callback(durable.remove_tree, folder)
+    session.keep(WRITER, lambda: (folder, contents))
+
+
+def _in_use(session: Session) -> tuple[Path, Contents]:
+    def missing() -> tuple[Path, Contents]:
+        raise LastgoodError("No drill has begun on this connection.", "Run the drill again.")
+
+    return session.keep(WRITER, missing)
+
+
+@command("drill.complete", LONG)
+def complete(session: Session) -> None:
+    """Owners and modes are not set: the copy stays private."""
+    with explained("write the drill's copy"):
+        writers(session).pop(WRITER).complete()
+        durable.sync_file_system(_in_use(session)[0])
+
+
+@command("drill.examine", LONG)
+def examine(session: Session, agent: Agent) -> Findings:
+    folder, contents = _in_use(session)
+    try:
+        examination = examining.examine(folder, contents, agent, session.progress)
+        mendings = {}
+        for path, entry in contents.files.items():
+            if entry.kind is Kind.DATABASE and (name := text.printable(path)) in examination.databases:
+                session.progress(Tick(f"Checking the indexes of {name}"))
+                mendings[name] = examining.mend_database(folder / os.fsdecode(path), path, agent, always_refill=False)
+    except (apsw.FullError, apsw.IOError) as error:
+        raise LastgoodError(f"Could not work in {folder}: {error}.", "Check that disk, and its free space.") from error
+    return Findings(examination, mendings)
+
+
+@command("drill.clear", LONG)
+def clear(session: Session) -> None:
+    durable.remove_tree(_in_use(session)[0])

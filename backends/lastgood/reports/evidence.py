@@ -1,0 +1,55 @@
+"""The signed records that a report rests on. They travel inside it, so that it can be checked without the vault."""
+
+from datetime import datetime
+
+from lastgood import __version__, stored
+from lastgood.findings import Finding
+from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.memory import Memory
+from lastgood.settings import Agent, Objectives
+from lastgood.vaults import layout
+from lastgood.vaults.base import Stored, VaultReader
+from lastgood.vaults.copies import Copies
+
+
+class Evidence(stored.Versioned, frozen=True, kw_only=True):
+    release: str = __version__
+    agent: str
+    owner: str
+    since: datetime
+    until: datetime
+    #: The receipt of the one drill that the report is about, or None for a period.
+    drill: str | None
+    #: These two are the word of the machine that wrote the report. All else is signed.
+    objectives: Objectives
+    findings: tuple[Finding, ...]
+    #: By name in the vault. The logs are whole, so that no record can be left out unseen.
+    records: dict[str, str]
+
+    def ledger(self) -> Ledger:
+        agent = Agent(name=self.agent, root="/", vaults=(_Enclosed.address,), owner=self.owner, briefing="")
+        return Ledger(Copies([_Enclosed(self.records)]), agent, Memory(owner=self.owner))
+
+
+def signed_records(ledger: Ledger) -> dict[str, str]:
+    records: dict[str, str] = {}
+    for log in ledger.logs:
+        for digest, sound in log.sound.items():
+            name = layout.record(log.folder, sound.link.seq)
+            records[layout.record(log.folder, sound.link.seq, digest) if name in records else name] = (
+                sound.link.data.decode()
+            )
+    return records
+
+
+class _Enclosed(VaultReader):
+    address = "the report"
+
+    def __init__(self, records: dict[str, str]) -> None:
+        self._records = records
+
+    def listing(self) -> list[Stored]:
+        return [Stored(name, len(data), 0) for name, data in self._records.items()]
+
+    def read(self, name: str) -> bytes:
+        return self._records[name].encode()

@@ -1,0 +1,1 @@
+"""Running the backup, the drill and the check by the machine's own scheduler."""

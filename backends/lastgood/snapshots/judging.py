@@ -1,0 +1,86 @@
+"""What a backup has to say about its source."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from lastgood import stored, text
+from lastgood.findings import Finding, Level
+from lastgood.ledger.ledger import Ledger
+from lastgood.proof import requirements
+from lastgood.proof.census import Census
+from lastgood.proof.measures import Measures
+from lastgood.proof.suspicion import Comparison, Reason, Suspicion, past_of
+from lastgood.settings import Agent
+from lastgood.snapshots.tree import Kind, Note, Remark
+
+_REMARKS = (
+    (Remark.UNREADABLE, Level.WARNING, "Could not read, so not saved", "Give this user access, or exclude it."),
+    (Remark.CHANGING, Level.NOTE, "Being written during the backup", ""),
+    (Remark.VANISHED, Level.NOTE, "Gone before it could be read", ""),
+    (Remark.SPECIAL, Level.NOTE, "Skipped, as a socket, pipe or device", ""),
+)
+
+
+class LastSigned(stored.Versioned, frozen=True, kw_only=True):
+    """Saved before the record is stored. So a vault that is ahead of it shows that this host was put back."""
+
+    seq: int
+
+
+def suspicions(
+    agent: Agent, root: Path, census: Census | None, measures: Measures, notes: list[Note], ledger: Ledger
+) -> list[Suspicion]:
+    """`census` is None if the root is missing."""
+    shown = text.printable(bytes(root))
+    if census is None:
+        return [Suspicion(Reason.NO_ROOT, f"The root {shown} is missing.")]
+    if not census.entries:
+        return [Suspicion(Reason.EMPTY_ROOT, f"The root {shown} holds no file to back up.")]
+    corrupt = [note for note in notes if note.remark is Remark.DAMAGED]
+    found = [Suspicion(Reason.CORRUPT, f"The database {_described(note)} is corrupt.") for note in corrupt]
+    found += [
+        Suspicion(Reason.NO_HEADER, f"The database {text.printable(path)} has zeros in place of its header.")
+        for path, entry in census.entries.items()
+        if entry.kind is Kind.FILE and path.endswith((b".db", b".sqlite", b".sqlite3")) and _is_zeroed(root, path)
+    ]
+    compared = Comparison(agent.suspect, census.names, census.modified()).suspicions(past_of(ledger), measures)
+    found = found or [one for one in compared if one.reason is Reason.NO_HEADER]
+    # A database that cannot be read has no tables either. That is one fault, and not several.
+    consequences = (Reason.NO_HEADER, Reason.ROWS, Reason.SCHEDULE, Reason.UNRESOLVED) if found else ()
+    unmet = () if found else requirements.unmet(agent.required, census.entries)
+    found += [one for one in compared if one.reason not in consequences]
+    return found + [Suspicion(Reason.REQUIRED, f"{name} is required, and missing.") for name in unmet]
+
+
+def host_rollback(ledger: Ledger, signer: str, file: Path) -> list[Suspicion]:
+    newest = ledger.chain.newest
+    last = stored.load(file, LastSigned, "Delete that file.")
+    if newest is None or newest.record.signer != signer or newest.link.seq <= (last.seq if last else 0):
+        return []
+    message = f"This host signed snapshot {newest.link.seq} and does not remember it: it was rolled back, or cloned."
+    return [Suspicion(Reason.ROLLED_BACK, message)]
+
+
+def source_findings(agent: Agent, seq: int, found: list[Suspicion], notes: list[Note]) -> Iterator[Finding]:
+    hint = (
+        f"Snapshot {seq} is kept as evidence, and is not last-good. Run 'lastgood restore {agent.name}', or if the "
+        f"change was meant: lastgood accept {agent.name} {seq} --note WHY"
+    )
+    for suspicion in found:
+        yield Finding(Level.WARNING, suspicion.message, hint if suspicion is found[-1] else "", "suspect")
+    for remark, level, words, advice in _REMARKS:
+        if paths := [_described(note) for note in notes if note.remark is remark]:
+            yield Finding(level, f"{words}: {text.some(paths, 20)}.", advice, remark.value)
+
+
+def _is_zeroed(root: Path, path: bytes) -> bool:
+    try:
+        with open(os.open(root / os.fsdecode(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return file.read(100) == bytes(100)
+    except OSError:
+        return False
+
+
+def _described(note: Note) -> str:
+    return text.printable(note.path) + (f" ({text.printable(note.detail)})" if note.detail else "")

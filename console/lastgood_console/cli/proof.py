@@ -1,0 +1,162 @@
+"""Drills, suspect snapshots, the morning check and reports."""
+
+from pathlib import Path
+
+import click
+
+from lastgood import text
+from lastgood.errors import BadSettings, Refused, explained
+from lastgood_console.cli import output
+from lastgood_console.cli.invocation import (
+    Invocation,
+    json_option,
+    note_option,
+    pass_invocation,
+    passphrase_option,
+    scheduled_option,
+    trusting_new_hosts,
+)
+from lastgood_console.cli.root import CHECK_UNKNOWN, lastgood
+
+_FORMS = ("md", "html", "json")
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("snapshot", default="latest")
+@click.option("--also-older", is_flag=True, help="Then drill the older snapshot whose turn it is.")
+@click.option("--vault", metavar="VAULT", help="Read from this vault alone. By default they take turns.")
+@click.option("--host", metavar="SSH_HOST", help="Restore there, and not on this machine.")
+@click.option("--host-program", default="lastgood", metavar="PATH", help="lastgood on that machine, if off the PATH.")
+@click.option("--scratch", metavar="DIR", help="Make the private scratch folder in here.")
+@scheduled_option
+@passphrase_option
+@json_option
+@pass_invocation
+def drill(
+    invocation: Invocation,
+    name: str,
+    snapshot: str,
+    also_older: bool,
+    vault: str | None,
+    host: str | None,
+    host_program: str,
+    scratch: str | None,
+    scheduled: bool,
+    as_json: bool,
+) -> int:
+    """Prove a snapshot (by default the latest): restore it to a scratch folder, and read all of it."""
+    from lastgood.findings import exit_status
+    from lastgood.proof.drilling import DrillResult, Venue, next_older
+
+    operator, venue = invocation.operator(), Venue(host, host_program, scratch)
+
+    def run(selector: str) -> DrillResult:
+        with output.progress() as progress:
+            result = trusting_new_hosts(
+                lambda: operator.drill(name, selector, venue=venue, vault=vault, scheduled=scheduled, progress=progress)
+            )
+        if not as_json:
+            output.table(["check", "verdict", ""], [[one.name, one.verdict, one.summary] for one in result.checks])
+            output.findings(result.findings)
+            output.line(result.status_line())
+        return result
+
+    results = [run(snapshot)]
+    if also_older and (older := next_older(operator.history(name))):
+        results.append(run(older.selector))
+    if as_json:
+        output.json(results if also_older else results[0])
+    return exit_status(finding for result in results for finding in result.findings)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("snapshot")
+@note_option
+@passphrase_option
+@json_option
+@pass_invocation
+def accept(invocation: Invocation, name: str, snapshot: str, note: str, as_json: bool) -> int:
+    """Say that the change which made a snapshot suspect was meant."""
+    findings = trusting_new_hosts(lambda: invocation.operator().accept(name, snapshot, note))
+    done = f"{name}: snapshot {snapshot} is accepted. The next backup is compared with it."
+    return output.outcome(done, findings, as_json=as_json)
+
+
+@lastgood.command()
+@click.argument("name", required=False)
+@click.option("--notify", is_flag=True, help="Pass the result on, as [notify] in the settings says.")
+@json_option
+@pass_invocation
+def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool) -> int:
+    """The morning check. Exits 0 for ok, 1 for a warning, 2 for critical, and 3 if it cannot tell."""
+    invocation.failure_status = CHECK_UNKNOWN
+    from lastgood.findings import Level
+    from lastgood.proof.checking import Status
+    from lastgood.proof.notifying import worst
+
+    operator = invocation.operator(may_prompt=False) if notify else None
+    results = sorted((operator or invocation.engine()).check([name] if name else []), key=lambda one: -one.code)
+    if not results:
+        raise BadSettings(
+            "No agent is set up, so there is nothing to check.", "Check LASTGOOD_HOME, or run 'lastgood init'."
+        )
+    failures = operator.notify(results) if operator else []
+    status = Status.CRITICAL if failures else worst(results)
+    if as_json:
+        output.json({"status": status.name.lower(), "agents": results, "findings": failures})
+        return status
+    output.line(f"LASTGOOD {status.name} - {failures[0].message if failures else results[0].status_line()}")
+    for agent, found in (("notify", failures), *((result.agent, result.findings) for result in results)):
+        for finding in found:
+            output.line(
+                f"{agent}: {finding.message}", word="critical" if finding.level is Level.DAMAGE else finding.level
+            )
+            output.line(finding.hint, indent=2)
+    return status
+
+
+@lastgood.command()
+@click.argument("name")
+@click.option("--since", default="7d", metavar="TIME", show_default=True, help="The length of the period.")
+@click.option("--drill", "drilled", metavar="SNAPSHOT", help="Report on that snapshot's newest drill instead.")
+@click.option("--format", "form", type=click.Choice(_FORMS), help="By default from the file's name, or else md.")
+@click.option("--output", "file", type=click.Path(path_type=Path), help="Write to this new file.")
+@json_option
+@pass_invocation
+def report(
+    invocation: Invocation,
+    name: str,
+    since: str,
+    drilled: str | None,
+    form: str | None,
+    file: Path | None,
+    as_json: bool,
+) -> None:
+    """Write a report on a period or a drill, with its signed evidence enclosed."""
+    by_name = file.suffix[1:].lower() if file else ""
+    chosen = "json" if as_json else form or (by_name if by_name in _FORMS else "md")
+    period = text.parse_duration(since)
+    output.document(
+        trusting_new_hosts(lambda: invocation.engine().report(name, chosen, since=period, drill=drilled)), file
+    )
+
+
+@lastgood.command("verify-report")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--owner", metavar="KEY", help="The owner's public key, as under 'owner' in the settings.")
+@json_option
+def verify_report(file: Path, owner: str | None, as_json: bool) -> int:
+    """Check a report's signatures, and that its text follows from them. Needs no vault and no secret key."""
+    from lastgood.findings import exit_status
+    from lastgood.reports.proof_report import verify
+
+    with explained(f"read {file}"):
+        try:
+            content = file.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise Refused(f"{file} is not UTF-8 text.", "Give the file as it was written.") from None
+    done, findings = verify(content, owner)
+    output.outcome(done, findings, as_json=as_json)
+    return exit_status(findings)

@@ -1,0 +1,104 @@
+"""Each drill's receipt, check by check."""
+
+from collections.abc import Sequence
+
+from textual.content import Content
+
+from lastgood import text
+from lastgood.findings import Finding
+from lastgood.ledger.receipts import Drill
+from lastgood.ledger.standing import Signed
+from lastgood.operator import Operator
+from lastgood.proof.drilling import DrillResult
+from lastgood_console import wording
+from lastgood_console.actions import Action
+from lastgood_console.desk import Desk, Dossier
+from lastgood_console.dialogs import Notice
+from lastgood_console.rows import Column
+from lastgood_console.tasks import Task
+from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
+
+
+def start_drill(desk: Desk, operator: Operator, dossier: Dossier, snapshot: str) -> None:
+    def show(result: DrillResult) -> None:
+        desk.read_history(dossier)
+        checks = [wording.field(check.name, _verdict(check.verdict, check.summary), 16) for check in result.checks]
+        desk.show(
+            Notice("Drill", [wording.strong(result.status_line()), *checks, *map(wording.finding, result.findings)])
+        )
+
+    name = dossier.agent.name
+    desk.tasks.start(Task("The drill", lambda tell: operator.drill(name, snapshot, progress=tell), show, writes=True))
+
+
+def _verdict(verdict: str, summary: str) -> Content:
+    return wording.joined(wording.state(verdict), f"  {summary}")
+
+
+class DrillsView(ListView[Signed[Drill]]):
+    TITLE = "Drills"
+    HELP = "A drill restores a snapshot to a scratch folder and reads all of it. Only that makes it proven."
+
+    def columns(self) -> Sequence[Column[Signed[Drill]]]:
+        return (
+            Column("drilled (UTC)", 16, lambda row: text.stamp(row.receipt.time).removesuffix(" UTC")),
+            Column("seq", 5, lambda row: str(row.event.seq), flush_right=True),
+            Column("verdict", 12, lambda row: row.event.verdict),
+            Column("rows", 9, lambda row: f"{row.event.rows:,}", flush_right=True),
+            Column("took", 7, lambda row: f"{row.event.seconds:.1f} s", flush_right=True),
+            Column("by", 0, lambda row: row.by),
+        )
+
+    def identity(self, row: Signed[Drill]) -> str:
+        return row.digest
+
+    def contents(self) -> tuple[Lines, Sequence[Signed[Drill]]]:
+        dossier = self.desk.chosen
+        if dossier is None:
+            return [CHOOSE_AN_AGENT], ()
+        if dossier.receipts is None:
+            return failure_lines(dossier.history_failure) or ["Reading the vault."], ()
+        drills = [Signed(one.event, *one[1:]) for one in reversed(dossier.receipts) if isinstance(one.event, Drill)]
+        proven = dossier.history.last_proven if dossier.history else None
+        if proven is None or proven.time is None:
+            return [
+                wording.strong(
+                    "No snapshot is proven." + " Press d to drill the latest." * (not self.desk.is_read_only)
+                )
+            ], drills
+        return [wording.strong(f"The last proven snapshot is {proven.seq}, taken {text.age(proven.time)}.")], drills
+
+    def details(self, row: Signed[Drill]) -> Lines:
+        drill = row.event
+        worst_first = sorted(drill.checks, key=lambda check: check.verdict == "passed")
+        return [
+            *(wording.field(check.name, _verdict(check.verdict, check.summary), 16) for check in worst_first),
+            wording.field("restore time", f"{drill.restore_seconds:.1f} s for {text.size(drill.bytes)}", 16),
+            *(wording.field("read from", address, 16) for address in drill.vaults),
+        ]
+
+    def own_actions(self) -> list[Action]:
+        dossier, row = self.desk.chosen, self.rows.current
+        if dossier is None:
+            return []
+        return [
+            self.desk.writing(
+                "d",
+                "drill the latest",
+                "Drill the latest snapshot",
+                lambda op: start_drill(self.desk, op, dossier, "latest"),
+            ),
+            self.desk.writing(
+                "f",
+                "findings",
+                "Unseal this drill's findings, which name files",
+                lambda operator: self._unseal(operator, dossier, row.event) if row else None,
+                "" if row else "There is no drill here.",
+            ),
+        ]
+
+    def _unseal(self, operator: Operator, dossier: Dossier, drill: Drill) -> None:
+        def show(findings: list[Finding]) -> None:
+            self.desk.show(Notice("Findings", [*map(wording.finding, findings)] or ["The drill found nothing."]))
+
+        self.desk.tasks.start(Task("Unsealing", lambda _: operator.drill_details(dossier.agent.name, drill), show))
