@@ -235,3 +235,22 @@ def test_extract_takes_chosen_paths_and_overwrites_nothing(site):
     assert "not an empty folder" in site.run("extract", "ada", "1", site.root, status=2).stderr
     assert "no snapshot 9" in site.run("extract", "ada", "9", "out", status=2).stderr
     assert not (site.machine.folder / "out").exists()
+
+
+def test_a_pack_that_is_known_to_be_corrupt_is_not_leaned_on(site):
+    site.write({"data": trees.noise(100_000)})
+    site.backup()
+    trees.flip_bit(site.packs()[0])
+    site.run("verify", "ada", "--deep", status=2)
+    assert site.backup().totals.sent_bytes > 100_000
+    assert site.states() == ["damaged", "unproven"]
+
+
+def test_what_drops_out_of_the_backup_is_named(site):
+    site.backup()
+    (site.folder / "big disk").mkdir()
+    (site.root / "data").symlink_to(site.folder / "big disk")
+    site.write({"notes/talk.key": "slides"})
+    notes = site.run("backup", "ada").stderr
+    assert "without what lies behind it: data" in notes
+    assert "as credentials: notes/talk.key" in notes

@@ -183,11 +183,14 @@ def test_no_key_changes_anything_in_audit_mode(three_snapshots):
     async def script(hands):
         for number in range(1, len(hands.app.views) + 1):
             await hands.press(str(number))
-            for action in [action for action in hands.app.actions() if action.key != "q"]:
-                await hands.press(str(number))
+            for action in [action for action in hands.app.actions() if action.key != "q" and not action.key.isdigit()]:
+                if hands.app.view is not hands.app.views[number - 1]:
+                    await hands.press(str(number))
                 assert "READ-ONLY" in hands.screen
                 assert action.why_not or not action.dangerous
-                await hands.press(action.key, "escape")
+                await hands.press(action.key)
+                if len(hands.app.screen_stack) > 1 or action.key == "slash":
+                    await hands.press("escape")
 
     drive(Auditor(site.machine.home), script)
     assert trees.picture(site.folder) == before
@@ -229,3 +232,64 @@ def test_drills_findings_and_suspect_snapshots_show_and_can_be_acted_on(site):
         assert "Last good is the newest snapshot, 2" in hands.screen
 
     drive(site.operator, script)
+
+
+def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_agent):
+    site = agent_site
+    demo_agent.take_on_work()
+    site.backup()
+    demo_agent.get_on_with_it()
+    site.write({"newer.md": "worth keeping"})
+
+    async def script(hands):
+        await hands.press("r", "c")
+        await hands.type("ada")
+        await hands.press("K")
+        await hands.type("*.md")
+        await hands.press("c")
+        await hands.type("ada")
+        assert "2 already done, 2 not done" in hands.screen
+        await hands.open("Held")
+        await hands.press("A")
+        assert hands.screen.count("not done to release") == 2
+        await hands.open("Restore")
+        await hands.press("n")
+        assert "Released 2 items" in hands.screen
+        assert (site.root / "newer.md").exists()
+        await hands.press("U")
+        await hands.type("ada")
+        assert "may do again what this restore released" in hands.screen
+        await hands.press("escape", "4", "slash")
+        await hands.type("undone")
+        await hands.press("i")
+        assert "Every file matches its hash" in hands.screen
+        await hands.press("escape", "P")
+        await hands.type("ada")
+
+    drive(site.operator, script)
+    assert [entry.cause for entry in site.quarantine()] == ["held work"]
+
+
+def test_a_part_an_override_an_abort_and_an_upgrade_by_keys(site):
+    site.backup()
+    site.configure(commands={"validate": "test -e migrated"})
+
+    async def script(hands):
+        await hands.press("r", "p")
+        await hands.type("configuration")
+        await hands.press("c")
+        await hands.type("ada")
+        await hands.press("escape", "o")
+        await hands.type("it does")
+        await hands.press("c")
+        assert "rebuild done" in hands.screen
+        await hands.press("X", "escape")
+        assert "aborted" in hands.screen
+        await hands.press("2", "u")
+        await hands.type("touch migrated")
+        for _ in range(2):
+            await hands.press("c")
+            await hands.type("ada")
+
+    drive(site.operator, script)
+    assert (site.root / "migrated").exists()

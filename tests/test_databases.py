@@ -1,6 +1,8 @@
 """Live SQLite databases."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -117,3 +119,33 @@ def test_under_write_load_a_plain_copy_comes_out_wrong_and_ours_does_not(site):
         site.backup()
         assert site.drill().verdict == "passed"
     assert is_sound(site.extract() / "bank")
+
+
+def test_a_killed_writers_journal_is_rolled_back_in_the_copy_and_not_in_the_state(site):
+    path = site.root / "state.db"
+    trees.make_database(path, wal=False)
+    crash = (
+        "import os, sqlite3, sys; d = sqlite3.connect(sys.argv[1]); d.execute('PRAGMA cache_size = 1');"
+        "d.executemany('INSERT INTO messages (body) VALUES (zeroblob(900))', [()] * 3000); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", crash, path], check=True)
+    before = trees.picture(site.root)
+    assert "state.db-journal" in before
+    assert site.backup().findings == ()
+    assert trees.picture(site.root) == before
+    assert trees.sql(site.extract() / "state.db", "SELECT count(*) FROM messages") == [(200,)]
+
+
+def test_a_database_that_stays_locked_is_called_that(site, monkeypatch):
+    monkeypatch.setattr("lastgood.snapshots.databases.BUSY_SECONDS", 0)
+    trees.make_database(site.root / "state.db", wal=False)
+    script = "import sqlite3, sys; d = sqlite3.connect(sys.argv[1]); d.execute('BEGIN EXCLUSIVE'); input('\\n')"
+    command = [sys.executable, "-c", script, site.root / "state.db"]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer,
+        site.in_process() as back_up,
+    ):
+        writer.stdout.readline()
+        [finding] = back_up().findings
+        writer.kill()
+    assert "keeps it locked" in finding.message

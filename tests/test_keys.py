@@ -173,3 +173,14 @@ def test_the_documented_recipe_opens_a_snapshot_with_stock_tools(site):
     assert subprocess.run(check, **options).returncode == 0
     site.record(1).write_bytes(site.record(1).read_bytes().replace(b'"seq":1', b'"seq":2'))
     assert subprocess.run(check, **options).returncode != 0
+
+
+def test_an_outdated_kit_says_so_and_a_lost_machines_two_keys_go_together(site):
+    shutil.copy(site.kit, site.folder / "old kit")
+    lost = key_id(site, "operator")
+    site.run("kit", "refresh", site.kit, "--rotate")
+    fresh = Machine(site.folder / "fresh")
+    assert "has been replaced" in fresh.run("recover", site.folder / "old kit", status=1).stderr
+    fresh.run("keys", "revoke", "ada", lost)
+    site.backup()
+    site.run("extract", "ada", "1", "out", status=2)

@@ -84,3 +84,9 @@ def test_an_edited_or_dropped_record_shows(week):
         file.write_text(json.dumps(report | {"evidence": report["evidence"] | {"records": edited}}))
         errors = week.run("verify-report", file, "--owner", week.owner, status=2).stderr
         assert "not validly signed" in errors or "is missing" in errors
+
+
+def test_a_drill_that_once_passed_does_not_cover_for_packs_that_are_gone(week):
+    for pack in week.packs():
+        pack.unlink()
+    assert "read back whole: NOT met" in week.run("report", "ada").stdout

@@ -24,8 +24,9 @@ def test_a_plain_folder_is_restored_and_the_old_one_lies_whole_in_quarantine(sit
     site.backup()
     site.write({"notes/first.md": "ruined", "newer.txt": "written since"})
     broken = trees.picture(site.root)
-    output = site.restore().stdout
-    assert "only in quarantine afterwards: newer.txt" in output
+    output = site.restore(cwd=site.root).stdout
+    assert "Your shell has moved" in output
+    assert "Only in the live state: newer.txt" in output
     assert state(site) == good
     [entry] = site.run("quarantine", "list", "ada", "--json").json
     assert entry["reason"] == "Replaced by snapshot 1."
@@ -100,7 +101,7 @@ def test_an_old_wal_leaves_with_the_old_database(site):
         "d.execute('DELETE FROM messages WHERE id > 500'); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", crash, path], check=True)
-    assert "table messages: 500 rows now, 2,000 in the snapshot" in site.restore().stdout
+    assert "table messages: 500 rows now, 2,000 in snapshot 1" in site.restore().stdout
     assert Path(site.quarantine()[0].path, "state.db-wal").exists()
     assert trees.sql(path, "SELECT count(*) FROM messages") == [(2000,)]
 
@@ -196,4 +197,4 @@ def test_a_broken_invariant_keeps_the_agent_stopped(agent_site):
     site.configure(invariants=[{"name": "the data disk is mounted", "command": "false"}])
     result = site.restore("--json", status=2)
     assert "the data disk is mounted" in result.stderr
-    assert (result.json["next_step"], result.json["gates"]["agent"]) == ("reconcile", "closed")
+    assert (result.json["next_step"], result.json["gates"]["agent"]) == ("canary", "closed")

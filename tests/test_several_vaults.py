@@ -138,3 +138,12 @@ def test_a_fork_is_reported_both_branches_restore_and_the_operator_picks_one(pai
     assert site.history().last_good.previous == rivals["left"].digest
     site.run("verify", "ada")
     assert (site.extract(rivals["right"].selector) / "branch").read_text() == "right"
+
+
+def test_the_only_vault_can_be_started_again_after_it_is_lost(three_snapshots):
+    site = three_snapshots
+    durable.remove_tree(site.vault)
+    assert "rolled back" in site.run("vault", "add", "ada", site.vault, status=1).stderr
+    site.run("vault", "accept", "ada", "--note", "the disk died")
+    site.run("backup", "ada")
+    assert trees.picture(site.extract()) == trees.picture(site.root)

@@ -3,6 +3,8 @@
 import random
 import shutil
 
+import pytest
+
 from lastgood import durable
 from support import rich_state, trees
 from support.trees import sql
@@ -82,4 +84,66 @@ def test_thresholds_and_volatile_places_are_settings(site):
     shutil.rmtree(site.root / "drafts")
     assert site.backup().state == "unproven"
     sql(site.root / "state.db", "DELETE FROM messages WHERE id > 175")
+    assert site.backup().state == "suspect"
+
+
+def test_a_state_that_fails_every_drill_is_still_watched_for_loss(site):
+    rich_state.fill(site)
+    sql(site.root / "state.db", "UPDATE tasks SET person = 9")
+    site.backup()
+    site.drill()
+    sql(site.root / "state.db", "DELETE FROM messages")
+    assert site.backup().state == "suspect"
+
+
+def test_restoring_a_suspect_snapshot_is_no_acceptance(site):
+    rich_state.fill(site)
+    site.backup()
+    sql(site.root / "state.db", "DELETE FROM messages")
+    site.backup()
+    assert "Snapshot 2 is suspect" in site.restore("--snapshot", "2", status=1).stdout
+    assert site.backup().state == "suspect"
+
+
+def test_more_of_ordinary_life(site):
+    rich_state.fill(site)
+    path = site.root / "state.db"
+    trees.make_database(site.root / "cache/http.db")
+    site.write({"download.iso": trees.noise(2_000_000)})
+    shutil.copy2(site.root / "config.json", site.folder / "config.bak")
+    with site.in_process() as back_up:
+        for change in (
+            lambda: sql(path, "VACUUM"),
+            lambda: sql(path, "INSERT INTO outbox VALUES ('waiting')"),
+            lambda: (sql(path, "DELETE FROM outbox"), sql(path, "VACUUM")),
+            lambda: site.write({"config.json": "{}"}),
+            lambda: (site.folder / "config.bak").replace(site.root / "config.json"),
+            lambda: (site.root / "memory").rename(site.root / "Memory"),
+            lambda: (site.root / "download.iso").unlink(),
+            lambda: trees.zero_page(site.root / "cache/http.db", "messages"),
+        ):
+            change()
+            assert back_up().findings == ()
+    assert site.drill().verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda site: site.write({"cron/jobs.json": '{"jobs": [], "timezones": ["UTC"]}'}),
+        lambda site: site.write({f"sessions/{number}.jsonl": "{}\n" for number in range(5)}),
+        lambda site: sql(site.root / "memory.db", "DELETE FROM memory"),
+    ],
+)
+def test_quieter_losses(site, loss):
+    site.write(
+        {f"sessions/{number}.jsonl": "{}\n" * 5000 for number in range(5)} | {"cron/jobs.json": '{"jobs": [{}]}'}
+    )
+    sql(site.root / "memory.db", "CREATE VIRTUAL TABLE memory USING fts5(text)")
+    sql(
+        site.root / "memory.db",
+        "WITH n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 50) INSERT INTO memory SELECT i FROM n",
+    )
+    site.backup()
+    loss(site)
     assert site.backup().state == "suspect"

@@ -65,7 +65,7 @@ class ReadOnlyAccess:
     def assessment(self) -> Assessment:
         catalogue = CatalogueReader(self.home.state)
         assessment = Assessment(self.ledger, catalogue.rejected_snapshots())
-        assessment.mark_corrupt(catalogue.corrupt_objects(self.agent.name))
+        self.copies.mark_corrupt(catalogue.corrupt_objects(self.agent.name))
         return assessment
 
     def reread(self) -> None:

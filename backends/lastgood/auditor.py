@@ -16,11 +16,15 @@ from lastgood.local.catalogue import CatalogueReader
 from lastgood.progress import Progress, silent
 from lastgood.proof import verifying
 from lastgood.settings import Agent
+from lastgood.text import printable
 
 if TYPE_CHECKING:
+    from lastgood.holding.items import Item
     from lastgood.keys.managing import ListedKey
     from lastgood.proof.checking import Checked
     from lastgood.proof.overview import Overview
+    from lastgood.recovery.custody import Inspection
+    from lastgood.recovery.losses import Losses
     from lastgood.recovery.model import Restore
     from lastgood.recovery.quarantine import QuarantineEntry
     from lastgood.scheduling.jobs import JobState
@@ -109,6 +113,49 @@ class Auditor:
 
         with self._access(name) as access, access.connect_read_only() as host:
             return host.ask(quarantine.list_entries, access.agent)
+
+    def inspect_quarantine(self, name: str, entry: str) -> "Inspection":
+        from lastgood.recovery import custody
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return host.ask(custody.inspect, access.agent, entry)
+
+    def compare_quarantine(self, name: str, entry: str) -> "Losses":
+        """With the live state."""
+        from lastgood.recovery import custody
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return host.ask(custody.compare, access.agent, entry)
+
+    def half_published(self, name: str) -> list[str]:
+        from lastgood.recovery import custody
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return [printable(path) for path in host.ask(custody.half_published, access.agent)]
+
+    def held_work(self, name: str) -> "list[Item]":
+        """With that of a restore which has not been promoted yet."""
+        from lastgood.holding import ledger
+        from lastgood.recovery import marker
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            restore = host.ask(marker.unfinished, access.agent)
+            return host.ask(
+                ledger.list_items, access.agent, restore.id if restore and not restore.is_promoted else None
+            )
+
+    def restore_under_way(self, name: str) -> "Restore | None":
+        """Also one that another operator holds. The host is asked."""
+        from lastgood.recovery import planning
+        from lastgood.recovery.model import Options
+
+        with self._access(name) as access:
+            return planning.current(access, Options())
+
+    def is_mine(self, restore: "Restore") -> bool:
+        from lastgood.recovery.planning import holder_id
+
+        return restore.holder == holder_id(self.home)
 
     def latest_restore(self, name: str) -> "Restore | None":
         from lastgood.local.journal import JournalReader

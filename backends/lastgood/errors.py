@@ -41,6 +41,10 @@ class Refused(LastgoodError):
     """The request is understood, but carrying it out would not be safe or allowed."""
 
 
+class Blocked(LastgoodError):
+    """A check stands in the way of a restore. An operator may override it, on the record."""
+
+
 class WrongKey(LastgoodError):
     """A key or passphrase is missing, or does not fit."""
 

@@ -30,15 +30,45 @@ class Commands(Section, frozen=True, kw_only=True):
     release_schedules: Words | None = None
     hold_delivery: Words | None = None
     release_delivery: Words | None = None
+    validate: Words | None = None
     rebuild: Words | None = None
 
 
 class Queue(Section, frozen=True, kw_only=True):
-    """Rows that the agent would act on as soon as it starts."""
+    """Work that the agent would act on as soon as it starts. Conditions are SQL, and may use :now."""
 
+    name: Words | None = None
+    kind: Literal["delivery", "inbound", "job", "turn", "approval"] = "delivery"
+    #: One of three: a table of a database, a list in a JSON file, or files that are one item each.
+    database: Words | None = None
+    table: Words | None = None
+    file: Words | None = None
+    list: Words | None = None
+    lock: Words | None = None
+    files: Words | None = None
+    where: Words = "1"
+    done: Words | None = None
+    accepted: Words | None = None
+    removed_when_done: bool = False
+    key: tuple[Words, ...] = ()
+    describe: tuple[Words, ...] = ()
+    #: New values for columns. Without any, a held row is taken out.
+    hold: dict[Words, Words] = {}
+    optional: bool = False
+
+
+class Statement(Section, frozen=True, kw_only=True):
+    """SQL for a staged database. It may use :root, :old_root, :host, :user and :now."""
+
+    name: Words
     database: Words
-    table: Words
-    where: Words
+    sql: Words
+
+
+class Sandbox(Section, frozen=True, kw_only=True):
+    start: Words | None = None
+    probe: Words | None = None
+    expose: tuple[Words, ...] = ()
 
 
 class Invariant(Section, frozen=True, kw_only=True):
@@ -74,6 +104,15 @@ class Knowledge(Scope, frozen=True, kw_only=True):
     tolerate: tuple[Words, ...] = ()
     queues: tuple[Queue, ...] = ()
     indexes: tuple[Index, ...] = ()
+    conversation_layer: tuple[Words, ...] = ()
+    schedule_layer: tuple[Words, ...] = ()
+    configuration_layer: tuple[Words, ...] = ()
+    index_layer: tuple[Words, ...] = ()
+    half_published: tuple[Words, ...] = ()
+    clear: tuple[Words, ...] = ()
+    relocate: tuple[Words, ...] = ()
+    edits: tuple[Statement, ...] = ()
+    checks: tuple[Statement, ...] = ()
 
 
 class Thresholds(Section, frozen=True, kw_only=True):
@@ -112,6 +151,7 @@ class AgentSettings(Knowledge, frozen=True, kw_only=True):
     canary_watch: Seconds = 10
     commands: Commands = Commands()
     invariants: tuple[Invariant, ...] = ()
+    rehearsal: Sandbox = Sandbox()
     suspect: Thresholds = Thresholds()
     check: Objectives = Objectives()
 

@@ -9,7 +9,7 @@ import msgspec
 
 from lastgood import durable
 from lastgood.errors import BadSettings, explained, require_format
-from lastgood.settings import AgentSettings, Notify, Section, check_name
+from lastgood.settings import AgentSettings, Knowledge, Notify, Section, check_name
 from lastgood.text import printable, suggestion
 from lastgood.vaults.address import check_address, is_path
 
@@ -62,6 +62,7 @@ def _load(path: Path) -> _File:
 
 
 def check_agent(name: str, settings: AgentSettings) -> None:
+    from lastgood.holding.items import name_of
     from lastgood.patterns import Matcher
     from lastgood.runtimes.profile import profile_of
     from lastgood.snapshots.selection import Selection
@@ -69,16 +70,24 @@ def check_agent(name: str, settings: AgentSettings) -> None:
     check_name(name)
     profile_of(settings.runtime)
     Selection(settings)
-    Matcher((*settings.required, *settings.volatile, *settings.schedules, *settings.must_parse, *settings.tolerate))
+    for field in msgspec.structs.fields(Knowledge):
+        Matcher(value for value in getattr(settings, field.name) if isinstance(value, str))
     if not settings.root.startswith(("/", "~")):
         raise BadSettings(f"The root '{settings.root}' is a relative path.", "Start it with / or ~.")
     for address in settings.vaults:
         check_address(address)
     if len(set(settings.vaults)) < len(settings.vaults):
         raise BadSettings("A vault is named twice.", "Name each vault once.")
-    for path in (*settings.required, *(queue.database for queue in settings.queues)):
+    for path in (*settings.required, *(queue.database or queue.file or queue.files or "" for queue in settings.queues)):
         if path.startswith("/") or ".." in PurePosixPath(path).parts:
             raise BadSettings(f"'{path}' does not lie in the root.", "Give it as a path from the root.")
+    for queue in settings.queues:
+        if [queue.database, queue.file, queue.files].count(None) != 2 or bool(queue.database) != bool(queue.table):
+            raise BadSettings(
+                "A queue does not say where it lies.", "Give 'database' and 'table', or 'file', or 'files'."
+            )
+    if len({name_of(queue) for queue in settings.queues}) < len(settings.queues):
+        raise BadSettings("Two queues have the same name.", "Give each a 'name' of its own.")
     for pair in _COMMAND_PAIRS:
         unset = [command for command in pair if not getattr(settings.commands, command)]
         if len(unset) == 1:

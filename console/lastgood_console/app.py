@@ -108,6 +108,13 @@ class Console(App[None]):
     def show(self, notice: Notice) -> None:
         self.push_screen(notice)
 
+    def ask(self, question: Ask, answered: Callable[[str], object]) -> None:
+        def closed(typed: str | None) -> None:
+            if typed:
+                answered(typed)
+
+        self.push_screen(question, closed)
+
     def report(self, title: str, error: LastgoodError) -> None:
         self.push_screen(Notice(title, [error.message, "", error.hint], "failure"))
 

@@ -42,11 +42,18 @@ class Header(Bar):
 
 class Tabs(Bar):
     def words(self, console: "Console") -> Content:
-        return wording.joined(
-            *(
-                wording.plain(f" {number} {view.TITLE} ", "bold reverse" if view is console.view else "dim")
-                for number, view in enumerate(console.views, 1)
+        def tabs(letters: int) -> Content:
+            return wording.joined(
+                *(
+                    wording.plain(f" {number} {view.TITLE} ", "bold reverse")
+                    if view is console.view
+                    else wording.faint(f" {number} {view.TITLE[:letters]}")
+                    for number, view in enumerate(console.views, 1)
+                )
             )
+
+        return next(
+            (line for letters in (20, 7, 5) if (line := tabs(letters)).cell_length <= console.size.width), tabs(4)
         )
 
 

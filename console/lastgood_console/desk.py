@@ -13,12 +13,10 @@ from lastgood.operator import Operator
 from lastgood.progress import Progress
 from lastgood.proof.checking import Checked
 from lastgood.proof.overview import Overview
-from lastgood.recovery.model import Restore
-from lastgood.recovery.quarantine import QuarantineEntry
-from lastgood.recovery.stages import RestoreStatus
+from lastgood.recovery.model import Options, Restore
 from lastgood.settings import Agent
 from lastgood_console.actions import Action
-from lastgood_console.dialogs import Notice
+from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.tasks import Task, Tasks
 
 
@@ -32,12 +30,10 @@ class Dossier:
     checked: Checked | None = None
     receipts: list[Signed[Event]] | None = None
     restore: Restore | None = None
-    quarantine: list[QuarantineEntry] | None = None
-    quarantine_failure: LastgoodError | None = None
 
     @property
     def is_restoring(self) -> bool:
-        return self.restore is not None and self.restore.status is RestoreStatus.UNFINISHED
+        return self.restore is not None and self.restore.is_open
 
 
 class Stage(Protocol):
@@ -49,6 +45,8 @@ class Stage(Protocol):
 
     def show(self, notice: Notice) -> None: ...
 
+    def ask(self, question: Ask, answered: Callable[[str], object]) -> None: ...
+
 
 class Desk:
     def __init__(self, engine: Auditor, tasks: Tasks, stage: Stage, story: str) -> None:
@@ -58,6 +56,7 @@ class Desk:
         self.open_view = stage.open_view
         self.report = stage.report
         self.show = stage.show
+        self.ask = stage.ask
         self.story = story
         #: None until the settings have been read.
         self.dossiers: list[Dossier] | None = None
@@ -88,12 +87,14 @@ class Desk:
     def choose(self, dossier: Dossier) -> None:
         self.chosen = dossier
         self.open_view("restore" if dossier.is_restoring else "history")
+        self.look_for_restore(dossier)
 
     def reload(self) -> None:
         if self.chosen is None:
             self.start()
         else:
             self.read_history(self.chosen)
+            self.look_for_restore(self.chosen)
 
     def read_history(self, dossier: Dossier) -> None:
         def read(_: object) -> Overview:
@@ -114,6 +115,29 @@ class Desk:
 
         name = dossier.agent.name
         self.tasks.start(Task(f"Reading the vault of {name}", read, done, failed))
+
+    def plan(self, operator: Operator, dossier: Dossier, snapshot: str | None, options: Options) -> None:
+        def show(restore: Restore) -> None:
+            dossier.restore = restore
+            self.open_view("restore")
+
+        self.tasks.start(Task("Planning", lambda _: operator.plan_restore(dossier.agent.name, snapshot, options), show))
+
+    def look_for_restore(self, dossier: Dossier) -> None:
+        """Another operator may have begun one."""
+
+        def found(restore: Restore | None) -> None:
+            if (
+                restore
+                and not self.tasks.writing
+                and (dossier.restore is None or dossier.restore.holder != restore.holder)
+            ):
+                dossier.restore = restore
+                if self.chosen is dossier:
+                    self.open_view("restore")
+
+        name = dossier.agent.name
+        self.tasks.start(Task("Asking the host", lambda _: self.engine.restore_under_way(name), found, lambda _: None))
 
     def change(self, label: str, dossier: Dossier, work: Callable[[Progress], object]) -> None:
         """Work whose result shows in the vault."""

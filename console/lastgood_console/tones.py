@@ -11,8 +11,19 @@ class Tone(StrEnum):
 
 
 _WORDS = {
-    Tone.GOOD: ("proven", "ok", "done", "finished", "open", "passed"),
-    Tone.CAUTION: ("suspect", "warning", "running", "interrupted", "unfinished", "closed", "unknown", "inconclusive"),
+    Tone.GOOD: ("proven", "ok", "done", "finished", "open", "passed", "not done", "released"),
+    Tone.CAUTION: (
+        "suspect",
+        "warning",
+        "running",
+        "interrupted",
+        "unfinished",
+        "closed",
+        "unknown",
+        "inconclusive",
+        "already done",
+        "being undone",
+    ),
     Tone.BAD: ("damaged", "damage", "error", "failed", "missing", "invalid", "unlinked", "abandoned", "critical"),
 }
 _TONES = {word: tone for tone, words in _WORDS.items() for word in words}

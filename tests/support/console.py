@@ -11,11 +11,11 @@ class Hands:
         self.app = pilot.app
 
     async def settle(self):
-        await self.pilot.pause()
+        await self.pilot.pause(0.01)
         while self.app.tasks.running:
             await asyncio.sleep(0.02)
-            await self.pilot.pause()
-        await self.pilot.pause()
+            await self.pilot.pause(0.01)
+        await self.pilot.pause(0.01)
 
     async def press(self, *keys):
         for key in keys:

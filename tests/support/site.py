@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from lastgood.hosts.operations import Session
 from lastgood.settings import AgentSettings
-from lastgood.snapshots.backup_operation import run_backup
+from lastgood.snapshots.backup_operation import Order, run_backup
 from support import trees
 
 NAME = "ada"
@@ -47,9 +47,7 @@ class Site:
         """Backups without a host process of their own: quick, and open to a test's patches."""
         session, agent = Session(self.machine.home), self.operator.agent(NAME)
         with session.resources:
-            yield lambda dated=None, seconds=None, scheduled=False: run_backup.function(
-                session, agent, dated, seconds, scheduled
-            )
+            yield lambda dated=None, **order: run_backup.function(session, agent, Order(dated=dated, **order))
 
     def history(self):
         return self.operator.history(NAME)

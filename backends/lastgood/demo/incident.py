@@ -15,7 +15,7 @@ from lastgood.hosts.local import LocalHost
 from lastgood.operator import Operator
 from lastgood.progress import Progress, Tick, silent
 from lastgood.settings import AgentSettings
-from lastgood.snapshots.backup_operation import run_backup
+from lastgood.snapshots.backup_operation import Order, run_backup
 
 _DAYS = 14
 #: Days ago. A real schedule drills every night, but that would keep the demo waiting.
@@ -57,12 +57,13 @@ def _stage(incident: Incident, folder: Path, progress: Progress) -> None:
         for days_ago in reversed(range(_DAYS)):
             progress(Tick(f"Backing up day {_DAYS - days_ago} of {_DAYS}"))
             night = text.now() - timedelta(days=days_ago, hours=9)
-            agent.live_a_day(night)
+            agent.live_a_day(text.now() - timedelta(days=days_ago + 1))
             if not days_ago:
                 agent.take_on_work()
-            host.run(run_backup, operator.agent(name), night, None, True)
+            host.run(run_backup, operator.agent(name), Order(dated=night, scheduled=True))
             if days_ago in _DRILLED:
                 operator.drill(name, dated=night + timedelta(hours=2), scheduled=True)
-        agent.live_a_day(text.now() + timedelta(hours=15))
+        agent.live_a_day(text.now())
+        agent.get_on_with_it()
         agent.break_down()
-        host.run(run_backup, operator.agent(name), None)
+        host.run(run_backup, operator.agent(name), Order())

@@ -21,6 +21,7 @@ FIRST_MESSAGE = "Hello. Please look after my inbox and my invoices."
 _TASKS = ("Summarise", "Reply to", "File", "Look into", "Remind me of", "Draft a note on", "Check the figures in")
 _TOPICS = ("the March invoice", "the lease", "the server bill", "the travel plan", "the tax form", "the launch post")
 _DAY_SECONDS = 86400
+_JOBS = {"kind": "job", "database": "agent.db", "table": "jobs", "describe": ["name"]}
 
 
 class DemoAgent:
@@ -75,9 +76,22 @@ class DemoAgent:
                 "hold_delivery": "bin/ctl close delivery",
                 "release_delivery": "bin/ctl open delivery",
             },
+            "rehearsal": {"start": "bin/ctl start", "expose": [sys.prefix, sys.base_prefix]},
             "queues": [
-                {"database": "agent.db", "table": "outbox", "where": "status = 'pending'"},
-                {"database": "agent.db", "table": "jobs", "where": "status = 'waiting' AND every IS NULL"},
+                {
+                    "database": "agent.db",
+                    "table": "outbox",
+                    "where": "status = 'pending'",
+                    "describe": ["channel", "body"],
+                },
+                _JOBS | {"name": "one-shot jobs", "where": "status = 'waiting' AND every IS NULL"},
+                _JOBS
+                | {
+                    "name": "missed runs",
+                    "where": "every NOT NULL AND due <= :now",
+                    "accepted": "every NOT NULL",
+                    "hold": {"due": ":now + every"},
+                },
             ],
         }
 
@@ -117,6 +131,18 @@ class DemoAgent:
         for channel, body in (("mail", "Invoice 1042 is attached."), ("chat", "Your flight is at 09:10.")):
             self.execute("INSERT INTO outbox (due, channel, body) VALUES (?, ?, ?)", later, channel, body)
         self.execute("INSERT INTO jobs (name, due) VALUES ('pay the server bill', ?)", later)
+
+    def get_on_with_it(self) -> None:
+        """It sends one message and pays the bill, and takes on one more message. No snapshot knows of this."""
+        self.execute("UPDATE outbox SET due = 0 WHERE channel = 'mail'")
+        self.execute("UPDATE jobs SET due = 0 WHERE every IS NULL")
+        self.execute(
+            "INSERT INTO outbox (due, channel, body) VALUES (?, 'chat', 'The lease is signed.')",
+            time.time() + _DAY_SECONDS,
+        )
+        give_up = time.monotonic() + 10
+        while len(self.deeds()) < 2 and time.monotonic() < give_up:
+            time.sleep(0.02)
 
     def break_down(self) -> None:
         """What a bad upgrade might do: the drafts are gone, and a page of the messages is overwritten."""

@@ -40,6 +40,10 @@ class ReadOnlyConnection:
     def ask(self, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._call(query, query.arguments(*args, **kwargs))
 
+    @property
+    def is_broken(self) -> bool:
+        return self._broken is not None
+
     def cut(self) -> None:
         self._stream.cut()
 

@@ -25,7 +25,6 @@ class LocalHost(Host):
     def _start(self, *, read_only: bool) -> "ProcessStream":
         mode = "read" if read_only else "write"
         with explained("start a helper process"):
-            # -P keeps the working folder, which may be the agent's, off the import path.
             return ProcessStream(
                 [sys.executable, "-P", "-m", "lastgood.hosts.server", mode, *map(str, self._home.folders)]
             )
@@ -47,6 +46,7 @@ class ProcessStream:
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
                 start_new_session=True,
+                cwd="/",
             )
         self._socket.settimeout(connection.SILENCE_SECONDS)
 

@@ -38,12 +38,12 @@ class Recovered(msgspec.Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
 
 
-def vaults_digest(settings: AgentSettings) -> str:
-    return layout.digest("\n".join(sorted(settings.vaults)).encode())
+def settings_digest(settings: AgentSettings) -> str:
+    return layout.digest(msgspec.json.encode(settings))
 
 
 def kit_receipt(kit: Kit, *, tried: bool) -> KitUsed:
-    return KitUsed(tried=tried, vaults=vaults_digest(kit.settings), keys=kit.key_record)
+    return KitUsed(tried=tried, settings=settings_digest(kit.settings), keys=kit.key_record)
 
 
 def _access_by(kit: Kit, home: Home, settings: AgentSettings, keyring: Callable[[], Keyring]) -> Access:
@@ -69,6 +69,11 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
     findings = []
     with _access_by(kit, home, settings, lambda: keyring) as access:
         access.ledger.keys.block_key(kit.identities)
+        if kit.recipient not in access.ledger.keys.current.recipient_keys:
+            message = "This kit's key has been replaced, so it does not open the snapshots taken since."
+            findings.append(
+                Finding(Level.WARNING, message, "Recover from the newest kit, in an empty home.", "kit-old")
+            )
         secret_files.save(keyring_file, keyring, passphrase, replace=True)
         try:
             managing.add_operator(access, keyring, "recover", kit.signing_secret)
@@ -140,7 +145,7 @@ def _require_same_owner(access: Access, kit: Kit) -> None:
         )
 
 
-def kit_findings(ledger: Ledger) -> list[Finding]:
+def kit_findings(ledger: Ledger, settings: AgentSettings | None) -> list[Finding]:
     uses = [signed.event for signed in ledger.standing.of(KitUsed)]
     records = [sound.record for sound in ledger.keys.log.sound.values()]
     now = records[-1]
@@ -155,7 +160,7 @@ def kit_findings(ledger: Ledger) -> list[Finding]:
         findings.append(
             Finding(Level.WARNING, "The recovery kit has never been tried on a snapshot.", hint, "kit-untried")
         )
-    if not any(use.keys in same_keys and use.vaults == vaults_digest(ledger.agent) for use in uses):
-        message = "Keys or vaults have changed since the recovery kit was written."
+    if not any(use.keys in same_keys and (not settings or use.settings == settings_digest(settings)) for use in uses):
+        message = "Keys, vaults or settings have changed since the recovery kit was written."
         findings.append(Finding(Level.WARNING, message, "Run 'lastgood kit refresh KIT'.", "kit-stale"))
     return findings

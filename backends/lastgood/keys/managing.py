@@ -100,6 +100,14 @@ def revoke(access: Access, wanted: str, last_trusted: int | None, note: str) -> 
     chosen = [key for key in every if wanted in (key.key, key.name, signing.key_id(key.key))]
     if not chosen:
         raise BadSettings(f"No key in force is called '{wanted}'.", f"'lastgood keys list {now.agent}' shows them.")
+    # An operator's two keys came in one record, under one name. They go together.
+    first_seen = {
+        key: digest
+        for digest, one in reversed(access.ledger.keys.log.sound.items())
+        for key in (*one.record.operators, *one.record.recipients)
+    }
+    owners = {(key.name, first_seen[key]) for key in chosen if key in now.operators}
+    chosen += [key for key in now.recipients if key not in chosen and (key.name, first_seen[key]) in owners]
     if any(key.name == KIT_NAME for key in chosen):
         raise Refused(
             "Without that key the kit would open no new snapshot.", "Replace it: lastgood kit refresh KIT --rotate"

@@ -13,7 +13,7 @@ from lastgood.ledger import retention
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.log import Health, Link
 from lastgood.ledger.manifest import Manifest, PackList
-from lastgood.ledger.receipts import Drill, Verdict
+from lastgood.ledger.receipts import Verdict
 from lastgood.ledger.snapshot import History, Snapshot, State
 from lastgood.vaults import layout
 
@@ -35,14 +35,6 @@ class Assessment:
         }
         #: By the digest of the snapshot's record. A list that is missing or unreadable is left out.
         self.needs = read_pack_lists(ledger, ledger.chain.sound)
-        self.mark_corrupt(mark for signed in self._standing.of(Drill) for mark in signed.event.corrupt)
-
-    def mark_corrupt(self, marks: Iterable[tuple[str, str, float]]) -> None:
-        """A mark gives vault, name and time of arrival. So it lapses when a sound copy takes the object's place."""
-        for address, name, arrived in marks:
-            found = self._copies.held.get(address, {}).get(name)
-            if found and found.arrived == arrived:
-                self._copies.corrupt.add((address, name))
 
     def history(self) -> History:
         absent = self.absent_objects()

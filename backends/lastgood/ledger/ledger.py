@@ -15,7 +15,7 @@ from lastgood.ledger.keylog import KeyLog
 from lastgood.ledger.log import Log, Sound
 from lastgood.ledger.manifest import Manifest
 from lastgood.ledger.memory import Mark, Memory
-from lastgood.ledger.receipts import Receipt
+from lastgood.ledger.receipts import Drill, Receipt
 from lastgood.ledger.records import Record
 from lastgood.ledger.standing import Standing
 from lastgood.settings import Agent
@@ -38,6 +38,7 @@ class Ledger:
         self.standing = Standing(
             self.chain, (sound for log in self.receipts.values() for sound in log.sound.values()), self.keys.names
         )
+        copies.mark_corrupt(mark for signed in self.standing.of(Drill) for mark in signed.event.corrupt)
 
     @property
     def logs(self) -> list[Log[Any]]:

@@ -37,8 +37,8 @@ class Repair(Event, frozen=True, kw_only=True, tag="repair"):
 class KitUsed(Event, frozen=True, kw_only=True, tag="kit"):
     #: It opened a snapshot.
     tried: bool
-    #: A hash of the vault addresses that it holds.
-    vaults: Digest
+    #: A hash of the settings that it holds.
+    settings: Digest
     #: The key record in force when it was written.
     keys: Count
 
@@ -84,9 +84,25 @@ class Restored(Event, frozen=True, kw_only=True, tag="restored"):
     snapshot: Digest
     #: The newest snapshot at the time.
     after: Count
+    #: It was migrated on the way, so the next backup has nothing to be compared with.
+    migrated: bool = False
 
 
-KnownEvent = Restored | FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
+class Override(Event, frozen=True, kw_only=True, tag="override"):
+    """An operator let a restore past a check, or took it over. The receipt's note says why."""
+
+    restore: str
+    what: str
+
+
+class Rehearsal(Event, frozen=True, kw_only=True, tag="rehearsal"):
+    snapshot: Digest
+    seq: Count
+    passed: bool
+    seconds: float
+
+
+KnownEvent = Override | Rehearsal | Restored | FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
 
 
 class Receipt(Header, frozen=True, kw_only=True):

@@ -44,7 +44,7 @@ def may_be_gone(ledger: Ledger, address: str, now: float) -> set[str]:
         end = min(now, replaced.timestamp()) if replaced else now
         known = [snapshot for snapshot in snapshots if snapshot.dated <= end]
         allowed |= {snapshot.digest for snapshot in known} - dict(_promised(policy, known, end)).keys()
-    proven = [snapshot.digest for snapshot in snapshots if snapshot.digest in ledger.standing.ever_proven]
+    proven = [one.digest for one in snapshots if one.looked_sound and one.digest in ledger.standing.ever_proven]
     return allowed - {*ledger.standing.holds, *proven[-1:]}
 
 
@@ -55,7 +55,7 @@ def to_keep(ledger: Ledger, address: str, now: float, whole: set[str]) -> dict[s
     snapshots = aged(ledger, address)
     good = [snapshot for snapshot in snapshots if snapshot.digest in whole and standing.is_good(snapshot.digest)]
     proven = [snapshot for snapshot in good if standing.is_proven(snapshot.digest)]
-    ever_proven = [snapshot for snapshot in snapshots if snapshot.digest in standing.ever_proven]
+    ever_proven = [one for one in snapshots if one.looked_sound and one.digest in standing.ever_proven]
     reasons: dict[str, list[str]] = {}
     for digest, reason in (
         *((digest, "held") for digest in standing.holds if digest in ledger.chain.sound),

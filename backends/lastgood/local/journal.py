@@ -44,8 +44,8 @@ class Journal(JournalReader):
         del details["status"]
         with writing(self._folder, SCHEMA) as database:
             database.execute(
-                "UPDATE restores SET status = ? WHERE agent = ? AND status = ?",
-                [RestoreStatus.ABANDONED.value, restore.agent, RestoreStatus.UNFINISHED.value],
+                "UPDATE restores SET status = ? WHERE agent = ? AND status = ? AND id != ?",
+                [RestoreStatus.ABANDONED.value, restore.agent, RestoreStatus.UNFINISHED.value, restore.id],
             )
             row = {"id": restore.id, "agent": restore.agent, "status": restore.status.value, "details": details}
             database.table("restores").insert(row, replace=True)

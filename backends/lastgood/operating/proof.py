@@ -10,7 +10,7 @@ from lastgood.errors import BadSettings, Refused
 from lastgood.findings import Finding
 from lastgood.keys import secret_files
 from lastgood.ledger.receipts import Drill, SnapshotAccepted
-from lastgood.ledger.snapshot import State
+from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.operating.base import Work
 from lastgood.progress import Progress, silent
 from lastgood.scheduling.placing import JOBS, on_each_machine
@@ -44,6 +44,12 @@ class ProofWork(Work):
             result = Driller(access, chosen, venue or Venue(), progress).run(scheduled=scheduled, dated=dated)
             access.details.append(f"snapshot {result.seq}, {result.verdict}")
             return result
+
+    def next_to_drill(self, name: str) -> Snapshot | None:
+        from lastgood.proof.drilling import next_older
+
+        with self._access(name) as access:
+            return next_older(access)
 
     def drill_details(self, name: str, drill: Drill) -> list[Finding]:
         """The findings that a receipt holds sealed, since they name files."""

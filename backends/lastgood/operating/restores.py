@@ -1,23 +1,40 @@
-"""The controlled restore."""
+"""The controlled restore, and what it sets aside."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.access import Access
+from lastgood.errors import Refused
+from lastgood.findings import Finding
+from lastgood.holding.items import Fate, Filter, Item
+from lastgood.local.audit_log import actor
 from lastgood.operating.base import Work
 from lastgood.progress import Progress, silent
 from lastgood.recovery.stages import Step
 
 if TYPE_CHECKING:
+    from lastgood.proof.drilling import Venue
+    from lastgood.recovery.exporting import Export
     from lastgood.recovery.machine import Machine
-    from lastgood.recovery.model import Restore
+    from lastgood.recovery.model import Options, Restore
+    from lastgood.recovery.quarantine import QuarantineEntry
+    from lastgood.recovery.rehearsal import Rehearsed
+
+Watcher = Callable[["Restore"], None]
+
+
+def _unwatched(restore: "Restore") -> None:
+    """The `Watcher` of a caller that shows nothing."""
 
 
 class RestoreWork(Work):
-    def plan_restore(self, name: str, snapshot: str | None = None) -> "Restore":
-        """The unfinished restore, or the plan of a new one. Nothing is changed."""
+    def plan_restore(self, name: str, snapshot: str | None = None, options: "Options | None" = None) -> "Restore":
+        """The unfinished restore, unless this asks for another; or else the plan of a new one. Nothing is changed."""
+        from lastgood.recovery.model import Options
+
         with self._access(name) as access:
-            return self._machine(access).plan(snapshot)
+            return self._machine(access).plan(snapshot, options or Options())
 
     def run_restore(
         self,
@@ -26,14 +43,114 @@ class RestoreWork(Work):
         *,
         confirm: str | None = None,
         progress: Progress = silent,
-        watch: "Callable[[Restore], None]" = lambda restore: None,
+        watch: Watcher = _unwatched,
     ) -> "Restore":
         """`confirm` must be the agent's name for a step that stops or replaces anything."""
         with self._access(restore.agent) as access:
-            return self._machine(access).run(restore, steps, confirm, progress, watch)
+            return self._machine(access, progress, watch).run(restore, steps, confirm)
 
-    def _machine(self, access: Access) -> "Machine":
+    def override(self, restore: "Restore", reason: str, check: str | None = None) -> "Restore":
+        """Let the restore past a check: by default, the one that has just blocked it."""
+        check = check or restore.blocked
+        if check is None:
+            raise Refused("Nothing blocks this restore, so there is nothing to override.", "Run it without --override.")
+        with self._access(restore.agent) as access:
+            return self._machine(access).override(restore, check, reason)
+
+    def take_over(self, restore: "Restore", reason: str) -> "Restore":
+        with self._access(restore.agent) as access:
+            return self._machine(access).take_over(restore, reason)
+
+    def abort(self, name: str, *, reopen: bool = False, progress: Progress = silent) -> "Restore":
+        """Leave a restore before `promote`. With `reopen`, start the agent again and open everything."""
+        with self._access(name) as access:
+            return self._machine(access, progress).end(None, undo=False, reopen=reopen)
+
+    def undo(self, name: str, *, confirm: str | None, reopen: bool = False, progress: Progress = silent) -> "Restore":
+        """Put back the state that the last restore replaced, and quarantine the restored one."""
+        with self._access(name) as access:
+            return self._machine(access, progress).end(confirm, undo=True, reopen=reopen)
+
+    def try_upgrade(
+        self, name: str, migrate: str, allow_loss: Sequence[str] = (), *, progress: Progress = silent
+    ) -> "tuple[Restore, list[Finding]]":
+        """Take and drill a snapshot, and migrate a copy. Returns the plan of the real upgrade, and the evidence."""
+        from lastgood.recovery import planning, upgrading
+        from lastgood.recovery.model import Options
+
+        options = Options(upgrade=True, migrate=migrate, allow_loss=tuple(allow_loss))
+        with self._task(name, "upgrade trial", migrate) as access:
+            if planning.current(access, options):
+                raise Refused(
+                    f"A restore or upgrade of '{name}' is unfinished.", f"Continue it: lastgood restore {name}"
+                )
+            machine = self._machine(access, progress)
+            planned = machine.plan(upgrading.proven_snapshot(access, progress).selector, options)
+            return planned, machine.try_migration(planned)
+
+    def rehearse(
+        self, name: str, snapshot: str = "last-good", *, venue: "Venue | None" = None, progress: Progress = silent
+    ) -> "Rehearsed":
+        """By default on the agent's host, where its program is installed."""
+        from lastgood.proof.drilling import Venue
+        from lastgood.recovery.rehearsal import rehearse
+
+        with self._task(name, "rehearse") as access:
+            venue = venue or Venue(access.agent.host, access.agent.host_program)
+            result = rehearse(access, access.history().pick(snapshot), venue, progress)
+            access.details.append(result.status_line())
+            return result
+
+    def decide_held(self, name: str, which: Filter, fate: Fate) -> list[Item]:
+        """`fate` is TO_RELEASE, DEAD or HELD. Work goes back at `reopen`, or now if no restore is under way."""
+        from lastgood.holding import ledger
+        from lastgood.recovery import marker
+
+        with self._task(name, "held work", fate) as access, access.host.connect() as host:
+            restore = host.ask(marker.unfinished, access.agent)
+            if restore and not restore.is_promoted:
+                raise Refused(
+                    "Until the step 'promote', the live state still has this work itself.", "Decide after that step."
+                )
+            items = host.run(ledger.decide, access.agent, which, fate, actor())
+            access.details += [item.id for item in items]
+            released = {item.id: item for item in ([] if restore else host.run(ledger.release, access.agent))}
+            return [released.get(item.id, item) for item in items]
+
+    def export_quarantine(self, name: str, entry: str, destination: Path, *, progress: Progress = silent) -> "Export":
+        from lastgood.recovery.exporting import export
+        from lastgood.snapshots.extracting import check_destination
+
+        check_destination(destination)
+        with self._task(name, "quarantine export", entry) as access, access.connect_read_only() as host:
+            return export(host, access.agent, entry, destination, progress)
+
+    def note_quarantine(self, name: str, entry: str, note: str) -> "QuarantineEntry":
+        from lastgood import text
+        from lastgood.recovery import custody
+
+        with self._task(name, "quarantine note", entry, note) as access, access.host.connect() as host:
+            return host.run(
+                custody.note, access.agent, entry, text.printable(f"{text.stamp(text.now())}, {actor()}: {note}")
+            )
+
+    def purge_quarantine(self, name: str, entry: str, *, confirm: str | None) -> "QuarantineEntry":
+        from lastgood.recovery import custody
+
+        if confirm != name:
+            raise Refused("This deletes the entry for good, and was not confirmed.", f"Add: --confirm {name}")
+        with self._task(name, "quarantine purge", entry) as access, access.host.connect() as host:
+            return host.run(custody.purge, access.agent, entry)
+
+    def sweep(self, name: str) -> "QuarantineEntry | None":
+        """Move half-published files from the live state to quarantine."""
+        from lastgood.recovery import custody
+
+        with self._task(name, "quarantine sweep") as access, access.host.connect() as host:
+            return host.run(custody.sweep, access.agent)
+
+    def _machine(self, access: Access, progress: Progress = silent, watch: Watcher = _unwatched) -> "Machine":
         from lastgood.local.journal import Journal
         from lastgood.recovery.machine import Machine
 
-        return Machine(access, Journal(self.home.state), self._audit_log)
+        return Machine(access, Journal(self.home.state), self._audit_log, progress, watch)

@@ -14,7 +14,7 @@ from lastgood.ledger.snapshot import History
 from lastgood.local.catalogue import Catalogue
 from lastgood.operating.base import Work
 from lastgood.progress import Progress, silent
-from lastgood.snapshots.backup_operation import BackupResult, run_backup
+from lastgood.snapshots.backup_operation import BackupResult, Order, run_backup
 
 if TYPE_CHECKING:
     from lastgood.snapshots.extracting import Extraction
@@ -34,9 +34,14 @@ class VaultWork(Work):
     ) -> BackupResult:
         """Runs on the agent's host. `dated` replaces the host's clock."""
         limit = Budget(None if budget is None else budget.total_seconds())
+        corrupt = tuple(Catalogue(self.home.state).corrupt_objects(name))
         with self._task(name, "backup") as access:
             with access.host.connect(progress) as host, limit.enforced(host.cut):
-                result = host.run(run_backup, access.agent, dated, limit.working_seconds, scheduled)
+                result = host.run(
+                    run_backup,
+                    access.agent,
+                    Order(dated=dated, seconds=limit.working_seconds, scheduled=scheduled, corrupt=corrupt),
+                )
             access.details.append(f"snapshot {result.seq}, {result.state}")
             if access.agent.host and budget is None:
                 # This machine remembers the new end of the chain too, from the vault and not from the host's word.

@@ -12,7 +12,7 @@ from blake3 import blake3
 from lastgood.patterns import Matcher
 from lastgood.proof.measures import DatabaseMeasure, Measures, TableMeasure
 from lastgood.settings import Agent
-from lastgood.snapshots.tree import DatabaseFacts, Entry
+from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind
 from lastgood.text import printable
 
 _RECENT_FILES = 8
@@ -27,7 +27,19 @@ class Census:
         self.entries = entries
         self._root = root
         self._key = blake3(block_key, derive_key_context="lastgood 1 measures").digest()
-        self._volatile = Matcher((*agent.volatile, *(f"{queue.database}:{queue.table}" for queue in agent.queues)))
+        self._volatile = Matcher(
+            (
+                *agent.volatile,
+                *(
+                    f"/{one.database}:{one.table}" if one.database else f"/{one.files}"
+                    for one in agent.queues
+                    if not (one.file or one.hold)
+                ),
+            )
+        )
+        self._derived = Matcher(
+            (*agent.index_layer, *agent.volatile, *(f"/{one.database}:{one.table}" for one in agent.indexes))
+        )
         self._schedules = Matcher(agent.schedules)
 
     def modified(self) -> dict[str, int]:
@@ -38,6 +50,7 @@ class Census:
         lasting = {path: entry for path, entry in self.entries.items() if not self._volatile.file(path)}
         filled = [path for path, entry in lasting.items() if entry.content.size]
         folders = Counter(path.partition(b"/")[0] for path in filled if b"/" in path)
+        sizes = [entry.content.size for entry in lasting.values() if entry.kind is Kind.FILE]
         now_ns = time.time_ns()
         past = (path for path in filled if lasting[path].mtime_ns <= now_ns)
         recent = heapq.nlargest(_RECENT_FILES, past, key=lambda path: lasting[path].mtime_ns)
@@ -45,6 +58,7 @@ class Census:
             self._keyed(name)
         return Measures(
             files=len(filled),
+            bytes=sum(sizes) - max(sizes, default=0),
             folders={self._keyed(name): count for name, count in folders.most_common(_LARGEST_FOLDERS)},
             recent={self._keyed(path): lasting[path].mtime_ns // 10**9 for path in recent},
             databases={
@@ -77,6 +91,11 @@ class Census:
             version=facts.version,
             counters=min(sum(facts.counters.get(table, 0) for table in records), 1 << 62),
             content=self._hash(entry.content.id),
+            searchable={
+                self._keyed(path, name): rows
+                for name, rows in facts.searchable.items()
+                if not self._derived.table(path, name)
+            },
         )
 
     def _scheduled(self, path: bytes, entry: Entry) -> list[tuple[str, int]]:
@@ -85,19 +104,26 @@ class Census:
             return [(self._keyed(path, table), rows[table]) for table in rows if self._schedules.table(path, table)]
         if not self._schedules.file(path) or entry.content.size > _LARGEST_SCHEDULE_BYTES:
             return []
-        try:
-            return [(self._keyed(path), _jobs_in((self._root / os.fsdecode(path)).read_bytes(), path))]
-        except (OSError, ValueError, RecursionError):
-            return [(self._keyed(path), 0)]
+        return [(self._keyed(path), jobs_in(self._root / os.fsdecode(path)))]
+
+
+def jobs_in(schedule: Path) -> int:
+    try:
+        return _jobs_in(schedule.read_bytes(), bytes(schedule))
+    except (OSError, ValueError, RecursionError):
+        return 0
 
 
 def _jobs_in(data: bytes, path: bytes) -> int:
-    """In JSON: the list itself, or the longest that an object holds, or its objects. Otherwise: the lines."""
+    """In JSON: the list itself, a usual key, the longest list, or the objects. Otherwise: the lines."""
     if not path.endswith(b".json"):
         return sum(bool(line.strip()) and not line.lstrip().startswith(b"#") for line in data.splitlines())
     document = json.loads(data)
     if isinstance(document, list):
         return len(document)
+    for key in ("jobs", "tasks", "schedules", "crons", "entries") if isinstance(document, dict) else ():
+        if isinstance(document.get(key), list | dict):
+            return len(document[key])
     values = list(document.values()) if isinstance(document, dict) else []
     lists = [value for value in values if isinstance(value, list)]
     return max(map(len, lists)) if lists else sum(len(value) for value in values if isinstance(value, dict))

@@ -9,7 +9,6 @@ import msgspec
 from lastgood import text
 from lastgood.errors import LastgoodError
 from lastgood.findings import Finding, Level, exit_status
-from lastgood.keys.kits import kit_findings
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.snapshot import History, Snapshot, State
 from lastgood.proof.suspicion import Comparison, past_of
@@ -172,7 +171,6 @@ class Check:
         if all(is_path(address) or parse_url(address).place == agent.host for address in agent.vaults):
             hint = f"Add one with 'lastgood vault add {agent.name} ssh://HOST/PATH'."
             yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine")
-        yield from kit_findings(self._ledger)
         if not any(sound.record.scheduled for sound in self._ledger.chain.sound.values()):
             hint = f"Run 'lastgood schedule install {agent.name}', then 'lastgood schedule prove {agent.name}'."
             yield Finding(Level.WARNING, "No scheduled backup has succeeded yet.", hint, "unscheduled")

@@ -18,7 +18,7 @@ from lastgood.hosts.base import open_host
 from lastgood.hosts.connection import Connection
 from lastgood.keys import encryption
 from lastgood.ledger.receipts import Check, Drill, Verdict
-from lastgood.ledger.snapshot import History, Snapshot, State
+from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.progress import Progress, Tick
 from lastgood.proof import scratch
 from lastgood.proof.examining import Contents
@@ -61,11 +61,16 @@ class DrillResult(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.agent}: drill {self.verdict}, snapshot {self.seq} is {self.state}: {read}, {self.seconds:.1f} s"
 
 
-def next_older(history: History) -> Snapshot | None:
-    """The good snapshot, the newest aside, whose turn it is."""
-    never = datetime.min.replace(tzinfo=UTC)
-    older = [snapshot for snapshot in history.snapshots[:-1] if snapshot.is_good]
-    return min(older, key=lambda snapshot: snapshot.drilled or never, default=None)
+def next_older(access: Access) -> Snapshot | None:
+    """The good snapshot whose turn it is, of those before the newest that this machine's key opens."""
+    ledger, mine = access.ledger, {encryption.recipient_of(identity) for identity in access.keyring().identities}
+    readable = {digest for digest, one in ledger.keys.log.sound.items() if mine.intersection(one.record.recipient_keys)}
+    older = [
+        one
+        for one in access.history().snapshots[:-1]
+        if one.is_good and ledger.chain.sound[one.digest or ""].record.keys in readable
+    ]
+    return min(older, key=lambda snapshot: snapshot.drilled or datetime.min.replace(tzinfo=UTC), default=None)
 
 
 class Driller:

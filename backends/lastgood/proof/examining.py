@@ -52,14 +52,18 @@ def examine(top: Path, contents: Contents, agent: Agent, progress: Progress, *, 
     held = contents.files
     result = Examination()
     if as_written:
-        result.hashed, result.altered = len(held), list(_altered(top, held, contents.block_key, progress))
+        result.hashed, result.altered = len(held), altered(top, contents, progress)
         if result.altered:
             return result
     result.unmet = requirements.unmet(agent.required, held)
-    tolerated = Matcher(agent.tolerate)
+    # An earlier attempt may have cleared a lock, or set a queued file aside.
+    held = held if as_written else {path: entry for path, entry in held.items() if (top / os.fsdecode(path)).exists()}
+    tolerated, volatile = Matcher(agent.tolerate), Matcher(agent.volatile)
     known = {note.path: note.detail for note in contents.notes if note.remark is Remark.DAMAGED and note.path in held}
     for path, entry in held.items():
         name = text.printable(path)
+        if volatile.file(path) and (path in known or entry.database is None):
+            continue
         if path in known:
             result.corrupt.append(f"the database {name} is corrupt ({text.printable(known[path])})")
         elif entry.kind is Kind.DATABASE:
@@ -68,6 +72,10 @@ def examine(top: Path, contents: Contents, agent: Agent, progress: Progress, *, 
     progress(Tick("Parsing JSON and configuration"))
     _parse_files(top, contents, agent, result)
     return result
+
+
+def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
+    return list(_altered(top, contents.files, contents.block_key, progress))
 
 
 def _altered(top: Path, held: dict[bytes, Entry], key: bytes, progress: Progress) -> Iterator[str]:

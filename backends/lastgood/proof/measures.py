@@ -20,6 +20,8 @@ class DatabaseMeasure(msgspec.Struct, frozen=True, kw_only=True):
     #: The sum of its AUTOINCREMENT counters, which ordinary life never lowers.
     counters: int
     content: str
+    #: The rows of search indexes that keep their own text, and that no setting calls derived.
+    searchable: dict[str, Count] = {}
 
 
 class Measures(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -27,6 +29,8 @@ class Measures(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     #: Those that are not empty.
     files: Count = 0
+    #: Of those that are not databases, less the largest: deleting one big file is ordinary.
+    bytes: Count = 0
     #: The files below each folder in the root.
     folders: dict[str, Count] = {}
     #: The files changed last, with the second of that change.

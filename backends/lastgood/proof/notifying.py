@@ -23,6 +23,10 @@ def worst(results: Sequence[Checked]) -> Status:
 
 def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
     """Returns the failures. Addresses hold tokens, so only their scheme or host is ever shown."""
+    if not (settings.command or settings.apprise or settings.ping or settings.textfile):
+        return [
+            Finding(Level.WARNING, "Nobody is told of this check.", "Add a [notify] table to the settings.", "notify")
+        ]
     status = worst(results)
     title = f"lastgood {status.name}: {text.some([result.agent for result in results if result.code == status])}"
     body = "".join(

@@ -4,16 +4,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from lastgood import text
+from lastgood import settings_file, text
 from lastgood.access import ReadOnlyAccess
 from lastgood.errors import LastgoodError, Refused
 from lastgood.findings import Finding, Level
+from lastgood.keys.kits import kit_findings
 from lastgood.ledger.receipts import Drill, Event
-from lastgood.ledger.snapshot import History
+from lastgood.ledger.snapshot import History, State
 from lastgood.ledger.standing import Signed
 from lastgood.local.journal import JournalReader
 from lastgood.proof.checking import Check, Checked, out_of_reach
-from lastgood.recovery.stages import RestoreStatus
 from lastgood.reports.evidence import Evidence, signed_records
 
 
@@ -31,9 +31,11 @@ class Overview:
 
 
 def overview(access: ReadOnlyAccess) -> Overview:
-    history = access.history()
+    history, settings = access.history(), settings_file.load(access.home.settings_file).get(access.agent.name)
     return Overview(
-        Check(access.assessment, history).run(*_local_findings(access)), history, access.ledger.standing.events
+        Check(access.assessment, history).run(*_local_findings(access), *kit_findings(access.ledger, settings)),
+        history,
+        access.ledger.standing.events,
     )
 
 
@@ -41,7 +43,7 @@ def _local_findings(access: ReadOnlyAccess) -> list[Finding]:
     name = access.agent.name
     with suppress(LastgoodError):
         restore = JournalReader(access.home.state).latest(name)
-        if restore and restore.status is RestoreStatus.UNFINISHED:
+        if restore and restore.is_open:
             message = f"A restore that began {text.age(restore.started)} is unfinished."
             return [Finding(Level.WARNING, message, f"Continue it with 'lastgood restore {name}'.", "restoring")]
     return []
@@ -66,5 +68,8 @@ def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> E
         drill=receipt,
         objectives=access.agent.check,
         findings=seen.checked.findings,
+        damaged=tuple(
+            one.seq for one in (seen.history.snapshots if seen.history else ()) if one.state is State.DAMAGED
+        ),
         records=signed_records(ledger),
     )

@@ -57,6 +57,6 @@ def problem_with(path: Path) -> str:
                     _json(line)
     except (ValueError, RecursionError) as error:
         return printable(f"line {number} is not JSON" if number else str(error)[:200])
-    except PermissionError:
+    except (PermissionError, FileNotFoundError):
         pass
     return ""

@@ -52,7 +52,7 @@ def begin(session: Session, name: str, parent: str | None, contents: Contents, n
     session.keep(WRITER, lambda: (folder, contents))
 
 
-def _in_use(session: Session) -> tuple[Path, Contents]:
+def in_use(session: Session) -> tuple[Path, Contents]:
     def missing() -> tuple[Path, Contents]:
         raise LastgoodError("No drill has begun on this connection.", "Run the drill again.")
 
@@ -60,16 +60,19 @@ def _in_use(session: Session) -> tuple[Path, Contents]:
 
 
 @command("drill.complete", LONG)
-def complete(session: Session) -> None:
-    """Owners and modes are not set: the copy stays private."""
+def complete(session: Session, runnable: bool = False) -> None:
+    """The top folder stays private."""
     with explained("write the drill's copy"):
-        writers(session).pop(WRITER).complete()
-        durable.sync_file_system(_in_use(session)[0])
+        writer = writers(session).pop(WRITER)
+        writer.complete()
+        if runnable:
+            writer.make_runnable()
+        durable.sync_file_system(in_use(session)[0])
 
 
 @command("drill.examine", LONG)
 def examine(session: Session, agent: Agent) -> Findings:
-    folder, contents = _in_use(session)
+    folder, contents = in_use(session)
     try:
         examination = examining.examine(folder, contents, agent, session.progress)
         mendings = {}
@@ -84,4 +87,4 @@ def examine(session: Session, agent: Agent) -> Findings:
 
 @command("drill.clear", LONG)
 def clear(session: Session) -> None:
-    durable.remove_tree(_in_use(session)[0])
+    durable.remove_tree(in_use(session)[0])

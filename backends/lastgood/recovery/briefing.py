@@ -13,7 +13,7 @@ _NAMES_SHOWN = 20
 
 def compose(restore: Restore, changes: dict[str, tuple[str, str]], invariants: dict[str, bool]) -> dict[str, str]:
     """The Markdown and the JSON, by file name ending."""
-    losses = restore.losses or Losses(only_live=(), changed=(), brought_back=(), databases=())
+    losses = restore.losses or Losses()
     now = text.now()
     facts = {
         "format": 1,
@@ -42,9 +42,7 @@ def compose(restore: Restore, changes: dict[str, tuple[str, str]], invariants: d
             for database in losses.databases
             for table, (live, staged) in database.rows.items()
         ],
-        "Pending work that was taken out. It may be done already, so do not redo it unasked": [
-            f"{text.count(held.items, 'item')} from {_quoted(held.queue)}" for held in restore.held if held.items
-        ],
+        "Pending work that was taken out. Do not redo it unasked": [restore.held] * bool(restore.held),
     }
     lines = [
         "# You were restored from a backup",

@@ -16,10 +16,10 @@ from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import join
 
 
-def carry_over(agent: Agent, staging: Staging, paths: list[bytes]) -> list[bytes]:
+def carry_over(agent: Agent, staging: Staging, paths: list[bytes], replacing: list[bytes]) -> list[bytes]:
     """Returns the paths that could not be carried, because the snapshot has something in their way."""
     earlier = set(staging.status().carried)
-    possible = [path for path in paths if _has_room(staging.files, path, earlier)]
+    possible = [path for path in paths if _has_room(staging.files, path, earlier | set(replacing))]
     staging.update(carried=(*earlier, *(path for path in possible if path not in earlier)))
     junk = Selection(Scope(junk=agent.junk))
     for path in possible:
@@ -29,10 +29,26 @@ def carry_over(agent: Agent, staging: Staging, paths: list[bytes]) -> list[bytes
             _make_like(target.parent, source.parent)
             with writable(target.parent):
                 if os.path.lexists(target):
-                    _move(target, scratch / "from an earlier attempt")
-                _move(scratch / "new", target)
+                    move(target, scratch / "from an earlier attempt")
+                move(scratch / "new", target)
     durable.sync_file_system(staging.folder)
     return sorted(set(paths) - set(possible))
+
+
+def fill_in(source: Path, target: Path, paths: list[bytes]) -> None:
+    """Copy each of `paths` that `target` lacks. They come parents first, and a folder comes without its content."""
+    unfinished = target.with_name(f"{target.name}.copying")
+    everything = Selection(Scope())
+    for path in (path for path in paths if _has_room(target, path, set())):
+        old, new = (top / os.fsdecode(path) for top in (source, target))
+        _make_like(new.parent, old.parent)
+        if stat.S_ISDIR(old.lstat().st_mode):
+            _make_like(new, old)
+            continue
+        unfinished.unlink(missing_ok=True)
+        if _copy(old, unfinished, path, everything):
+            with writable(new.parent):
+                unfinished.rename(new)
 
 
 def _has_room(top: Path, path: bytes, carried_earlier: set[bytes]) -> bool:
@@ -68,12 +84,12 @@ def _make_like(folder: Path, model: Path) -> None:
         shutil.copystat(model, folder)
 
 
-def _move(source: Path, target: Path) -> None:
+def move(source: Path, target: Path) -> None:
     """A folder must be writable to move, since its '..' changes."""
     mode = source.lstat().st_mode
     locked = stat.S_ISDIR(mode) and not mode & stat.S_IWUSR
     if locked:
         source.chmod(mode | stat.S_IWUSR)
-    source.rename(target)
+    durable.rename(source, target)
     if locked:
         target.chmod(stat.S_IMODE(mode))

@@ -35,7 +35,12 @@ def run_command(session: Session, agent: Agent, line: str, channel: str = "", in
     """Names reach the command as environment variables, never as shell text."""
     places = Places(agent)
     root = places.staged(in_staging) if in_staging else places.root
-    environment = os.environ | {"LASTGOOD_AGENT": agent.name, "LASTGOOD_ROOT": str(root), "LASTGOOD_CHANNEL": channel}
+    environment = os.environ | {
+        "LASTGOOD_AGENT": agent.name,
+        "LASTGOOD_ROOT": str(root),
+        "LASTGOOD_LIVE_ROOT": str(places.root),
+        "LASTGOOD_CHANNEL": channel,
+    }
     # A file and not a pipe: an agent that this starts may keep it open long after we have gone.
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
@@ -49,7 +54,7 @@ def run_command(session: Session, agent: Agent, line: str, channel: str = "", in
         )
         status = None
         try:
-            status = process.wait(agent.command_timeout)
+            status = process.wait(LONG if in_staging else agent.command_timeout)
         except subprocess.TimeoutExpired:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -49,11 +49,32 @@ def _throw(run: Run, name: str, line: str, channel: str, wanted: Gate) -> bool:
 
 def close_all(run: Run) -> list[str]:
     """Returns the names of those that would not close."""
-    return [
-        switch.name
-        for switch in switches(run.agent)
-        if not _throw(run, switch.name, switch.close, switch.channel, Gate.CLOSED)
-    ]
+    every = switches(run.agent)
+    if not every:
+        return []
+    run.restore.gates |= {switch.name: Gate.UNKNOWN for switch in every}
+    run.save()
+    run.restore.gates |= {switch.name: Gate.CLOSED for switch in every if run.command(switch.close, switch.channel).ok}
+    return [switch.name for switch in every if run.restore.gates[switch.name] is not Gate.CLOSED]
+
+
+def require_stopped(run: Run) -> None:
+    if holders := run.host.ask(live.holders, run.agent).found:
+        run.restore.gates[AGENT] = Gate.UNKNOWN
+        raise Refused(
+            f"The state on {run.agent.place} is in use: {text.some([*map(str, holders)])}.",
+            "If that is the agent, something restarts it. Stop it through its supervisor, then run this step again.",
+        )
+
+
+def stop_if_restarted(run: Run) -> None:
+    """An earlier attempt or a supervisor may have started it, and not the way that we would."""
+    was_stopped = run.restore.gates.get(AGENT) is Gate.CLOSED
+    holders = run.host.ask(live.holders, run.agent).found
+    if was_stopped and holders:
+        run.warn(f"Something started the agent behind our back: {holders[0]}.", "Check what it did meanwhile.")
+    if holders or not was_stopped:
+        stop_agent(run)
 
 
 def open_one(run: Run, switch: Switch) -> None:

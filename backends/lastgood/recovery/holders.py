@@ -77,3 +77,11 @@ def _lock_holders(root: Path) -> dict[int, Holder]:
         if not isinstance(found.status, OSError) and (pid := locks.get((found.status.st_dev, found.status.st_ino))):
             holders[pid] = Holder(pid, _name_of(pid), f"has a lock on {printable(found.path)}")
     return holders
+
+
+def open_paths(root: Path) -> set[Path]:
+    found: set[Path] = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            found.update(path for file in process.open_files() if (path := Path(file.path)).is_relative_to(root))
+    return found

@@ -1,5 +1,6 @@
 """Looking at the live state without changing it."""
 
+import functools
 import hashlib
 import os
 import shutil
@@ -8,19 +9,24 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import apsw
 import msgspec
 import psutil
 
 from lastgood.home import Home
 from lastgood.hosts.operations import LONG, MINUTE, Session, query
+from lastgood.patterns import Matcher
 from lastgood.recovery.holders import Holders, find_holders
-from lastgood.recovery.places import Places
+from lastgood.recovery.places import Places, mount_points
 from lastgood.settings import Agent, Scope
-from lastgood.snapshots import environment
+from lastgood.snapshots import databases, environment
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import Note, Remark
 from lastgood.snapshots.walking import Found, is_folder, selection_for, walk
 from lastgood.text import printable
+
+#: An id, and when that process started.
+Process = tuple[int, float]
 
 
 class Survey(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,7 +68,7 @@ def bytes_below(path: Path) -> tuple[int, int]:
 def survey(session: Session, agent: Agent, notes: tuple[Note, ...]) -> Survey:
     places = Places(agent)
     root = places.root
-    nearest = next(folder for folder in root.parents if folder.exists()) if root.parents else root
+    nearest = next(folder for folder in root.parents if folder.exists()) if not places.in_place else root
     carried = list(left_out(agent, session.home, notes))
     paths = [root / os.fsdecode(found.path) for found in carried]
     return Survey(
@@ -85,8 +91,8 @@ def survey(session: Session, agent: Agent, notes: tuple[Note, ...]) -> Survey:
 def _obstacle(root: Path, nearest: Path) -> str:
     if root.exists() and not root.is_dir():
         return "it is not a folder"
-    if os.path.ismount(root):
-        return "it is a mount point"
+    if inner := [point for point in mount_points() if root in point.parents]:
+        return f"another file system is mounted inside it, at {printable(bytes(inner[0]))}"
     if not os.access(nearest, os.W_OK):
         return f"this user may not write in {printable(bytes(nearest))}"
     return ""
@@ -98,23 +104,55 @@ def holders(session: Session, agent: Agent) -> Holders:
 
 
 class Identity(msgspec.Struct, frozen=True):
-    #: The id and start time of the oldest process that holds the state. Its helpers come and go.
-    process: tuple[int, float] | None
+    process: Process | None
     credentials: bytes
+
+
+@query("live.main_process", 10 * MINUTE)
+def main_process(session: Session, agent: Agent) -> Process | None:
+    """The oldest that holds the state. Its helpers come and go."""
+    started = []
+    for holder in find_holders(Places(agent).root).found:
+        with suppress(psutil.Error):
+            started.append((holder.pid, psutil.Process(holder.pid).create_time()))
+    return min(started, key=lambda process: process[1], default=None)
+
+
+@query("live.is_running", MINUTE)
+def is_running(session: Session, process: Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        found = psutil.Process(process[0])
+        return abs(found.create_time() - process[1]) < 2 and found.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@query("live.conversation_size", 10 * MINUTE)
+def conversation_size(session: Session, agent: Agent) -> int:
+    """Rows and bytes of the conversations, added up. All that matters is that a message makes it grow."""
+    root, talk, total = Places(agent).root, Matcher(agent.conversation_layer), 0
+    for found in walk(root, selection_for(agent, session.home)):
+        if (
+            found.verdict is Verdict.KEEP
+            and not isinstance(found.status, OSError)
+            and stat.S_ISREG(found.status.st_mode)
+        ):
+            file = root / os.fsdecode(found.path)
+            with suppress(OSError, apsw.Error):
+                if databases.is_database(file):
+                    total += databases.count_rows(file, functools.partial(talk.table, found.path))
+                elif talk.file(found.path):
+                    total += found.status.st_size
+    return total
 
 
 @query("live.identity", 10 * MINUTE)
 def identity(session: Session, agent: Agent, salt: bytes) -> Identity:
     """The salt keeps the hash from being of use to anyone who sees it."""
     root = Places(agent).root
-    started = []
-    for holder in find_holders(root).found:
-        with suppress(psutil.Error):
-            started.append((holder.pid, psutil.Process(holder.pid).create_time()))
     digest, selection = hashlib.sha256(salt), Selection(agent)
     for found in walk(root, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
         is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)
         if is_file and selection.verdict(found.path, False) is Verdict.CREDENTIAL:
             with suppress(OSError), open(root / os.fsdecode(found.path), "rb") as file:
                 digest.update(found.path + hashlib.file_digest(file, "sha256").digest())
-    return Identity(min(started, key=lambda process: process[1], default=None), digest.digest())
+    return Identity(main_process.function(session, agent), digest.digest())

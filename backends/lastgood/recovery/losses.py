@@ -1,19 +1,27 @@
 """What the live state has that the snapshot lacks."""
 
+import filecmp
 import os
-import shutil
 import stat
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
-import apsw
 import msgspec
 
-from lastgood import durable
+from lastgood import text
+from lastgood.home import Home
+from lastgood.patterns import Matcher
+from lastgood.proof import parsing
+from lastgood.proof.census import jobs_in
+from lastgood.recovery.listing import describe_tree
+from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Selection, Verdict
-from lastgood.snapshots.tree import DatabaseFacts, Kind, Placed
-from lastgood.snapshots.walking import is_folder, walk
-from lastgood.text import printable
+from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind, Placed
+from lastgood.snapshots.walking import is_folder, real_root, selection_for, walk
+
+_NAMES_SHOWN = 20
 
 
 class DatabaseChange(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,66 +29,145 @@ class DatabaseChange(msgspec.Struct, frozen=True, kw_only=True):
     #: Why the live database cannot be compared, if it cannot.
     problem: str = ""
     same_schema: bool = True
+    #: Its `user_version` now, and in the snapshot.
+    versions: tuple[int, int] = (0, 0)
     #: For each table that differs: its rows now, and in the snapshot.
     rows: dict[str, tuple[int, int]] = {}
 
 
 class Losses(msgspec.Struct, frozen=True, kw_only=True):
-    only_live: tuple[str, ...]
-    changed: tuple[str, ...]
-    brought_back: tuple[str, ...]
-    databases: tuple[DatabaseChange, ...]
+    only_live: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+    brought_back: tuple[str, ...] = ()
+    databases: tuple[DatabaseChange, ...] = ()
+    #: For each schedule that differs: its entries now, and in the snapshot.
+    schedules: dict[str, tuple[int, int]] = {}
+    #: When the live state was last written to.
+    newest_change: datetime | None = None
+    #: Those of `only_live` and `changed` that can be kept.
+    intact: tuple[bytes, ...] = ()
+
+    def lines(self, other: str = "the snapshot") -> list[str]:
+        files = (
+            ("Only in the live state", self.only_live),
+            (f"Differs from {other}", self.changed),
+            (f"Only in {other}", self.brought_back),
+        )
+        found = [f"{words}: {text.some(paths, _NAMES_SHOWN)}." for words, paths in files if paths]
+        for database in self.databases:
+            if database.problem:
+                found.append(f"The live {database.path} cannot be compared: {database.problem}.")
+            if not database.same_schema:
+                now, then = database.versions
+                found.append(f"{database.path} has another schema in {other}: version {then}, and {now} live.")
+            found += [
+                f"{database.path}, table {table}: {now:,} rows now, {then:,} in {other}."
+                for table, (now, then) in database.rows.items()
+            ]
+        found += [
+            f"The schedule {name}: {now:,} entries now, {then:,} in {other}."
+            for name, (now, then) in self.schedules.items()
+        ]
+        return found or [f"No file and no row count differs between the live state and {other}."]
 
 
-def compare(root: Path, selection: Selection, entries: list[Placed], scratch: Path) -> Losses:
+def compare(agent: Agent, home: Home, top: Path, entries: list[Placed]) -> Losses:
+    """`entries` describe the files in `top`."""
+    root, volatile = real_root(agent), Matcher(agent.volatile)
     staged = {placed.path: placed.entry for placed in entries if placed.entry.kind is not Kind.FOLDER}
-    sidecars = {path + suffix for path in staged if staged[path].kind is Kind.DATABASE for suffix in databases.SIDECARS}
-    only_live, changed, database_changes = [], [], []
-    for found in walk(root, selection):
-        status = found.status
+    only_live, changed, changes, newest = [], [], [], 0.0
+    for found in walk(root, selection_for(agent, home)):
+        status, file = found.status, root / os.fsdecode(found.path)
         if found.verdict is not Verdict.KEEP or isinstance(status, OSError) or is_folder(status):
             continue
         entry = staged.pop(found.path, None)
+        newest = newest if volatile.file(found.path) else max(newest, status.st_mtime)
         if entry is None:
-            if found.path not in sidecars:
-                only_live.append(printable(found.path))
+            only_live += [found.path] * (not _is_sidecar(root, found.path) and not volatile.file(found.path))
         elif entry.database and stat.S_ISREG(status.st_mode):
-            database_changes.append(_compare_database(root, found.path, entry.database, scratch))
-        elif status.st_mtime_ns != entry.mtime_ns or (entry.has_bytes and status.st_size != entry.content.size):
-            changed.append(printable(found.path))
+            changes.append(_compare_database(file, found.path, entry.database, home))
+        elif _differs(file, status, top / os.fsdecode(found.path), entry):
+            changed.append(found.path)
     return Losses(
-        only_live=tuple(only_live),
-        changed=tuple(changed),
-        brought_back=tuple(map(printable, staged)),
-        databases=tuple(database_changes),
+        only_live=tuple(map(text.printable, only_live)),
+        changed=tuple(map(text.printable, changed)),
+        brought_back=tuple(map(text.printable, staged)),
+        databases=tuple(changes),
+        schedules=dict(_schedules(agent, root, top, [*only_live, *changed, *staged], changes)),
+        newest_change=datetime.fromtimestamp(int(min(newest, text.now().timestamp())), UTC) if newest else None,
+        intact=tuple(path for path in (*only_live, *changed) if _is_intact(agent, root, path)),
     )
 
 
-def _compare_database(root: Path, path: bytes, then: DatabaseFacts, scratch: Path) -> DatabaseChange:
-    now, problem = examine_stopped(root / os.fsdecode(path), scratch)
+def _is_sidecar(top: Path, path: bytes) -> bool:
+    return path.endswith(databases.SIDECARS) and (top / os.fsdecode(path.rpartition(b"-")[0])).is_file()
+
+
+def _differs(file: Path, status: os.stat_result, other: Path, entry: Entry) -> bool:
+    if entry.kind is Kind.LINK or not stat.S_ISREG(status.st_mode):
+        return not file.is_symlink() or os.readlink(bytes(file)) != entry.target
+    if status.st_size != entry.content.size:
+        return True
+    try:
+        return not filecmp.cmp(file, other, shallow=False)
+    except OSError:
+        return True
+
+
+def _is_intact(agent: Agent, root: Path, path: bytes) -> bool:
+    """A database, queue or schedule is never kept this way: its pending work would slip past the review."""
+    file = root / os.fsdecode(path)
+    acts = Matcher(
+        (*agent.schedules, *agent.half_published, *(f"/{q.file or q.files}" for q in agent.queues if not q.database))
+    )
+    try:
+        if file.is_symlink() or not file.is_file() or acts.file(path) or databases.is_database(file):
+            return False
+        with open(file, "rb") as opened:
+            is_blank = not opened.read(4096).strip(b"\0")
+    except OSError:
+        return False
+    return not is_blank and not (parsing.is_parsed(file, file.stat().st_size) and parsing.problem_with(file))
+
+
+def _schedules(
+    agent: Agent, root: Path, top: Path, paths: list[bytes], changes: list[DatabaseChange]
+) -> Iterator[tuple[str, tuple[int, int]]]:
+    schedules = Matcher(agent.schedules)
+    for path in filter(schedules.file, paths):
+        yield text.printable(path), (jobs_in(root / os.fsdecode(path)), jobs_in(top / os.fsdecode(path)))
+    for change in changes:
+        for table in [table for table in change.rows if schedules.table(change.path, table)]:
+            yield f"{table} in {change.path}", change.rows.pop(table)
+
+
+def _compare_database(file: Path, path: bytes, then: DatabaseFacts, home: Home) -> DatabaseChange:
+    now, problem = examine_stopped(file, home)
     if now is None:
-        return DatabaseChange(path=printable(path), problem=problem)
+        return DatabaseChange(path=text.printable(path), problem=problem)
     counts = {table: (now.rows.get(table, 0), then.rows.get(table, 0)) for table in sorted(now.rows | then.rows)}
     return DatabaseChange(
-        path=printable(path),
+        path=text.printable(path),
         same_schema=(now.schema, now.version) == (then.schema, then.version),
-        rows={printable(table): pair for table, pair in counts.items() if pair[0] != pair[1]},
+        versions=(now.version, then.version),
+        rows={text.printable(table): pair for table, pair in counts.items() if pair[0] != pair[1]},
     )
 
 
-def examine_stopped(database: Path, scratch: Path) -> tuple[DatabaseFacts | None, str]:
-    """Opening it would replay or rewrite its sidecars. It is evidence, so a copy is opened in its place."""
-    folder = scratch / "stopped"
-    folder.mkdir()
+def examine_stopped(database: Path, home: Home) -> tuple[DatabaseFacts | None, str]:
     try:
-        for suffix in ("", "-wal", "-journal"):
-            if os.path.isfile(f"{database}{suffix}"):
-                shutil.copyfile(f"{database}{suffix}", folder / f"copy{suffix}")
-        if not databases.is_database(folder / "copy"):
-            return None, "it has lost its header"
-        with databases.editing_copy(folder / "copy") as connection:
-            return databases.examine(connection)
-    except (apsw.Error, OSError) as error:
-        return None, printable(str(error))
-    finally:
-        durable.remove_tree(folder)
+        with databases.stopped_copy(database, home.cache) as copy:
+            return databases.examine_file(copy)
+    except OSError as error:
+        return None, text.printable(str(error))
+
+
+def describe_stopped(top: Path, selection: Selection, home: Home) -> list[Placed]:
+    """What a backup would take from a folder that must not be changed."""
+    kept = {found.path for found in walk(top, selection) if found.verdict is Verdict.KEEP}
+    found = []
+    for one in (one for one in describe_tree(top) if one.path in kept and not _is_sidecar(top, one.path)):
+        file = top / os.fsdecode(one.path)
+        facts = examine_stopped(file, home)[0] if one.entry.has_bytes and databases.is_database(file) else None
+        found.append(Placed(one.path, msgspec.structs.replace(one.entry, database=facts)))
+    return found

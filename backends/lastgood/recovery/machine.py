@@ -2,149 +2,213 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from lastgood import locks, text
 from lastgood.access import Access
-from lastgood.errors import LastgoodError, Refused
+from lastgood.errors import LastgoodError, Refused, Unreachable
 from lastgood.findings import Finding, Level
-from lastgood.hosts.connection import Connection
+from lastgood.hosts.base import open_host
+from lastgood.ledger.receipts import Override
 from lastgood.local.audit_log import AuditLog, actor
 from lastgood.local.journal import Journal
 from lastgood.progress import Progress
-from lastgood.recovery import live, plans, quarantine
-from lastgood.recovery.model import Restore, StepRecord, Target
-from lastgood.recovery.run import Run, SnapshotRejected
+from lastgood.recovery import ending, marker, opening, planning, plans, staging, steps
+from lastgood.recovery.model import Options, Restore, StepRecord
+from lastgood.recovery.moving import placed_at
+from lastgood.recovery.run import Line, MigrationRejected, Run, SnapshotRejected
 from lastgood.recovery.stages import RestoreStatus, Step, StepStatus
-from lastgood.recovery.steps import STEPS
 
 #: Told of every change, with a copy of its own.
 Watcher = Callable[[Restore], None]
 
+_STEPS: dict[Step, Callable[[Run], None]] = {
+    Step.STOP: steps.stop,
+    Step.RESTORE: steps.restore,
+    Step.VALIDATE: steps.validate,
+    Step.REBUILD: steps.rebuild,
+    Step.PROMOTE: steps.promote,
+    Step.RECONCILE: opening.reconcile,
+    Step.CANARY: opening.canary,
+    Step.REOPEN: opening.reopen,
+}
+
 
 class Machine:
-    def __init__(self, access: Access, journal: Journal, audit_log: AuditLog) -> None:
+    def __init__(
+        self, access: Access, journal: Journal, audit_log: AuditLog, progress: Progress, watch: Watcher
+    ) -> None:
         self._access = access
-        self._agent = access.agent
+        self._name = access.agent.name
         self._journal = journal
         self._audit_log = audit_log
+        self._progress = progress
+        self._watch = watch
 
-    def plan(self, selector: str | None) -> Restore:
-        """The unfinished restore, unless `selector` names another snapshot. Nothing is changed."""
-        current = self._journal.latest(self._agent.name)
-        if current and current.status is not RestoreStatus.UNFINISHED:
-            current = None
-        if current and selector in (None, current.snapshot.asked, str(current.snapshot.seq)):
-            return self._with_plans(current)
-        planned = self._plan_new(selector or "last-good")
-        return self._with_plans(current if current and current.snapshot.digest == planned.snapshot.digest else planned)
+    def plan(self, selector: str | None, options: Options) -> Restore:
+        return self._with_plans(planning.plan(self._access, selector, options))
 
-    def run(
-        self, restore: Restore, steps: Sequence[Step], confirm: str | None, progress: Progress, watch: Watcher
-    ) -> Restore:
-        name = self._agent.name
-        if confirm != name and any(step.needs_confirmation for step in steps):
-            raise Refused(
-                f"This stops '{name}' or replaces its state, and was not confirmed.", f"Add: --confirm {name}"
-            )
-        with ExitStack() as stack:
-            stack.enter_context(locks.exclusive(self._access.home.lock_file(name, "restore"), f"A restore of '{name}'"))
-            restore = self._as_journalled(restore)
-            host = stack.enter_context(self._access.host.connect(progress))
-            for step in steps:
-                if reason := restore.why_not(step):
+    def run(self, restore: Restore, wanted: Sequence[Step], confirm: str | None) -> Restore:
+        if any(step.needs_confirmation for step in wanted):
+            self._require_name(confirm)
+        with self._holding(restore) as run:
+            for step in wanted:
+                if reason := run.restore.why_not(step):
                     raise Refused(
                         f"The step '{step}' cannot run now. {reason}", "Continue the restore, or start a new one."
                     )
-                self._run_step(restore, step, host, progress, watch)
-        return restore
+                self._run_step(run, step)
+            return run.restore
 
-    def _plan_new(self, selector: str) -> Restore:
-        """All that can be checked is checked here, before the agent is stopped."""
-        snapshot = self._access.history().pick(selector)
-        reader = self._access.open_snapshot(snapshot)
-        self._access.require_packs(snapshot)
-        needed = reader.disk_bytes(reader.entries())
-        with self._access.host.connect_read_only() as host:
-            survey = host.ask(live.survey, self._agent, reader.root.notes)
-        if survey.obstacle:
-            raise Refused(
-                f"{survey.root} on {self._agent.place} cannot be replaced: {survey.obstacle}.",
-                "A restore renames the root. Mend that, or use 'lastgood extract' and move the files yourself.",
-            )
-        if survey.free_bytes < needed + survey.carried_bytes:
-            raise Refused(
-                f"The restore needs {text.size(needed + survey.carried_bytes)} beside {survey.root}, "
-                f"and {text.size(survey.free_bytes)} is free.",
-                "Free some space there. Nothing was changed.",
-            )
-        manifest = reader.manifest
-        target = Target(
-            asked=selector,
-            seq=snapshot.seq,
-            digest=snapshot.digest or "",
-            state=snapshot.state,
-            time=manifest.time,
-            files=manifest.totals.files,
-            bytes=manifest.totals.bytes,
-            notes=reader.root.notes,
-            environment=reader.root.environment,
+    def override(self, restore: Restore, check: str, reason: str) -> Restore:
+        """A plan that has not begun gets it too, and it is recorded all the same."""
+        with self._holding(restore) as run:
+            run.restore.overrides[check], run.restore.blocked = f"{actor()}: {text.printable(reason)}", None
+            self._on_record(run, check, reason)
+            return run.restore
+
+    def take_over(self, restore: Restore, reason: str) -> Restore:
+        with self._holding(restore, taking_over=True) as run:
+            self._on_record(run, f"taken over from {restore.actor}", reason)
+            return run.restore
+
+    def end(self, confirm: str | None, *, undo: bool, reopen: bool) -> Restore:
+        restore = planning.current(self._access, Options()) or self._journal.latest(self._name)
+        over = (
+            (RestoreStatus.ABORTED, RestoreStatus.ABANDONED) if undo else (RestoreStatus.FINISHED, RestoreStatus.UNDONE)
         )
-        return Restore(
-            id=quarantine.new_id(),
-            agent=self._agent.name,
-            status=RestoreStatus.PLANNED,
-            actor=actor(),
-            started=text.now(),
-            snapshot=target,
-            survey=survey,
-            steps=[StepRecord(step=step) for step in Step],
+        if restore is None or restore.status in over:
+            state = f"is {restore.status}" if restore else "has not been restored from here"
+            raise Refused(
+                f"There is nothing to {'undo' if undo else 'abort'}: '{self._name}' {state}.", "Nothing was changed."
+            )
+        if undo:
+            self._require_name(confirm)
+        with self._holding(restore) as run:
+            run.record = run.restore.ending = StepRecord(
+                step=Step.PROMOTE, status=StepStatus.RUNNING, started=text.now()
+            )
+            with self._logged(run, "undo" if undo else "abort"):
+                (ending.undo if undo else ending.abort)(run, reopen=reopen)
+            return run.restore
+
+    def try_migration(self, restore: Restore) -> list[Finding]:
+        """On a copy, while the agent runs on. Nothing is journalled, since nothing live changes."""
+        with self._lock(), closing(Line(self._access.host, self._progress)) as line:
+            run = Run(
+                self._access.agent,
+                restore,
+                StepRecord(step=Step.VALIDATE),
+                line,
+                self._access,
+                self._progress,
+                lambda: None,
+            )
+            try:
+                steps.stage_snapshot(run)
+                run.record.evidence.clear()
+                steps.migrate(run)
+            finally:
+                with suppress(LastgoodError):
+                    run.host.run(staging.clear, run.agent)
+            return run.record.evidence
+
+    def _require_name(self, confirm: str | None) -> None:
+        if confirm != self._name:
+            raise Refused(
+                f"This stops '{self._name}' or replaces its state, and was not confirmed.",
+                f"Add: --confirm {self._name}",
+            )
+
+    def _lock(self) -> ExitStack:
+        stack = ExitStack()
+        stack.enter_context(
+            locks.exclusive(self._access.home.lock_file(self._name, "restore"), f"A restore of '{self._name}'")
         )
+        return stack
+
+    @contextmanager
+    def _holding(self, planned: Restore, *, taking_over: bool = False) -> Iterator[Run]:
+        home = self._access.home
+        with self._lock() as stack:
+            restore = self._as_journalled(planned, taking_over=taking_over)
+            agent = placed_at(self._access.agent, restore.options.destination)
+            host = stack.enter_context(open_host(home, agent.host, agent.host_program))
+            line = stack.enter_context(closing(Line(host, self._progress)))
+            if restore.is_open:
+                line.get().run(marker.put, agent, restore, taking_over)
+
+            def save() -> None:
+                if restore.status is not RestoreStatus.PLANNED:
+                    self._journal.save(self._with_plans(restore))
+                self._watch(copy.deepcopy(restore))
+                # This also finds out whether another operator has taken over.
+                if restore.status is not RestoreStatus.PLANNED and not line.is_broken:
+                    with suppress(Unreachable):
+                        line.get().run(marker.put, agent, restore, False)
+
+            yield Run(agent, restore, StepRecord(step=Step.STOP), line, self._access, self._progress, save)
+
+    def _as_journalled(self, planned: Restore, *, taking_over: bool) -> Restore:
+        """The journal is the truth: another console may have moved on since the caller looked."""
+        latest, me = self._journal.latest(self._name), planning.holder_id(self._access.home)
+        if planned.holder != me and not taking_over:
+            raise marker.held_by_another(planned)
+        if latest and latest.id == planned.id and planned.holder == me:
+            latest.options = planned.options
+            return latest
+        if latest and latest.is_open and planned.status is not RestoreStatus.PLANNED and planned.holder == me:
+            raise Refused("Another restore has taken the place of this one.", "Look at it before you go on.")
+        restore = copy.deepcopy(planned)
+        restore.holder, restore.actor = me, actor()
+        return restore
 
     def _with_plans(self, restore: Restore) -> Restore:
+        agent = placed_at(self._access.agent, restore.options.destination)
         for record in restore.steps:
             if record.status is not StepStatus.DONE:
-                record.plan = plans.plan_of(record.step, self._agent, restore)
+                record.plan = plans.plan_of(record.step, agent, restore)
         return restore
 
-    def _as_journalled(self, restore: Restore) -> Restore:
-        """The journal is the truth: another console may have moved on since the caller looked."""
-        latest = self._journal.latest(self._agent.name)
-        if latest and latest.id == restore.id:
-            return latest
-        if restore.status is not RestoreStatus.PLANNED:
-            raise Refused("Another restore has taken the place of this one.", "Look at it before you go on.")
-        return copy.deepcopy(restore)
+    def _on_record(self, run: Run, what: str, reason: str) -> None:
+        if not reason.strip():
+            raise Refused("The reason is empty.", "Say why, for whoever reads the record later.")
+        self._audit_log.record(self._name, "override", "done", f"restore {run.restore.id}, {what}: {reason}")
+        run.put_on_record(Override(restore=run.restore.id, what=what), reason)
+        run.save()
 
-    def _run_step(self, restore: Restore, step: Step, host: Connection, progress: Progress, watch: Watcher) -> None:
-        def save() -> None:
-            self._journal.save(self._with_plans(restore))
-            watch(copy.deepcopy(restore))
-
+    def _run_step(self, run: Run, step: Step) -> None:
+        restore = run.restore
         restore.steps[step.position :] = [StepRecord(step=later) for later in list(Step)[step.position :]]
-        record = restore.record(step)
-        restore.status, record.status, record.started = RestoreStatus.UNFINISHED, StepStatus.RUNNING, text.now()
-        save()
-        target = restore.snapshot
-        action, detail = f"restore {step}", f"snapshot {target.seq}, restore {restore.id}"
-        self._audit_log.record(restore.agent, action, "started", detail)
+        run.record, restore.blocked, restore.status = restore.record(step), None, RestoreStatus.UNFINISHED
+        run.record.status, run.record.started = StepStatus.RUNNING, text.now()
+        with self._logged(run, f"restore {step}"):
+            try:
+                _STEPS[step](run)
+            except (SnapshotRejected, MigrationRejected) as error:
+                restore.status = RestoreStatus.ABANDONED
+                if isinstance(error, SnapshotRejected):
+                    with suppress(LastgoodError):
+                        self._access.reject_snapshot(restore.snapshot.digest, error.message)
+                raise
+            if step is Step.REOPEN:
+                restore.status = RestoreStatus.FINISHED
+
+    @contextmanager
+    def _logged(self, run: Run, action: str) -> Iterator[None]:
+        record, detail = run.record, f"{run.restore.source}, restore {run.restore.id}"
+        run.save()
+        self._audit_log.record(self._name, action, "started", detail)
         started = time.monotonic()
         try:
-            STEPS[step](Run(self._agent, restore, record, host, self._access, progress, save))
+            yield
+            record.status = StepStatus.DONE
         except LastgoodError as error:
             record.status = StepStatus.FAILED
             record.evidence.append(Finding(Level.DAMAGE, error.message, error.hint))
-            if isinstance(error, SnapshotRejected):
-                restore.status = RestoreStatus.ABANDONED
-                with suppress(LastgoodError):
-                    self._access.reject_snapshot(target.digest, error.message)
             raise
-        else:
-            record.status = StepStatus.DONE
-            if step is Step.REOPEN:
-                restore.status = RestoreStatus.FINISHED
         finally:
             record.seconds = round(time.monotonic() - started, 2)
-            save()
-            self._audit_log.record(restore.agent, action, record.status.value, detail)
+            self._audit_log.record(self._name, action, record.status.value, detail)
+            run.save()

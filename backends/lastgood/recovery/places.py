@@ -7,17 +7,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
+import psutil
+
 from lastgood.errors import Refused
 from lastgood.settings import Agent
-from lastgood.snapshots.walking import real_root
+from lastgood.snapshots.walking import AREA_IN_ROOT, real_root
 
 
 class Places:
-    """Staging and quarantine lie beside the root: outside the agent's state, yet one rename away."""
+    """Staging and quarantine lie beside the root: outside the agent's state, yet one rename away.
+
+    No rename leads out of a mount point, or into a folder that we may not write to. There they lie within the root.
+    """
 
     def __init__(self, agent: Agent) -> None:
         self.root = real_root(agent)
-        self.area = self.root.parent / f"{self.root.name}.lastgood"
+        beside, within = self.root.parent / f"{self.root.name}.lastgood", self.root / AREA_IN_ROOT
+        is_pinned = self.root.is_dir() and (self.root in mount_points() or not os.access(self.root.parent, os.W_OK))
+        self.in_place = is_pinned or within.is_dir()
+        self.area = within if self.in_place else beside
+        self.marker = self.area / "restore.json"
         self.quarantine = self.area / "quarantine"
         self.all_staging = self.area / "staging"
 
@@ -26,6 +35,11 @@ class Places:
 
     def staged(self, restore_id: str) -> Path:
         return self.staging(restore_id) / "files"
+
+
+def mount_points() -> list[Path]:
+    """Also those of one file system, which `os.path.ismount` cannot see."""
+    return [Path(partition.mountpoint) for partition in psutil.disk_partitions(all=True)]
 
 
 def plain_id(identifier: str) -> str:

@@ -1,9 +1,9 @@
 """What each step will do, in words, before it does it."""
 
 from lastgood import text
+from lastgood.holding.items import name_of
 from lastgood.ledger.snapshot import State
 from lastgood.recovery import gates
-from lastgood.recovery.losses import Losses
 from lastgood.recovery.model import Restore
 from lastgood.recovery.run import shown
 from lastgood.recovery.stages import Step
@@ -25,32 +25,15 @@ def plan_of(step: Step, agent: Agent, restore: Restore) -> list[str]:
     }[step](agent, restore)
 
 
-def describe_losses(losses: Losses) -> list[str]:
-    lines = [
-        f"{words}: {text.some(paths, _NAMES_SHOWN)}."
-        for words, paths in (
-            ("Newer than the snapshot, so only in quarantine afterwards", losses.only_live),
-            ("Goes back to its older version", losses.changed),
-            ("Comes back", losses.brought_back),
-        )
-        if paths
-    ]
-    for database in losses.databases:
-        if database.problem:
-            lines.append(f"The live {database.path} cannot be compared: {database.problem}.")
-        if not database.same_schema:
-            lines.append(f"The live {database.path} has another schema. The installed agent must accept the older one.")
-        lines += [
-            f"{database.path}, table {table}: {live:,} rows now, {staged:,} in the snapshot."
-            for table, (live, staged) in database.rows.items()
-        ]
-    return lines or ["No file and no row count differs between the live state and the snapshot."]
-
-
 def _stop(agent: Agent, restore: Restore) -> list[str]:
-    stop = agent.commands.stop
+    stop, origin = agent.commands.stop, restore.origin
     return [
-        *(f"Close {switch.name}: {shown(switch.close)}" for switch in gates.switches(agent)),
+        *(
+            [f"The agent moves. This is done at its old place, {origin.root} on {origin.host or 'this machine'}:"]
+            if origin
+            else []
+        ),
+        *(f"Close {switch.name}: {shown(switch.close, switch.channel)}" for switch in gates.switches(agent)),
         f"Stop the agent: {shown(stop)}" if stop else "No stop command is set: stop the agent yourself first.",
         f"Prove that no process on {agent.place} holds {restore.survey.root}.",
     ]
@@ -59,9 +42,13 @@ def _stop(agent: Agent, restore: Restore) -> list[str]:
 def _restore(agent: Agent, restore: Restore) -> list[str]:
     target = restore.snapshot
     doubt = [f"Take care: snapshot {target.seq} is {target.state}."] * (target.state in (State.SUSPECT, State.DAMAGED))
+    if restore.options.upgrade:
+        return ["Take a snapshot of the stopped agent, drill it, hold it, and write it to a staging folder."]
     return [
         *doubt,
-        f"Write snapshot {target.seq} of {text.stamp(target.time)} ({text.count(target.files, 'file')}, "
+        *[f"Only {restore.part} goes back. The rest stays as it is."] * bool(restore.part),
+        *restore.remarks,
+        f"Write {restore.source} of {text.stamp(target.time)} ({text.count(target.files, 'file')}, "
         f"{text.size(target.bytes)}) to a staging folder beside the root, verifying every block.",
         "The live state is not touched.",
     ]
@@ -71,7 +58,15 @@ def _validate(agent: Agent, restore: Restore) -> list[str]:
     return [
         "Read every staged file back, check each database's records, and parse JSON and TOML files.",
         *(f"Require {path}." for path in agent.required),
-        *(f"Set aside the rows of {queue.table} in {queue.database} where {queue.where}." for queue in agent.queues),
+        *(
+            [f"Migrate it, and refuse any loss that was not named: {shown(line)}"]
+            if (line := restore.options.migrate)
+            else []
+        ),
+        *([f"Ask the installed agent: {shown(agent.commands.validate)}"] if agent.commands.validate else []),
+        "Clear pids, locks and leases.",
+        *[f"Set aside pending work: {text.some([*map(name_of, agent.queues)], _NAMES_SHOWN)}."]
+        * bool(agent.queues and not restore.options.upgrade),
         "Show what the live state has that the snapshot lacks.",
     ]
 
@@ -97,7 +92,11 @@ def _promote(agent: Agent, restore: Restore) -> list[str]:
         lines.append(
             f"Missing, and in no backup: the credentials {text.some(survey.missing_credentials, _NAMES_SHOWN)}."
         )
-    return lines + (describe_losses(restore.losses) if restore.losses else [])
+    return (
+        lines
+        + [f"Keep the newer files that match {text.some(restore.options.keep)}."] * bool(restore.options.keep)
+        + restore.loss_lines()
+    )
 
 
 def _reconcile(agent: Agent, restore: Restore) -> list[str]:
@@ -118,11 +117,14 @@ def _canary(agent: Agent, restore: Restore) -> list[str]:
         f"Open the channel {agent.channels[0]}, and no other."
         if agent.channels
         else "No channels are set, so none can be held back.",
+        *["Wait for a message from you."] * bool(restore.options.await_message),
         f"Watch it for {agent.canary_watch:g} seconds. On a failure, close everything and stop it again.",
     ]
 
 
 def _reopen(agent: Agent, restore: Restore) -> list[str]:
     still_closed = gates.switches(agent)[bool(agent.channels and agent.commands.start) :]
-    lines = [f"Open {switch.name}: {shown(switch.open)}" for switch in still_closed] or ["Nothing else was closed."]
-    return lines + ["Work that was set aside stays set aside."] * bool(agent.queues)
+    lines = [f"Open {switch.name}: {shown(switch.open, switch.channel)}" for switch in still_closed] or [
+        "Nothing else was closed."
+    ]
+    return lines + ["Put back the held work that you have released, and no other."] * bool(agent.queues)

@@ -1,24 +1,28 @@
-"""Putting the staged state in the place of the live one, on the agent's host.
+"""Putting the staged state in the place of the live one, and back again, on the agent's host.
 
-The staged folder moves into the quarantine slot first, and then changes places with the root in one rename. So
-at every instant the root is whole, old or new, and the old state is either live or listed in quarantine.
+The staged folder moves into the quarantine slot first, and then changes places with the root in one rename. So at
+every instant the root is whole, old or new, and the old state is either live or listed in quarantine. A root that
+cannot be renamed, such as a mount point, is emptied and filled instead, and a rerun finishes that.
 """
 
 import os
-import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, locks, text
+from lastgood import durable, locks, stored, text
 from lastgood.errors import Refused, explained
-from lastgood.hosts.operations import LONG, MINUTE, Session, command
+from lastgood.holding.items import Item
+from lastgood.holding.ledger import Ledger
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.progress import Tick
 from lastgood.recovery import live, quarantine
-from lastgood.recovery.carrying import carry_over
+from lastgood.recovery.carrying import carry_over, move
 from lastgood.recovery.holders import find_holders
-from lastgood.recovery.places import Places, copy_owner, inside, writable
-from lastgood.recovery.quarantine import Cause, Label, QuarantineEntry, Slot
+from lastgood.recovery.places import Places, copy_owner, inside, plain_id, writable
+from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
 from lastgood.recovery.staging import Staging
 from lastgood.settings import Agent
 
@@ -30,73 +34,148 @@ class Promoted(msgspec.Struct, frozen=True, kw_only=True):
     not_carried: tuple[str, ...]
 
 
-@command("promotion.promote", LONG)
-def promote(session: Session, agent: Agent, restore_id: str) -> Promoted:
+class _Undoing(stored.Versioned, frozen=True, kw_only=True):
+    slot: str
+    #: Of the folder that goes back.
+    inode: int | None
+
+
+@contextmanager
+def _replacing(session: Session, agent: Agent) -> Iterator[Places]:
+    places = Places(agent)
+    lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'", 600)
+    with lock, explained(f"replace {places.root}"):
+        yield places
+
+
+@query("promotion.has_begun", MINUTE)
+def has_begun(session: Session, agent: Agent, restore_id: str) -> bool:
+    """Whether the live state has been touched."""
     staging = Staging(agent, restore_id)
-    root = staging.places.root
-    lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
-    with lock, explained(f"replace {root}"):
-        status = staging.status()
-        if status.slot is None:
-            status = staging.update(slot=quarantine.new_id())
-        slot = Slot(staging.places, status.slot or "")
+    if not (staging.folder / "status.json").exists() or not (slot_id := staging.status().slot):
+        return False
+    slot = Slot(staging.places, slot_id)
+    return not slot.holds_staged_state and (slot.files.exists() or not staging.files.exists())
+
+
+@command("promotion.promote", LONG)
+def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: list[bytes]) -> Promoted:
+    """`kept` are live files that take the place of the snapshot's."""
+    staging = Staging(agent, restore_id)
+    with _replacing(session, agent) as places:
+        root, status = places.root, staging.status()
+        slot = Slot(places, status.slot or staging.update(slot=quarantine.new_id()).slot or "")
         contents = staging.contents()
         not_carried = []
         if slot.holds_staged_state:
             durable.rename(slot.files, staging.files)
+        if staging.files.exists() and root.exists() and not slot.files.exists():
+            session.progress(Tick("Carrying over what backups leave out"))
+            paths = [found.path for found in live.left_out(agent, session.home, contents.notes)]
+            not_carried = carry_over(agent, staging, paths + kept, replacing=kept)
+            _require_unused(root)
+            label = quarantine.label_for(root, Cause.REPLACED, f"Replaced by {source}.", restore_id)
+            slot.put_label(msgspec.structs.replace(label, staged_inode=None if places.in_place else status.inode))
+            if not places.in_place:
+                _exchange(staging.files, slot, root)
         if staging.files.exists():
-            if root.exists() and not slot.files.exists():
-                session.progress(Tick("Carrying over what backups leave out"))
-                paths = [found.path for found in live.left_out(agent, session.home, contents.notes)]
-                not_carried = carry_over(agent, staging, paths)
-                _quarantine_live(staging, slot, f"Replaced by snapshot {contents.seq}.")
-            if staging.files.exists():
-                _unlock(staging.files)
-                durable.rename(staging.files, root)
-        elif not (root.exists() and root.stat().st_ino == status.inode):
+            if root.exists():
+                _swap_contents(places, staging.files, slot)
+            else:
+                move(staging.files, root)
+        elif not (places.in_place or slot.files.exists() or (root.exists() and root.stat().st_ino == status.inode)):
             raise Refused(f"The staged state in {staging.folder} is gone.", "Run the step 'restore' again.")
-        root.chmod(contents.entries[0].entry.mode)
-        if slot.files.exists():
-            slot.put_label(msgspec.structs.replace(slot.label(), staged_inode=None))
+        if root.stat().st_uid == os.geteuid() or os.geteuid() == 0:
+            root.chmod(contents.entries[0].entry.mode)
+        Ledger(places).adopt(staging)
+        session.progress(Tick("Hashing the replaced state"))
+        entry = slot.seal() if slot.files.exists() else None
     return Promoted(
-        quarantined=slot.describe() if slot.files.exists() else None,
+        quarantined=entry,
         carried=tuple(map(text.printable, staging.status().carried)),
         not_carried=tuple(map(text.printable, not_carried)),
     )
 
 
-def _quarantine_live(staging: Staging, slot: Slot, reason: str) -> None:
-    root = staging.places.root
-    count, size = live.bytes_below(root)
+def _require_unused(root: Path) -> None:
     if holders := find_holders(root).found:
         raise Refused(
             f"The state is in use again: {text.some([*map(str, holders)])}.",
             "Stop that, and whatever restarts it, then run this step again. The live state is untouched.",
         )
-    slot.put_label(
-        Label(
-            cause=Cause.REPLACED,
-            reason=reason,
-            time=text.now(),
-            restore=staging.restore_id,
-            files=count,
-            bytes=size,
-            staged_inode=staging.status().inode,
-        )
-    )
-    _unlock(root)
-    _unlock(staging.files)
-    durable.rename(staging.files, slot.files)
+
+
+def _exchange(staged: Path, slot: Slot, root: Path) -> None:
+    for folder in (root, staged):
+        _unlock(folder)
+    durable.rename(staged, slot.files)
     if not durable.exchange(slot.files, root):
-        # On such a file system the root is absent for an instant. A rerun finishes the move.
-        durable.rename(slot.files, staging.files)
+        # On such a file system the root is absent for an instant.
+        durable.rename(slot.files, staged)
         durable.rename(root, slot.files)
+
+
+def _swap_contents(places: Places, incoming: Path | None, slot: Slot) -> None:
+    emptied = slot.folder / "emptied"
+    if not emptied.exists():
+        durable.make_folders(slot.files)
+        _move_contents(places.root, slot.files, places.area)
+        durable.write(emptied, b"")
+    if incoming and incoming.exists():
+        _move_contents(incoming, places.root, places.area)
+        incoming.rmdir()
+
+
+def _move_contents(source: Path, target: Path, spared: Path) -> None:
+    _unlock(source)
+    for child in sorted(source.iterdir()):
+        if child in spared.parents or (target / child.name) in spared.parents:
+            durable.make_folders(target / child.name)
+            _move_contents(child, target / child.name, spared)
+            if child not in spared.parents:
+                child.rmdir()
+        elif child != spared and not (child.name == "lost+found" and source in spared.parents):
+            move(child, target / child.name)
+    for folder in (source, target):
+        durable.sync_folder(folder)
 
 
 def _unlock(folder: Path) -> None:
     """A folder must be writable to move, since its '..' changes."""
     if not os.access(folder, os.W_OK):
-        folder.chmod(folder.stat().st_mode | stat.S_IWUSR)
+        folder.chmod(folder.stat().st_mode | 0o200)
+
+
+@command("promotion.undo", LONG)
+def undo(
+    session: Session, agent: Agent, restore_id: str, replaced_id: str | None
+) -> tuple[QuarantineEntry, list[Item]]:
+    """Returns where the restored state now lies, and the work that was released into it."""
+    with _replacing(session, agent) as places:
+        root, old = places.root, Slot(places, replaced_id).files if replaced_id else None
+        file = places.area / f"undo-{plain_id(restore_id)}.json"
+        plan = stored.load(file, _Undoing, "Look at the root and the quarantine before you delete that file.")
+        if plan is None:
+            if old and not old.exists():
+                raise Refused(
+                    "The state that this restore replaced is no longer in quarantine.", "Nothing was changed."
+                )
+            _require_unused(root)
+            plan = _Undoing(slot=quarantine.new_id(), inode=old.stat().st_ino if old else None)
+            Slot(places, plan.slot).put_label(
+                quarantine.label_for(root, Cause.UNDONE, "A restored state, undone.", restore_id)
+            )
+            stored.save(file, plan)
+        slot = Slot(places, plan.slot)
+        is_back = root.exists() and root.stat().st_ino == plan.inode
+        if old and not (is_back or places.in_place or slot.files.exists()):
+            _unlock(root)
+            is_back = durable.exchange(old, root)
+        if is_back and old and old.exists():
+            move(old, slot.files)
+        elif not is_back:
+            _swap_contents(places, old, slot)
+        return slot.seal(), Ledger(places).take_back(restore_id)
 
 
 @command("promotion.write_briefing", 10 * MINUTE)

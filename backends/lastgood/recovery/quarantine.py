@@ -3,16 +3,21 @@
 An entry is a plain folder with a small JSON file beside it. It needs no database, and no lastgood, to be read.
 """
 
+import hashlib
 import secrets
+import socket
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, stored, text
+from lastgood import __version__, stored, text
 from lastgood.errors import Damaged
 from lastgood.hosts.operations import MINUTE, Session, query
+from lastgood.recovery.listing import describe_tree
+from lastgood.recovery.live import bytes_below
 from lastgood.recovery.places import Places, plain_id
 from lastgood.settings import Agent
 
@@ -20,8 +25,14 @@ from lastgood.settings import Agent
 class Cause(StrEnum):
     REPLACED = "replaced"
     FAILED_VALIDATION = "failed validation"
+    FAILED_MIGRATION = "failed migration"
+    UNDONE = "undone"
+    HALF_PUBLISHED = "half-published"
     HELD_WORK = "held work"
     UNKNOWN = "unknown"
+
+
+NOT_STATES = (Cause.HALF_PUBLISHED, Cause.HELD_WORK)
 
 
 class Label(stored.Versioned, frozen=True, kw_only=True):
@@ -29,10 +40,18 @@ class Label(stored.Versioned, frozen=True, kw_only=True):
     reason: str
     time: datetime
     restore: str = ""
+    #: The host and folder that it came from, and the release of lastgood that took it in.
+    source: str = ""
+    version: str = __version__
+    notes: tuple[str, ...] = ()
     files: int = 0
     bytes: int = 0
     #: Set while the folder may still hold the staged state that is about to change places with the live one.
     staged_inode: int | None = None
+
+
+class _Hashes(stored.Versioned, frozen=True, kw_only=True):
+    sha256: dict[str, str]
 
 
 class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +61,9 @@ class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
     reason: str
     time: datetime
     restore: str
+    source: str
+    version: str
+    notes: tuple[str, ...]
     files: int
     bytes: int
 
@@ -70,6 +92,18 @@ class Slot:
     def holds_staged_state(self) -> bool:
         return self.files.exists() and self.label().staged_inode == self.files.stat().st_ino
 
+    def seal(self) -> QuarantineEntry:
+        """Count and hash what has come in."""
+        stored.save(self.folder / "hashes.json", _Hashes(sha256=hash_files(self.files)))
+        count, size = bytes_below(self.files)
+        self.put_label(msgspec.structs.replace(self.label(), staged_inode=None, files=count, bytes=size))
+        return self.describe()
+
+    def hashes(self) -> dict[str, str]:
+        with suppress(Damaged):
+            return (stored.load(self.folder / "hashes.json", _Hashes, "") or _Hashes(sha256={})).sha256
+        return {}
+
     def describe(self) -> QuarantineEntry:
         label = self.label()
         return QuarantineEntry(
@@ -79,6 +113,9 @@ class Slot:
             reason=label.reason,
             time=label.time,
             restore=label.restore,
+            source=label.source,
+            version=label.version,
+            notes=label.notes,
             files=label.files,
             bytes=label.bytes,
         )
@@ -88,12 +125,18 @@ def new_id() -> str:
     return f"{text.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def take_in(places: Places, folder: Path, label: Label) -> QuarantineEntry:
-    slot = Slot(places, new_id())
-    slot.put_label(label)
-    folder.chmod(folder.stat().st_mode | 0o700)
-    durable.rename(folder, slot.files)
-    return slot.describe()
+def label_for(source: Path, cause: Cause, reason: str, restore: str = "") -> Label:
+    origin = f"{socket.gethostname()}:{text.printable(bytes(source))}"
+    return Label(cause=cause, reason=reason, time=text.now(), restore=restore, source=origin)
+
+
+def hash_files(top: Path) -> dict[str, str]:
+    found = {}
+    for one in describe_tree(top):
+        if one.entry.has_bytes:
+            with suppress(OSError), open(bytes(top) + b"/" + one.path, "rb") as file:
+                found[text.printable(one.path)] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
 
 
 @query("quarantine.list", 10 * MINUTE)

@@ -1,12 +1,16 @@
 """What a step works with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from lastgood import text
 from lastgood.access import Access
-from lastgood.errors import LastgoodError
+from lastgood.errors import Blocked, LastgoodError
 from lastgood.findings import Finding, Level
+from lastgood.hosts.base import Host
 from lastgood.hosts.connection import Connection
+from lastgood.ledger.receipts import Event
 from lastgood.progress import Progress, Tick
 from lastgood.recovery.commands import Outcome, run_command
 from lastgood.recovery.model import Restore, StepRecord
@@ -17,33 +21,97 @@ class SnapshotRejected(LastgoodError):
     """No rerun can help. The restore must start over with another snapshot."""
 
 
+class MigrationRejected(LastgoodError):
+    """The snapshot is sound, but this restore is over."""
+
+
+class Line:
+    """A connection that is made anew once it has broken, so that we can still close what is open."""
+
+    def __init__(self, host: Host, progress: Progress) -> None:
+        self._host = host
+        self._progress = progress
+        self._connection: Connection | None = None
+
+    def get(self) -> Connection:
+        if self._connection is None or self._connection.is_broken:
+            self._connection = self._host.connect(self._progress)
+        return self._connection
+
+    @property
+    def is_broken(self) -> bool:
+        return self._connection is not None and self._connection.is_broken
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
 @dataclass
 class Run:
+    #: With the host and root that the restore goes to.
     agent: Agent
     restore: Restore
     record: StepRecord
-    host: Connection
+    line: Line
     access: Access
     progress: Progress
     #: Writes the restore to the journal, and shows it.
     save: Callable[[], None]
 
-    def say(self, message: str, level: Level = Level.NOTE, hint: str = "") -> None:
-        self.record.evidence.append(Finding(level, message, hint))
-        self.save()
+    @property
+    def host(self) -> Connection:
+        return self.line.get()
+
+    def say(self, *messages: str) -> None:
+        self.record.evidence += [Finding(Level.NOTE, message) for message in messages]
+        if messages:
+            self.save()
 
     def warn(self, message: str, hint: str = "") -> None:
-        self.say(message, Level.WARNING, hint)
+        self.record.evidence.append(Finding(Level.WARNING, message, hint))
+        self.save()
 
     def quietly(self, line: str, channel: str = "") -> Outcome:
         return self.host.run(run_command, self.agent, line, channel)
 
     def command(self, line: str, channel: str = "", *, in_staging: bool = False) -> Outcome:
+        """It is on the evidence with the next save."""
         self.progress(Tick(shown(line, channel)))
         outcome = self.host.run(run_command, self.agent, line, channel, self.restore.id if in_staging else "")
-        self.say(f"{shown(line, channel)}  -> {outcome}")
+        self.record.evidence.append(Finding(Level.NOTE, f"{shown(line, channel)}  -> {outcome}"))
         return outcome
+
+    def is_overridden(self, check: str) -> bool:
+        return check in self.restore.overrides
+
+    @contextmanager
+    def overridable(self, check: str) -> Iterator[None]:
+        """`Blocked` stops the step, unless an operator has overridden this very check."""
+        try:
+            yield
+        except Blocked as error:
+            if not self.is_overridden(check):
+                self.restore.blocked = check
+                raise Blocked(
+                    error.message, f"{error.hint} To go on regardless, on the record: --override REASON"
+                ) from error
+            self.warn(error.message, f"Overridden by {text.printable(self.restore.overrides[check])}")
+
+    def put_on_record(self, event: Event, note: str) -> None:
+        """A vault that cannot be written to must not hold up a restore."""
+        try:
+            with Access(
+                self.access.home, self.agent if self.restore.is_settled else self.access.agent, self.access.keyring
+            ) as access:
+                access.record(event, note)
+        except LastgoodError as error:
+            with suppress(LastgoodError):
+                self.warn(f"This is in the audit log, but not in the vault: {note}. {error.message}", error.hint)
 
 
 def shown(line: str, channel: str = "") -> str:
-    return f"$ {line}" + (f"  (channel {channel})" if channel else "")
+    """As the shell will see it."""
+    return "$ " + (
+        line.replace('"$LASTGOOD_CHANNEL"', channel).replace("$LASTGOOD_CHANNEL", channel) if channel else line
+    )

@@ -37,9 +37,20 @@ class RestoreStatus(StrEnum):
     FINISHED = "finished"
     #: Its snapshot failed validation, or another restore took its place.
     ABANDONED = "abandoned"
+    ABORTED = "aborted"
+    UNDOING = "being undone"
+    UNDONE = "undone"
 
 
 class Gate(StrEnum):
     OPEN = "open"
     CLOSED = "closed"
     UNKNOWN = "unknown"
+
+
+class Layer(StrEnum):
+    CONVERSATIONS = "conversations"
+    SCHEDULES = "schedules"
+    CONFIGURATION = "configuration"
+    FILES = "files"
+    INDEXES = "indexes"

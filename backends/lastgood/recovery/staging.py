@@ -1,6 +1,7 @@
 """The staged copy of a snapshot on the agent's host, and what the later steps need to know about it."""
 
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -13,7 +14,7 @@ from lastgood.recovery.quarantine import Slot
 from lastgood.settings import Agent
 from lastgood.snapshots.writing import Piece, TreeWriter
 
-_STAGE_AGAIN = "Stage the snapshot again: add '--again restore' to the command, or run that step in the console."
+STAGE_AGAIN = "Stage the snapshot again: add '--again restore' to the command, or run that step in the console."
 
 
 class Status(stored.Versioned, frozen=True, kw_only=True):
@@ -21,6 +22,10 @@ class Status(stored.Versioned, frozen=True, kw_only=True):
 
     #: The staged files no longer match the snapshot, on purpose.
     edited: bool = False
+    merged: bool = False
+    relocated: bool = False
+    migration: Literal["", "begun", "done"] = ""
+    migration_losses: list[tuple[str, str]] = []
     carried: tuple[bytes, ...] = ()
     inode: int
     #: The quarantine entry that takes the live state.
@@ -52,13 +57,13 @@ class Staging:
         return self.scratch
 
     def _load(self, name: str, kind: type[stored.Document]) -> stored.Document:
-        document = stored.load(self.folder / name, kind, _STAGE_AGAIN)
+        document = stored.load(self.folder / name, kind, STAGE_AGAIN)
         if document is None:
-            raise LastgoodError(f"The staged state in {self.folder} is gone.", _STAGE_AGAIN)
+            raise LastgoodError(f"The staged state in {self.folder} is gone.", STAGE_AGAIN)
         return document
 
 
-def _clear(places: Places) -> None:
+def clear_all(places: Places) -> None:
     """Staging only ever holds copies. The live state goes straight to quarantine."""
     for status_file in places.all_staging.glob("*/status.json"):
         status = stored.load(status_file, Status, f"Remove the folder {status_file.parent}.")
@@ -75,7 +80,7 @@ def writers(session: Session) -> dict[str, TreeWriter]:
 def begin(session: Session, agent: Agent, restore_id: str, contents: Contents) -> str:
     staging = Staging(agent, restore_id)
     with explained(f"stage the snapshot in {staging.folder}"):
-        _clear(staging.places)
+        clear_all(staging.places)
         durable.make_folders(staging.places.root.parent, 0o755)
         stored.save(staging.folder / "contents.json", contents)
         writers(session)[restore_id] = TreeWriter(staging.files, contents.entries)
@@ -101,4 +106,4 @@ def finish(session: Session, agent: Agent, restore_id: str) -> list[bytes]:
 
 @command("staging.clear", LONG)
 def clear(session: Session, agent: Agent) -> None:
-    _clear(Places(agent))
+    clear_all(Places(agent))

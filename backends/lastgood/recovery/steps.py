@@ -1,29 +1,30 @@
-"""The eight steps of a restore. Each can be run again, from the start, after a failure or a kill."""
-
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+"""The steps up to `promote`. Each can be run again, from the start, after a failure or a kill."""
 
 from lastgood import text
-from lastgood.errors import Damaged, LastgoodError, Refused
-from lastgood.findings import Level
-from lastgood.keys import hosted, managing
-from lastgood.ledger.receipts import Restored
+from lastgood.errors import Blocked, Damaged, LastgoodError, Refused
+from lastgood.holding import judging
+from lastgood.holding.items import tally
+from lastgood.ledger.snapshot import State
+from lastgood.patterns import Matcher
 from lastgood.progress import Tick
 from lastgood.proof.examining import Contents
 from lastgood.proof.indexes import IndexState
-from lastgood.recovery import briefing, gates, live, plans, promotion, staging, validation
-from lastgood.recovery.run import Run, SnapshotRejected
-from lastgood.recovery.stages import Gate, Step, StepStatus
+from lastgood.recovery import gates, live, moving, promotion, staging, upgrading, validation
+from lastgood.recovery.layers import Sorter
+from lastgood.recovery.quarantine import Cause
+from lastgood.recovery.run import MigrationRejected, Run, SnapshotRejected
+from lastgood.recovery.stages import Step, StepStatus
 from lastgood.snapshots.extracting import set_id_findings
 
-_WATCH_INTERVAL_SECONDS = 1.0
-_CHOOSE_AGAIN = (
-    "The live state is untouched, and the agent stays stopped. Restore another snapshot, such as 'last-good'."
-)
+_UNTOUCHED = "The live state is untouched, and the agent stays stopped."
+_CHOOSE_AGAIN = f"{_UNTOUCHED} Restore another snapshot, or run 'lastgood abort NAME --reopen'."
 
 
 def stop(run: Run) -> None:
+    moving.stop_elsewhere(run)
+    if run.restore.origin:
+        gates.require_stopped(run)
+        return
     # A broken agent may well fail to close anything. Once it is stopped, that no longer matters.
     if stuck := gates.close_all(run):
         run.say(f"Could not close {text.some(stuck)}. The agent will not be started until that works.")
@@ -31,65 +32,142 @@ def stop(run: Run) -> None:
 
 
 def restore(run: Run) -> None:
-    seq = run.restore.snapshot.seq
+    gates.require_stopped(run)
+    options = run.restore.options
+    if options.entry:
+        files = run.host.run(validation.stage_entry, run.agent, run.restore.id, options.entry)
+        run.say(f"Copied {text.count(files, 'file')} from {run.restore.source} to a staging folder.")
+        return
+    if options.upgrade:
+        upgrading.take_final_snapshot(run)
+    stage_snapshot(run)
+
+
+def stage_snapshot(run: Run) -> None:
+    target = run.restore.snapshot
+    if target.state in (State.SUSPECT, State.DAMAGED):
+        run.warn(f"Snapshot {target.seq} is {target.state}.", "A suspect state stays so until it is accepted.")
     try:
-        reader = run.access.open_digest(run.restore.snapshot.digest)
-        entries = reader.entries()
-        contents = Contents(seq=seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
-        folder = run.host.run(staging.begin, run.agent, run.restore.id, contents)
+        reader = run.access.open_digest(target.digest)
+        entries = Sorter(run.agent, run.restore.part).select(reader.entries())
+        contents = Contents(seq=target.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
+        host = run.host
+        folder = host.run(staging.begin, run.agent, run.restore.id, contents)
         for pieces in reader.pieces(entries, run.progress):
-            run.host.run(staging.write, run.restore.id, pieces)
+            host.run(staging.write, run.restore.id, pieces)
     except Damaged as error:
         run.host.run(staging.clear, run.agent)
         raise SnapshotRejected(error.message, _CHOOSE_AGAIN) from error
     run.progress(Tick("Flushing to disk"))
-    run.record.evidence += set_id_findings(run.host.run(staging.finish, run.agent, run.restore.id))
-    target = run.restore.snapshot
-    run.say(f"Wrote {text.count(target.files, 'file')} ({text.size(target.bytes)}) to {folder}.")
-    run.say("Every pack matched the signed manifest, and every block its id.")
+    run.record.evidence += set_id_findings(host.run(staging.finish, run.agent, run.restore.id))
+    size = sum(entry.content.size for entry in contents.files.values())
+    run.say(
+        f"Wrote {text.count(len(contents.files), 'file')} ({text.size(size)}) to {folder}.",
+        "Every pack matched the signed manifest, and every block its id.",
+    )
 
 
 def validate(run: Run) -> None:
-    checked = run.host.run(validation.check, run.agent, run.restore.id)
+    gates.require_stopped(run)
+    _check_records(run)
+    migrate(run)
+    restore, agent = run.restore, run.agent
+    restore.losses = run.host.ask(validation.compare, agent, restore.id)
+    with run.overridable("preparation"):
+        prepared = run.host.run(
+            validation.prepare, agent, restore.id, restore.snapshot.environment.get("root", restore.survey.root)
+        )
+        run.say(*prepared.done)
+        if prepared.doubts:
+            raise Blocked(" ".join(prepared.doubts), "Look at the staged state, or choose another snapshot.")
+    _check_with_the_agent(run)
+    if not restore.options.upgrade:
+        _hold_work(run)
+    survey_again(run)
+    run.say(*restore.loss_lines())
+
+
+def _check_records(run: Run) -> None:
+    checked = run.host.run(validation.check, run.agent, run.restore.id, run.restore.part)
     if checked.altered:
         run.restore.record(Step.RESTORE).status = StepStatus.PENDING
         raise LastgoodError(
             f"Staged files changed after they were written: {text.some(checked.altered)}.",
-            "Check the host's disk. Continuing stages the snapshot again.",
+            "Continuing stages the snapshot again. If this comes back, check the host's disk.",
         )
     failures = [
         *checked.corrupt,
         *(f"{name} is required, and missing" for name in checked.unmet),
         *checked.unparsed_required,
     ]
-    if failures:
-        reason = f"Snapshot {run.restore.snapshot.seq} failed validation: {text.some(failures)}."
-        entry = run.host.run(validation.reject, run.agent, run.restore.id, reason)
-        raise SnapshotRejected(reason, f"Its files are in {entry.path}. {_CHOOSE_AGAIN}")
-    if checked.hashed:
-        run.say(f"Read back {text.count(checked.hashed, 'file')}: each matches the snapshot.")
-    for path, (tables, rows) in checked.databases.items():
-        run.say(f"{path}: {text.count(rows, 'row')} in {text.count(tables, 'table')}, all sound.")
-    if checked.parsed:
-        run.say(f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}.")
-    if flaws := [*checked.unparsed_strict, *checked.broken_references]:
+    if failures and not run.is_overridden("validation"):
+        reason = f"{run.restore.source.capitalize()} failed validation: {text.some(failures)}."
+        entry = run.host.run(validation.reject, run.agent, run.restore.id, Cause.FAILED_VALIDATION, reason)
+        hint = f"Its files are in {entry.path}. {_CHOOSE_AGAIN} If it is all you have, add: --despite-damage REASON"
+        raise (MigrationRejected if run.restore.part or run.restore.options.entry else SnapshotRejected)(reason, hint)
+    run.say(
+        *[f"Read back {text.count(checked.hashed, 'file')}: each matches the snapshot."] * bool(checked.hashed),
+        *(
+            f"{path}: {text.count(rows, 'row')} in {text.count(tables, 'table')}, all sound."
+            for path, (tables, rows) in checked.databases.items()
+        ),
+        *[f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}."] * bool(checked.parsed),
+        *[f"As in the snapshot, {text.some(checked.unparsed_other)}."] * bool(checked.unparsed_other),
+    )
+    if flaws := [*failures, *checked.unparsed_strict, *checked.broken_references]:
         run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
-    if checked.unparsed_other:
-        run.say(f"As in the snapshot, {text.some(checked.unparsed_other)}.")
-    run.restore.held = run.host.run(validation.hold_work, run.agent, run.restore.id)
-    for held in run.restore.held:
-        run.say(f"Set aside {text.count(held.items, 'pending item')} from {held.queue}.")
-    run.restore.losses = run.host.run(validation.compare, run.agent, run.restore.id)
-    _survey_again(run)
-    for line in plans.describe_losses(run.restore.losses):
-        run.say(line)
+
+
+def migrate(run: Run) -> None:
+    options = run.restore.options
+    if not options.migrate:
+        return
+    done = run.host.run(validation.migrate, run.agent, run.restore.id, options.migrate)
+    unnamed = [loss for loss in done.losses if not loss.is_among(options.allow_loss)]
+    if done.outcome and not done.outcome.ok:
+        reason, hint = f"The migration {done.outcome}.", "Mend it, and start again."
+    elif unnamed:
+        reason = f"The migration would lose {text.some([loss.words for loss in unnamed], 10)}."
+        hint = "If that is meant, start again with: " + " ".join(f"--allow-loss '{loss.name}'" for loss in unnamed[:10])
+    else:
+        allowed = text.some([loss.words for loss in done.losses], 10)
+        run.say(f"The migration loses only what was named: {allowed}." if allowed else "The migration loses nothing.")
+        return
+    entry = run.host.run(validation.reject, run.agent, run.restore.id, Cause.FAILED_MIGRATION, reason)
+    raise MigrationRejected(reason, f"The live state is untouched, and the migrated copy is in {entry.path}. {hint}")
+
+
+def _check_with_the_agent(run: Run) -> None:
+    """Only the installed agent knows which schema it takes. Failing that, the live state shows what it last wrote."""
+    line, losses = run.agent.commands.validate, run.restore.losses
+    with run.overridable("agent's check"):
+        if line and not run.command(line, in_staging=True).ok:
+            raise Blocked("The installed agent does not accept the staged state.", "Migrate it with --migrate COMMAND.")
+    for change in losses.databases if losses and not (line or run.restore.options.migrate) else ():
+        if not change.same_schema:
+            hint = "Make sure that the installed agent accepts it, or start again with --migrate COMMAND."
+            run.warn(f"The schema of {change.path} differs from the one that the agent last used.", hint)
+
+
+def _hold_work(run: Run) -> None:
+    if not run.agent.queues:
+        return
+    heard = moving.testimony(run)
+    with run.overridable("queues"):
+        skip_broken = run.is_overridden("queues")
+        items = run.host.run(judging.set_aside, run.agent, run.restore.id, heard, skip_broken)
+        run.restore.held = tally(items)
+        newer = f" {sum(item.is_newer for item in items):,} of them came in after the snapshot." * any(
+            i.is_newer for i in items
+        )
+        run.say(f"Set aside {text.count(len(items), 'pending item')}" + (f": {tally(items)}.{newer}" if items else "."))
 
 
 def rebuild(run: Run) -> None:
     reports = run.host.run(validation.rebuild, run.agent, run.restore.id)
     for path, mending in reports.items():
         for index in mending.indexes:
-            run.say(f"{path}: {index}.", Level.WARNING if index.state is IndexState.BROKEN else Level.NOTE)
+            (run.warn if index.state is IndexState.BROKEN else run.say)(f"{path}: {index}.")
         if mending.problem:
             run.warn(
                 f"{path} has sound records, yet fails its full check: {mending.problem}.",
@@ -102,13 +180,22 @@ def rebuild(run: Run) -> None:
 
 
 def promote(run: Run) -> None:
-    promoted = run.host.run(promotion.promote, run.agent, run.restore.id)
-    run.say(f"Snapshot {run.restore.snapshot.seq} is in place at {run.restore.survey.root}.")
+    restore = run.restore
+    wanted = Matcher(restore.options.keep)
+    kept = [path for path in (restore.losses.intact if restore.losses else ()) if wanted.file(path)]
+    if restore.options.keep and not kept:
+        raise Refused(
+            f"No newer, intact file matches {text.some(restore.options.keep)}.", "Give --keep anew, or --keep ''."
+        )
+    promoted = run.host.run(promotion.promote, run.agent, restore.id, restore.source, kept)
+    restore.kept = tuple(map(text.printable, kept))
+    words = [f"{restore.source.capitalize()} is in place at {restore.survey.root}."]
     if entry := promoted.quarantined:
-        run.restore.quarantine_path = entry.path
-        run.say(f"The replaced state ({text.count(entry.files, 'file')}, {text.size(entry.bytes)}) is in {entry.path}.")
-    if promoted.carried:
-        run.say(f"Carried over: {text.some(promoted.carried, 20)}.")
+        restore.quarantine_path, restore.quarantine_id = entry.path, entry.id
+        words.append(
+            f"The replaced state ({text.count(entry.files, 'file')}, {text.size(entry.bytes)}) is in {entry.path}."
+        )
+    run.say(*words, *[f"Carried over: {text.some(promoted.carried, 20)}."] * bool(promoted.carried))
     if promoted.not_carried:
         run.warn(
             f"Not carried over, as the snapshot has something else there: {text.some(promoted.not_carried, 20)}.",
@@ -118,128 +205,5 @@ def promote(run: Run) -> None:
     gates.close_all(run)
 
 
-def reconcile(run: Run) -> None:
-    _survey_again(run)
-    survey, then = run.restore.survey, run.restore.snapshot.environment
-    changes = {
-        name: (then[name], value) for name, value in survey.environment.items() if then.get(name, value) != value
-    }
-    run.say(f"The agent has missed {text.span(text.now() - run.restore.snapshot.time)}.")
-    for name, (was, now_is) in changes.items():
-        run.say(f"The {name} was {text.printable(was)}, and is {now_is}.")
-    if not changes:
-        run.say("Host, user and root are as they were.")
-    if survey.missing_credentials:
-        run.warn(
-            f"These credentials are missing: {text.some(survey.missing_credentials, 20)}.",
-            "Backups leave them out. Put them back before the agent needs them.",
-        )
-    _enrol_if_reset(run)
-    _put_on_record(run)
-    holds = {invariant.name: run.command(invariant.command).ok for invariant in run.agent.invariants}
-    written = run.host.run(promotion.write_briefing, run.agent, briefing.compose(run.restore, changes, holds))
-    run.say(f"Wrote the briefing: {written[0]}.")
-    if broken := [name for name in holds if not holds[name]]:
-        raise Refused(f"These invariants do not hold: {text.some(broken)}.", "Mend that, then run this step again.")
-
-
-def canary(run: Run) -> None:
-    commands = run.agent.commands
-    if not commands.start:
-        run.say("Nothing was started. Start the agent yourself when you are ready.")
-        return
-    # An earlier attempt or a supervisor may have started it, and not the way we are about to.
-    if run.restore.gates.get(gates.AGENT) is not Gate.CLOSED or run.host.ask(live.holders, run.agent).found:
-        gates.stop_agent(run)
-    if stuck := gates.close_all(run):
-        raise Refused(
-            f"Could not close {text.some(stuck)}, so the agent was not started.",
-            "These commands must work while the agent is stopped. Mend them, then run this step again.",
-        )
-    with _closing_on_failure(run, stop_too=True):
-        gates.start_agent(run, commands.start)
-        if run.agent.channels:
-            gates.open_one(run, gates.switches(run.agent)[0])
-        _watch(run)
-
-
-def reopen(run: Run) -> None:
-    closed = [switch for switch in gates.switches(run.agent) if run.restore.gates.get(switch.name) is not Gate.OPEN]
-    with _closing_on_failure(run, stop_too=False):
-        for switch in closed:
-            gates.open_one(run, switch)
-    run.say("Everything is open." if closed else "Nothing else was closed.")
-    for held in run.restore.held:
-        if held.items:
-            run.say(f"Not released: {text.count(held.items, 'item')} from {held.queue}, kept in {held.file}.")
-    run.host.run(staging.clear, run.agent)
-
-
-STEPS: dict[Step, Callable[[Run], None]] = {
-    Step.STOP: stop,
-    Step.RESTORE: restore,
-    Step.VALIDATE: validate,
-    Step.REBUILD: rebuild,
-    Step.PROMOTE: promote,
-    Step.RECONCILE: reconcile,
-    Step.CANARY: canary,
-    Step.REOPEN: reopen,
-}
-
-
-def _survey_again(run: Run) -> None:
+def survey_again(run: Run) -> None:
     run.restore.survey = run.host.ask(live.survey, run.agent, run.restore.snapshot.notes)
-
-
-def _enrol_if_reset(run: Run) -> None:
-    """Or the restored agent would go without backups."""
-    agent = run.agent
-    try:
-        if run.host.ask(hosted.surroundings, agent.name, agent.root, []).enrolled_for != agent.owner:
-            managing.enrol(run.access, run.host)
-            run.say("The host had no signing key, and was enrolled anew. Put its backup on a schedule again.")
-    except LastgoodError as error:
-        run.warn(
-            f"The host cannot take backups yet. {error.message}", f"{error.hint} Then: lastgood enrol {agent.name}"
-        )
-
-
-def _put_on_record(run: Run) -> None:
-    try:
-        chain = run.access.ledger.chain
-        run.access.record(
-            Restored(snapshot=run.restore.snapshot.digest, after=chain.next_seq() - 1), f"restore {run.restore.id}"
-        )
-    except LastgoodError as error:
-        run.warn(f"The restore is not on record in the vault. {error.message}", "The next backup may come out suspect.")
-
-
-def _watch(run: Run) -> None:
-    probe = run.agent.commands.probe
-    if not probe:
-        run.say("No probe command is set, so the agent was not watched.")
-        return
-    end = time.monotonic() + run.agent.canary_watch
-    while (left := end - time.monotonic()) > 0:
-        run.progress(Tick(f"Watching the agent for another {left:.0f} s"))
-        time.sleep(min(left, _WATCH_INTERVAL_SECONDS))
-        if not (outcome := run.quietly(probe)).ok:
-            raise LastgoodError(
-                f"The agent failed while it was watched: its probe {outcome}.",
-                "Read its log, then run this step again.",
-            )
-    run.say(f"It stayed healthy for {run.agent.canary_watch:g} seconds.")
-
-
-@contextmanager
-def _closing_on_failure(run: Run, *, stop_too: bool) -> Iterator[None]:
-    try:
-        yield
-    except (LastgoodError, KeyboardInterrupt):
-        # If this fails too, the gates show as unknown. The first error is the one to report.
-        with suppress(LastgoodError):
-            run.say("Closing everything again.")
-            gates.close_all(run)
-            if stop_too:
-                gates.stop_agent(run)
-        raise

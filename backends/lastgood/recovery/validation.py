@@ -1,72 +1,161 @@
 """Checking and preparing the staged state, on the agent's host."""
 
-import apsw
+import os
+from pathlib import Path
 
-from lastgood import durable, text
-from lastgood.hosts.operations import LONG, Session, command
+import apsw
+import msgspec
+
+from lastgood import durable, stored, text
+from lastgood.errors import LastgoodError
+from lastgood.hosts.operations import LONG, Session, command, query
 from lastgood.progress import Tick
 from lastgood.proof import examining
+from lastgood.proof.examining import Contents, Examination, Mending
 from lastgood.proof.indexes import IndexReport, IndexState
-from lastgood.recovery import held_work, losses, quarantine
-from lastgood.recovery.live import bytes_below
+from lastgood.recovery import carrying, custody, guard, losses, preparing, quarantine
+from lastgood.recovery.commands import Outcome, run_command
+from lastgood.recovery.layers import Part, Sorter
+from lastgood.recovery.listing import describe_copy
 from lastgood.recovery.places import inside, writable
-from lastgood.recovery.staging import Staging
+from lastgood.recovery.staging import STAGE_AGAIN, Staging, Status, clear_all
 from lastgood.settings import Agent
+from lastgood.snapshots import databases
+from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Kind
-from lastgood.snapshots.walking import selection_for
+from lastgood.snapshots.walking import selection_for, walk
+
+
+def _describe_anew(staging: Staging) -> None:
+    contents = msgspec.structs.replace(staging.contents(), entries=describe_copy(staging.files))
+    stored.save(staging.folder / "contents.json", contents)
+
+
+@command("validation.stage_entry", LONG)
+def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) -> int:
+    """Stage a copy of a quarantine entry, less what backups leave out. Returns the number of files."""
+    staging, top = Staging(agent, restore_id), custody.slot_of(agent, entry_id).files
+    clear_all(staging.places)
+    stored.save(staging.folder / "contents.json", Contents(seq=0, entries=[], notes=(), block_key=b""))
+    staging.files.mkdir(top.stat().st_mode | 0o700)
+    found = [one.path for one in walk(top, selection_for(agent, session.home)) if one.verdict is Verdict.KEEP]
+    carrying.fill_in(top, staging.files, found)
+    _describe_anew(staging)
+    stored.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino, edited=True))
+    return len(staging.contents().files)
 
 
 @command("validation.check", LONG)
-def check(session: Session, agent: Agent, restore_id: str) -> examining.Examination:
+def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examination:
+    """For a part, the rest of the live state is copied in first, and checked with it."""
     staging = Staging(agent, restore_id)
+    status, hashed = staging.status(), 0
+    if status.migration == "begun":
+        return Examination(altered=["whatever the interrupted migration touched"])
+    if part and not status.merged:
+        contents = staging.contents()
+        if not status.edited and (altered := examining.altered(staging.files, contents, session.progress)):
+            return Examination(altered=altered)
+        hashed = len(contents.files)
+        staging.update(edited=True)
+        _merge(session, agent, staging, contents, part)
+        staging.update(merged=True)
     as_written = not staging.status().edited
-    return examining.examine(staging.files, staging.contents(), agent, session.progress, as_written=as_written)
+    result = examining.examine(staging.files, staging.contents(), agent, session.progress, as_written=as_written)
+    result.hashed += hashed
+    return result
+
+
+def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents, part: Part) -> None:
+    session.progress(Tick("Copying the rest of the live state"))
+    root, sorter = staging.places.root, Sorter(agent, part)
+    # An old -wal beside a restored database would be replayed into it.
+    sidecars = {path + suffix for path in contents.files for suffix in databases.SIDECARS}
+    rest = [
+        one.path
+        for one in walk(root, selection_for(agent, session.home))
+        if one.verdict is Verdict.KEEP and one.path not in sidecars and not _is_replaced(sorter, root, one.path)
+    ]
+    carrying.fill_in(root, staging.files, rest)
+    _describe_anew(staging)
+
+
+def _is_replaced(sorter: Sorter, root: Path, path: bytes) -> bool:
+    """A folder or a database that the snapshot lacks goes only if it is named: its path does not tell its layer."""
+    owner = path.rpartition(b"-")[0] if path.endswith(databases.SIDECARS) else path
+    file = root / os.fsdecode(owner)
+    is_opaque = not file.is_symlink() and (file.is_dir() or (file.is_file() and databases.is_database(file)))
+    return sorter.names(owner) if is_opaque else sorter.takes(path)
 
 
 @command("validation.reject", LONG)
-def reject(session: Session, agent: Agent, restore_id: str, reason: str) -> quarantine.QuarantineEntry:
+def reject(
+    session: Session, agent: Agent, restore_id: str, cause: quarantine.Cause, reason: str
+) -> quarantine.QuarantineEntry:
     staging = Staging(agent, restore_id)
-    count, size = bytes_below(staging.files)
-    label = quarantine.Label(
-        cause=quarantine.Cause.FAILED_VALIDATION,
-        reason=reason,
-        time=text.now(),
-        restore=restore_id,
-        files=count,
-        bytes=size,
-    )
-    return quarantine.take_in(staging.places, staging.files, label)
+    slot = quarantine.Slot(staging.places, quarantine.new_id())
+    slot.put_label(quarantine.label_for(staging.files, cause, reason, restore_id))
+    carrying.move(staging.files, slot.files)
+    return slot.seal()
 
 
-@command("validation.hold_work", LONG)
-def hold_work(session: Session, agent: Agent, restore_id: str) -> list[held_work.Held]:
-    return held_work.hold_work(agent, Staging(agent, restore_id))
+class Migration(msgspec.Struct, frozen=True):
+    #: None if it had run already.
+    outcome: Outcome | None
+    losses: list[guard.Loss]
 
 
-@command("validation.compare", LONG)
+@command("validation.migrate", LONG)
+def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migration:
+    staging = Staging(agent, restore_id)
+    if staging.status().migration == "begun":
+        raise LastgoodError("The migration was interrupted.", STAGE_AGAIN)
+    if staging.status().migration == "done":
+        return Migration(None, [guard.Loss(*loss) for loss in staging.status().migration_losses])
+    session.progress(Tick("Migrating the copy"))
+    before = guard.take_inventory(agent, staging.files)
+    staging.update(edited=True, migration="begun")
+    outcome = run_command.function(session, agent, line, "", restore_id)
+    found = list(guard.losses(before, guard.take_inventory(agent, staging.files)))
+    if outcome.ok:
+        _describe_anew(staging)
+        staging.update(migration="done", migration_losses=[(loss.name, loss.words) for loss in found])
+    return Migration(outcome, found)
+
+
+@command("validation.prepare", LONG)
+def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> preparing.Prepared:
+    staging = Staging(agent, restore_id)
+    root = staging.places.root
+    # Where the new root lies below the old, a second run would rewrite the paths twice.
+    old_root = str(root) if staging.status().relocated else old_root
+    staging.update(edited=True)
+    prepared = preparing.prepare(agent, staging.files, staging.contents().files, root, old_root)
+    staging.update(relocated=True)
+    return prepared
+
+
+@query("validation.compare", LONG)
 def compare(session: Session, agent: Agent, restore_id: str) -> losses.Losses:
     staging = Staging(agent, restore_id)
     session.progress(Tick("Comparing with the live state"))
-    selection = selection_for(agent, session.home)
-    return losses.compare(staging.places.root, selection, staging.contents().entries, staging.fresh_scratch())
+    return losses.compare(agent, session.home, staging.files, staging.contents().entries)
 
 
 @command("validation.rebuild", LONG)
-def rebuild(session: Session, agent: Agent, restore_id: str) -> dict[str, examining.Mending]:
+def rebuild(session: Session, agent: Agent, restore_id: str) -> dict[str, Mending]:
     staging = Staging(agent, restore_id)
     staging.update(edited=True)
     reports = {}
     for placed in staging.contents().entries:
         path = inside(staging.files, placed.path)
-        if placed.entry.kind is Kind.DATABASE and path:
+        if placed.entry.kind is Kind.DATABASE and path and path.exists():
             name = text.printable(placed.path)
             session.progress(Tick(f"Checking the indexes of {name}"))
             try:
                 with writable(path.parent):
                     reports[name] = examining.mend_database(path, placed.path, agent, always_refill=True)
             except apsw.ReadOnlyError:
-                reports[name] = examining.Mending(
-                    [IndexReport("any index", IndexState.UNCHECKED, "the file is read-only")], ""
-                )
+                reports[name] = Mending([IndexReport("any index", IndexState.UNCHECKED, "the file is read-only")], "")
     durable.sync_file_system(staging.folder)
     return reports

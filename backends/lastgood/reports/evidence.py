@@ -20,9 +20,10 @@ class Evidence(stored.Versioned, frozen=True, kw_only=True):
     until: datetime
     #: The receipt of the one drill that the report is about, or None for a period.
     drill: str | None
-    #: These two are the word of the machine that wrote the report. All else is signed.
+    #: These three are the word of the machine that wrote the report. All else is signed.
     objectives: Objectives
     findings: tuple[Finding, ...]
+    damaged: tuple[int, ...] = ()
     #: By name in the vault. The logs are whole, so that no record can be left out unseen.
     records: dict[str, str]
 

@@ -15,7 +15,7 @@ from lastgood.errors import Damaged
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.log import Health
-from lastgood.ledger.receipts import Drill, Verdict
+from lastgood.ledger.receipts import Drill, Override, Rehearsal, Verdict
 from lastgood.ledger.standing import Signed
 from lastgood.reports import documents
 from lastgood.reports.documents import Document, Section
@@ -65,8 +65,8 @@ def verify(report: str, owner: str | None) -> tuple[str, list[Finding]]:
     if len(links) < len(evidence.records) or any(link.health is Health.INVALID for link in links):
         findings.insert(0, Finding(Level.DAMAGE, "A record in the report is not validly signed.", _ASK_AGAIN))
     if evidence.release != __version__:
-        message = f"Release {evidence.release} wrote this report, so its text was not compared with its records."
-        findings.append(Finding(Level.WARNING, message, "Verify it with that release."))
+        message = f"Release {evidence.release} wrote this report, so its text cannot be compared with its records."
+        findings.append(Finding(Level.DAMAGE, message, "Verify it with that release."))
     elif _visible(render(evidence, form)) != _visible(report):
         findings.append(Finding(Level.DAMAGE, "The report's text does not follow from its records.", _ASK_AGAIN))
     if owner is None:
@@ -129,7 +129,7 @@ class _Writer:
             self._objective(figures),
             *self._evidence_sections(),
             Section(title="Findings", points=self._findings() or ("None.",)),
-            Section(title="Measured restore time", points=_restore_time(passed)),
+            Section(title="Measured restore time", points=(*_restore_time(passed), *self._rehearsals())),
             Section(title="The most data that could have been lost", points=(_exposure_words(exposure),)),
             Section(title="Not covered", points=self._not_covered()),
             Section(title="Checking this report", points=self._how_to_check()),
@@ -141,7 +141,11 @@ class _Writer:
 
     def _exposure(self) -> tuple[datetime, datetime] | None:
         evidence, chain = self._evidence, self._ledger.chain.sound
-        good = sorted(one.record.time for digest, one in chain.items() if self._standing.is_good(digest))
+        good = sorted(
+            one.record.time
+            for digest, one in chain.items()
+            if self._standing.is_good(digest) and one.link.seq not in evidence.damaged
+        )
         if evidence.drill:
             return next(((one.time, self._drills[0].receipt.time) for one in self._snapshots.values()), None)
         moments = [
@@ -153,8 +157,10 @@ class _Writer:
 
     def _objective(self, figures: Figures) -> Section:
         hours, lost = self._evidence.objectives.backup_hours, figures.most_data_lost_seconds
-        restorable = "met" if 0 < figures.drills_passed == figures.drills else "NOT met"
+        damaged = sum(one.seq in self._evidence.damaged for one in self._snapshots.values())
+        restorable = "met" if 0 < figures.drills_passed == figures.drills and not damaged else "NOT met"
         drills = f"{figures.drills_passed:,} of {text.count(figures.drills, 'drill')} passed"
+        drills += f", and {text.count(damaged, 'snapshot')} damaged now" * bool(damaged)
         points = [f"Backups restore, and read back whole: {restorable} ({drills})."]
         if not self._evidence.drill:
             fresh = "met" if lost is not None and lost <= hours * 3600 else "NOT met"
@@ -163,7 +169,7 @@ class _Writer:
 
     def _evidence_sections(self) -> list[Section]:
         def state(digest: str) -> str:
-            if self._standing.is_condemned(digest):
+            if self._standing.is_condemned(digest) or self._snapshots[digest].seq in self._evidence.damaged:
                 return "damaged"
             return (
                 "suspect"
@@ -201,6 +207,14 @@ class _Writer:
             )
         return sections
 
+    def _rehearsals(self) -> list[str]:
+        return [
+            f"The rehearsal of snapshot {one.event.seq} on {text.stamp(one.receipt.time)} "
+            + (f"had a working agent after {one.event.seconds:.1f} s." if one.event.passed else "FAILED.")
+            for one in self._standing.of(Rehearsal)
+            if self._within(one.receipt.time)
+        ]
+
     def _findings(self) -> tuple[str, ...]:
         return (
             *(
@@ -215,6 +229,11 @@ class _Writer:
                 for check in drill.event.checks
                 if check.verdict is not Verdict.PASSED
             ),
+            *(
+                f"Override ({one.event.what}) {one.remark}"
+                for one in self._standing.of(Override)
+                if self._within(one.receipt.time)
+            ),
             *(f"When this report was written ({finding.level}): {finding}" for finding in self._evidence.findings),
         )
 
@@ -225,7 +244,7 @@ class _Writer:
             *([f"No drill has restored snapshot {text.some(untried, 20)}."] if untried else []),
             *([f"Some files could not be read for snapshot {text.some(unreadable, 20)}."] if unreadable else []),
             "Credential files and excluded paths are in no backup.",
-            "A drill never starts the agent. The time to stop, start and reopen it is not in these figures.",
+            "A drill never starts the agent. Only a rehearsal measures the time until it answers.",
             "A state that was already wrong, yet looked normal, restores perfectly.",
         )
 

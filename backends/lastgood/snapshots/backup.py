@@ -27,7 +27,7 @@ from lastgood.proof.measures import Measures
 from lastgood.proof.suspicion import Suspicion
 from lastgood.settings import Agent
 from lastgood.snapshots import environment, judging
-from lastgood.snapshots.backup_operation import BackupResult
+from lastgood.snapshots.backup_operation import BackupResult, Order
 from lastgood.snapshots.blocks import Content
 from lastgood.snapshots.hints import Hints
 from lastgood.snapshots.packing import Packer, PackUse, Sender
@@ -61,10 +61,8 @@ class _Pass:
         return sum(use.total_bytes for use in self.uses) - live > max(live, _TOLERATED_DEAD_BYTES)
 
 
-def back_up(
-    session: Session, agent: Agent, dated: datetime | None, seconds: float | None, scheduled: bool
-) -> BackupResult:
-    home, budget = session.home, Budget(seconds)
+def back_up(session: Session, agent: Agent, order: Order) -> BackupResult:
+    home, budget = session.home, Budget(order.seconds)
     with ExitStack() as stack:
         stack.enter_context(
             locks.exclusive(home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
@@ -78,9 +76,7 @@ def back_up(
             durable.make_folders(cache / "scratch")
         hints = stack.enter_context(closing(Hints(cache)))
         workers = session.keep("workers", lambda: session.resources.enter_context(Workers(home)))
-        return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch", budget).run(
-            dated or text.now(), scheduled
-        )
+        return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch", budget).run(order)
 
 
 class _Backup:
@@ -110,7 +106,9 @@ class _Backup:
         self._sender = Sender(copies, workers, hints, self._ledger.keys.current.recipient_keys)
         self._done_bytes = 0
 
-    def run(self, dated: datetime, scheduled: bool) -> BackupResult:
+    def run(self, order: Order) -> BackupResult:
+        dated = order.dated or text.now()
+        self._copies.mark_corrupt(order.corrupt)
         try:
             result, pack_list, whole = self._store_state()
         finally:
@@ -118,7 +116,11 @@ class _Backup:
         vault_faults = [finding for finding in self._ledger.findings() if finding.level is not Level.NOTE]
         measures, suspicions = self._judge(result)
         manifest = self._manifest(result, pack_list, measures, suspicions, dated)
-        manifest = msgspec.structs.replace(manifest, scheduled=scheduled)
+        manifest = msgspec.structs.replace(manifest, scheduled=order.scheduled)
+        notes = result.scan.notes
+        credentials = tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL)
+        vault_faults += judging.newly_left_out(self._last_signed, credentials)
+        stored.save(self._last_signed, judging.LastSigned(seq=manifest.seq, credentials=credentials))
         self._commit(manifest, whole)
         # After a night on which the state was gone, the packs of the night before are worth remembering.
         if not manifest.suspect:
@@ -127,7 +129,6 @@ class _Backup:
             self._hints.keep_only_folders(result.scan.folders)
         vault_faults += self._catch_up()
         memory.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
-        notes = result.scan.notes
         return BackupResult(
             agent=self._agent.name,
             seq=manifest.seq,
@@ -135,7 +136,7 @@ class _Backup:
             time=manifest.time,
             totals=manifest.totals,
             seconds=round(time.monotonic() - self._started, 2),
-            credentials_left_out=tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL),
+            credentials_left_out=credentials,
             findings=(
                 *judging.source_findings(self._agent, manifest.seq, suspicions, notes),
                 *self._vault_findings(vault_faults),
@@ -257,6 +258,7 @@ class _Backup:
         found = census if result.root_found else None
         return measures, [
             *judging.suspicions(self._agent, self._root, found, measures, result.scan.notes, self._ledger),
+            *judging.restore_under_way(self._agent, self._root),
             *judging.host_rollback(self._ledger, self._signer, self._last_signed),
         ]
 
@@ -277,7 +279,7 @@ class _Backup:
                 databases=scan.databases,
                 bytes=scan.bytes,
                 sent_bytes=self._sender.sent_bytes,
-                unreadable=sum(note.remark is Remark.UNREADABLE for note in scan.notes),
+                unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.LOCKED) for note in scan.notes),
             ),
             suspect=tuple(dict.fromkeys(reason.value for reason, _ in suspicions)),
             measures=measures,
@@ -287,7 +289,6 @@ class _Backup:
         )
 
     def _commit(self, manifest: Manifest, vaults: list[str]) -> None:
-        stored.save(self._last_signed, judging.LastSigned(seq=manifest.seq))
         try:
             self._ledger.append(self._copies, self._ledger.chain, manifest, self._enrolment.signing_secret, vaults)
         except AlreadyExists as error:

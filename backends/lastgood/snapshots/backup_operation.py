@@ -29,10 +29,18 @@ class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    #: It replaces the host's clock.
+    dated: datetime | None = None
+    #: The time budget.
+    seconds: float | None = None
+    scheduled: bool = False
+    #: Objects that the caller has found corrupt: vault, name and time of arrival.
+    corrupt: tuple[tuple[str, str, float], ...] = ()
+
+
 @command("backup.run", LONG)
-def run_backup(
-    session: Session, agent: Agent, dated: datetime | None, seconds: float | None = None, scheduled: bool = False
-) -> BackupResult:
+def run_backup(session: Session, agent: Agent, order: Order) -> BackupResult:
     from lastgood.snapshots.backup import back_up
 
-    return back_up(session, agent, dated, seconds, scheduled)
+    return back_up(session, agent, order)

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from urllib.parse import quote
 
 import apsw
 
+from lastgood import durable
 from lastgood.snapshots.files import seconds_until_settled, stamp
 from lastgood.snapshots.tree import DatabaseFacts
 from lastgood.text import printable
@@ -18,6 +21,8 @@ from lastgood.text import printable
 HEADER = b"SQLite format 3\0"
 SIDECARS = (b"-wal", b"-shm", b"-journal")
 BUSY_SECONDS = 30
+#: Of a table that lastgood keeps for a moment in an agent's database.
+OWN_PREFIX = "lastgood_"
 
 #: What SQLite raises for a file that is not a sound database. Other errors say nothing about the file.
 DAMAGE = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
@@ -30,6 +35,10 @@ def quoted(identifier: str) -> str:
 def is_database(path: Path) -> bool:
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         return file.read(len(HEADER)) == HEADER
+
+
+def is_named_like_one(path: Path | bytes) -> bool:
+    return os.fsencode(path).endswith((b".db", b".sqlite", b".sqlite3"))
 
 
 def _connect(path: Path, flags: int, *, immutable: bool = False) -> apsw.Connection:
@@ -55,8 +64,11 @@ def editing_copy(path: Path) -> closing[apsw.Connection]:
 def consistent_copy(live: Path, copy: Path) -> Iterator[Path]:
     """Copy a live database through the backup API, in one read transaction, and remove the copy afterwards."""
     try:
-        if not _copy_while_idle(live, copy):
-            _copy(live, copy, immutable=False)
+        try:
+            if not _copy_while_idle(live, copy):
+                _copy(live, copy, immutable=False)
+        except apsw.ReadOnlyError:
+            _copy_after_crash(live, copy)
         yield copy
     finally:
         copy.unlink(missing_ok=True)
@@ -85,6 +97,16 @@ def _copy_while_idle(live: Path, copy: Path) -> bool:
     return False
 
 
+def _copy_after_crash(live: Path, copy: Path) -> None:
+    """A killed writer's journal must be rolled back before anyone can read. That is done on a copy."""
+    before = stamp(live.stat())
+    with stopped_copy(live, copy.parent) as crashed:
+        with editing_copy(crashed) as connection:
+            connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
+        is_unchanged = stamp(live.stat()) == before
+        _copy(crashed if is_unchanged else live, copy, immutable=False)
+
+
 def _copy(live: Path, copy: Path, *, immutable: bool) -> None:
     copy.unlink(missing_ok=True)
     copy.touch(0o600)
@@ -95,6 +117,38 @@ def _copy(live: Path, copy: Path, *, immutable: bool) -> None:
         target.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
         with target.backup("main", source, "main") as backup:
             backup.step(-1)
+
+
+def copy_stopped(database: Path, copy: Path) -> Path:
+    for suffix in ("", "-wal", "-journal"):
+        if os.path.isfile(f"{database}{suffix}"):
+            shutil.copyfile(f"{database}{suffix}", f"{copy}{suffix}")
+    return copy
+
+
+@contextmanager
+def stopped_copy(database: Path, scratch: Path) -> Iterator[Path]:
+    """Opening a stopped database would replay or rewrite its sidecars. Where it is evidence, a copy is opened."""
+    durable.make_folders(scratch)
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="stopped-") as folder:
+        yield copy_stopped(database, Path(folder, "copy"))
+
+
+def examine_file(copy: Path) -> tuple[DatabaseFacts | None, str]:
+    if not is_database(copy):
+        return None, "it has lost its header"
+    try:
+        with editing_copy(copy) as connection:
+            return examine(connection)
+    except apsw.Error as error:
+        return None, printable(str(error))
+
+
+def count_rows(live: Path, wanted: Callable[[str], bool]) -> int:
+    """For a database that the agent has open."""
+    with closing(_connect(live, apsw.SQLITE_OPEN_READONLY)) as connection:
+        tables = filter(wanted, record_tables(connection))
+        return sum(connection.execute(f"SELECT count(*) FROM {quoted(table)}").get for table in tables)
 
 
 def page_size(copy: Path) -> int:
@@ -108,7 +162,9 @@ def record_tables(connection: apsw.Connection) -> list[str]:
     tables = connection.execute("SELECT name, rootpage = 0 FROM sqlite_schema WHERE type = 'table'").fetchall()
     shadows = {name for (name,) in connection.execute("SELECT name FROM pragma_table_list WHERE type = 'shadow'")}
     return sorted(
-        str(name) for name, virtual in tables if not (virtual or name in shadows or str(name).startswith("sqlite_"))
+        str(name)
+        for name, virtual in tables
+        if not (virtual or name in shadows or str(name).startswith(("sqlite_", OWN_PREFIX)))
     )
 
 
@@ -138,6 +194,7 @@ def examine(connection: apsw.Connection, *, every_column: bool = False) -> tuple
             columns=columns,
             first_rows=first_rows,
             counters=_counters(connection),
+            searchable=_searchable(connection),
         )
     except (*DAMAGE, apsw.SQLError) as error:
         return None, printable(f"table {table}: {error}")
@@ -151,6 +208,17 @@ def stored_columns(connection: apsw.Connection, table: str) -> tuple[str, ...]:
 
 def _short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _searchable(connection: apsw.Connection) -> dict[str, int]:
+    found = {}
+    query = "SELECT name FROM pragma_table_list WHERE type = 'shadow' AND name GLOB '*_content'"
+    for (name,) in connection.execute(query).fetchall():
+        with suppress(*DAMAGE):
+            found[str(name).removesuffix("_content")] = connection.execute(
+                f"SELECT count(*) FROM {quoted(str(name))}"
+            ).get
+    return found
 
 
 def _counters(connection: apsw.Connection) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """A snapshot's files, written to a folder on this machine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from lastgood.errors import Refused, explained
 from lastgood.findings import Finding, Level
 from lastgood.progress import Progress
 from lastgood.snapshots.reading import SnapshotReader
-from lastgood.snapshots.writing import TreeWriter
+from lastgood.snapshots.tree import Placed
+from lastgood.snapshots.writing import Piece, TreeWriter
 
 _UNFINISHED = ".lastgood-unfinished"
 
@@ -31,9 +32,8 @@ def check_destination(destination: Path) -> None:
             raise Refused(f"{destination} is not an empty folder.", "Name a new or empty one: nothing is overwritten.")
 
 
-def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
-    """Files appear under their own names only once all of them are verified."""
-    entries = reader.entries(paths)
+def write_out(entries: Sequence[Placed], batches: Iterable[list[Piece]], destination: Path) -> tuple[Path, list[bytes]]:
+    """Files appear under their own names only once all are there. Returns the real path, and what `finish` does."""
     destination = destination.resolve()
     existed = destination.exists()
     with explained(f"extract into {destination}"):
@@ -41,7 +41,7 @@ def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], pro
             destination.mkdir(0o700, parents=True, exist_ok=True)
             durable.remove_tree(destination / _UNFINISHED)
             writer = TreeWriter(destination / _UNFINISHED, entries)
-            for pieces in reader.pieces(entries, progress):
+            for pieces in batches:
                 writer.write(pieces)
             writer.complete()
         except BaseException:
@@ -51,7 +51,12 @@ def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], pro
                     destination.rmdir()
             raise
         writer.move_into(destination)
-        disarmed = writer.finish()
+        return destination, writer.finish()
+
+
+def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
+    entries = reader.entries(paths)
+    destination, disarmed = write_out(entries, reader.pieces(entries, progress), destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]
     return Extraction(
         seq=reader.manifest.seq,

@@ -7,15 +7,19 @@ from pathlib import Path
 from lastgood import stored, text
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
+from lastgood.patterns import Matcher
 from lastgood.proof import requirements
 from lastgood.proof.census import Census
 from lastgood.proof.measures import Measures
 from lastgood.proof.suspicion import Comparison, Reason, Suspicion, past_of
 from lastgood.settings import Agent
+from lastgood.snapshots.databases import is_named_like_one
 from lastgood.snapshots.tree import Kind, Note, Remark
+from lastgood.snapshots.walking import AREA_IN_ROOT
 
 _REMARKS = (
     (Remark.UNREADABLE, Level.WARNING, "Could not read, so not saved", "Give this user access, or exclude it."),
+    (Remark.LEADS_OUT, Level.NOTE, "Saved as a link only, without what lies behind it", ""),
     (Remark.CHANGING, Level.NOTE, "Being written during the backup", ""),
     (Remark.VANISHED, Level.NOTE, "Gone before it could be read", ""),
     (Remark.SPECIAL, Level.NOTE, "Skipped, as a socket, pipe or device", ""),
@@ -26,6 +30,7 @@ class LastSigned(stored.Versioned, frozen=True, kw_only=True):
     """Saved before the record is stored. So a vault that is ahead of it shows that this host was put back."""
 
     seq: int
+    credentials: tuple[str, ...] | None = None
 
 
 def suspicions(
@@ -37,12 +42,25 @@ def suspicions(
         return [Suspicion(Reason.NO_ROOT, f"The root {shown} is missing.")]
     if not census.entries:
         return [Suspicion(Reason.EMPTY_ROOT, f"The root {shown} holds no file to back up.")]
-    corrupt = [note for note in notes if note.remark is Remark.DAMAGED]
-    found = [Suspicion(Reason.CORRUPT, f"The database {_described(note)} is corrupt.") for note in corrupt]
+    volatile = Matcher(agent.volatile)
+    lasting = [note for note in notes if not volatile.file(note.path)]
+    found = [
+        Suspicion(Reason.CORRUPT, f"The database {_described(one)} is corrupt.")
+        for one in lasting
+        if one.remark is Remark.DAMAGED
+    ]
     found += [
-        Suspicion(Reason.NO_HEADER, f"The database {text.printable(path)} has zeros in place of its header.")
+        Suspicion(Reason.LOCKED, f"The database {_described(one)} is not saved.")
+        for one in lasting
+        if one.remark is Remark.LOCKED
+    ]
+    found += [
+        Suspicion(Reason.NO_HEADER, f"The database {text.printable(path)} has lost its header.")
         for path, entry in census.entries.items()
-        if entry.kind is Kind.FILE and path.endswith((b".db", b".sqlite", b".sqlite3")) and _is_zeroed(root, path)
+        if entry.kind is Kind.FILE
+        and is_named_like_one(path)
+        and not volatile.file(path)
+        and _was_a_database(root, path)
     ]
     compared = Comparison(agent.suspect, census.names, census.modified()).suspicions(past_of(ledger), measures)
     found = found or [one for one in compared if one.reason is Reason.NO_HEADER]
@@ -62,6 +80,30 @@ def host_rollback(ledger: Ledger, signer: str, file: Path) -> list[Suspicion]:
     return [Suspicion(Reason.ROLLED_BACK, message)]
 
 
+def restore_under_way(agent: Agent, root: Path) -> list[Suspicion]:
+    if not any(path.exists() for path in (root / AREA_IN_ROOT, root.with_name(f"{root.name}.lastgood"))):
+        return []
+    from lastgood.recovery import marker
+    from lastgood.recovery.places import Places
+    from lastgood.recovery.stages import Step
+
+    restore = marker.read(Places(agent).marker)
+    # An upgrade takes a snapshot of its own, before it has changed anything.
+    if restore is None or (restore.options.upgrade and restore.next_step is Step.RESTORE):
+        return []
+    return [Suspicion(Reason.RESTORING, f"A restore by {text.printable(restore.actor)} is unfinished.")]
+
+
+def newly_left_out(file: Path, credentials: tuple[str, ...]) -> list[Finding]:
+    """`init` names the first ones. A later file that only looks like a credential must not drop out unseen."""
+    last = stored.load(file, LastSigned, "Delete that file.")
+    new = [path for path in credentials if last and last.credentials is not None and path not in last.credentials]
+    message = f"From now on left out, as credentials: {text.some(new, 20)}."
+    return (
+        [Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential")] if new else []
+    )
+
+
 def source_findings(agent: Agent, seq: int, found: list[Suspicion], notes: list[Note]) -> Iterator[Finding]:
     hint = (
         f"Snapshot {seq} is kept as evidence, and is not last-good. Run 'lastgood restore {agent.name}', or if the "
@@ -74,10 +116,12 @@ def source_findings(agent: Agent, seq: int, found: list[Suspicion], notes: list[
             yield Finding(level, f"{words}: {text.some(paths, 20)}.", advice, remark.value)
 
 
-def _is_zeroed(root: Path, path: bytes) -> bool:
+def _was_a_database(root: Path, path: bytes) -> bool:
+    """Other programs name their files .db too, so it must be blank, or show SQLite's first page."""
     try:
         with open(os.open(root / os.fsdecode(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            return file.read(100) == bytes(100)
+            start = file.read(65536)
+            return start[:100] == bytes(100) or (start[100:101] in (b"\x05", b"\x0d") and b"CREATE " in start)
     except OSError:
         return False
 

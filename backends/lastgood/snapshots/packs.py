@@ -50,7 +50,7 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
     if compressed is None:
         raise WrongKey(
             f"This machine's decryption key does not open pack {pack.name}.",
-            "It was sealed before this key was added. Use an older key, or the recovery kit.",
+            "It was sealed before this key was added, or after it was revoked. Use the newest recovery kit.",
         )
     try:
         if not 0 <= zstandard.frame_content_size(compressed) <= MAX_OPEN_BYTES:

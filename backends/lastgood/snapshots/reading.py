@@ -1,10 +1,8 @@
 """Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +23,7 @@ from lastgood.snapshots.tree import (
     Kind,
     Placed,
     Root,
+    from_root,
     is_plain_name,
     join,
 )
@@ -67,7 +66,7 @@ class SnapshotReader:
 
     def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
         """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""
-        wanted = {os.fsencode("/".join(PurePosixPath("/", path).parts[1:])) for path in paths} or {b""}
+        wanted = set(map(from_root, paths)) or {b""}
         above = {path[:index] for path in wanted for index, byte in enumerate(path) if byte == ord("/")}
         found: list[Placed] = []
 

@@ -15,10 +15,14 @@ from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
 from lastgood.snapshots.hints import FolderHint, Hints
 from lastgood.snapshots.packing import Packer
 from lastgood.snapshots.selection import Selection, Verdict
-from lastgood.snapshots.tree import MAX_DEPTH, MAX_PATH_BYTES, DatabaseFacts, Entry, Kind, Note, Remark
+from lastgood.snapshots.tree import MAX_DEPTH, MAX_PATH_BYTES, DatabaseFacts, Entry, Kind, Note, Remark, entry_of
 from lastgood.snapshots.walking import Found, list_folder, opened_folder
 
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
+
+
+class _OutOfReach(OSError):
+    """A database that is sound, for all we know."""
 
 
 class Scan:
@@ -75,7 +79,7 @@ class Scan:
             self._hints.put_folder(path, learned)
         self.folders.add(path)
         listing = self._tree.put_document(msgspec.json.encode(entries)) if entries else blocks.EMPTY
-        return _entry(name, Kind.FOLDER, status, listing)
+        return entry_of(name, Kind.FOLDER, status, listing)
 
     def _visit(self, found: Found, folder: int, known: FolderHint, learned: FolderHint) -> Entry | None:
         if found.verdict is not Verdict.KEEP:
@@ -92,13 +96,19 @@ class Scan:
             if stat.S_ISDIR(found.status.st_mode):
                 return self._folder(found.name, folder, found.path, found.name)
             if stat.S_ISLNK(found.status.st_mode):
-                link = _entry(found.name, Kind.LINK, found.status)
+                target = Path(os.path.realpath(self._root / os.fsdecode(found.path)))
+                if not target.is_relative_to(self._root) and (
+                    os.path.isdir(target) or databases.is_named_like_one(target)
+                ):
+                    self.notes.append(Note(found.path, Remark.LEADS_OUT))
+                link = entry_of(found.name, Kind.LINK, found.status)
                 return msgspec.structs.replace(link, target=os.readlink(found.name, dir_fd=folder))
             self.notes.append(Note(found.path, Remark.SPECIAL))
         except FileNotFoundError:
             self.notes.append(Note(found.path, Remark.VANISHED))
         except OSError as error:
-            self.notes.append(Note(found.path, Remark.UNREADABLE, error.strerror or str(error)))
+            remark = Remark.LOCKED if isinstance(error, _OutOfReach) else Remark.UNREADABLE
+            self.notes.append(Note(found.path, remark, error.strerror or str(error)))
         return None
 
     def _counted(self, path: bytes, entry: Entry) -> Entry:
@@ -152,26 +162,29 @@ class Scan:
 
     def _file_entry(self, name: bytes, reading: files.Reading) -> Entry:
         content = blocks.fold(reading.ids, reading.size, FILE_BLOCK_BYTES, self._tree.put)
-        return _entry(name, Kind.FILE, reading.status, content)
+        return entry_of(name, Kind.FILE, reading.status, content)
 
     def _database(self, found: Found, status: os.stat_result, folder: int) -> Entry:
         live = self._root / os.fsdecode(found.path)
         try:
             with databases.consistent_copy(live, self._scratch / "database") as copy:
                 content, facts, problem = self._read_copy(copy)
-            entry = msgspec.structs.replace(_entry(found.name, Kind.DATABASE, status, content), database=facts)
+            entry = msgspec.structs.replace(entry_of(found.name, Kind.DATABASE, status, content), database=facts)
         except (apsw.FullError, apsw.IOError) as error:
             raise LastgoodError(
                 f"Could not copy the database {live} to {self._scratch}: {error}.",
                 "That disk needs room for the largest database. Free some space, then run the command again.",
             ) from error
-        except (apsw.BusyError, apsw.LockedError, apsw.CantOpenError, apsw.PermissionsError) as error:
-            raise OSError(errno.EBUSY, str(error)) from error
-        except (apsw.Error, UnicodeDecodeError) as error:
+        except (*databases.DAMAGE, apsw.SQLError):
             # SQLite cannot read it, so its bytes and its sidecars are saved as they lie, as evidence.
             reading = self._read(found, folder, unless_database=False)
             assert reading is not None
-            entry, problem = self._file_entry(found.name, reading), str(error)
+            entry, problem = self._file_entry(found.name, reading), "SQLite cannot open it"
+        except apsw.Error as error:
+            is_locked = isinstance(error, apsw.BusyError | apsw.LockedError)
+            raise _OutOfReach(
+                errno.EBUSY, "another process keeps it locked" if is_locked else type(error).__name__
+            ) from error
         if problem:
             self.notes.append(Note(found.path, Remark.DAMAGED, problem))
         return entry
@@ -183,15 +196,3 @@ class Scan:
         with open(copy, "rb", buffering=0) as file:
             ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), page_size, self._put)
         return blocks.fold(ids, size, page_size, self._tree.put), facts, problem
-
-
-def _entry(name: bytes, kind: Kind, status: os.stat_result, content: Content = blocks.EMPTY) -> Entry:
-    return Entry(
-        name=name,
-        kind=kind,
-        mode=stat.S_IMODE(status.st_mode),
-        uid=status.st_uid,
-        gid=status.st_gid,
-        mtime_ns=status.st_mtime_ns,
-        content=content,
-    )

@@ -1,6 +1,9 @@
 """What a snapshot says about its files. These documents are stored as blocks, so they are encrypted."""
 
+import os
+import stat
 from enum import StrEnum
+from pathlib import PurePosixPath
 from typing import Annotated
 
 import msgspec
@@ -33,6 +36,8 @@ class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
     #: A hash of the first row of each table, and the AUTOINCREMENT counter of those that have one.
     first_rows: dict[str, str] = {}
     counters: dict[str, int] = {}
+    #: The rows of each search index that keeps its own text.
+    searchable: dict[str, int] = {}
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -62,6 +67,10 @@ class Remark(StrEnum):
     VANISHED = "vanished"
     CHANGING = "changing"
     DAMAGED = "damaged"
+    #: A database that SQLite could not get at.
+    LOCKED = "locked"
+    #: A link to a folder or database outside the root.
+    LEADS_OUT = "leads out"
 
 
 class Note(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -95,3 +104,20 @@ def join(folder: bytes, name: bytes) -> bytes:
 
 def is_plain_name(name: bytes) -> bool:
     return name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
+
+
+def entry_of(name: bytes, kind: Kind, status: os.stat_result, content: Content = EMPTY) -> Entry:
+    return Entry(
+        name=name,
+        kind=kind,
+        mode=stat.S_IMODE(status.st_mode),
+        uid=status.st_uid,
+        gid=status.st_gid,
+        mtime_ns=status.st_mtime_ns,
+        content=content,
+    )
+
+
+def from_root(typed: str) -> bytes:
+    """A path as a person gives it, as a snapshot has it."""
+    return os.fsencode("/".join(PurePosixPath("/", typed).parts[1:]))

@@ -15,6 +15,9 @@ from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import MAX_DEPTH, join
 from lastgood.vaults.address import is_path
 
+#: Where restores work when the root cannot be renamed.
+AREA_IN_ROOT = ".lastgood/restores"
+
 
 class Found(NamedTuple):
     path: bytes
@@ -34,7 +37,9 @@ def selection_for(agent: Agent, home: Home) -> Selection:
     own = [*home.folders, *(Path(address).expanduser() for address in agent.vaults if is_path(address))]
     inside = [folder.relative_to(root) for folder in map(Path.resolve, own) if root in folder.parents]
     literal = tuple("/" + "".join(f"\\{c}" if c in "\\*?[] " else c for c in str(folder)) for folder in inside)
-    scope: Scope = msgspec.structs.replace(agent, credentials=agent.credentials + literal)
+    scope: Scope = msgspec.structs.replace(
+        agent, credentials=agent.credentials + literal, junk=(*agent.junk, f"/{AREA_IN_ROOT}/", "/lost+found/")
+    )
     return Selection(scope)
 
 

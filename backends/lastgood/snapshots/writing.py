@@ -69,6 +69,13 @@ class TreeWriter:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
 
+    def make_runnable(self) -> None:
+        """Give programs their x bit, and nothing else."""
+        with opened_folder(self._folder) as top:
+            for placed in self._entries:
+                if placed.entry.has_bytes and placed.entry.mode & stat.S_IXUSR:
+                    os.chmod(placed.path, stat.S_IRWXU, dir_fd=top)
+
     def move_into(self, folder: Path) -> None:
         for name in os.listdir(self._folder):
             os.rename(self._folder / name, folder / name)

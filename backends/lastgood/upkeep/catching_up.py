@@ -1,6 +1,7 @@
 """Bringing each vault level with the others. Only ciphertext and signed records move, so it needs no key."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from lastgood.errors import LastgoodError, OutOfTime
@@ -52,6 +53,12 @@ def level_snapshots(copies: Copies[Vault], assessment: Assessment, advance: Adva
 
 def _copy_object(copies: Copies[Vault], vault: Vault, name: str, advance: Advance) -> None:
     sources = copies.holders(name)
+    if sources and (vault.address, name) in copies.corrupt:
+        # A host may lack the right to. `repair` then does it.
+        with suppress(LastgoodError):
+            vault.set_aside(name)
+            copies.corrupt.discard((vault.address, name))
+            del copies.held[vault.address][name]
     if not sources or name in copies.held[vault.address]:
         return
     advance(copies.held[sources[0]][name].size)

@@ -65,8 +65,6 @@ def hold(access: Access, snapshot: Snapshot, note: str, *, release: bool) -> Non
 
 def add_vault(access: Access, address: str, progress: Progress) -> list[Finding]:
     home, name = access.home, access.agent.name
-    access.require_operator()
-    _require_lifetime_fits(address, access.ledger.keys.current.retention)
     settings = settings_file.load(home.settings_file)[name]
     address = settings_file.absolute_paths(msgspec.structs.replace(settings, vaults=(address,))).vaults[0]
     settings = msgspec.structs.replace(settings, vaults=tuple(dict.fromkeys((*settings.vaults, address))))
@@ -74,6 +72,8 @@ def add_vault(access: Access, address: str, progress: Progress) -> list[Finding]
     with Access(home, resolve(name, settings), access.keyring) as wider, wider.host.connect() as host:
         check_places(wider.agent, host)
         next(vault for vault in wider.copies.all if vault.address == address).prepare()
+        _require_lifetime_fits(address, wider.ledger.keys.current.retention)
+        wider.require_operator()
         if any(address in link.vaults and link.record is None for link in wider.ledger.keys.log.links):
             raise Refused(f"{address} holds the history of another agent called '{name}'.", "Choose another place.")
         catching_up.level_operators_records(wider.copies, wider.ledger)

@@ -53,6 +53,13 @@ class Copies(Generic[V_co]):
     def refresh(self) -> None:
         self.held = self.each(lambda vault: {stored.name: stored for stored in vault.listing()})
 
+    def mark_corrupt(self, marks: Iterable[tuple[str, str, float]]) -> None:
+        """A mark gives vault, name and time of arrival. So it lapses when a sound copy takes the object's place."""
+        for address, name, arrived in marks:
+            found = self.held.get(address, {}).get(name)
+            if found and found.arrived == arrived:
+                self.corrupt.add((address, name))
+
     def holders(self, name: str, size: int | None = None) -> list[str]:
         return [
             address

@@ -1,6 +1,18 @@
 """The command line. Each command imports the engine itself, so that `--help` need not."""
 
-from lastgood_console.cli import backups, demo, keys, machines, proof, restoring, schedule, vaults
+from lastgood_console.cli import backups, demo, keys, machines, proof, restoring, schedule, set_aside, vaults
 from lastgood_console.cli.root import lastgood, main
 
-__all__ = ["backups", "demo", "keys", "lastgood", "machines", "main", "proof", "restoring", "schedule", "vaults"]
+__all__ = [
+    "backups",
+    "demo",
+    "keys",
+    "lastgood",
+    "machines",
+    "main",
+    "proof",
+    "restoring",
+    "schedule",
+    "set_aside",
+    "vaults",
+]

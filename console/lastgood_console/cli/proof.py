@@ -1,5 +1,6 @@
 """Drills, suspect snapshots, the morning check and reports."""
 
+import os
 from pathlib import Path
 
 import click
@@ -47,9 +48,12 @@ def drill(
 ) -> int:
     """Prove a snapshot (by default the latest): restore it to a scratch folder, and read all of it."""
     from lastgood.findings import exit_status
-    from lastgood.proof.drilling import DrillResult, Venue, next_older
+    from lastgood.proof.drilling import DrillResult, Venue
 
-    operator, venue = invocation.operator(), Venue(host, host_program, scratch)
+    operator, venue = (
+        invocation.operator(),
+        Venue(host, host_program, os.path.abspath(scratch) if scratch and not host else scratch),
+    )
 
     def run(selector: str) -> DrillResult:
         with output.progress() as progress:
@@ -63,7 +67,7 @@ def drill(
         return result
 
     results = [run(snapshot)]
-    if also_older and (older := next_older(operator.history(name))):
+    if also_older and (older := operator.next_to_drill(name)):
         results.append(run(older.selector))
     if as_json:
         output.json(results if also_older else results[0])
@@ -92,7 +96,7 @@ def accept(invocation: Invocation, name: str, snapshot: str, note: str, as_json:
 def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool) -> int:
     """The morning check. Exits 0 for ok, 1 for a warning, 2 for critical, and 3 if it cannot tell."""
     invocation.failure_status = CHECK_UNKNOWN
-    from lastgood.findings import Level
+    from lastgood.findings import Level, exit_status
     from lastgood.proof.checking import Status
     from lastgood.proof.notifying import worst
 
@@ -103,11 +107,13 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
             "No agent is set up, so there is nothing to check.", "Check LASTGOOD_HOME, or run 'lastgood init'."
         )
     failures = operator.notify(results) if operator else []
-    status = Status.CRITICAL if failures else worst(results)
+    status = max(worst(results), Status(exit_status(failures)))
     if as_json:
         output.json({"status": status.name.lower(), "agents": results, "findings": failures})
         return status
-    output.line(f"LASTGOOD {status.name} - {failures[0].message if failures else results[0].status_line()}")
+    output.line(
+        f"LASTGOOD {status.name} - {failures[0].message if status > worst(results) else results[0].status_line()}"
+    )
     for agent, found in (("notify", failures), *((result.agent, result.findings) for result in results)):
         for finding in found:
             output.line(

@@ -1,12 +1,14 @@
-"""The controlled restore, and what it sets aside."""
+"""The controlled restore: running it, leaving it, upgrading by it, and rehearsing it."""
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from lastgood import text
-from lastgood.errors import Refused
-from lastgood.recovery.stages import Step, StepStatus
+from lastgood.errors import ExitStatus, Refused
+from lastgood.recovery.stages import Layer, Step, StepStatus
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -18,47 +20,104 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
+    from lastgood.findings import Finding
     from lastgood.operator import Operator
     from lastgood.recovery.model import Restore
 
 _STEP = click.Choice(Step, case_sensitive=False)
 
+confirm_option = click.option("--confirm", metavar="NAME", help="The agent's name again. Without it, you are asked.")
+migrate_option = click.option(
+    "--migrate", metavar="COMMAND", help="Run this on the staged copy, under the upgrade guard."
+)
+allow_loss_option = click.option(
+    "--allow-loss", multiple=True, metavar="NAME", help="A loss that the migration may cause."
+)
+until_option = click.option("--until", type=_STEP, default=Step.REOPEN, help="Stop after this step.")
+_reopen_option = click.option("--reopen", is_flag=True, help="Then start the agent, and open everything.")
+
 
 @lastgood.command()
 @click.argument("name")
 @click.option("--snapshot", metavar="SNAPSHOT", help="A number, 'latest' or 'last-good' (the default).")
-@click.option("--until", type=_STEP, default=Step.REOPEN, help="Stop after this step.")
+@until_option
+@confirm_option
+@click.option("--dry-run", is_flag=True, help="Show the plan, and stop there.")
+@click.option("--layer", multiple=True, type=click.Choice(Layer, case_sensitive=False), help="Only this. Repeatable.")
+@click.option("--path", multiple=True, metavar="PATH", help="Only this path from the root. Repeatable.")
+@click.option("--keep", multiple=True, metavar="PATTERN", help="Keep newer live files that are intact. '*' for all.")
+@click.option("--to-host", metavar="SSH_HOST", help="Move the agent to this machine.")
+@click.option("--to-root", metavar="DIR", help="Move the agent to this folder.")
+@migrate_option
+@allow_loss_option
+@click.option("--await-message", metavar="TIME", help="Have the canary wait this long for a message from you.")
 @click.option("--again", type=_STEP, metavar="STEP", help="Start from a step that is already done.")
-@click.option("--confirm", metavar="NAME", help="The agent's name again. Without it, the plan is shown first.")
+@click.option("--take-over", metavar="REASON", help="Take the restore from another operator.")
+@click.option("--vouch", metavar="REASON", help="You know that the agent is off on its old host.")
+@click.option("--despite-damage", metavar="REASON", help="Go on even if the snapshot fails validation.")
+@click.option("--override", metavar="REASON", help="Go past the check that has just blocked the restore.")
 @passphrase_option
 @json_option
 @pass_invocation
-def restore(
-    invocation: Invocation,
-    name: str,
-    snapshot: str | None,
-    until: Step,
-    again: Step | None,
-    confirm: str | None,
-    as_json: bool,
-) -> int:
+def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -> int:
     """Start or continue the controlled restore of an agent."""
+    import msgspec
+
+    from lastgood.recovery.layers import Part
+    from lastgood.recovery.model import Options, Place
+    from lastgood.recovery.moving import OLD_HOST
+    from lastgood.settings_file import absolute_paths
+
     operator = invocation.operator()
-    planned = trusting_new_hosts(lambda: operator.plan_restore(name, snapshot))
-    steps = planned.steps_until(until, again)
+    agent = operator.agent(name)
+    there = absolute_paths(
+        msgspec.structs.replace(agent, host=given["to_host"] or agent.host, root=given["to_root"] or agent.root)
+    )
+    options = Options(
+        part=Part(given["layer"], given["path"]),
+        destination=Place(there.host, there.root) if given["to_host"] or given["to_root"] else None,
+        migrate=given["migrate"],
+        allow_loss=given["allow_loss"],
+        keep=given["keep"],
+        await_message=text.parse_duration(given["await_message"]).total_seconds() if given["await_message"] else 0,
+    )
+    planned = trusting_new_hosts(lambda: operator.plan_restore(name, given["snapshot"], options))
+    steps = planned.steps_until(given["until"], given["again"])
+    if given["dry_run"]:
+        output.json(planned.summary()) if as_json else _print_plan(planned, steps, err=False)
+        return ExitStatus.GOOD
+    require_name(name, given["confirm"], lambda: _print_plan(planned, steps, err=as_json))
+    if given["take_over"] is not None:
+        planned = operator.take_over(planned, given["take_over"])
+    for option, check in (("override", None), ("vouch", OLD_HOST), ("despite_damage", "validation")):
+        if given[option] is not None:
+            planned = operator.override(planned, given[option], check)
+    return run_steps(operator, planned, steps, as_json=as_json)
+
+
+def require_name(name: str, confirm: str | None, explain: Callable[[], object]) -> None:
     if confirm is None:
-        _print_plan(planned, steps, err=as_json)
+        explain()
         if output.can_prompt():
             confirm = output.prompt("Type the agent's name to go on")
     if confirm != name:
-        problem = "The restore was not confirmed." if not confirm else f"'{confirm}' is not the agent's name."
+        problem = "That was not confirmed." if not confirm else f"'{confirm}' is not the agent's name."
         raise Refused(problem, f"Nothing was changed. To go on, add: --confirm {name}")
+
+
+def confirm_and_run(
+    operator: "Operator", planned: "Restore", until: Step, confirm: str | None, *, as_json: bool
+) -> int:
+    steps = planned.steps_until(until)
+    require_name(planned.agent, confirm, lambda: _print_plan(planned, steps, err=as_json))
     return run_steps(operator, planned, steps, as_json=as_json)
 
 
 def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool) -> int:
     from lastgood.findings import exit_status
 
+    if planned.next_step is None:
+        raise Refused(planned.status_line(), "Finish that first.")
     narrator = _Narrator(planned, steps, quiet=as_json)
     try:
         with output.progress() as progress:
@@ -69,11 +128,15 @@ def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as
         else:
             output.line()
             output.line(narrator.latest.status_line())
+            if (replaced := narrator.latest.quarantine_path) and os.path.realpath(".").startswith(replaced):
+                output.line(f"Your shell has moved to quarantine with the old state. Run: cd {planned.survey.root}")
     return exit_status(finding for step in steps for finding in narrator.latest.record(step).evidence)
 
 
 def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
     output.line(planned.status_line(), err=err)
+    if planned.is_open:
+        output.line(f"It is held by {planned.actor}.", err=err)
     for step in steps:
         output.line(_heading(step), err=err)
         for words in planned.record(step).plan:
@@ -82,6 +145,15 @@ def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
 
 def _heading(step: Step) -> str:
     return f"[{step.position + 1}/{len(Step)}] {step}"
+
+
+def _print_evidence(evidence: "list[Finding]") -> None:
+    from lastgood.findings import Level
+
+    for finding in evidence:
+        # The error that ends a step is printed last, like any other.
+        if finding.level is not Level.DAMAGE:
+            output.line(str(finding), word="" if finding.level is Level.NOTE else finding.level, indent=4)
 
 
 class _Narrator:
@@ -93,38 +165,108 @@ class _Narrator:
         self._told: dict[Step, int] = {}
 
     def tell(self, restore: "Restore") -> None:
-        from lastgood.findings import Level
-
         self.latest = restore
         for record in map(restore.record, self._steps):
             if record.status is StepStatus.PENDING:
                 continue
             if record.step not in self._told:
                 output.line(_heading(record.step))
-            for finding in record.evidence[self._told.get(record.step, 0) :]:
-                # The error that ends a step is printed last, like any other.
-                if finding.level is not Level.DAMAGE:
-                    output.line(str(finding), word="" if finding.level is Level.NOTE else finding.level, indent=4)
+            _print_evidence(record.evidence[self._told.get(record.step, 0) :])
             self._told[record.step] = len(record.evidence)
 
 
-@lastgood.group()
-def quarantine() -> None:
-    """What restores have replaced or refused."""
+def _print_ending(ended: "Restore", *, as_json: bool) -> int:
+    from lastgood.findings import exit_status
+
+    evidence = ended.ending.evidence if ended.ending else []
+    if as_json:
+        output.json(ended.summary())
+    else:
+        _print_evidence(evidence)
+        output.line(ended.status_line())
+    return exit_status(evidence)
 
 
-@quarantine.command("list")
+@lastgood.command()
 @click.argument("name")
+@_reopen_option
 @json_option
 @pass_invocation
-def list_quarantine(invocation: Invocation, name: str, as_json: bool) -> None:
-    """List the entries, oldest first. Each path is a plain folder on the agent's host."""
-    entries = trusting_new_hosts(lambda: invocation.engine().quarantine(name))
+def abort(invocation: Invocation, name: str, reopen: bool, as_json: bool) -> int:
+    """Leave a restore before 'promote'. The live state stays as it is."""
+    with output.progress() as progress:
+        ended = invocation.operator().abort(name, reopen=reopen, progress=progress)
+    return _print_ending(ended, as_json=as_json)
+
+
+@lastgood.command()
+@click.argument("name")
+@confirm_option
+@_reopen_option
+@json_option
+@pass_invocation
+def undo(invocation: Invocation, name: str, confirm: str | None, reopen: bool, as_json: bool) -> int:
+    """Put back the state that the last restore replaced. The restored one goes to quarantine."""
+    operator = invocation.operator()
+    require_name(name, confirm, lambda: output.line(f"This stops {name}, and puts its old state back.", err=True))
+    with output.progress() as progress:
+        ended = operator.undo(name, confirm=name, reopen=reopen, progress=progress)
+    return _print_ending(ended, as_json=as_json)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.option("--migrate", required=True, metavar="COMMAND", help="It runs in a copy of the state.")
+@allow_loss_option
+@click.option("--dry-run", is_flag=True, help="Only try the migration. The agent runs on.")
+@until_option
+@confirm_option
+@passphrase_option
+@json_option
+@pass_invocation
+def upgrade(
+    invocation: Invocation,
+    name: str,
+    migrate: str,
+    allow_loss: tuple[str, ...],
+    dry_run: bool,
+    until: Step,
+    confirm: str | None,
+    as_json: bool,
+) -> int:
+    """Try a migration on a copy of a proven snapshot. If it loses nothing, stop the agent and carry it out."""
+    operator = invocation.operator()
+    with output.progress() as progress:
+        planned, evidence = trusting_new_hosts(
+            lambda: operator.try_upgrade(name, migrate, allow_loss, progress=progress)
+        )
+    words = f"{name}: tried on snapshot {planned.snapshot.seq}. {evidence[-1].message}"
+    if dry_run:
+        return output.outcome(words, [], as_json=as_json)
+    output.line(words, err=as_json)
+    return confirm_and_run(operator, planned, until, confirm, as_json=as_json)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("snapshot", default="last-good")
+@click.option("--host", metavar="SSH_HOST", help="Rehearse there. By default: on the agent's host.")
+@passphrase_option
+@json_option
+@pass_invocation
+def rehearse(invocation: Invocation, name: str, snapshot: str, host: str | None, as_json: bool) -> int:
+    """Rebuild a working agent from the vault, in a sandbox, and record how long that took."""
+    from lastgood.proof.drilling import Venue
+
+    operator, venue = invocation.operator(), Venue(host) if host else None
+    with output.progress() as progress:
+        result = trusting_new_hosts(lambda: operator.rehearse(name, snapshot, venue=venue, progress=progress))
     if as_json:
-        return output.json(entries)
-    for entry in entries:
-        amount = f"{text.count(entry.files, 'file')}, {text.size(entry.bytes)}"
-        output.line(f"{entry.id}  {entry.cause}  {text.stamp(entry.time)}  {amount}")
-        output.line(entry.reason, indent=4)
-        output.line(entry.path, indent=4)
-    return None if entries else output.line(f"Nothing of {name} is in quarantine.")
+        output.json(result)
+    else:
+        for words in result.output:
+            output.line(words, indent=4)
+        if result.borrowed:
+            output.line(f"Taken from the live root, as no backup holds it: {text.some(result.borrowed)}.")
+        output.line(result.status_line())
+    return ExitStatus.GOOD if result.passed else ExitStatus.FAILED

@@ -8,6 +8,7 @@ from lastgood_console.views.base import View
 from lastgood_console.views.chain import ChainView
 from lastgood_console.views.check import CheckView
 from lastgood_console.views.drills import DrillsView
+from lastgood_console.views.held import HeldView
 from lastgood_console.views.history import HistoryView
 from lastgood_console.views.quarantine import QuarantineView
 from lastgood_console.views.restore import RestoreView
@@ -18,6 +19,7 @@ VIEWS: tuple[Callable[[Desk], View], ...] = (
     ChainView,
     QuarantineView,
     RestoreView,
+    HeldView,
     DrillsView,
     CheckView,
 )

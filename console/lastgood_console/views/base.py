@@ -16,6 +16,7 @@ from lastgood_console.actions import Action
 from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column, Row, Rows
+from lastgood_console.tasks import Task
 
 Lines = Sequence[str | Content]
 
@@ -142,6 +143,49 @@ class ListView(View, Generic[Row]):
             self.rows.focus()
         else:
             self.desk.open_view("agents" if self.id in ("history", "agents") else "history")
+
+
+class AskedOfHost(ListView[Row]):
+    """Its rows are asked of the agent's host whenever the view comes to the front."""
+
+    EMPTY: ClassVar[str]
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._answers: dict[str, Sequence[Row]] = {}
+        self._failures: dict[str, LastgoodError] = {}
+
+    def ask(self, name: str) -> Sequence[Row]:
+        return ()
+
+    def summary(self, rows: Sequence[Row]) -> str:
+        return ""
+
+    def enter(self) -> None:
+        super().enter()
+        if self.desk.chosen is None:
+            return
+        name = self.desk.chosen.agent.name
+
+        def done(rows: Sequence[Row]) -> None:
+            self._answers[name] = rows
+            self._failures.pop(name, None)
+            self.desk.redraw()
+
+        def failed(error: LastgoodError) -> None:
+            self._failures[name] = error
+            self.desk.redraw()
+
+        self.desk.tasks.start(Task("Asking the host", lambda _: self.ask(name), done, failed))
+
+    def contents(self) -> tuple[Lines, Sequence[Row]]:
+        if self.desk.chosen is None:
+            return [CHOOSE_AN_AGENT], ()
+        name = self.desk.chosen.agent.name
+        rows, failure = self._answers.get(name), failure_lines(self._failures.get(name))
+        if rows is None:
+            return [*failure, "Press R to try again."] if failure else ["Asking the host."], ()
+        return [*failure, wording.strong(self.summary(rows)) if rows else self.EMPTY], rows
 
 
 CHOOSE_AN_AGENT = "Choose an agent first: press 1."

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 from lastgood import text
 from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.operator import Operator
-from lastgood.recovery.model import Restore
+from lastgood.recovery.model import Options
+from lastgood.recovery.rehearsal import Rehearsed
 from lastgood.snapshots.backup_operation import BackupResult
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -15,6 +16,7 @@ from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
 from lastgood_console.views.drills import start_drill
+from lastgood_console.views.restore_choices import start_upgrade
 
 _MEANINGS = {
     State.UNPROVEN: "It is signed and all its packs are there, but no drill has restored it yet.",
@@ -83,7 +85,7 @@ class HistoryView(ListView[Snapshot]):
                 "r",
                 "restore this one",
                 "Plan a restore of this snapshot. Nothing changes yet",
-                lambda operator: self._plan(operator, dossier, snapshot) if snapshot else None,
+                lambda operator: self.desk.plan(operator, dossier, snapshot.selector, Options()) if snapshot else None,
                 "" if snapshot else "There is no snapshot to restore.",
             ),
             self.desk.writing(
@@ -100,16 +102,27 @@ class HistoryView(ListView[Snapshot]):
                 lambda operator: self._accept(operator, dossier, snapshot) if snapshot else None,
                 "" if is_suspect else "Only a suspect snapshot can be accepted.",
             ),
+            self.desk.writing(
+                "e",
+                "",
+                "Rehearse: start the agent on this snapshot, in a sandbox",
+                lambda operator: self._rehearse(operator, dossier, snapshot) if snapshot else None,
+                "" if snapshot else "There is no snapshot to rehearse.",
+            ),
+            self.desk.writing(
+                "u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(self.desk, op, dossier)
+            ),
             self.desk.writing("b", "back up now", "Take a snapshot", lambda operator: self._back_up(operator, dossier)),
         ]
 
-    def _plan(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
-        def show(restore: Restore) -> None:
-            dossier.restore = restore
-            self.desk.open_view("restore")
+    def _rehearse(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
+        def show(result: Rehearsed) -> None:
+            self.desk.show(Notice("Rehearsal", [wording.strong(result.status_line()), *result.output]))
 
-        name = dossier.agent.name
-        self.desk.tasks.start(Task("Planning", lambda _: operator.plan_restore(name, snapshot.selector), show))
+        name, chosen = dossier.agent.name, snapshot.selector
+        self.desk.tasks.start(
+            Task("The rehearsal", lambda tell: operator.rehearse(name, chosen, progress=tell), show, writes=True)
+        )
 
     def _accept(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
         def sign(note: str | None) -> None:

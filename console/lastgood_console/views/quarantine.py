@@ -1,19 +1,26 @@
 """What restores have replaced or refused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from lastgood import text
-from lastgood.errors import LastgoodError
+from lastgood.operator import Operator
+from lastgood.progress import Progress
+from lastgood.recovery.model import Options
 from lastgood.recovery.quarantine import QuarantineEntry
 from lastgood_console import wording
+from lastgood_console.actions import Action
+from lastgood_console.desk import Dossier
+from lastgood_console.dialogs import Ask, Notice, confirm_name
 from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
-from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
+from lastgood_console.views.base import AskedOfHost, Lines
 
 
-class QuarantineView(ListView[QuarantineEntry]):
+class QuarantineView(AskedOfHost[QuarantineEntry]):
     TITLE = "Quarantine"
     HELP = "Each entry is a plain folder on the agent's host. Nothing leaves it by itself."
+    EMPTY = "Nothing is in quarantine. Whatever a restore replaces or refuses will be kept here."
 
     def columns(self) -> Sequence[Column[QuarantineEntry]]:
         return (
@@ -26,38 +33,105 @@ class QuarantineView(ListView[QuarantineEntry]):
     def identity(self, row: QuarantineEntry) -> str:
         return row.path
 
-    def enter(self) -> None:
-        super().enter()
-        if (dossier := self.desk.chosen) is None:
-            return
+    def ask(self, name: str) -> list[QuarantineEntry]:
+        return self.desk.engine.quarantine(name)[::-1]
 
-        def done(entries: list[QuarantineEntry]) -> None:
-            dossier.quarantine, dossier.quarantine_failure = entries, None
-            self.desk.redraw()
-
-        def failed(error: LastgoodError) -> None:
-            dossier.quarantine_failure = error
-            self.desk.redraw()
-
-        engine, name = self.desk.engine, dossier.agent.name
-        self.desk.tasks.start(Task("Reading the quarantine", lambda _: engine.quarantine(name), done, failed))
-
-    def contents(self) -> tuple[Lines, Sequence[QuarantineEntry]]:
-        dossier = self.desk.chosen
-        if dossier is None:
-            return [CHOOSE_AN_AGENT], ()
-        entries, failure = dossier.quarantine, failure_lines(dossier.quarantine_failure)
-        if entries is None:
-            return [*failure, "Press R to try again."] if failure else ["Asking the host."], ()
-        if not entries:
-            return [*failure, "Nothing is in quarantine. Whatever a restore replaces or refuses will be kept here."], ()
-        amount = f"{text.count(len(entries), 'entry', 'entries')}, {text.size(sum(entry.bytes for entry in entries))}"
-        return [*failure, wording.strong(f"{amount}, on {dossier.agent.place}.")], entries[::-1]
+    def summary(self, rows: Sequence[QuarantineEntry]) -> str:
+        return f"{text.count(len(rows), 'entry', 'entries')}, {text.size(sum(entry.bytes for entry in rows))}."
 
     def details(self, row: QuarantineEntry) -> Lines:
         return [
             wording.strong(row.reason),
             wording.field("Folder", row.path),
             wording.field("Holds", f"{text.count(row.files, 'file')}, {text.size(row.bytes)}"),
-            wording.field("Restore", row.restore or "none"),
+            *(wording.field("Note", note) for note in row.notes),
         ]
+
+    def own_actions(self) -> list[Action]:
+        dossier, row = self.desk.chosen, self.rows.current
+        if dossier is None:
+            return []
+        name, engine = dossier.agent.name, self.desk.engine
+        entry, none = (row.id, "") if row else ("", "There is no entry here.")
+
+        def reading(key: str, label: str, help: str, lines: Callable[[Progress], Iterable[str]]) -> Action:
+            return Action(key, label, help, lambda: self._tell(help, lines), why_not=none)
+
+        def asking(
+            key: str, label: str, question: Callable[[], Ask], then: Callable[[Operator, str, Progress], Iterable[str]]
+        ) -> Action:
+            def ask(operator: Operator) -> None:
+                self.desk.ask(
+                    question(), lambda typed: self._tell(label.capitalize(), lambda tell: then(operator, typed, tell))
+                )
+
+            return self.desk.writing(key, label, f"{label.capitalize()} this entry", ask, none)
+
+        return [
+            reading(
+                "i",
+                "inspect",
+                "Check its hashes and databases",
+                lambda _: engine.inspect_quarantine(name, entry).lines(),
+            ),
+            reading(
+                "c",
+                "compare",
+                "Compare it with the live state",
+                lambda _: engine.compare_quarantine(name, entry).lines("the entry"),
+            ),
+            asking(
+                "e",
+                "export",
+                lambda: Ask("Export", ["It is copied here, and damaged databases are salvaged."], "Give a new folder."),
+                lambda op, typed, tell: op.export_quarantine(
+                    name, entry, Path(typed).expanduser(), progress=tell
+                ).lines(),
+            ),
+            self.desk.writing(
+                "r",
+                "reinstate",
+                "Plan a restore from this entry",
+                lambda operator: self.desk.plan(operator, dossier, None, Options(entry=entry)),
+                none,
+            ),
+            asking(
+                "n",
+                "annotate",
+                lambda: Ask("Note", [], "Type the note."),
+                lambda op, typed, _: op.note_quarantine(name, entry, typed).notes,
+            ),
+            asking(
+                "P",
+                "purge",
+                lambda: confirm_name("Purge?", [f"{entry} is deleted for good."], name),
+                lambda op, typed, _: [f"Deleted {op.purge_quarantine(name, entry, confirm=typed).id}."],
+            ),
+            self.desk.writing(
+                "s", "", "Find half-published files in the live state", lambda op: self._sweep(op, dossier)
+            ),
+        ]
+
+    def _tell(self, title: str, lines: Callable[[Progress], Iterable[str]]) -> None:
+        def show(found: list[str]) -> None:
+            self.desk.show(Notice(title, found))
+            self.enter()
+
+        self.desk.tasks.start(Task(title, lambda tell: list(lines(tell)), show))
+
+    def _sweep(self, operator: Operator, dossier: Dossier) -> None:
+        name = dossier.agent.name
+
+        def move(_: Progress) -> list[str]:
+            entry = operator.sweep(name)
+            return [f"Moved to {entry.path}" if entry else "They are gone already."]
+
+        def offer(paths: list[str]) -> None:
+            if paths:
+                self.desk.ask(
+                    confirm_name("Move these to quarantine?", paths[:200], name), lambda _: self._tell("Sweep", move)
+                )
+            else:
+                self.desk.show(Notice("Sweep", ["The live state holds no half-published file."]))
+
+        self.desk.tasks.start(Task("Looking", lambda _: operator.half_published(name), offer))

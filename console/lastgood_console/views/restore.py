@@ -17,6 +17,7 @@ from lastgood_console.dialogs import confirm_name
 from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
+from lastgood_console.views.restore_choices import Choices
 
 #: Where 'c' pauses, so that a person reads the evidence before anything more is at stake.
 _PAUSES = (Step.REBUILD, Step.CANARY, Step.REOPEN)
@@ -57,7 +58,7 @@ class RestoreView(ListView[StepRecord]):
             how = "" if self.desk.is_read_only else " To start one, press 2, choose a snapshot, and press r."
             return [f"This agent has not been restored from this machine.{how}"], ()
         target = restore.snapshot
-        which = wording.strong(f"Snapshot {target.seq} of {text.stamp(target.time)}: ")
+        which = wording.strong(f"{restore.source.capitalize()} of {text.stamp(target.time)}: ")
         heading = wording.joined(which, wording.state(restore.status), ". ", self._guidance(restore))
         return [heading, _gates(restore)], restore.steps
 
@@ -89,7 +90,8 @@ class RestoreView(ListView[StepRecord]):
                 restore.steps_until(pause),
                 over,
             ),
-            offer("a", "again" * (not over), "Run this step again", [chosen], restore.why_not(chosen) or not_run),
+            offer("a", "", "Run this step again", [chosen], restore.why_not(chosen) or not_run),
+            *Choices(self.desk, dossier, restore).actions(),
         ]
 
     @property
@@ -103,6 +105,12 @@ class RestoreView(ListView[StepRecord]):
         return "next" if is_next else "" if row.status is StepStatus.PENDING else row.status
 
     def _guidance(self, restore: Restore) -> str:
+        if restore.is_open and not self.desk.engine.is_mine(restore):
+            return f"{restore.actor} holds it."
+        if restore.status in (RestoreStatus.ABORTED, RestoreStatus.UNDONE, RestoreStatus.UNDOING):
+            return "Press U to finish." if restore.is_open else "The agent has its old state."
+        if restore.next_step is Step.REOPEN and restore.held:
+            return f"Press 6 for the held work: {restore.held}."
         if restore.status is RestoreStatus.PLANNED:
             return "Nothing has changed yet."
         if restore.status is RestoreStatus.ABANDONED:

@@ -1,0 +1,145 @@
+"""The list of held work on the agent's host. It is one plain JSON file in quarantine, shared by all restores."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from lastgood import durable, locks, stored, text
+from lastgood.errors import LastgoodError, Refused
+from lastgood.holding import stores
+from lastgood.holding.items import Fate, Filter, Item, Verdict, name_of
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.recovery.places import Places, plain_id
+from lastgood.recovery.quarantine import Cause, Label, Slot
+from lastgood.recovery.staging import Staging
+from lastgood.settings import Agent
+
+_SLOT = "0-held-work"
+_OPEN = (Fate.HELD, Fate.TO_RELEASE)
+
+
+class HeldWork(stored.Versioned, frozen=True, kw_only=True):
+    items: list[Item]
+
+
+def staged_file(staging: Staging) -> Path:
+    """Until `promote`, the live state still has these items itself. So they cannot be released yet."""
+    return staging.folder / "held.json"
+
+
+def _read(file: Path) -> dict[str, Item]:
+    document = stored.load(file, HeldWork, "Mend it by hand: it is plain JSON.")
+    return {item.id: item for item in document.items} if document else {}
+
+
+class Ledger:
+    def __init__(self, places: Places) -> None:
+        self._slot = Slot(places, _SLOT)
+        self.scratch = self._slot.folder / "releasing"
+        self.items = _read(self._slot.files / "items.json")
+
+    def save(self) -> None:
+        file, waiting = self._slot.files / "items.json", sum(item.fate in _OPEN for item in self.items.values())
+        stored.save(file, HeldWork(items=list(self.items.values())))
+        reason = f"Pending work that restores set aside. Still waiting for a decision: {waiting:,}."
+        self._slot.put_label(
+            Label(cause=Cause.HELD_WORK, reason=reason, time=text.now(), files=1, bytes=file.stat().st_size)
+        )
+
+    def adopt(self, staging: Staging) -> None:
+        """What an earlier restore found out about an item counts for more than its absence from the state since."""
+        before = self._before(staging.restore_id)
+        staged = _read(staged_file(staging))
+        if not staged:
+            return
+        if not before.exists():
+            stored.save(before, HeldWork(items=list(self.items.values())))
+        for item in staged.values():
+            known = self.items.get(item.id)
+            if known and known.restore == item.restore:
+                continue
+            if known and known.fate is Fate.RELEASED and item.verdict is not Verdict.NOT_DONE:
+                evidence = f"{item.evidence} An earlier restore released it."
+                item = msgspec.structs.replace(item, evidence=evidence)
+            elif known and known.fate is not Fate.RELEASED and not item.changed:
+                fate = Fate.DEAD if known.fate is Fate.DEAD else Fate.HELD
+                item = msgspec.structs.replace(known, restore=item.restore, fate=fate)
+            self.items[item.id] = item
+        self.save()
+
+    def take_back(self, restore_id: str) -> list[Item]:
+        """After `undo`. Returns what that restore released, which the old state may now do again."""
+        before = self._before(restore_id)
+        own = [item for item in self.items.values() if item.restore == restore_id]
+        if own:
+            earlier = _read(before)
+            for item in (item for item in own if item.fate is not Fate.RELEASED):
+                del self.items[item.id]
+                self.items |= {item.id: earlier[item.id]} if item.id in earlier else {}
+            self.save()
+        return [item for item in own if item.fate is Fate.RELEASED]
+
+    def _before(self, restore_id: str) -> Path:
+        return self._slot.folder / f"before-{plain_id(restore_id)}.json"
+
+
+@contextmanager
+def _locked(session: Session, agent: Agent) -> Iterator[Ledger]:
+    with locks.exclusive(session.home.lock_file(agent.name, "held"), "Another decision on held work", 60):
+        yield Ledger(Places(agent))
+
+
+@query("holding.list", 10 * MINUTE)
+def list_items(session: Session, agent: Agent, staged_by: str | None) -> list[Item]:
+    items = Ledger(Places(agent)).items
+    return list((items | (_read(staged_file(Staging(agent, staged_by))) if staged_by else {})).values())
+
+
+@command("holding.decide", 10 * MINUTE)
+def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str) -> list[Item]:
+    """A filter never releases what is already done, unless it asks for just that."""
+    with _locked(session, agent) as ledger:
+        chosen = which.choose(list(ledger.items.values()))
+        for item in (item for item in chosen if item.fate is Fate.RELEASED and which.ids):
+            raise Refused(f"Item {item.id} has been released, and cannot be decided on again.", "Nothing was changed.")
+        is_explicit = bool(which.ids) or which.verdict is not None
+        chosen = [
+            msgspec.structs.replace(item, fate=fate, decided=text.now(), decided_by=actor)
+            for item in chosen
+            if (which.ids or item.fate in _OPEN)
+            and (is_explicit or fate is not Fate.TO_RELEASE or item.verdict is not Verdict.DONE)
+        ]
+        if chosen:
+            ledger.items |= {item.id: item for item in chosen}
+            ledger.save()
+        return chosen
+
+
+@command("holding.release", LONG)
+def release(session: Session, agent: Agent) -> list[Item]:
+    """Put back each item that is marked for it."""
+    root, queues = Places(agent).root, {name_of(queue): queue for queue in agent.queues}
+    with _locked(session, agent) as ledger:
+        marked = [item for item in ledger.items.values() if item.fate is Fate.TO_RELEASE]
+        for item in marked:
+
+            def record(item: Item = item) -> None:
+                ledger.items[item.id] = msgspec.structs.replace(item, fate=Fate.RELEASED)
+                ledger.save()
+
+            if item.queue not in queues:
+                raise Refused(
+                    f"The settings no longer have the queue '{item.queue}'.", "Put it back, or dead-letter its items."
+                )
+            durable.make_folders(ledger.scratch)
+            try:
+                stores.store_at(queues[item.queue], root, item.path).release(item, ledger.scratch, record)
+            except (apsw.Error, ValueError) as error:
+                raise LastgoodError(
+                    f"Could not put item {item.id} back into {item.path}: {error}.", "Dead-letter it, then go on."
+                ) from error
+        durable.remove_tree(ledger.scratch)
+        return [ledger.items[item.id] for item in marked]

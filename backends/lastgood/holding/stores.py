@@ -1,0 +1,285 @@
+"""The three forms of a queue: a table, a list in a JSON file, and a folder of files.
+
+The last two are loaded into a table in memory, so that one SQL condition says what is pending in all three.
+"""
+
+import base64
+import fcntl
+import json
+import os
+import shutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+import msgspec
+
+from lastgood import durable
+from lastgood.errors import Refused
+from lastgood.holding.items import Item, Values
+from lastgood.recovery.places import copy_owner, inside, writable
+from lastgood.settings import Queue
+from lastgood.snapshots import databases
+from lastgood.snapshots.databases import quoted
+
+#: It exists only between a release and the note of it, and is what makes a release happen once.
+_MARKER = f"{databases.OWN_PREFIX}releasing"
+
+
+class Row(msgspec.Struct, frozen=True):
+    #: The key and the describing columns. Ids get reused, so the key alone would mistake new work for old.
+    identity: str
+    summary: str
+    values: Values
+    pending: bool
+    done: bool
+    accepted: bool
+
+
+class Store(ABC):
+    def __init__(self, queue: Queue, top: Path, path: str) -> None:
+        self.queue = queue
+        self.top = top
+        self.path = path
+        self.file = top / path
+
+    @abstractmethod
+    def rows(self) -> list[Row]: ...
+
+    @abstractmethod
+    def hold(self, rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        """Put an item back, and then `record` that. Called again after a kill, it does not put it back twice."""
+
+    def _read(self, connection: apsw.Connection, table: str) -> list[Row]:
+        queue = self.queue
+        columns, key = _columns(connection, table), self._key(connection, table)
+        describing = queue.describe or [name for name in columns if name not in key]
+        identifying = [*key, *queue.describe]
+        selected = list(dict.fromkeys([*key, *columns, *queue.describe]))
+        conditions = (queue.where, queue.done or f"NOT ({queue.where})", queue.accepted or queue.where)
+        expressions = [*map(_reference, selected), *(f"({condition})" for condition in conditions)]
+        query = f"SELECT {', '.join(expressions)} FROM {quoted(table)}"
+        found = []
+        for *cells, pending, done, accepted in connection.execute(query, {"now": time.time()}):
+            values = dict(zip(selected, map(_as_json, cells), strict=True))
+            summary = " | ".join(str(values[name])[:200] for name in describing if values[name] not in (None, ""))
+            identity = json.dumps([values[name] for name in identifying])
+            kept = {name: values[name] for name in (*key, *columns)}
+            found.append(Row(identity, summary[:400], kept, bool(pending), bool(done), bool(accepted)))
+        return found
+
+    def _key(self, connection: apsw.Connection, table: str) -> list[str]:
+        primary = connection.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
+        return list(self.queue.key) or [str(name) for (name,) in primary] or ["rowid"]
+
+    def _hold_in(self, connection: apsw.Connection, table: str, rows: Sequence[Row]) -> None:
+        key = self._key(connection, table)
+        changes = ", ".join(f"{quoted(name)} = ({value})" for name, value in self.queue.hold.items())
+        action = f"UPDATE {quoted(table)} SET {changes}" if changes else f"DELETE FROM {quoted(table)}"
+        where = " AND ".join(f"{_reference(name)} IS :key{number}" for number, name in enumerate(key))
+        for row in rows:
+            bound = {f"key{number}": _as_sql(row.values[name]) for number, name in enumerate(key)}
+            connection.execute(f"{action} WHERE {where}", bound | {"now": time.time()})
+
+
+class TableStore(Store):
+    def rows(self) -> list[Row]:
+        with databases.editing_copy(self.file) as connection:
+            return self._read(connection, self.queue.table or "")
+
+    def hold(self, rows: Sequence[Row]) -> None:
+        with writable(self.file.parent), databases.editing_copy(self.file) as connection, connection:
+            self._hold_in(connection, self.queue.table or "", rows)
+
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        with databases.editing_copy(self.file) as connection:
+            connection.execute("PRAGMA synchronous = FULL; BEGIN IMMEDIATE")
+            connection.execute(f"CREATE TABLE IF NOT EXISTS {_MARKER} (item TEXT PRIMARY KEY)")
+            connection.execute(f"INSERT OR IGNORE INTO {_MARKER} VALUES (?)", (f"{item.restore} {item.id}",))
+            if connection.changes():
+                self._put_back(connection, item)
+            connection.execute("COMMIT")
+            record()
+            connection.execute(f"DROP TABLE {_MARKER}")
+
+    def _put_back(self, connection: apsw.Connection, item: Item) -> None:
+        table = self.queue.table or ""
+        key, values = self._key(connection, table), {name: _as_sql(value) for name, value in item.values.items()}
+        where = " AND ".join(f"{_reference(name)} IS ?" for name in key)
+        key_values = [values[name] for name in key]
+        if item.changed:
+            changes = ", ".join(f"{quoted(name)} = ?" for name in item.changed)
+            connection.execute(
+                f"UPDATE {quoted(table)} SET {changes} WHERE {where}", [*map(values.get, item.changed), *key_values]
+            )
+            if connection.changes():
+                return
+        if connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE {where}", key_values).fetchall():
+            if len(key) > 1 or not isinstance(key_values[0], int):
+                raise Refused(f"{table} has a row with the key of item {item.id} already.", "Dead-letter that item.")
+            # The agent has given the number to another row since.
+            values[key[0]] = connection.execute(f"SELECT max({_reference(key[0])}) + 1 FROM {quoted(table)}").get
+        names = ", ".join(map(_reference, values))
+        connection.execute(
+            f"INSERT INTO {quoted(table)} ({names}) VALUES ({', '.join('?' * len(values))})", [*values.values()]
+        )
+
+
+class _FileStore(Store):
+    def _publish_once(self, item: Item, scratch: Path, content: Callable[[], bytes], target: Path) -> None:
+        """The rename is the release. So after a kill, a draft that is still there has not been released."""
+        draft, begun = (scratch / f"{item.restore}-{item.id}.{ending}" for ending in ("draft", "begun"))
+        if begun.exists() and not draft.exists():
+            return
+        durable.make_folders(target.parent, 0o755)
+        durable.write(draft, content())
+        model = target if target.exists() else target.parent
+        copy_owner(model.stat(), draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        durable.write(begun, b"")
+        durable.rename(draft, target)
+
+
+class JsonStore(_FileStore):
+    def rows(self) -> list[Row]:
+        elements = self._load()[1]
+        if not elements:
+            return []
+        with self._as_table(elements) as connection:
+            rows = self._read(connection, "items")
+        return [msgspec.structs.replace(row, values=element) for row, element in zip(rows, elements, strict=True)]
+
+    def hold(self, rows: Sequence[Row]) -> None:
+        document, elements = self._load()
+        held = [position for position, element in enumerate(elements) if element in (row.values for row in rows)]
+        with self._as_table(elements) as connection:
+            for position in reversed(held):
+                for name, value in self.queue.hold.items():
+                    query = f"SELECT json_quote({value}) FROM items WHERE rowid = :row"
+                    bound = {"row": position + 1, "now": time.time()}
+                    elements[position][name] = json.loads(connection.execute(query, bound).get)
+                if not self.queue.hold:
+                    del elements[position]
+        with writable(self.file.parent):
+            status = self.file.stat()
+            durable.write(self.file, _encoded(document), mode=status.st_mode & 0o777)
+            copy_owner(status, self.file)
+
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        def with_item() -> bytes:
+            document, elements = self._load()
+            key = self.queue.key or ("id",)
+            same = [one for one in elements if all(one.get(name) == item.values.get(name) for name in key)]
+            if same:
+                same[0].update({name: item.values.get(name) for name in item.changed})
+            else:
+                elements.append(item.values)
+            return _encoded(document)
+
+        with ExitStack() as stack:
+            if self.queue.lock:
+                fcntl.flock(stack.enter_context(open(self.file.with_name(self.queue.lock), "a")), fcntl.LOCK_EX)
+            self._publish_once(item, scratch, with_item, self.file)
+        record()
+
+    def _key(self, connection: apsw.Connection, table: str) -> list[str]:
+        return list(self.queue.key) or ["id"]
+
+    def _load(self) -> tuple[Any, list[Values]]:
+        document = json.loads(self.file.read_bytes())
+        elements = document.get(self.queue.list) if self.queue.list and isinstance(document, dict) else document
+        if not isinstance(elements, list) or not all(isinstance(element, dict) for element in elements):
+            raise ValueError("it holds no list of objects there")
+        return document, elements
+
+    @contextmanager
+    def _as_table(self, elements: list[Values]) -> Iterator[apsw.Connection]:
+        named = (*(self.queue.key or ("id",)), *self.queue.describe, *self.queue.hold)
+        names = list(dict.fromkeys([*named, *(name for element in elements for name in element)]))
+        cells = [
+            [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in map(one.get, names)]
+            for one in elements
+        ]
+        with _table_in_memory(names, cells) as connection:
+            yield connection
+
+
+class FolderStore(_FileStore):
+    """Here `path` is one file, which is one item."""
+
+    def rows(self) -> list[Row]:
+        data = self.file.read_bytes()
+        with _table_in_memory(["name", "text"], [[self.path, data.decode(errors="replace")]]) as connection:
+            return [
+                msgspec.structs.replace(row, values={"content": _as_json(data)})
+                for row in self._read(connection, "items")
+            ]
+
+    def hold(self, rows: Sequence[Row]) -> None:
+        with writable(self.file.parent):
+            self.file.unlink()
+
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        def content() -> bytes:
+            if os.path.lexists(self.file):
+                raise Refused(f"{self.path} exists already.", f"Dead-letter item {item.id}, or move that file away.")
+            return bytes(_as_sql(item.values["content"]))
+
+        self._publish_once(item, scratch, content, self.file)
+        record()
+
+    def _key(self, connection: apsw.Connection, table: str) -> list[str]:
+        return ["name"]
+
+
+def pattern_of(queue: Queue) -> str:
+    return queue.database or queue.file or queue.files or ""
+
+
+def paths_of(queue: Queue, top: Path) -> list[str]:
+    found = (os.path.relpath(path, top) for path in top.glob(pattern_of(queue)) if path.is_file())
+    return sorted(path for path in found if inside(top, path) and path.isprintable())
+
+
+def store_at(queue: Queue, top: Path, path: str) -> Store:
+    if inside(top, path) is None:
+        raise Refused(f"{path} lies behind a link.", "Remove that link.")
+    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, top, path)
+
+
+@contextmanager
+def _table_in_memory(names: list[str], rows: list[list[Any]]) -> Iterator[apsw.Connection]:
+    with closing(apsw.Connection(":memory:")) as connection:
+        connection.execute(f"CREATE TABLE items ({', '.join(map(quoted, names))})")
+        connection.executemany(f"INSERT INTO items VALUES ({', '.join('?' * len(names))})", rows)
+        yield connection
+
+
+def _columns(connection: apsw.Connection, table: str) -> list[str]:
+    """Less the generated ones, which cannot be put back."""
+    return [str(name) for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+
+
+def _reference(column: str) -> str:
+    """In double quotes, SQLite would take a mistyped name for text."""
+    return "`" + column.replace("`", "``") + "`"
+
+
+def _as_json(cell: Any) -> Any:
+    return {"base64": base64.b64encode(cell).decode()} if isinstance(cell, bytes) else cell
+
+
+def _as_sql(value: Any) -> Any:
+    return base64.b64decode(value["base64"]) if isinstance(value, dict) else value
+
+
+def _encoded(document: Any) -> bytes:
+    return json.dumps(document, indent=2).encode() + b"\n"

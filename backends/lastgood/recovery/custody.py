@@ -1,0 +1,147 @@
+"""Looking into the quarantine, and adding to or taking from it, on the agent's host."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from lastgood import durable, text
+from lastgood.errors import Refused
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.patterns import Matcher
+from lastgood.recovery import losses, marker, quarantine
+from lastgood.recovery.carrying import move
+from lastgood.recovery.holders import open_paths
+from lastgood.recovery.listing import describe_tree
+from lastgood.recovery.places import Places, inside
+from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
+from lastgood.settings import Agent
+from lastgood.snapshots import databases
+from lastgood.snapshots.selection import Verdict
+from lastgood.snapshots.tree import Placed
+from lastgood.snapshots.walking import is_folder, selection_for, walk
+
+#: A temporary file that is younger than this may still be on its way.
+_ABANDONED_SECONDS = 600
+
+
+class Inspection(msgspec.Struct, frozen=True, kw_only=True):
+    entry: QuarantineEntry
+    #: The SHA-256 of each file, as recorded when it came in.
+    hashes: dict[str, str]
+    #: Files that are missing, new or changed since then.
+    altered: tuple[str, ...]
+    #: For each database: its schema version and rows, or what is wrong with it.
+    databases: dict[str, str]
+
+    def lines(self) -> list[str]:
+        files = (
+            f"Changed since it came in: {text.some(self.altered, 20)}."
+            if self.altered
+            else "Every file matches its hash."
+        )
+        origin = f"From {self.entry.source or 'an unknown place'}, by lastgood {self.entry.version}."
+        return [origin, files, *(f"{path}: {words}" for path, words in self.databases.items())]
+
+
+def slot_of(agent: Agent, entry_id: str) -> Slot:
+    slot = Slot(Places(agent), entry_id)
+    if not slot.files.is_dir() or slot.holds_staged_state:
+        raise Refused(
+            f"The quarantine has no entry {entry_id}.", f"'lastgood quarantine list {agent.name}' shows them."
+        )
+    return slot
+
+
+@query("custody.inspect", LONG)
+def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
+    slot = slot_of(agent, entry_id)
+    now = quarantine.hash_files(slot.files)
+    recorded = slot.hashes() or now
+    found = {}
+    for one in describe_tree(slot.files):
+        if one.entry.has_bytes and databases.is_database(file := slot.files / os.fsdecode(one.path)):
+            facts, problem = losses.examine_stopped(file, session.home)
+            rows = (
+                f"version {facts.version}, {text.count(sum(facts.rows.values()), 'row')}"
+                if facts
+                else f"damaged: {problem}"
+            )
+            found[text.printable(one.path)] = rows
+    altered = sorted(path for path in recorded.keys() | now.keys() if recorded.get(path) != now.get(path))
+    return Inspection(entry=slot.describe(), hashes=recorded, altered=tuple(altered), databases=found)
+
+
+@query("custody.compare", LONG)
+def compare(session: Session, agent: Agent, entry_id: str) -> losses.Losses:
+    """The entry stands where a restore has its snapshot."""
+    top, selection = slot_of(agent, entry_id).files, selection_for(agent, session.home)
+    entries = losses.describe_stopped(top, selection, session.home)
+    return losses.compare(agent, session.home, top, entries)
+
+
+@query("custody.files", LONG)
+def files(session: Session, agent: Agent, entry_id: str) -> list[Placed]:
+    return describe_tree(slot_of(agent, entry_id).files)
+
+
+@query("custody.read", 10 * MINUTE)
+def read(session: Session, agent: Agent, entry_id: str, wanted: list[tuple[bytes, int, int]]) -> list[bytes]:
+    """Each by path, offset and length."""
+    top, found = slot_of(agent, entry_id).files, []
+    for path, offset, length in wanted:
+        with open(inside(top, path) or os.devnull, "rb") as file:
+            found.append(os.pread(file.fileno(), length, offset))
+    return found
+
+
+@command("custody.note", MINUTE)
+def note(session: Session, agent: Agent, entry_id: str, words: str) -> QuarantineEntry:
+    slot = slot_of(agent, entry_id)
+    slot.put_label(msgspec.structs.replace(slot.label(), notes=(*slot.label().notes, words)))
+    return slot.describe()
+
+
+@command("custody.purge", LONG)
+def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
+    slot = slot_of(agent, entry_id)
+    if marker.read(Places(agent).marker):
+        raise Refused("A restore is unfinished, and may yet need its quarantine.", "Finish or abort it first.")
+    entry = slot.describe()
+    durable.remove_tree(slot.folder)
+    return entry
+
+
+@query("custody.half_published", LONG)
+def half_published(session: Session, agent: Agent) -> list[bytes]:
+    """Temporary files that nothing has touched or holds open, and sidecars that have lost their database."""
+    root, temporary = Places(agent).root, Matcher(agent.half_published)
+    found, in_use = [], open_paths(root)
+    for one in walk(root, selection_for(agent, session.home)):
+        if isinstance(one.status, OSError) or is_folder(one.status) or one.verdict is Verdict.EXCLUDED:
+            continue
+        database = one.path.rpartition(b"-")[0]
+        is_orphan = (
+            one.path.endswith(databases.SIDECARS) and b"." in database and not (root / os.fsdecode(database)).exists()
+        )
+        is_abandoned = time.time() - one.status.st_mtime > _ABANDONED_SECONDS
+        if (is_orphan or temporary.file(one.path)) and is_abandoned and root / os.fsdecode(one.path) not in in_use:
+            found.append(one.path)
+    return found
+
+
+@command("custody.sweep", LONG)
+def sweep(session: Session, agent: Agent) -> QuarantineEntry | None:
+    places = Places(agent)
+    paths = [Path(os.fsdecode(path)) for path in half_published.function(session, agent)]
+    if not paths:
+        return None
+    slot = Slot(places, quarantine.new_id())
+    slot.put_label(
+        quarantine.label_for(places.root, Cause.HALF_PUBLISHED, "Left in the live state by writes that never finished.")
+    )
+    for path in paths:
+        durable.make_folders((slot.files / path).parent)
+        move(places.root / path, slot.files / path)
+    return slot.seal()

@@ -1,0 +1,47 @@
+"""A copy of the unfinished restore on the agent's host. Other operators see it there, and so does the backup."""
+
+from pathlib import Path
+
+from lastgood import stored, text
+from lastgood.errors import Damaged, Refused
+from lastgood.hosts.operations import MINUTE, Session, command, query
+from lastgood.recovery.model import Restore
+from lastgood.recovery.places import Places
+from lastgood.settings import Agent
+
+
+class Marker(stored.Versioned, frozen=True, kw_only=True):
+    restore: Restore
+
+
+def read(file: Path) -> Restore | None:
+    try:
+        marker = stored.load(file, Marker, "")
+    except Damaged:
+        return None
+    return marker.restore if marker else None
+
+
+@query("marker.read", MINUTE)
+def unfinished(session: Session, agent: Agent) -> Restore | None:
+    return read(Places(agent).marker)
+
+
+@command("marker.put", MINUTE)
+def put(session: Session, agent: Agent, restore: Restore, taking_over: bool) -> None:
+    """It is removed once the restore is over."""
+    file = Places(agent).marker
+    other = read(file)
+    if other and other.holder != restore.holder and not taking_over:
+        raise held_by_another(other)
+    if restore.is_open:
+        stored.save(file, Marker(restore=restore))
+    else:
+        file.unlink(missing_ok=True)
+
+
+def held_by_another(restore: Restore) -> Refused:
+    return Refused(
+        f"{restore.actor} holds the restore of '{restore.agent}', which began {text.age(restore.started)}.",
+        f"Talk to them. To take it over, on the record: lastgood restore {restore.agent} --take-over REASON",
+    )

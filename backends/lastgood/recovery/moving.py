@@ -1,0 +1,100 @@
+"""Restoring onto another host or path. Two copies of one agent must never run at once."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+import msgspec
+
+from lastgood import settings_file, text
+from lastgood.access import Access
+from lastgood.errors import AlreadyExists, Blocked, LastgoodError, Unreachable
+from lastgood.holding import judging
+from lastgood.hosts.base import open_host
+from lastgood.progress import counter
+from lastgood.recovery import gates
+from lastgood.recovery.model import Place
+from lastgood.recovery.run import Line, Run
+from lastgood.settings import Agent
+from lastgood.vaults import layout
+from lastgood.vaults.address import is_path
+
+OLD_HOST = "old host"
+
+
+def placed_at(agent: Agent, place: Place | None) -> Agent:
+    return msgspec.structs.replace(agent, host=place.host, root=place.root) if place else agent
+
+
+@contextmanager
+def _at_origin(run: Run) -> Iterator[Run]:
+    agent = placed_at(run.agent, run.restore.origin)
+    with open_host(run.access.home, agent.host, agent.host_program) as host, closing(Line(host, run.progress)) as line:
+        yield dataclasses.replace(run, agent=agent, line=line)
+
+
+def stop_elsewhere(run: Run, *, only_check: bool = False) -> None:
+    restore = run.restore
+    then, now = restore.snapshot.environment.get("host"), restore.survey.environment["host"]
+    vouch = "If you know that the agent is off there, add: --vouch REASON"
+    if run.is_overridden(OLD_HOST) and (only_check or not restore.origin):
+        return
+    with run.overridable(OLD_HOST):
+        if restore.origin is None and then not in (None, now):
+            raise Blocked(f"The snapshot was taken on {text.printable(then or '')}, and this host is {now}.", vouch)
+        if restore.origin:
+            with _at_origin(run) as old:
+                try:
+                    old.line.get()
+                except LastgoodError as error:
+                    raise Blocked(f"The agent may still run on {old.agent.place}. {error.message}", vouch) from error
+                if only_check:
+                    gates.require_stopped(old)
+                else:
+                    gates.close_all(old)
+                    gates.stop_agent(old)
+
+
+def testimony(run: Run) -> list[judging.Testimony]:
+    """From the state that the agent last worked on."""
+    if run.restore.origin is None:
+        return run.host.ask(judging.testimony, run.agent)
+    with suppress(LastgoodError), _at_origin(run) as old:
+        return old.host.ask(judging.testimony, old.agent)
+    return [judging.Testimony(root_exists=False) for _ in run.agent.queues]
+
+
+def settle(run: Run) -> None:
+    """Name the new place in the settings. A vault that is a folder lies on the agent's host, so it moves too."""
+    restore, agent = run.restore, run.agent
+    if restore.origin is None or restore.is_settled:
+        return
+    if restore.origin.host != agent.host:
+        with Access(run.access.home, agent, run.access.keyring) as there:
+            for address in filter(is_path, agent.vaults):
+                _copy_vault(run, there, address)
+    settings_file.put_agent(run.access.home.settings_file, agent.name, {"host": agent.host, "root": agent.root})
+    restore.is_settled = True
+    run.say(f"The settings now have {agent.root} on {agent.place}. Run 'lastgood kit refresh KIT'.")
+
+
+def _copy_vault(run: Run, there: Access, address: str) -> None:
+    source, target = (
+        next(vault for vault in one.copies.all if vault.address == address) for one in (run.access, there)
+    )
+    target.prepare()
+    try:
+        # In reverse order of name, packs go ahead of the records that need them.
+        objects = sorted(
+            (one for one in source.listing() if layout.is_known(one.name)), key=lambda one: one.name, reverse=True
+        )
+        advance = counter(run.progress, "Moving the vault", sum(one.size for one in objects))
+        held = {one.name for one in target.listing()}
+        for one in (one for one in objects if one.name not in held):
+            with suppress(AlreadyExists):
+                target.create(one.name, source.read(one.name))
+            advance(one.size)
+    except Unreachable:
+        run.warn(f"The vault {address} stays on the old host.", f"Refill the new one: lastgood repair {run.agent.name}")
+    else:
+        run.say(f"Copied the vault {address} to {run.agent.place}.")

@@ -1,0 +1,102 @@
+"""Making a staged state fit to start: no stale locks, no paths of another place, and the profile's own checks."""
+
+import os
+import re
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from lastgood import text
+from lastgood.errors import Blocked
+from lastgood.patterns import Matcher
+from lastgood.recovery.places import inside, writable
+from lastgood.settings import Agent, Statement
+from lastgood.snapshots import databases, environment
+from lastgood.snapshots.tree import Entry
+
+_PID_BYTES = 32
+
+
+class Prepared(msgspec.Struct, frozen=True):
+    done: list[str]
+    doubts: list[str]
+
+
+def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_root: str) -> Prepared:
+    bound = {
+        "root": str(root),
+        "old_root": old_root,
+        "host": socket.gethostname(),
+        "user": environment.user_name(),
+        "now": time.time(),
+    }
+    present = {path: entry for path, entry in files.items() if (at := inside(top, path)) and at.exists()}
+    done = list(_clear(agent, top, present))
+    if old_root != str(root):
+        done += _relocate(agent, top, present, old_root, str(root))
+    done += [
+        f"{one.name}: changed {text.count(rows, 'row')} in {path}."
+        for one, path, rows in _run(agent.edits, top, present, bound)
+        if rows
+    ]
+    doubts = [
+        f"{one.name}: not so for {text.count(rows, 'row')} in {path}."
+        for one, path, rows in _run(agent.checks, top, present, bound)
+        if rows
+    ]
+    return Prepared(done, doubts)
+
+
+def _clear(agent: Agent, top: Path, files: dict[bytes, Entry]) -> Iterator[str]:
+    stale = Matcher(agent.clear)
+    for path, entry in files.items():
+        file = top / os.fsdecode(path)
+        if stale.file(path) or (path.endswith(b".lock") and _holds_only_a_pid(file, entry)):
+            with writable(file.parent):
+                file.unlink()
+            yield f"Cleared the lock {text.printable(path)}."
+        elif entry.database and (tables := [table for table in entry.database.rows if stale.table(path, table)]):
+            with writable(file.parent), databases.editing_copy(file) as connection:
+                for table in tables:
+                    connection.execute(f"DELETE FROM {databases.quoted(table)}")
+                    if rows := connection.changes():
+                        yield text.printable(f"Cleared {text.count(rows, 'row')} of {table} in {os.fsdecode(path)}.")
+
+
+def _holds_only_a_pid(file: Path, entry: Entry) -> bool:
+    """uv.lock and its like are the user's files."""
+    return entry.content.size <= _PID_BYTES and re.fullmatch(rb"\s*\d+\s*", file.read_bytes()) is not None
+
+
+def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new: str) -> Iterator[str]:
+    wanted, whole_path = Matcher(agent.relocate), re.compile(re.escape(os.fsencode(old)) + rb"(?![\w.-])")
+    for path in (path for path, entry in files.items() if wanted.file(path) and not entry.database):
+        file = top / os.fsdecode(path)
+        changed, count = whole_path.subn(lambda _: os.fsencode(new), file.read_bytes())
+        if count:
+            file.write_bytes(changed)
+            yield f"Pointed {text.count(count, 'path')} in {text.printable(path)} at the new root."
+
+
+def _run(
+    statements: tuple[Statement, ...], top: Path, files: dict[bytes, Entry], bound: dict[str, object]
+) -> Iterator[tuple[Statement, str, int]]:
+    """With the rows that each changed or returned. Agents make some tables on first use, so one may be missing."""
+    for statement in statements:
+        databases_named = Matcher(["/" + statement.database])
+        for path in (path for path, entry in files.items() if entry.database and databases_named.file(path)):
+            file = top / os.fsdecode(path)
+            try:
+                with writable(file.parent), databases.editing_copy(file) as connection, connection:
+                    rows = len(connection.execute(statement.sql, bound).fetchall()) + connection.total_changes()
+            except (apsw.Error, KeyError) as error:
+                if "no such table" in str(error):
+                    continue
+                raise Blocked(
+                    f"'{statement.name}' failed in {text.printable(path)}: {error}.", "Mend it in the settings."
+                ) from error
+            yield statement, text.printable(path), rows

@@ -1,0 +1,156 @@
+"""Starting the agent on a restored copy, in a sandbox that has no network and sees no live state or credential."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+
+from lastgood import text
+from lastgood.access import Access
+from lastgood.errors import Refused
+from lastgood.hosts.base import open_host
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.ledger.receipts import Rehearsal
+from lastgood.ledger.snapshot import Snapshot
+from lastgood.progress import Progress, Tick
+from lastgood.proof import scratch
+from lastgood.proof.drilling import Venue
+from lastgood.proof.examining import Contents
+from lastgood.recovery import carrying, preparing, staging
+from lastgood.settings import Agent, Scope
+from lastgood.snapshots.selection import Selection, Verdict
+from lastgood.snapshots.walking import real_root, walk
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
+_HARMLESS_IN_ETC = (
+    "alternatives",
+    "group",
+    "hosts",
+    "ld.so.cache",
+    "localtime",
+    "nsswitch.conf",
+    "passwd",
+    "ssl/certs",
+)
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL")
+_OUTPUT_LINES = 15
+
+
+class Rehearsed(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str = ""
+    seq: int = 0
+    passed: bool
+    #: From the first pack fetched until the probe succeeded.
+    seconds: float = 0
+    #: The agent's code, where that lies in the root and so is in no backup.
+    borrowed: tuple[str, ...]
+    output: tuple[str, ...]
+
+    def status_line(self) -> str:
+        if self.passed:
+            return f"{self.agent}: snapshot {self.seq} became a working agent in {self.seconds:.1f} s."
+        return f"{self.agent}: the agent did not answer its probe on snapshot {self.seq}."
+
+
+def rehearse(access: Access, snapshot: Snapshot, venue: Venue, progress: Progress) -> Rehearsed:
+    agent, started = access.agent, time.monotonic()
+    if not ((agent.rehearsal.start or agent.commands.start) and (agent.rehearsal.probe or agent.commands.probe)):
+        raise Refused(
+            "A rehearsal needs a way to start and to probe the agent.", "Set 'start' and 'probe' under 'rehearsal'."
+        )
+    access.require_operator()
+    with open_host(access.home, venue.host, venue.host_program) as machine, machine.connect(progress) as host:
+        host.ask(require_sandbox)
+        reader = access.open_snapshot(snapshot)
+        entries = reader.entries()
+        contents = Contents(seq=snapshot.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
+        host.run(scratch.begin, agent.name, venue.folder, contents, reader.disk_bytes(entries))
+        for pieces in reader.pieces(entries, progress):
+            host.run(staging.write, scratch.WRITER, pieces)
+        host.run(scratch.complete, True)
+        host.run(scratch.examine, agent)
+        result = host.run(start_in_sandbox, agent, reader.root.environment.get("root", ""))
+        seconds = round(time.monotonic() - started, 2)
+        host.run(scratch.clear)
+    access.record(Rehearsal(snapshot=snapshot.digest or "", seq=snapshot.seq, passed=result.passed, seconds=seconds))
+    return msgspec.structs.replace(result, agent=agent.name, seq=snapshot.seq, seconds=seconds)
+
+
+@query("rehearsal.require_sandbox", MINUTE)
+def require_sandbox(session: Session) -> None:
+    hint = (
+        "Install bubblewrap (Debian: apt install bubblewrap), or rehearse on a Linux machine that has it, with --host."
+    )
+    if shutil.which("bwrap") is None:
+        raise Refused("There is no sandbox here, and the agent is never started without one.", hint)
+    tried = subprocess.run(
+        ["bwrap", *_ISOLATION, *_system_mounts(), "/bin/sh", "-c", ":"], capture_output=True, timeout=30
+    )
+    if tried.returncode:
+        problem = text.printable(tried.stderr.strip())
+        raise Refused(
+            f"The sandbox does not work here: {problem}.", "Allow user namespaces for bubblewrap, or use --host."
+        )
+
+
+def _system_mounts() -> list[str]:
+    visible = [*_SYSTEM, *(f"/etc/{name}" for name in _HARMLESS_IN_ETC)]
+    return [*(word for path in visible for word in ("--ro-bind-try", path, path)), "--dev", "/dev", "--proc", "/proc"]
+
+
+@command("rehearsal.start", LONG)
+def start_in_sandbox(session: Session, agent: Agent, old_root: str) -> Rehearsed:
+    folder, contents = scratch.in_use(session)
+    root, settings = real_root(agent), agent.rehearsal
+    preparing.prepare(agent, folder, contents.files, root, old_root or str(root))
+    code = _borrow_code(agent, root, folder)
+    variables = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "HOME": "/tmp",
+        "LASTGOOD_AGENT": agent.name,
+        "LASTGOOD_ROOT": str(root),
+    }
+    variables["LASTGOOD_CHANNEL"] = agent.channels[0] if agent.channels else ""
+    probes = [settings.probe] if settings.probe else [agent.commands.probe, agent.commands.probe_channel]
+    start, *probes = (
+        f"/bin/sh -c {shlex.quote(line)}" for line in (settings.start or agent.commands.start, *probes) if line
+    )
+    hidden = (root.with_name(f"{root.name}.lastgood"), *session.home.folders)
+    sandbox = [
+        *("bwrap", *_ISOLATION, *_system_mounts(), "--tmpfs", "/tmp"),
+        *(word for path in settings.expose for word in ("--ro-bind-try", *[os.path.expanduser(path)] * 2)),
+        *(word for path in hidden if path.is_dir() for word in ("--tmpfs", str(path))),
+        *("--bind", str(folder), str(root), "--chdir", str(root)),
+        *(word for pair in variables.items() for word in ("--setenv", *pair)),
+        *("/bin/sh", "-c", f"{start} &\nuntil {' && '.join(probes)}; do sleep 0.2; done"),
+    ]
+    session.progress(Tick("Starting the agent in the sandbox"))
+    with tempfile.TemporaryFile(dir=folder.parent) as output:
+        try:
+            done = subprocess.run(
+                sandbox, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=agent.command_timeout
+            )
+            passed = done.returncode == 0
+        except subprocess.TimeoutExpired:
+            passed = False
+        output.seek(max(0, output.seek(0, os.SEEK_END) - 65536))
+        lines = list(dict.fromkeys(map(text.printable, output.read().splitlines())))
+    return Rehearsed(passed=passed, borrowed=tuple(map(text.printable, code)), output=tuple(lines[-_OUTPUT_LINES:]))
+
+
+def _borrow_code(agent: Agent, root: Path, folder: Path) -> list[bytes]:
+    """What `exclude` keeps out of backups, less any credential in it."""
+    excluded = Selection(Scope(exclude=agent.exclude, include=agent.include))
+    tops = [found.path for found in walk(root, excluded) if found.verdict is Verdict.EXCLUDED]
+    harmless = Selection(Scope(credentials=agent.credentials, junk=agent.junk))
+    below = tuple(top + b"/" for top in tops)
+    paths = [
+        one.path for one in walk(root, harmless) if one.verdict is Verdict.KEEP and (one.path + b"/").startswith(below)
+    ]
+    carrying.fill_in(root, folder, paths)
+    return tops
