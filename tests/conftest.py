@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -24,6 +25,8 @@ def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path / "operator")
     monkeypatch.setenv("HOME", str(machine.folder))
     monkeypatch.setenv("LASTGOOD_HOME", str(machine.home.state))
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    monkeypatch.delenv("TZ", raising=False)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     yield machine
     durable.remove_tree(tmp_path)
@@ -77,7 +80,7 @@ def demo_agent(tmp_path):
     agent.create()
     agent.start()
     yield agent
-    agent.stop()
+    agent.close()
 
 
 @pytest.fixture

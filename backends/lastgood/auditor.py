@@ -21,6 +21,7 @@ from lastgood.text import printable
 if TYPE_CHECKING:
     from lastgood.holding.items import Item
     from lastgood.keys.managing import ListedKey
+    from lastgood.observations import Gate
     from lastgood.proof.checking import Checked
     from lastgood.proof.overview import Overview
     from lastgood.recovery.custody import Inspection
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from lastgood.recovery.model import Restore
     from lastgood.recovery.quarantine import QuarantineEntry
     from lastgood.scheduling.jobs import JobState
+    from lastgood.world.facts import ShownFact
 
 _CHECKS_AT_ONCE = 8
 
@@ -132,6 +134,18 @@ class Auditor:
 
         with self._access(name) as access, access.connect_read_only() as host:
             return [printable(path) for path in host.ask(custody.half_published, access.agent)]
+
+    def facts(self, name: str, *, request: str | None = None) -> "list[ShownFact]":
+        from lastgood.world import facts
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return host.ask(facts.facts, access.agent, request)
+
+    def gate(self, name: str) -> "Gate":
+        from lastgood.world import facts
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return host.ask(facts.gate, access.agent)
 
     def held_work(self, name: str) -> "list[Item]":
         """With that of a restore which has not been promoted yet."""

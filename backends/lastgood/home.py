@@ -41,5 +41,8 @@ class Home:
     def keyring_file(self, agent: str) -> Path:
         return self.config / "keys" / f"{agent}.identity"
 
+    def briefed_file(self, agent: str) -> Path:
+        return self.state / "briefed" / f"{agent}.json"
+
     def lock_file(self, agent: str, activity: str) -> Path:
         return self.state / "locks" / f"{agent}.{activity}"

@@ -71,9 +71,24 @@ class Sandbox(Section, frozen=True, kw_only=True):
     expose: tuple[Words, ...] = ()
 
 
+class Probe(Section, frozen=True, kw_only=True):
+    #: That of the observation which it checks.
+    key: Words
+    kind: Literal["path", "command", "tcp", "http", "git", "credential"]
+    target: Words
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=600)] = 5
+    #: For a credential: the dotted key of its expiry in a JSON file, and a command that succeeds while it works.
+    expires: Words | None = None
+    command: Words | None = None
+
+
 class Invariant(Section, frozen=True, kw_only=True):
+    """Checked by its command, or else by the probe of its key."""
+
     name: Words
-    command: Words
+    command: Words | None = None
+    key: Words | None = None
+    equals: Words | None = None
 
 
 class Scope(Section, frozen=True, kw_only=True):
@@ -151,6 +166,12 @@ class AgentSettings(Knowledge, frozen=True, kw_only=True):
     canary_watch: Seconds = 10
     commands: Commands = Commands()
     invariants: tuple[Invariant, ...] = ()
+    probes: tuple[Probe, ...] = ()
+    classes: dict[Words, Words] = {}
+    confirm_wait: Seconds = 60
+    interpreter: Words = "python3"
+    version: Words | None = None
+    tools: tuple[Words, ...] = ()
     rehearsal: Sandbox = Sandbox()
     suspect: Thresholds = Thresholds()
     check: Objectives = Objectives()

@@ -1,6 +1,7 @@
 """Reading and writing `lastgood.toml`."""
 
 import os
+import re
 import tomllib
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -88,6 +89,7 @@ def check_agent(name: str, settings: AgentSettings) -> None:
             )
     if len({name_of(queue) for queue in settings.queues}) < len(settings.queues):
         raise BadSettings("Two queues have the same name.", "Give each a 'name' of its own.")
+    _check_world(settings)
     for pair in _COMMAND_PAIRS:
         unset = [command for command in pair if not getattr(settings.commands, command)]
         if len(unset) == 1:
@@ -96,6 +98,30 @@ def check_agent(name: str, settings: AgentSettings) -> None:
         raise BadSettings(
             "'channels' goes together with the commands close_channel and open_channel.", "Set all three, or none."
         )
+
+
+def _check_world(settings: AgentSettings) -> None:
+    from lastgood.world.facts import budgets
+
+    budgets(settings.classes)
+    forms = {
+        "tcp": (r".+:(\d{1,4}|[1-5]\d{4}|6[0-5]\d{3})", "HOST:PORT"),
+        "http": (r"https?://[^/\s]+\S*", "an http:// or https:// URL"),
+    }
+    keys = [probe.key for probe in settings.probes]
+    for probe in settings.probes:
+        pattern, form = forms.get(probe.kind, ("(?s).*", ""))
+        if not re.fullmatch(pattern, probe.target):
+            raise BadSettings(f"The target of the probe '{probe.key}' is malformed.", f"Give {form}.")
+        if keys.count(probe.key) > 1:
+            raise BadSettings(f"There are two probes for '{probe.key}'.", "Keep one.")
+        if probe.kind != "credential" and (probe.command or probe.expires):
+            raise BadSettings(f"The probe '{probe.key}' has a setting that is for credentials.", "Use 'target' alone.")
+    for one in settings.invariants:
+        if bool(one.key) != bool(one.equals) or not (one.command or one.key in keys):
+            raise BadSettings(
+                f"The invariant '{one.name}' cannot be checked.", "Give a 'command', or a probe's 'key' with 'equals'."
+            )
 
 
 def absolute_paths(settings: AgentSettings) -> AgentSettings:

@@ -15,6 +15,7 @@ from lastgood.proof.checking import Checked
 from lastgood.proof.overview import Overview
 from lastgood.recovery.model import Options, Restore
 from lastgood.settings import Agent
+from lastgood.world.beliefs import Audit
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.tasks import Task, Tasks
@@ -30,6 +31,7 @@ class Dossier:
     checked: Checked | None = None
     receipts: list[Signed[Event]] | None = None
     restore: Restore | None = None
+    audit: Audit | None = None
 
     @property
     def is_restoring(self) -> bool:

@@ -11,7 +11,7 @@ class Tone(StrEnum):
 
 
 _WORDS = {
-    Tone.GOOD: ("proven", "ok", "done", "finished", "open", "passed", "not done", "released"),
+    Tone.GOOD: ("proven", "ok", "done", "finished", "open", "passed", "not done", "confirmed", "released"),
     Tone.CAUTION: (
         "suspect",
         "warning",
@@ -22,9 +22,22 @@ _WORDS = {
         "unknown",
         "inconclusive",
         "already done",
+        "changed",
+        "stale",
         "being undone",
     ),
-    Tone.BAD: ("damaged", "damage", "error", "failed", "missing", "invalid", "unlinked", "abandoned", "critical"),
+    Tone.BAD: (
+        "damaged",
+        "damage",
+        "error",
+        "failed",
+        "missing",
+        "invalid",
+        "unlinked",
+        "abandoned",
+        "critical",
+        "gone",
+    ),
 }
 _TONES = {word: tone for tone, words in _WORDS.items() for word in words}
 

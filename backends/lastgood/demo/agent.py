@@ -1,4 +1,5 @@
-"""A small agent with all the parts that make a restore hard. It runs alone, on the standard library.
+"""A small agent with all the parts that make a restore hard. It runs alone, on the standard library
+and a copy of `observations.py`.
 
 It keeps messages in SQLite (WAL mode, with an FTS5 index), answers on two loopback channels, delivers its outbox
 and runs its schedule. All that it does to the outside is appended to a file beyond its root: the "world".
@@ -18,6 +19,13 @@ import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING or __package__:
+    from lastgood.observations import Observations
+else:
+    sys.path.insert(0, os.path.dirname(__file__))
+    from observations import Observations
 
 CHANNELS = ("chat", "mail")
 SCHEMA = """
@@ -42,7 +50,10 @@ def is_open(root: Path, switch: str) -> bool:
 class Service:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._world = Path(json.loads((root / "config.json").read_text())["world"])
+        self._config = json.loads((root / "config.json").read_text())
+        self._world = Path(self._config["world"])
+        self._seen = Observations(root)
+        self._answered = ""
         self._database = sqlite3.connect(root / "agent.db", isolation_level=None, timeout=_PATIENCE_SECONDS)
         self._listeners: dict[str, socket.socket] = {}
 
@@ -58,6 +69,33 @@ class Service:
                 self._run_jobs()
             if is_open(self._root, "delivery"):
                 self._deliver()
+            self._heed_briefing()
+            self._work_on_task()
+
+    def _heed_briefing(self) -> None:
+        gate = self._seen.gate()
+        if not gate.is_open and gate.briefing != self._answered and gate.to_confirm == ("billing",):
+            self._seen.confirm(gate.briefing, {"billing": self._look_at_billing()})
+            self._answered = gate.briefing
+
+    def _work_on_task(self) -> None:
+        """Having filed a ticket, it waits to be told. Like many an agent, it never looks again by itself."""
+        task = self._root / "task.txt"
+        if not (task.exists() and self._seen.gate().is_open and is_open(self._root, "delivery")):
+            return
+        known = self._seen.fact("billing")
+        if (known.value if known else self._look_at_billing()) == "up":
+            self._act(f"did: {task.read_text()}")
+            task.unlink()
+        elif known is None:
+            self._act("filed a ticket: billing is down")
+            self._seen.observe("retrying billing in a loop", "it got us locked out last time", "rejected")
+
+    def _look_at_billing(self) -> str:
+        with socket.socket() as link:
+            state = "down" if link.connect_ex(("127.0.0.1", self._config["billing_port"])) else "up"
+        self._seen.observe("billing", state, "service")
+        return state
 
     def _follow_switches(self) -> None:
         for channel in CHANNELS:

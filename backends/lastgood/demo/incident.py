@@ -40,7 +40,7 @@ def staged_incident(progress: Progress = silent) -> Iterator[Incident]:
             _stage(incident, folder, progress)
         yield incident
     finally:
-        incident.agent.stop()
+        incident.agent.close()
         durable.remove_tree(folder)
 
 
@@ -60,10 +60,13 @@ def _stage(incident: Incident, folder: Path, progress: Progress) -> None:
             agent.live_a_day(text.now() - timedelta(days=days_ago + 1))
             if not days_ago:
                 agent.take_on_work()
+                agent.run_into_an_outage()
+                settings_file.put_agent(operator.home.settings_file, name, agent.settings())
             host.run(run_backup, operator.agent(name), Order(dated=night, scheduled=True))
             if days_ago in _DRILLED:
                 operator.drill(name, dated=night + timedelta(hours=2), scheduled=True)
         agent.live_a_day(text.now())
         agent.get_on_with_it()
+        agent.mend_billing()
         agent.break_down()
         host.run(run_backup, operator.agent(name), Order())

@@ -5,15 +5,18 @@ import os
 import random
 import shlex
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from lastgood import observations
 from lastgood.demo import agent
 
 FIRST_MESSAGE = "Hello. Please look after my inbox and my invoices."
@@ -28,12 +31,17 @@ class DemoAgent:
     def __init__(self, root: Path, world: Path) -> None:
         self.root = root
         self.world = world
+        self._has_task = False
         self._random = random.Random(7)
+        # Bound but not listening, so that it is down until someone mends it.
+        self._billing = socket.socket()
+        self._billing.bind(("127.0.0.1", 0))
 
     def install(self) -> None:
         """The parts that no backup holds: its code and its credentials."""
         (self.root / "bin").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(agent.__file__, self.root / "bin" / "agent.py")
+        shutil.copyfile(observations.__file__, self.root / "bin" / "observations.py")
         control = self.root / "bin" / "ctl"
         python = shlex.quote(sys.executable)
         control.write_text(f'#!/bin/sh\nexec {python} -IS "${{0%/*}}/agent.py" "${{0%/*}}/.." "$@"\n')
@@ -45,7 +53,9 @@ class DemoAgent:
         self.install()
         for folder in ("drafts", "memory"):
             (self.root / folder).mkdir()
-        (self.root / "config.json").write_text(json.dumps({"name": "demo", "world": str(self.world)}, indent=2))
+        (self.root / "config.json").write_text(
+            json.dumps({"world": str(self.world), "billing_port": self._billing.getsockname()[1]}, indent=2)
+        )
         self.world.touch()
         with closing(sqlite3.connect(self.root / "agent.db")) as database:
             database.executescript(agent.SCHEMA)
@@ -76,6 +86,8 @@ class DemoAgent:
                 "hold_delivery": "bin/ctl close delivery",
                 "release_delivery": "bin/ctl open delivery",
             },
+            "probes": [{"key": "billing", "kind": "tcp", "target": f"127.0.0.1:{self._billing.getsockname()[1]}"}]
+            * self._has_task,
             "rehearsal": {"start": "bin/ctl start", "expose": [sys.prefix, sys.base_prefix]},
             "queues": [
                 {
@@ -103,6 +115,10 @@ class DemoAgent:
 
     def stop(self) -> None:
         agent.stop(self.root)
+
+    def close(self) -> None:
+        self.stop()
+        self._billing.close()
 
     def ask(self, channel: str, body: str = "") -> str:
         return agent.ask(self.root, channel, body)
@@ -132,6 +148,20 @@ class DemoAgent:
             self.execute("INSERT INTO outbox (due, channel, body) VALUES (?, ?, ?)", later, channel, body)
         self.execute("INSERT INTO jobs (name, due) VALUES ('pay the server bill', ?)", later)
 
+    def run_into_an_outage(self) -> None:
+        """It gets a task, finds the billing service down, files a ticket, and waits."""
+        self._has_task = True
+        (self.root / "task.txt").write_text("submit the quarterly report")
+        self._await(lambda: len(observations.Observations(self.root).facts()) == 2)
+
+    def mend_billing(self) -> None:
+        self._billing.listen()
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        give_up = time.monotonic() + 30
+        while not condition() and time.monotonic() < give_up:
+            time.sleep(0.02)
+
     def get_on_with_it(self) -> None:
         """It sends one message and pays the bill, and takes on one more message. No snapshot knows of this."""
         self.execute("UPDATE outbox SET due = 0 WHERE channel = 'mail'")
@@ -140,9 +170,8 @@ class DemoAgent:
             "INSERT INTO outbox (due, channel, body) VALUES (?, 'chat', 'The lease is signed.')",
             time.time() + _DAY_SECONDS,
         )
-        give_up = time.monotonic() + 10
-        while len(self.deeds()) < 2 and time.monotonic() < give_up:
-            time.sleep(0.02)
+        due = "SELECT 1 FROM outbox WHERE due = 0 AND status = 'pending' UNION SELECT 1 FROM jobs WHERE due = 0"
+        self._await(lambda: not self.execute(due))
 
     def break_down(self) -> None:
         """What a bad upgrade might do: the drafts are gone, and a page of the messages is overwritten."""

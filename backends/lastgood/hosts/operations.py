@@ -24,11 +24,13 @@ LONG = 24 * 60 * MINUTE
 
 # The first part of an operation's name picks its module, which is imported on first use.
 _MODULES = {
+    "audit": "lastgood.world.auditing",
     "backup": "lastgood.snapshots.backup_operation",
     "command": "lastgood.recovery.commands",
     "custody": "lastgood.recovery.custody",
     "drill": "lastgood.proof.scratch",
     "enrolment": "lastgood.keys.hosted",
+    "facts": "lastgood.world.facts",
     "held": "lastgood.holding.judging",
     "holding": "lastgood.holding.ledger",
     "live": "lastgood.recovery.live",

@@ -67,7 +67,7 @@ def follow(home: Home, agent: Agent) -> Enrolment:
 
 
 def _as_host_sees(agent: Agent) -> Agent:
-    return msgspec.structs.replace(agent, host=None, channels=(), commands=Commands(), invariants=())
+    return msgspec.structs.replace(agent, host=None, channels=(), commands=Commands(), invariants=(), probes=())
 
 
 @query("enrolment.surroundings", MINUTE)

@@ -95,6 +95,12 @@ class Override(Event, frozen=True, kw_only=True, tag="override"):
     what: str
 
 
+class Confirmed(Event, frozen=True, kw_only=True, tag="confirmed"):
+    briefing: str
+    #: "agent", or "operator" for one who signed in its place.
+    by: str
+
+
 class Rehearsal(Event, frozen=True, kw_only=True, tag="rehearsal"):
     snapshot: Digest
     seq: Count
@@ -102,7 +108,9 @@ class Rehearsal(Event, frozen=True, kw_only=True, tag="rehearsal"):
     seconds: float
 
 
-KnownEvent = Override | Rehearsal | Restored | FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
+KnownEvent = (
+    Confirmed | Override | Rehearsal | Restored | FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
+)
 
 
 class Receipt(Header, frozen=True, kw_only=True):

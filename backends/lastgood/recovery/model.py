@@ -12,6 +12,7 @@ from lastgood.recovery.live import Process, Survey
 from lastgood.recovery.losses import Losses
 from lastgood.recovery.stages import Gate, RestoreStatus, Step, StepStatus
 from lastgood.snapshots.tree import Note
+from lastgood.world.beliefs import Audit
 
 
 class StepRecord(msgspec.Struct, kw_only=True):
@@ -93,6 +94,7 @@ class Restore(msgspec.Struct, kw_only=True):
     kept: tuple[str, ...] = ()
     quarantine_id: str | None = None
     quarantine_path: str | None = None
+    audit: Audit | None = None
     #: The agent as the canary started it.
     process: Process | None = None
     #: The evidence of an abort or an undo.

@@ -126,10 +126,11 @@ def _require_healthy(run: Run) -> None:
 
 def reopen(run: Run) -> None:
     reconciling.require_invariants(run)
-    reconciling.require_confirmation(run)
     with _closing_on_failure(run):
         if run.agent.commands.start:
             _require_healthy(run)
+    reconciling.require_confirmation(run)
+    with _closing_on_failure(run):
         closed = [switch for switch in gates.switches(run.agent) if run.restore.gates.get(switch.name) is not Gate.OPEN]
         for switch in closed:
             gates.open_one(run, switch)

@@ -101,8 +101,8 @@ def _promote(agent: Agent, restore: Restore) -> list[str]:
 
 def _reconcile(agent: Agent, restore: Restore) -> list[str]:
     return [
-        "Compare the host, user, root and credentials with those at the time of the snapshot.",
-        *(f"Check that {invariant.name}: {shown(invariant.command)}" for invariant in agent.invariants),
+        "Check the agent's observations, and what it took for granted, against the world.",
+        *[f"Probe: {text.some([probe.key for probe in agent.probes], _NAMES_SHOWN)}."] * bool(agent.probes),
         "Enrol the host again, if a reset has taken its signing key.",
         f"Write {agent.briefing}.md and .json for the agent.",
     ]
@@ -113,6 +113,7 @@ def _canary(agent: Agent, restore: Restore) -> list[str]:
     if not start:
         return ["No start command is set, so nothing is started."]
     return [
+        *(f"Check the invariant: {invariant.name}." for invariant in agent.invariants),
         f"Start the agent{' with everything closed' if gates.switches(agent) else ''}: {shown(start)}",
         f"Open the channel {agent.channels[0]}, and no other."
         if agent.channels
@@ -127,4 +128,8 @@ def _reopen(agent: Agent, restore: Restore) -> list[str]:
     lines = [f"Open {switch.name}: {shown(switch.open, switch.channel)}" for switch in still_closed] or [
         "Nothing else was closed."
     ]
+    unconfirmed = restore.audit and restore.audit.to_confirm and not restore.audit.confirmed_by
+    lines[:0] = ["Wait until the agent has confirmed what changed, and compare that with the probes."] * bool(
+        unconfirmed
+    )
     return lines + ["Put back the held work that you have released, and no other."] * bool(agent.queues)

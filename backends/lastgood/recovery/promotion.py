@@ -21,7 +21,7 @@ from lastgood.progress import Tick
 from lastgood.recovery import live, quarantine
 from lastgood.recovery.carrying import carry_over, move
 from lastgood.recovery.holders import find_holders
-from lastgood.recovery.places import Places, copy_owner, inside, plain_id, writable
+from lastgood.recovery.places import Places, plain_id
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
 from lastgood.recovery.staging import Staging
 from lastgood.settings import Agent
@@ -176,18 +176,3 @@ def undo(
         elif not is_back:
             _swap_contents(places, old, slot)
         return slot.seal(), Ledger(places).take_back(restore_id)
-
-
-@command("promotion.write_briefing", 10 * MINUTE)
-def write_briefing(session: Session, agent: Agent, documents: dict[str, str]) -> list[str]:
-    """`documents` gives the text for each file name ending."""
-    root = Places(agent).root
-    folder = inside(root, os.path.dirname(agent.briefing))
-    if folder is None:
-        raise Refused(f"The place of the briefing, {agent.briefing}, lies behind a link.", "Remove that link.")
-    paths = [folder / (os.path.basename(agent.briefing) + ending) for ending in documents]
-    with explained("write the briefing"), writable(folder):
-        for path, document in zip(paths, documents.values(), strict=True):
-            durable.write(path, document.encode(), mode=0o644)
-            copy_owner(folder.stat(), path)
-    return [text.printable(bytes(path)) for path in paths]

@@ -15,7 +15,7 @@ from lastgood.errors import Damaged
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.log import Health
-from lastgood.ledger.receipts import Drill, Override, Rehearsal, Verdict
+from lastgood.ledger.receipts import Confirmed, Drill, Override, Rehearsal, Verdict
 from lastgood.ledger.standing import Signed
 from lastgood.reports import documents
 from lastgood.reports.documents import Document, Section
@@ -232,6 +232,11 @@ class _Writer:
             *(
                 f"Override ({one.event.what}) {one.remark}"
                 for one in self._standing.of(Override)
+                if self._within(one.receipt.time)
+            ),
+            *(
+                f"The {one.event.by} confirmed a briefing, as recorded {one.remark}"
+                for one in self._standing.of(Confirmed)
                 if self._within(one.receipt.time)
             ),
             *(f"When this report was written ({finding.level}): {finding}" for finding in self._evidence.findings),

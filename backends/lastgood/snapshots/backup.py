@@ -26,7 +26,7 @@ from lastgood.proof.census import Census
 from lastgood.proof.measures import Measures
 from lastgood.proof.suspicion import Suspicion
 from lastgood.settings import Agent
-from lastgood.snapshots import environment, judging
+from lastgood.snapshots import judging
 from lastgood.snapshots.backup_operation import BackupResult, Order
 from lastgood.snapshots.blocks import Content
 from lastgood.snapshots.hints import Hints
@@ -40,6 +40,7 @@ from lastgood.vaults import layout
 from lastgood.vaults.address import open_vault
 from lastgood.vaults.base import Vault
 from lastgood.vaults.copies import Copies, store, store_in
+from lastgood.world.environment import observe_environment
 
 _MAX_PASSES = 3
 #: Less dead weight than this is not worth a second pass over the state.
@@ -226,7 +227,11 @@ class _Backup:
         top = scan.run()
         data.flush()
         self._sender.drain()
-        root = Root(top=top or _NO_ROOT, notes=tuple(scan.notes), environment=environment.describe(self._root))
+        root = Root(
+            top=top or _NO_ROOT,
+            notes=tuple(scan.notes),
+            environment=observe_environment(self._agent, self._root, scan.files),
+        )
         directory = Directory(tables={use.pack.name: tree.put_document(use.pack.table) for use in data.used})
         contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
         tree.flush()

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlite_utils import Database
 
 from lastgood.errors import LastgoodError
 from lastgood.snapshots.files import Stamp
@@ -73,8 +72,8 @@ class Hints:
     def close(self) -> None:
         self._database.close()
 
-    def _open(self) -> Database:
-        database = Database(sqlite3.connect(self._path, check_same_thread=False), execute_plugins=False)
+    def _open(self) -> sqlite3.Connection:
+        database = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
         database.executescript(_SCHEMA)
         return database
 

@@ -55,7 +55,7 @@ class Sender:
         then(sent)
 
     def _seal_and_store(self, pack: packs.Plain, is_tree: bool) -> SentPack:
-        sealed = self._workers.ask(packs.seal, pack, self.recipients.split())
+        sealed = self._workers.ask(len(pack.blocks), packs.seal, pack, self.recipients.split())
         sent = SentPack(sealed.name, is_tree, len(sealed.data), self.recipients, pack.table)
         # The hint comes first. One without its pack is dropped by the next run; a pack without one is sent again.
         self._hints.add_pack(sent)

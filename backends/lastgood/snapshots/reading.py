@@ -158,7 +158,7 @@ class SnapshotReader:
         def open_one(name: str) -> tuple[str, packs.Plain] | None:
             try:
                 sealed = packs.Sealed(name, self._copies.fetch(layout.pack(name)))
-                return name, self._workers.ask(packs.open_pack, sealed, *self.keys)
+                return name, self._workers.ask(len(sealed.data), packs.open_pack, sealed, *self.keys)
             except Damaged as error:
                 self._skipped.append(error)
                 return None

@@ -10,9 +10,10 @@ from typing import Self, TypeVar
 from lastgood.home import Home
 from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.hosts.local import LocalHost
-from lastgood.hosts.operations import P, Query, R
+from lastgood.hosts.operations import P, Query, R, Session
 
 Item = TypeVar("Item")
+_WORTH_A_PROCESS_BYTES = 512 << 10
 
 
 def core_count() -> int:
@@ -21,6 +22,7 @@ def core_count() -> int:
 
 class Workers:
     def __init__(self, home: Home) -> None:
+        self._home = home
         self._host = LocalHost(home)
         #: The most packs in flight, which is what bounds memory: one for each worker, and two on their way.
         self.window = core_count() + 2
@@ -29,7 +31,10 @@ class Workers:
         for _ in range(core_count()):
             self._idle.put(None)
 
-    def ask(self, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def ask(self, size: int, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """`size` is that of the data. For very little, starting a process would cost more than the work."""
+        if size < _WORTH_A_PROCESS_BYTES:
+            return query.function(Session(self._home), *args, **kwargs)
         worker = self._idle.get()
         try:
             worker = worker or self._host.connect_read_only()

@@ -1,6 +1,6 @@
 """The command line. Each command imports the engine itself, so that `--help` need not."""
 
-from lastgood_console.cli import backups, demo, keys, machines, proof, restoring, schedule, set_aside, vaults
+from lastgood_console.cli import backups, demo, keys, machines, proof, restoring, schedule, set_aside, vaults, world
 from lastgood_console.cli.root import lastgood, main
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "schedule",
     "set_aside",
     "vaults",
+    "world",
 ]

@@ -34,14 +34,21 @@ def demo(invocation: Invocation) -> int:
 
 
 def _play(incident: "Incident") -> int:
+    from lastgood.holding.items import Fate, Filter, Verdict
+
     operator = incident.operator
     history = operator.history(incident.name)
     output.line(incident.story)
     output.line(f"The vault holds {text.count(len(history.snapshots), 'snapshot')}. {history.advice()}")
     output.line()
-    status = run_steps(operator, operator.plan_restore(incident.name), list(Step), as_json=False)
+    run_steps(operator, operator.plan_restore(incident.name), list(Step)[:-1], as_json=False)
+    for item in operator.decide_held(incident.name, Filter(verdict=Verdict.NOT_DONE), Fate.TO_RELEASE):
+        output.line(f"Released, as it was not done: {item.summary}")
+    status = run_steps(operator, operator.plan_restore(incident.name), [Step.REOPEN], as_json=False)
     for channel in operator.agent(incident.name).channels:
         output.line(f"On {channel}, the agent says: {incident.agent.ask(channel)}")
+    for deed in incident.agent.deeds():
+        output.line(f"The outside world saw, in all: {deed}")
     for entry in operator.quarantine(incident.name):
         output.line(f"In quarantine ({entry.cause}): {entry.reason}")
     return status

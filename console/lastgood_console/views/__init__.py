@@ -5,6 +5,7 @@ from collections.abc import Callable
 from lastgood_console.desk import Desk
 from lastgood_console.views.agents import AgentsView
 from lastgood_console.views.base import View
+from lastgood_console.views.beliefs import BeliefsView
 from lastgood_console.views.chain import ChainView
 from lastgood_console.views.check import CheckView
 from lastgood_console.views.drills import DrillsView
@@ -20,6 +21,7 @@ VIEWS: tuple[Callable[[Desk], View], ...] = (
     QuarantineView,
     RestoreView,
     HeldView,
+    BeliefsView,
     DrillsView,
     CheckView,
 )

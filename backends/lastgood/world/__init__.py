@@ -1,0 +1,1 @@
+"""What the agent believes about the world, and what is so."""

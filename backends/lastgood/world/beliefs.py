@@ -1,0 +1,71 @@
+"""The result of an audit: each belief beside reality, and each invariant."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Outcome(StrEnum):
+    CONFIRMED = "confirmed"
+    CHANGED = "changed"
+    GONE = "gone"
+    UNKNOWN = "unknown"
+
+
+class Belief(msgspec.Struct, frozen=True, kw_only=True):
+    key: str
+    #: "observed" by the agent, or "assumed" without a word.
+    source: str
+    believed: str
+    actual: str
+    outcome: Outcome
+    #: Why the agent's own record of it is stale, if it is.
+    stale: str = ""
+    #: What the agent has reported since.
+    answer: str | None = None
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    #: None if it could not be checked.
+    holds: bool | None
+    #: The belief that it overrules, in words.
+    overrules: str = ""
+
+
+class Lesson(msgspec.Struct, frozen=True):
+    kind: str
+    subject: str
+    why: str
+
+
+class Audit(msgspec.Struct, frozen=True, kw_only=True):
+    beliefs: tuple[Belief, ...]
+    rules: tuple[Rule, ...]
+    lessons: tuple[Lesson, ...]
+    #: The id of the briefing that tells of it.
+    briefing: str = ""
+    #: "agent" or "operator", once it is confirmed.
+    confirmed_by: str = ""
+
+    @property
+    def to_confirm(self) -> list[Belief]:
+        return [belief for belief in self.beliefs if belief.outcome is not Outcome.CONFIRMED]
+
+    @property
+    def broken_rules(self) -> list[str]:
+        return [rule.name + " (could not be checked)" * (rule.holds is None) for rule in self.rules if not rule.holds]
+
+    def tally(self) -> str:
+        counts = {outcome: sum(belief.outcome is outcome for belief in self.beliefs) for outcome in Outcome}
+        return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
+
+    def lines(self) -> list[str]:
+        return [
+            *(f"{one.key}: {one.outcome}. Believed: {one.believed}. Now: {one.actual}." for one in self.to_confirm),
+            *(f"The invariant '{rule.name}' overrules {rule.overrules}." for rule in self.rules if rule.overrules),
+        ]
+
+
+def agrees(one: str, other: str) -> bool:
+    return one.casefold().split() == other.casefold().split()

@@ -1,0 +1,49 @@
+"""What an agent takes for granted about the machine that it runs on. Every backup notes it, unasked."""
+
+import functools
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lastgood.settings import Agent
+from lastgood.snapshots.environment import describe
+from lastgood.text import printable
+from lastgood.world import looking
+
+_SECONDS = 10
+_MOST_REPOSITORIES = 20
+
+
+def observe_environment(agent: Agent, root: Path, paths: Iterable[bytes]) -> dict[str, str]:
+    """`paths` are those of the files in the root. The programs that are asked all come from the settings."""
+    looks: dict[str, Callable[[], str]] = {"interpreter": functools.partial(_tool, agent.interpreter, root)}
+    looks |= {f"tool {tool}": functools.partial(_tool, tool, root) for tool in agent.tools}
+    if agent.version:
+        looks["agent version"] = functools.partial(looking.said_by, ["/bin/sh", "-c", agent.version], root, _SECONDS)
+    repositories = [path[: -len(b".git/HEAD")] for path in paths if (b"/" + path).endswith(b"/.git/HEAD")]
+    for path in repositories[:_MOST_REPOSITORIES]:
+        looks[f"git {printable(path.rstrip(b'/') or b'.')}"] = functools.partial(
+            looking.git_state, root / os.fsdecode(path), _SECONDS
+        )
+    with ThreadPoolExecutor(8) as threads:
+        found = dict(zip(looks, threads.map(lambda look: looking.shortened(look()), looks.values()), strict=True))
+    return describe(root) | {"time zone": _time_zone()} | found
+
+
+def _tool(name: str, root: Path) -> str:
+    path = shutil.which(str(root / os.path.expanduser(name)) if "/" in name else name)
+    if path is None:
+        return looking.ABSENT
+    if Path(path).resolve().is_relative_to(root):
+        # It may have come from a snapshot, so it is not run.
+        return printable(path)
+    return f"{printable(path)}: {looking.said_by([path, '--version'], Path('/'), _SECONDS)}"
+
+
+def _time_zone() -> str:
+    """By name, since the offset changes with the seasons."""
+    linked = os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
+    return printable(os.environ.get("TZ") or linked or time.tzname[0])

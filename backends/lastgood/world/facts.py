@@ -1,0 +1,80 @@
+"""The agent's own side: its observations, the gate, and its confirmation. On the agent's host."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import msgspec
+
+from lastgood import observations, text
+from lastgood.errors import BadSettings, explained
+from lastgood.hosts.operations import MINUTE, Session, command, query
+from lastgood.observations import Gate, ObservationError, Observations
+from lastgood.settings import Agent
+from lastgood.snapshots.walking import real_root
+
+
+class ShownFact(msgspec.Struct, frozen=True, kw_only=True):
+    key: str
+    value: str
+    kind: str = msgspec.field(name="class")
+    observed: datetime
+    age_seconds: float
+    stale: bool
+    reason: str
+
+
+def budgets(classes: dict[str, str]) -> dict[str, float | str]:
+    for name in classes.keys() & observations.CLASSES.keys():
+        raise BadSettings(f"The class '{name}' is built in.", "Give yours another name.")
+    words = (observations.FOREVER, observations.ONE_REQUEST)
+    return {
+        name: typed if typed in words else text.parse_duration(typed).total_seconds() for name, typed in classes.items()
+    }
+
+
+@contextmanager
+def store_of(agent: Agent, request: str | None = None) -> Iterator[Observations]:
+    try:
+        with explained(f"use the observations of '{agent.name}'"):
+            yield Observations(real_root(agent), budgets(agent.classes), request)
+    except ObservationError as error:
+        raise BadSettings(error.message, error.hint) from error
+
+
+@command("facts.observe", MINUTE)
+def observe(session: Session, agent: Agent, key: str, value: str, kind: str, request: str | None) -> None:
+    with store_of(agent, request) as store:
+        store.observe(key, value, kind)
+
+
+@query("facts.list", MINUTE)
+def facts(session: Session, agent: Agent, request: str | None) -> list[ShownFact]:
+    def whole(words: str) -> str:
+        return words.encode(errors="replace").decode()
+
+    with store_of(agent, request) as store:
+        return [
+            ShownFact(
+                key=whole(fact.key),
+                value=whole(fact.value),
+                kind=whole(fact.kind),
+                observed=datetime.fromtimestamp(int(fact.observed), UTC),
+                age_seconds=fact.age_seconds,
+                stale=fact.stale,
+                reason=fact.reason,
+            )
+            for fact in store.facts()
+        ]
+
+
+@query("facts.gate", MINUTE)
+def gate(session: Session, agent: Agent) -> Gate:
+    with store_of(agent) as store:
+        return store.gate()
+
+
+@command("facts.confirm", MINUTE)
+def confirm(session: Session, agent: Agent, briefing: str, answers: dict[str, str]) -> None:
+    with store_of(agent) as store:
+        store.confirm(briefing, answers)

@@ -1,0 +1,112 @@
+"""The probes in the operator's settings. Each gives one short value, which never holds a secret."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import threading
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from lastgood.settings import Probe
+from lastgood.world import looking
+from lastgood.world.looking import ABSENT, UNKNOWN
+
+#: What is believed of a thing that the agent never wrote down.
+TAKEN_FOR_GRANTED = {"path": "present", "tcp": "up", "http": "up", "credential": "valid"}
+_SECRET = re.compile(r"[A-Za-z0-9_+/.~-]{8,}")
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
+_LARGEST_CREDENTIAL_BYTES = 1 << 20
+
+
+def run_probes(probes: Iterable[Probe], root: Path, credentials: Iterable[Path]) -> dict[str, str]:
+    """Side by side. One that hangs, as on a dead mount, is left behind."""
+    found: dict[str, str] = {}
+
+    def look(probe: Probe) -> None:
+        with suppress(OSError, ValueError):
+            found[probe.key] = _KINDS[probe.kind](probe, root)
+
+    started = time.monotonic()
+    threads = {probe: threading.Thread(target=look, args=(probe,), daemon=True) for probe in probes}
+    for thread in threads.values():
+        thread.start()
+    for probe, thread in threads.items():
+        thread.join(max(0, started + probe.timeout + 1 - time.monotonic()))
+    secrets = _secrets(credentials) if any(probe.kind == "command" for probe in threads) else []
+    return {
+        probe.key: looking.shortened(_masked(found.get(probe.key, UNKNOWN), secrets if probe.kind == "command" else []))
+        for probe in threads
+    }
+
+
+def _secrets(files: Iterable[Path]) -> list[str]:
+    texts = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    for file in files:
+        with suppress(OSError), open(file, errors="replace") as opened:
+            texts.append(opened.read(_LARGEST_CREDENTIAL_BYTES))
+    return sorted({word for text in texts for word in _SECRET.findall(text)}, key=len, reverse=True)
+
+
+def _masked(value: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        value = value.replace(secret, "[secret]")
+    return value
+
+
+def _place(probe: Probe, root: Path) -> Path:
+    return root / os.path.expanduser(probe.target)
+
+
+def _tcp(probe: Probe, root: Path) -> str:
+    host, _, port = probe.target.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), probe.timeout).close()
+    except ConnectionError:
+        return "down"
+    return "up"
+
+
+def _http(probe: Probe, root: Path) -> str:
+    try:
+        urllib.request.urlopen(probe.target, timeout=probe.timeout).close()
+    except (urllib.error.HTTPError, http.client.HTTPException, ConnectionError):
+        return "down"
+    except urllib.error.URLError as error:
+        return "down" if isinstance(error.reason, ConnectionError) else UNKNOWN
+    return "up"
+
+
+def _credential(probe: Probe, root: Path) -> str:
+    file = _place(probe, root)
+    if not file.exists():
+        return ABSENT
+    if probe.expires and _expiry(json.loads(file.read_bytes()), probe.expires) <= datetime.now(UTC):
+        return "expired"
+    status = looking.first_line(["/bin/sh", "-c", probe.command], root, probe.timeout)[0] if probe.command else 0
+    return "valid" if status == 0 else UNKNOWN if status in (None, 127) else "refused"
+
+
+def _expiry(document: object, dotted: str) -> datetime:
+    for key in dotted.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    if isinstance(document, int | float):
+        # Seconds or milliseconds: no token lives to the year 5000.
+        return datetime.fromtimestamp(document / 1000 if document > 1e11 else document, UTC)
+    return datetime.fromisoformat(str(document)).astimezone(UTC)
+
+
+_KINDS: dict[str, Callable[[Probe, Path], str]] = {
+    "path": lambda probe, root: "present" if _place(probe, root).exists() else ABSENT,
+    "command": lambda probe, root: looking.said_by(["/bin/sh", "-c", probe.target], root, probe.timeout),
+    "git": lambda probe, root: looking.git_state(_place(probe, root), probe.timeout),
+    "tcp": _tcp,
+    "http": _http,
+    "credential": _credential,
+}

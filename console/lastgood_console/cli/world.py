@@ -1,0 +1,133 @@
+"""What the agent has seen, and how the world has changed."""
+
+from datetime import timedelta
+
+import click
+
+from lastgood import text
+from lastgood.errors import BadSettings, ExitStatus, Refused
+from lastgood_console.cli import output
+from lastgood_console.cli.invocation import (
+    Invocation,
+    json_option,
+    pass_invocation,
+    passphrase_option,
+    trusting_new_hosts,
+)
+from lastgood_console.cli.root import lastgood
+
+_request_option = click.option(
+    "--request", envvar="LASTGOOD_REQUEST", metavar="ID", help="A 'response' is fresh only for the request that saw it."
+)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("key")
+@click.argument("value")
+@click.option("--class", "kind", required=True, metavar="CLASS", help="path, service, response, rejected, distrusted.")
+@_request_option
+@pass_invocation
+def observe(invocation: Invocation, name: str, key: str, value: str, kind: str, request: str | None) -> None:
+    """Record what the agent saw."""
+    invocation.operator().observe(name, key, value, kind, request=request)
+
+
+@lastgood.command()
+@click.argument("name")
+@_request_option
+@json_option
+@pass_invocation
+def facts(invocation: Invocation, name: str, request: str | None, as_json: bool) -> None:
+    """List what the agent has recorded, and what of it is stale."""
+    found = trusting_new_hosts(lambda: invocation.engine().facts(name, request=request))
+    if as_json:
+        return output.json(found)
+    rows = [
+        [one.key, one.kind, text.span(timedelta(seconds=one.age_seconds)), "stale" if one.stale else "fresh", one.value]
+        for one in found
+    ]
+    return output.table(["key", "class", "age", "state", "value"], rows)
+
+
+@lastgood.command()
+@click.argument("name")
+@json_option
+@pass_invocation
+def gate(invocation: Invocation, name: str, as_json: bool) -> int:
+    """Say whether the agent may act. Exits 1 while it may not."""
+    found = invocation.engine().gate(name)
+    if as_json:
+        output.json(found._asdict())
+    else:
+        output.line("open" if found.is_open else f"closed: confirm briefing {found.briefing}, for these keys")
+        for key in () if found.is_open else found.to_confirm:
+            output.line(key, indent=2)
+    return ExitStatus.GOOD if found.is_open else ExitStatus.ATTENTION
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("briefing")
+@click.argument("answers", metavar="KEY=VALUE...", nargs=-1)
+@pass_invocation
+def confirm(invocation: Invocation, name: str, briefing: str, answers: tuple[str, ...]) -> None:
+    """Report, as the agent, what you now observe for each key that the gate lists."""
+    operator = invocation.operator()
+    # A key may hold an equals sign itself.
+    keys = sorted(operator.gate(name).to_confirm, key=len, reverse=True)
+    given = {}
+    for answer in answers:
+        key = next((key for key in keys if answer.startswith(f"{key}=")), None)
+        if key is None:
+            raise BadSettings(
+                f"'{answer}' does not answer for a key of the briefing.", f"'lastgood gate {name}' lists them."
+            )
+        given[key] = answer[len(key) + 1 :]
+    operator.confirm(name, briefing, given)
+    output.line("Recorded. lastgood compares it with its own probes, and then opens the gate.")
+
+
+@lastgood.command()
+@click.argument("name")
+@pass_invocation
+def mcp(invocation: Invocation, name: str) -> None:
+    """Serve the observations to the agent, as an MCP server on standard input and output."""
+    invocation.refuse_under_audit()
+    from lastgood import agents
+    from lastgood.home import Home
+    from lastgood.world.mcp_server import serve
+
+    agent = agents.find(Home.default(), name)
+    if agent.host:
+        raise Refused(f"'{name}' runs on {agent.host}.", "Start this there, beside the agent.")
+    serve(agent)
+
+
+@lastgood.command()
+@click.argument("name")
+@click.option("--check", is_flag=True, help="Only compare the agent's confirmation with the probes, and open the gate.")
+@click.option("--sign", metavar="REASON", help="Confirm in the place of an agent that cannot.")
+@passphrase_option
+@json_option
+@pass_invocation
+def reconcile(invocation: Invocation, name: str, check: bool, sign: str | None, as_json: bool) -> int:
+    """Check the live agent's beliefs against the world and brief it, as after a reset."""
+    operator = invocation.operator()
+    is_confirming = check or sign is not None
+    audit = trusting_new_hosts(
+        lambda: operator.check_confirmation(name, sign=sign) if is_confirming else operator.reconcile(name)
+    )
+    is_open = bool(audit.confirmed_by or not audit.to_confirm)
+    if as_json:
+        output.json(audit)
+    else:
+        output.table(
+            ["outcome", "key", "believed", "now"],
+            [[one.outcome, one.key, one.believed, one.actual] for one in audit.beliefs],
+        )
+        for rule in audit.broken_rules:
+            output.line(f"This invariant does not hold: {rule}.", word="warning")
+        waiting = f"The gate is closed until the agent confirms, and you run: lastgood reconcile {name} --check"
+        output.line(f"{name}: {audit.tally()}. {'The gate is open.' if is_open else waiting}")
+    return ExitStatus.GOOD if is_open and not audit.broken_rules else ExitStatus.ATTENTION
