@@ -35,7 +35,17 @@ async def on_call(hands):
     shoot(hands, "restore-confirm")
     await hands.type("demo")
     shoot(hands, "restore-canary")
-    await hands.press("n", "4")
+    await hands.open("Held")
+    await hands.press("A")
+    shoot(hands, "held-work")
+    await hands.press("5", "n")
+    await hands.open("Beliefs")
+    shoot(hands, "beliefs")
+    await hands.open("Drills")
+    shoot(hands, "drills")
+    await hands.open("Check")
+    shoot(hands, "check")
+    await hands.press("4")
     shoot(hands, "quarantine")
 
 

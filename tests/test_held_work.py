@@ -94,7 +94,8 @@ def test_over_ssh_with_a_kill_before_and_after_every_journal_write(remote_agent_
         while run_and_die(site, step, number, after=False) and run_and_die(site, step, number, after=True):
             number, kills = number + 1, kills + 2
             assert (site.root / "config.json").exists()
-    assert site.operator.latest_restore("ada").status == "finished"
+    assert "is finished" in site.restore().stdout
+    assert site.backup().state == "unproven"
     assert kills > 50
     let_time_pass(demo_agent)
     assert sorted(demo_agent.deeds()) == sorted(BEFORE + AFTERWARDS)

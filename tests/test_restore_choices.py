@@ -186,7 +186,8 @@ def test_a_second_operator_sees_who_holds_the_restore_and_takes_it_over_on_the_r
     assert "holds the restore" in site.restore(status=2).stderr
     assert other.run("restore", "ada", "--confirm", "ada", "--json").json["id"] == begun
     assert "shift change" in site.run("report", "ada").stdout
-    assert "is finished" not in site.restore("--dry-run").stdout
+    assert site.restore("--json").json["id"] == begun
+    assert len(site.quarantine()) == 1
 
 
 def test_a_lost_journal_and_a_killed_host_side_are_got_over(remote_agent_site, demo_agent, host):

@@ -230,3 +230,10 @@ def test_under_a_lifecycle_rule_no_promised_snapshot_loses_a_pack(bare_site, mon
     live(site, calendar, 45, after_each=lifecycle_rule)
     assert set(good(site)) >= {41, 42, 43, 44, 45}
     assert site.states()[0] == "expired"
+
+
+def test_expiry_over_sftp_goes_by_that_servers_clock(month, start_sshd):
+    site = month
+    start_sshd("box", "ForceCommand internal-sftp").introduce(site.machine, "box")
+    assert "expired 17 snapshots" in site.run("vault", "expire", f"sftp://box{site.vault}", "ada").stdout
+    site.run("verify", "ada", "--deep")

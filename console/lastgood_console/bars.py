@@ -47,7 +47,7 @@ class Tabs(Bar):
                 *(
                     wording.plain(f" {number} {view.TITLE} ", "bold reverse")
                     if view is console.view
-                    else wording.faint(f" {number} {view.TITLE[:letters]}")
+                    else wording.faint(f" {number} {view.TITLE[:letters]} ")
                     for number, view in enumerate(console.views, 1)
                 )
             )

@@ -45,9 +45,30 @@ class Machine:
         self._audit_log = audit_log
         self._progress = progress
         self._watch = watch
+        self._has_just_settled = False
 
     def plan(self, selector: str | None, options: Options) -> Restore:
-        return self._with_plans(planning.plan(self._access, selector, options))
+        latest = self._settled(options)
+        if latest and latest.status is RestoreStatus.FINISHED and self._has_just_settled and selector is None:
+            # The caller came to continue it, and must not start another by that.
+            return latest
+        return self._with_plans(
+            planning.plan(self._access, latest if latest and latest.is_open else None, selector, options)
+        )
+
+    def _settled(self, options: Options) -> Restore | None:
+        """The latest restore. If it is over, but journal or host has not heard, both are told now."""
+        latest, ours = planning.agreed(self._access, options), self._journal.latest(self._name)
+        if latest is None or latest.is_open:
+            return latest
+        if ours and ours.is_open and ours.id == latest.id:
+            self._journal.save(latest)
+            self._has_just_settled = True
+        with suppress(LastgoodError), self._access.host.connect() as host:
+            if (stale := host.ask(marker.unfinished, self._access.agent)) and stale.id == latest.id:
+                host.run(marker.put, self._access.agent, latest, False)
+                self._has_just_settled = True
+        return latest
 
     def run(self, restore: Restore, wanted: Sequence[Step], confirm: str | None) -> Restore:
         if any(step.needs_confirmation for step in wanted):
@@ -74,7 +95,7 @@ class Machine:
             return run.restore
 
     def end(self, confirm: str | None, *, undo: bool, reopen: bool) -> Restore:
-        restore = planning.current(self._access, Options()) or self._journal.latest(self._name)
+        restore = self._settled(Options())
         over = (
             (RestoreStatus.ABORTED, RestoreStatus.ABANDONED) if undo else (RestoreStatus.FINISHED, RestoreStatus.UNDONE)
         )
@@ -153,7 +174,7 @@ class Machine:
     def _as_journalled(self, planned: Restore, *, taking_over: bool) -> Restore:
         """The journal is the truth: another console may have moved on since the caller looked."""
         latest, me = self._journal.latest(self._name), planning.holder_id(self._access.home)
-        if planned.holder != me and not taking_over:
+        if planned.holder != me and planned.is_open and not taking_over:
             raise marker.held_by_another(planned)
         if latest and latest.id == planned.id and planned.holder == me:
             latest.options = planned.options

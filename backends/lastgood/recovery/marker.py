@@ -9,6 +9,8 @@ from lastgood.recovery.model import Restore
 from lastgood.recovery.places import Places
 from lastgood.settings import Agent
 
+_ENDED = "last-restore.json"
+
 
 class Marker(stored.Versioned, frozen=True, kw_only=True):
     restore: Restore
@@ -27,16 +29,21 @@ def unfinished(session: Session, agent: Agent) -> Restore | None:
     return read(Places(agent).marker)
 
 
+@query("marker.last", MINUTE)
+def last(session: Session, agent: Agent) -> Restore | None:
+    """The unfinished restore, or else the one that ended last."""
+    file = Places(agent).marker
+    return read(file) or read(file.with_name(_ENDED))
+
+
 @command("marker.put", MINUTE)
 def put(session: Session, agent: Agent, restore: Restore, taking_over: bool) -> None:
-    """It is removed once the restore is over."""
     file = Places(agent).marker
     other = read(file)
     if other and other.holder != restore.holder and not taking_over:
         raise held_by_another(other)
-    if restore.is_open:
-        stored.save(file, Marker(restore=restore))
-    else:
+    stored.save(file if restore.is_open else file.with_name(_ENDED), Marker(restore=restore))
+    if not restore.is_open:
         file.unlink(missing_ok=True)
 
 

@@ -25,16 +25,28 @@ def holder_id(home: Home) -> str:
 
 
 def current(access: ReadOnlyAccess, options: Options) -> Restore | None:
-    """The unfinished restore. The host's copy wins if it is another operator's, or if our journal has lost it."""
+    """The unfinished restore."""
+    restore = agreed(access, options)
+    return restore if restore and restore.is_open else None
+
+
+def agreed(access: ReadOnlyAccess, options: Options) -> Restore | None:
+    """The latest restore. The host's copy wins if another operator has it, or if our journal has lost it."""
     ours = JournalReader(access.home.state).latest(access.agent.name)
-    ours = ours if ours and ours.is_open else None
-    agent = placed_at(access.agent, ours.options.destination if ours else options.destination)
-    with suppress(LastgoodError), open_host(access.home, agent.host, agent.host_program) as host:
-        with host.connect_read_only() as link:
-            theirs = link.ask(marker.unfinished, agent)
-        if theirs and theirs.agent == agent.name and (ours is None or theirs.holder != ours.holder):
-            return _distrusted(theirs, access, ours.options.destination if ours else options.destination)
-    return ours
+    destination = ours.options.destination if ours and ours.is_open else options.destination
+    agent, theirs = placed_at(access.agent, destination), None
+    with (
+        suppress(LastgoodError),
+        open_host(access.home, agent.host, agent.host_program) as host,
+        host.connect_read_only() as link,
+    ):
+        theirs = link.ask(marker.last, agent)
+    if theirs is None or theirs.agent != agent.name:
+        return ours
+    if ours and ours.id == theirs.id:
+        return ours if ours.holder == theirs.holder else _distrusted(theirs, access, destination)
+    is_ours_newer = ours and (not theirs.is_open or (ours.is_open and ours.holder == theirs.holder))
+    return ours if is_ours_newer else _distrusted(theirs, access, destination)
 
 
 def _distrusted(restore: Restore, access: ReadOnlyAccess, destination: Place | None) -> Restore:
@@ -47,9 +59,8 @@ def _distrusted(restore: Restore, access: ReadOnlyAccess, destination: Place | N
     return restore
 
 
-def plan(access: Access, selector: str | None, options: Options) -> Restore:
+def plan(access: Access, going_on: Restore | None, selector: str | None, options: Options) -> Restore:
     Matcher(options.keep)
-    going_on = current(access, options)
     if going_on and _is_same(going_on, selector, options):
         changes = {name: getattr(options, name) for name in Options.ADJUSTABLE if getattr(options, name)}
         going_on.options = msgspec.structs.replace(going_on.options, **changes)

@@ -1,7 +1,7 @@
 """The steps up to `promote`. Each can be run again, from the start, after a failure or a kill."""
 
 from lastgood import text
-from lastgood.errors import Blocked, Damaged, LastgoodError, Refused
+from lastgood.errors import Blocked, Damaged, LastgoodError
 from lastgood.holding import judging
 from lastgood.holding.items import tally
 from lastgood.ledger.snapshot import State
@@ -184,8 +184,8 @@ def promote(run: Run) -> None:
     wanted = Matcher(restore.options.keep)
     kept = [path for path in (restore.losses.intact if restore.losses else ()) if wanted.file(path)]
     if restore.options.keep and not kept:
-        raise Refused(
-            f"No newer, intact file matches {text.some(restore.options.keep)}.", "Give --keep anew, or --keep ''."
+        run.warn(
+            f"No newer, intact file matches {text.some(restore.options.keep)}.", "Copy what you need from quarantine."
         )
     promoted = run.host.run(promotion.promote, run.agent, restore.id, restore.source, kept)
     restore.kept = tuple(map(text.printable, kept))

@@ -21,6 +21,7 @@ from lastgood.text import printable
 HEADER = b"SQLite format 3\0"
 SIDECARS = (b"-wal", b"-shm", b"-journal")
 BUSY_SECONDS = 30
+_LEFT_BY_A_KILL_SECONDS = 86400
 #: Of a table that lastgood keeps for a moment in an agent's database.
 OWN_PREFIX = "lastgood_"
 
@@ -130,6 +131,10 @@ def copy_stopped(database: Path, copy: Path) -> Path:
 def stopped_copy(database: Path, scratch: Path) -> Iterator[Path]:
     """Opening a stopped database would replay or rewrite its sidecars. Where it is evidence, a copy is opened."""
     durable.make_folders(scratch)
+    for left in scratch.glob("stopped-*"):
+        with suppress(FileNotFoundError):
+            if time.time() - left.stat().st_mtime > _LEFT_BY_A_KILL_SECONDS:
+                durable.remove_tree(left)
     with tempfile.TemporaryDirectory(dir=scratch, prefix="stopped-") as folder:
         yield copy_stopped(database, Path(folder, "copy"))
 

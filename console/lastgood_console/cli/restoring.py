@@ -116,7 +116,7 @@ def confirm_and_run(
 def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool) -> int:
     from lastgood.findings import exit_status
 
-    if planned.next_step is None:
+    if planned.is_open and planned.next_step is None:
         raise Refused(planned.status_line(), "Finish that first.")
     narrator = _Narrator(planned, steps, quiet=as_json)
     try:

@@ -1,0 +1,106 @@
+"""What must hold for any input."""
+
+import itertools
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from lastgood import text
+from lastgood.keys import signing
+from lastgood.ledger import records, retention
+from lastgood.ledger.keylog import Retention
+from lastgood.recovery.salvage import salvage
+from lastgood.snapshots import blocks
+from support import trees
+
+DAY = 86400
+with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@given(st.lists(st.sampled_from([bytes(512), b"a" * 512, b"b" * 512]), max_size=200), st.binary(max_size=511))
+def test_any_content_comes_back_from_its_one_id(whole_blocks, tail):
+    data, stored = b"".join(whole_blocks) + tail, {}
+
+    def put(block):
+        stored[block_id := blocks.block_id(bytes(32), block)] = block
+        return block_id
+
+    content = blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
+    assert blocks.join_blocks(blocks.unfold(content, stored.get), len(data), 512, stored.get) == data
+
+
+@given(st.binary() | st.text())
+def test_nothing_that_a_terminal_acts_on_gets_through(name):
+    assert text.printable(name).isprintable()
+    assert text.printable(text.printable(name)) == text.printable(name)
+
+
+@given(st.integers(0, 10_000), st.integers(0, 7))
+def test_no_bit_of_a_signed_record_can_change_unseen(position, bit):
+    class Record(records.Header, frozen=True, kw_only=True):
+        KIND = "test"
+
+    secret = bytes(32)
+    record = Record(kind="test", agent="ada", seq=1, previous=None, time=text.now(), signer=signing.public_key(secret))
+    data = bytearray(records.sign(record, secret))
+    assert records.open_record(bytes(data), Record, "ada", 1, lambda signer: True) == record
+    data[position % len(data)] ^= 1 << bit
+    with pytest.raises(records.Invalid):
+        records.open_record(bytes(data), Record, "ada", 1, lambda signer: True)
+
+
+@with_fixtures
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 9 * DAY), st.integers(-40 * DAY, 40 * DAY), st.booleans()), min_size=1, max_size=25
+    ),
+    st.builds(Retention, daily=st.integers(1, 4), weekly=st.integers(0, 2), min_age_seconds=st.integers(0, 3 * DAY)),
+)
+def test_whatever_expiry_removes_no_reader_ever_calls_damage(monkeypatch, nights, policy):
+    """Each night is a gap, an error in the host's clock, and whether the state looked sound."""
+    arrivals = list(itertools.accumulate((gap for gap, _, _ in nights), initial=10**9))[1:]
+    every = [
+        retention.Aged(str(seq), arrived, min(arrived, arrived + error), sound)
+        for seq, (arrived, (_, error, sound)) in enumerate(zip(arrivals, nights, strict=True))
+    ]
+    sound = {one.digest for one in every if one.looked_sound}
+    standing = SimpleNamespace(holds={}, ever_proven=set(), is_good=sound.__contains__, is_proven=lambda digest: False)
+    keys = SimpleNamespace(current=SimpleNamespace(retention=policy), policies=[(policy, None)])
+    ledger, removed = SimpleNamespace(keys=keys, standing=standing), set()
+    for count, now in enumerate(arrivals, 1):
+        monkeypatch.setattr(retention, "aged", lambda *_, count=count: every[:count])
+        present = {one.digest for one in every[:count]} - removed
+        assert removed <= retention.may_be_gone(ledger, "", now)
+        removed |= present - retention.to_keep(ledger, "", now, present).keys()
+        assert every[count - 1].digest not in removed
+
+
+@pytest.fixture(scope="module")
+def database_bytes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("salvage") / "sound.db"
+    trees.make_database(path, 100, wal=False)
+    return path.read_bytes()
+
+
+@with_fixtures
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 9), st.integers(0, 120) | st.integers(0, 4095), st.binary(min_size=1, max_size=8)),
+        max_size=12,
+    )
+)
+def test_salvage_ends_with_a_sound_database_whatever_the_damage(tmp_path, database_bytes, scribbles):
+    data = bytearray(database_bytes)
+    for page, offset, junk in scribbles:
+        data[page * 4096 + offset : page * 4096 + offset + len(junk)] = junk
+    for left in tmp_path.glob("*.db*"):
+        left.unlink()
+    (tmp_path / "damaged.db").write_bytes(data)
+    rows = salvage(tmp_path / "damaged.db", tmp_path / "saved.db")
+    with closing(sqlite3.connect(tmp_path / "saved.db")) as saved:
+        assert saved.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    assert scribbles or rows["messages"] == 100
