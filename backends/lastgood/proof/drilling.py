@@ -73,6 +73,20 @@ def next_older(access: Access) -> Snapshot | None:
     return min(older, key=lambda snapshot: snapshot.drilled or datetime.min.replace(tzinfo=UTC), default=None)
 
 
+def restore_to_scratch(
+    reader: SnapshotReader, host: Connection, name: str, venue: Venue, progress: Progress, *, runnable: bool = False
+) -> Contents:
+    entries = reader.entries()
+    contents = Contents(
+        seq=reader.manifest.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key
+    )
+    host.run(scratch.begin, name, venue.folder, contents, reader.disk_bytes(entries))
+    for pieces in reader.pieces(entries, progress, every_pack=True):
+        host.run(staging.write, scratch.WRITER, pieces)
+    host.run(scratch.complete, runnable)
+    return contents
+
+
 class Driller:
     def __init__(self, access: Access, snapshot: Snapshot, venue: Venue, progress: Progress) -> None:
         self._access = access
@@ -146,14 +160,8 @@ class Driller:
         self._judge_content(found)
 
     def _restore(self, reader: SnapshotReader, host: Connection) -> None:
-        started, entries = time.monotonic(), reader.entries()
-        contents = Contents(
-            seq=self._snapshot.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key
-        )
-        host.run(scratch.begin, self._agent.name, self._venue.folder, contents, reader.disk_bytes(entries))
-        for pieces in reader.pieces(entries, self._progress, every_pack=True):
-            host.run(staging.write, scratch.WRITER, pieces)
-        host.run(scratch.complete)
+        started = time.monotonic()
+        contents = restore_to_scratch(reader, host, self._agent.name, self._venue, self._progress)
         packs = len(self._access.assessment.needs[self._event.snapshot].all)
         self._note(
             "packs", Verdict.PASSED, f"{text.count(packs, 'pack')} hashed and opened, every block matched its id"

@@ -4,13 +4,12 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
 import msgspec
 
-from lastgood import text
+from lastgood import processes, text
 from lastgood.access import Access
 from lastgood.errors import Refused
 from lastgood.hosts.base import open_host
@@ -19,9 +18,8 @@ from lastgood.ledger.receipts import Rehearsal
 from lastgood.ledger.snapshot import Snapshot
 from lastgood.progress import Progress, Tick
 from lastgood.proof import scratch
-from lastgood.proof.drilling import Venue
-from lastgood.proof.examining import Contents
-from lastgood.recovery import carrying, preparing, staging
+from lastgood.proof.drilling import Venue, restore_to_scratch
+from lastgood.recovery import carrying, preparing
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.walking import real_root, walk
@@ -67,12 +65,7 @@ def rehearse(access: Access, snapshot: Snapshot, venue: Venue, progress: Progres
     with open_host(access.home, venue.host, venue.host_program) as machine, machine.connect(progress) as host:
         host.ask(require_sandbox)
         reader = access.open_snapshot(snapshot)
-        entries = reader.entries()
-        contents = Contents(seq=snapshot.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
-        host.run(scratch.begin, agent.name, venue.folder, contents, reader.disk_bytes(entries))
-        for pieces in reader.pieces(entries, progress):
-            host.run(staging.write, scratch.WRITER, pieces)
-        host.run(scratch.complete, True)
+        restore_to_scratch(reader, host, agent.name, venue, progress, runnable=True)
         host.run(scratch.examine, agent)
         result = host.run(start_in_sandbox, agent, reader.root.environment.get("root", ""))
         seconds = round(time.monotonic() - started, 2)
@@ -130,17 +123,9 @@ def start_in_sandbox(session: Session, agent: Agent, old_root: str) -> Rehearsed
         *("/bin/sh", "-c", f"{start} &\nuntil {' && '.join(probes)}; do sleep 0.2; done"),
     ]
     session.progress(Tick("Starting the agent in the sandbox"))
-    with tempfile.TemporaryFile(dir=folder.parent) as output:
-        try:
-            done = subprocess.run(
-                sandbox, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=agent.command_timeout
-            )
-            passed = done.returncode == 0
-        except subprocess.TimeoutExpired:
-            passed = False
-        output.seek(max(0, output.seek(0, os.SEEK_END) - 65536))
-        lines = list(dict.fromkeys(map(text.printable, output.read().splitlines())))
-    return Rehearsed(passed=passed, borrowed=tuple(map(text.printable, code)), output=tuple(lines[-_OUTPUT_LINES:]))
+    ended = processes.run(sandbox, Path("/"), agent.command_timeout)
+    lines = list(dict.fromkeys(ended.last_lines))[-_OUTPUT_LINES:]
+    return Rehearsed(passed=ended.status == 0, borrowed=tuple(map(text.printable, code)), output=tuple(lines))
 
 
 def _borrow_code(agent: Agent, root: Path, folder: Path) -> list[bytes]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, observations
+from lastgood import durable, observations, processes
 from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.observations import Fact
@@ -93,7 +93,7 @@ def _beliefs(facts: dict[str, Fact], assumed: dict[str, str], actual: dict[str, 
 def _status_of(invariant: Invariant, agent: Agent, root: Path) -> int | None:
     variables = {"LASTGOOD_AGENT": agent.name, "LASTGOOD_ROOT": str(root)}
     command_line = ["/bin/sh", "-c", invariant.command or "true"]
-    return looking.first_line(command_line, root, agent.command_timeout, environment=variables)[0]
+    return processes.run(command_line, root, agent.command_timeout, variables).status
 
 
 def _rule(invariant: Invariant, status: int | None, facts: dict[str, Fact], actual: dict[str, str]) -> Rule:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from lastgood import processes
 from lastgood.settings import Probe
 from lastgood.world import looking
 from lastgood.world.looking import ABSENT, UNKNOWN
@@ -89,7 +90,7 @@ def _credential(probe: Probe, root: Path) -> str:
         return ABSENT
     if probe.expires and _expiry(json.loads(file.read_bytes()), probe.expires) <= datetime.now(UTC):
         return "expired"
-    status = looking.first_line(["/bin/sh", "-c", probe.command], root, probe.timeout)[0] if probe.command else 0
+    status = processes.run(["/bin/sh", "-c", probe.command], root, probe.timeout).status if probe.command else 0
     return "valid" if status == 0 else UNKNOWN if status in (None, 127) else "refused"
 
 

@@ -10,6 +10,7 @@ from textual.content import Content
 from textual.widgets import Input, Static
 
 from lastgood.errors import LastgoodError
+from lastgood.ledger.snapshot import Snapshot
 from lastgood.text import printable
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -143,6 +144,11 @@ class ListView(View, Generic[Row]):
             self.rows.focus()
         else:
             self.desk.open_view("agents" if self.id in ("history", "agents") else "history")
+
+
+class SnapshotsView(ListView[Snapshot]):
+    def identity(self, row: Snapshot) -> Hashable:
+        return row.selector
 
 
 class AskedOfHost(ListView[Row]):

@@ -1,6 +1,6 @@
 """The chain of signed records, link by link."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from lastgood import text
 from lastgood.findings import Level
@@ -13,7 +13,7 @@ from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
-from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
+from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
 
 _SHOWN_DIGITS = 10
 _MEANINGS = {
@@ -24,7 +24,7 @@ _MEANINGS = {
 }
 
 
-class ChainView(ListView[Snapshot]):
+class ChainView(SnapshotsView):
     TITLE = "Chain"
     HELP = "Each snapshot's record is signed, and names the hash of the one before. So none can change unseen."
 
@@ -38,9 +38,6 @@ class ChainView(ListView[Snapshot]):
             Column("state", 8, lambda row: row.state),
             Column("signed by", 0, lambda row: row.signer or ""),
         )
-
-    def identity(self, row: Snapshot) -> Hashable:
-        return row.seq, row.digest
 
     def value_to_copy(self, row: Snapshot) -> str:
         return row.digest or str(row.seq)

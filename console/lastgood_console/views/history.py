@@ -1,6 +1,6 @@
 """An agent's snapshots, newest first."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from lastgood import text
 from lastgood.ledger.snapshot import Snapshot, State
@@ -14,7 +14,7 @@ from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
-from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
+from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
 from lastgood_console.views.drills import start_drill
 from lastgood_console.views.restore_choices import start_upgrade
 
@@ -27,7 +27,7 @@ _MEANINGS = {
 }
 
 
-class HistoryView(ListView[Snapshot]):
+class HistoryView(SnapshotsView):
     TITLE = "History"
     HELP = "Each snapshot of this agent. The cursor starts on the last good one."
 
@@ -40,9 +40,6 @@ class HistoryView(ListView[Snapshot]):
             Column("size", 8, lambda row: text.size(row.totals.bytes), flush_right=True),
             Column("", 0, lambda row: "← last good" if row is self.first_choice() else "; ".join(row.reasons)),
         )
-
-    def identity(self, row: Snapshot) -> Hashable:
-        return row.seq, row.digest
 
     def value_to_copy(self, row: Snapshot) -> str:
         return str(row.seq)
