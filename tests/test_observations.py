@@ -132,3 +132,10 @@ def test_the_mcp_server_with_the_sdks_own_client(site):
     site.run("gate", "ada", status=1)
     site.run("reconcile", "ada", "--check")
     site.run("gate", "ada")
+
+
+def test_seeing_a_tool_again_does_not_erase_why_it_is_distrusted(tmp_path):
+    seen = Observations(tmp_path)
+    seen.observe("curl", "it follows redirects", "distrusted")
+    seen.observe("curl", "/usr/bin/curl", "path")
+    assert ([fact.kind for fact in seen.facts()], seen.fact("curl").kind) == (["distrusted", "path"], "path")

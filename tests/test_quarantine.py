@@ -70,6 +70,9 @@ def test_reinstate_goes_through_the_same_steps_and_leaves_the_entry(site, entry)
     assert sql(site.root / "state.db", "SELECT count(*) FROM messages") == [(201,)]
     assert all((site.root / name).exists() for name in ("newer.md", ".env", "migrated"))
     assert len(site.quarantine()) == 2
+    (site.root / ".env").unlink()
+    again = site.run("quarantine", "reinstate", "ada", entry.id, "--until", "restore", "--confirm", "ada", status=1)
+    assert "Only the entry has the credentials .env" in again.stdout
 
 
 def test_purge_takes_the_typed_name_and_a_real_id(site, entry):

@@ -272,3 +272,19 @@ def test_the_canary_can_wait_for_a_persons_message(agent_site, demo_agent):
         next(line for line in restore.stdout if "Send the agent a message on chat" in line)
         demo_agent.ask("chat", "Are you there?")
         assert "A message arrived" in restore.communicate()[0]
+
+
+def test_keep_takes_no_lock_and_does_not_go_with_a_migration(site):
+    site.backup()
+    site.write({"gateway.lock": "4242", "newer.md": "keep me"})
+    assert "would miss the migration" in site.restore("--keep", "*", "--migrate", "true", status=2).stderr
+    site.restore("--keep", "*")
+    assert [(site.root / name).exists() for name in ("gateway.lock", "newer.md")] == [False, True]
+
+
+def test_damage_in_what_a_partial_restore_keeps_is_not_blamed_on_the_snapshot(site):
+    trees.make_database(site.root / "state.db")
+    site.backup()
+    trees.zero_page(site.root / "state.db", "messages")
+    assert "Restore that too: --path state.db" in site.restore("--path", "notes", status=2).stderr
+    assert site.states() == ["unproven"]

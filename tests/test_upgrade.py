@@ -27,11 +27,15 @@ LOSSY = {
     "echo '{}' > config.json": "config.json:model",
     "echo 'other: 1' > settings.yaml": "settings.yaml:name",
     "rm notes/first.md": "notes/first.md",
+    migration("UPDATE messages SET body = '' WHERE id < 4"): "state.db:messages.body",
+    ": > notes/long.md": "notes/long.md",
+    "echo KEY= > .env": ".env",
 }
 
 
 def test_each_loss_is_refused_by_name_and_the_copy_goes_to_quarantine(site):
     rich_state.fill(site)
+    site.write({"notes/long.md": "a page of text", ".env": "KEY=secret"})
     live, everything = trees.picture(site.root), " && ".join(LOSSY)
     refusal = site.run("upgrade", "ada", "--migrate", everything, "--confirm", "ada", status=2).stderr
     assert sorted(shlex.split(refusal.rpartition("with: ")[2])[1::2]) == sorted(LOSSY.values())

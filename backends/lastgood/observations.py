@@ -87,7 +87,7 @@ class Observations:
             entries, is_whole = self._read()
             if not is_whole:
                 self._write(self._file.with_suffix(f".damaged-{os.urandom(4).hex()}"), self._file.read_bytes())
-            kept = [one | {"doubted": True} if not is_whole else one for one in entries if one["key"] != key]
+            kept = [one if is_whole else one | {"doubted": True} for one in entries if _slot(one) != _slot(entry)]
             # Responses to earlier requests are of no use to anyone, so they make room.
             kept = [one for one in kept if len(kept) < MAX_FACTS or one["budget"] != ONE_REQUEST]
             if len(kept) >= MAX_FACTS:
@@ -104,7 +104,9 @@ class Observations:
         return [self._judge(one, is_whole, newest, gate) for one in entries]
 
     def fact(self, key: str) -> Fact | None:
-        return next((fact for fact in self.facts() if fact.key == key), None)
+        """An observation, or failing that a lesson."""
+        found = [fact for fact in self.facts() if fact.key == key]
+        return min(found, key=lambda fact: fact.kind in LESSONS, default=None)
 
     def gate(self) -> Gate:
         gate = self._gate()
@@ -136,11 +138,14 @@ class Observations:
         # The time since boot cannot be set back.
         true_age = max(age, uptime_now - uptime) if boot and boot == boot_now else age
         is_from_before = entry["briefing"] != gate.get("briefing", "")
+        is_refuted = entry["class"] not in LESSONS and entry["key"] in gate.get("refuted", ())
         reasons = {
             "the store is damaged": not is_whole or entry.get("doubted"),
             "the clock has run backwards": age < -_JITTER_SECONDS
             or (budget != FOREVER and now < newest - _JITTER_SECONDS),
-            "lastgood found it to be otherwise": is_from_before and entry["key"] in gate.get("refuted", ()),
+            "lastgood found it to be otherwise": is_from_before
+            and entry["class"] not in LESSONS
+            and entry["key"] in gate.get("refuted", ()),
             "it is from before a restore": is_from_before and budget == ONE_REQUEST,
             "it is from another request": budget == ONE_REQUEST and entry["request"] != self._request,
             "it is older than its class allows": not isinstance(budget, str) and true_age > budget,
@@ -192,6 +197,11 @@ class Observations:
             os.fsync(file.fileno())
         _give_to_owner_of(self._folder, temporary)
         temporary.replace(path)
+
+
+def _slot(entry: dict[str, Any]) -> tuple[str, str]:
+    """Seeing a tool again does not erase why it is distrusted."""
+    return entry["key"], entry["class"] if entry["class"] in LESSONS else ""
 
 
 def _give_to_owner_of(model: Path, path: Path) -> None:

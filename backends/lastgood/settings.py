@@ -45,6 +45,8 @@ class Queue(Section, frozen=True, kw_only=True):
     file: Words | None = None
     list: Words | None = None
     lock: Words | None = None
+    #: Keys that the conditions name and that every entry of a JSON list may lack. Any other such name is a mistake.
+    optional_keys: tuple[Words, ...] = ()
     files: Words | None = None
     where: Words = "1"
     done: Words | None = None

@@ -1,5 +1,7 @@
 """One piece of held work."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -8,6 +10,7 @@ from typing import Any
 import msgspec
 
 from lastgood.errors import BadSettings
+from lastgood.findings import Finding, Level
 from lastgood.settings import Queue
 
 #: A row by column. A blob stands as {"base64": ...}.
@@ -47,6 +50,13 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
     values: Values
     #: The columns that holding changed. Empty if the row was taken out.
     changed: tuple[str, ...] = ()
+    #: What holding made of those columns, and what the replaced state had in them: None if it lacked the row.
+    held_as: Values = {}
+    seen_as: Values | None = None
+    #: A hash of the row as it was found. It tells the same work from other work under the same key.
+    fingerprint: str = ""
+    #: Why the last release failed.
+    problem: str = ""
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,3 +86,16 @@ def name_of(queue: Queue) -> str:
 def tally(items: Sequence[Item]) -> str:
     counts = {verdict: sum(item.verdict is verdict for item in items) for verdict in Verdict}
     return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count)
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def failures(items: Sequence[Item]) -> list[Finding]:
+    hint = "It is held again. Mend that and release it, or dead-letter it."
+    return [
+        Finding(Level.WARNING, f"Could not put item {item.id} back into {item.path}: {item.problem}.", hint)
+        for item in items
+        if item.problem
+    ]

@@ -1,6 +1,5 @@
 """Setting pending work aside in the staged state, and asking the replaced state what became of it."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -12,12 +11,12 @@ import msgspec
 from lastgood import stored, text
 from lastgood.errors import Blocked
 from lastgood.holding import stores
-from lastgood.holding.items import Item, Verdict, name_of
+from lastgood.holding.items import Item, Values, Verdict, name_of, short_hash
 from lastgood.holding.ledger import HeldWork, staged_file
 from lastgood.holding.stores import Row, Store
 from lastgood.hosts.operations import LONG, Session, command, query
 from lastgood.recovery.places import Places
-from lastgood.recovery.staging import Staging
+from lastgood.recovery.staging import STAGE_AGAIN, Staging
 from lastgood.settings import Agent, Queue
 from lastgood.snapshots import databases
 
@@ -56,34 +55,62 @@ def _testify(queue: Queue, root: Path, scratch: Path) -> Testimony:
     return found
 
 
+class _Found(stored.Versioned, frozen=True, kw_only=True):
+    """The pending rows as the snapshot had them, by queue and path. A rerun judges them again."""
+
+    rows: dict[str, dict[str, list[Row]]] = {}
+
+
 @command("held.set_aside", LONG)
 def set_aside(session: Session, agent: Agent, restore_id: str, heard: list[Testimony], skip_broken: bool) -> list[Item]:
-    staging = Staging(agent, restore_id)
-    file = staged_file(staging)
-    earlier = stored.load(file, HeldWork, "Stage the snapshot again.")
-    items = {item.id: item for item in earlier.items} if earlier else {}
+    staging, items = Staging(agent, restore_id), list[Item]()
     staging.update(edited=True)
     for queue, said in zip(agent.queues, heard, strict=True):
         try:
-            staged = list(_staged_rows(queue, staging.files))
-            judge = _Judge(queue, said, restore_id)
-            for item in (
-                *(judge.held(store, row) for store, rows in staged for row in rows if row.pending),
-                *judge.newer(staged),
-            ):
-                items.setdefault(item.id, item)
-            # The items are safe on disk before they leave the state.
-            stored.save(file, HeldWork(items=list(items.values())))
-            for store, rows in staged:
-                if pending := [row for row in rows if row.pending]:
-                    store.hold(pending)
+            items += _set_aside(staging, queue, _Judge(queue, said, restore_id))
         except _UNREADABLE as error:
             if not skip_broken:
                 raise Blocked(
                     f"Could not set aside the pending work of '{name_of(queue)}': {text.printable(str(error))}.",
                     "Mend that entry under 'queues' in the settings. Without it, that work may be done twice.",
                 ) from error
-    return list(items.values())
+    stored.save(staged_file(staging), HeldWork(items=items))
+    return items
+
+
+def _set_aside(staging: Staging, queue: Queue, judge: "_Judge") -> Iterator[Item]:
+    file, from_live = staging.folder / "pending.json", staging.status().from_live
+    found = stored.load(file, _Found, STAGE_AGAIN) or _Found()
+    pending = found.rows.setdefault(name_of(queue), {})
+    staged = dict(_staged_rows(queue, staging.files))
+    # A queue that a partial restore took from the live state is up to date, so it needs no review.
+    to_hold = {
+        store: waiting
+        for store, rows in staged.items()
+        if store.path not in from_live and (waiting := [row for row in rows if row.pending])
+    }
+    for store, rows in to_hold.items():
+        pending.setdefault(store.path, rows)
+    # The rows are safe on disk before they leave the state.
+    if to_hold:
+        stored.save(file, found)
+    for store, rows in to_hold.items():
+        store.hold(rows)
+        staged[store] = store.rows() if queue.hold else staged[store]
+    now = {(store.path, row.identity): row for store, rows in staged.items() for row in rows}
+    then = {(path, row.identity): row for path, rows in pending.items() for row in rows}
+    for place, row in then.items():
+        yield judge.held(staging.files, place[0], row, now.get(place))
+    yield from judge.newer(now | then)
+
+
+def left_behind(agent: Agent, undone: Path, scratch: Path, restore_id: str) -> Iterator[Item]:
+    """The work that an undone state had accepted, and that the state which is back knows nothing of."""
+    for queue in agent.queues:
+        back = _testify(queue, Places(agent).root, scratch).rows
+        known = {(path, row.identity): row for path, rows in back.items() for row in rows}
+        judge = _Judge(queue, _testify(queue, undone, scratch), f"{restore_id}-undone")
+        yield from (item for item in judge.newer(known) if not item.changed)
 
 
 def _staged_rows(queue: Queue, top: Path) -> Iterator[tuple[Store, list[Row]]]:
@@ -105,22 +132,33 @@ class _Judge:
         self._restore_id = restore_id
         self._live = {(path, row.identity): row for path, rows in said.rows.items() for row in rows}
 
-    def held(self, store: Store, row: Row) -> Item:
-        live = self._live.get((store.path, row.identity))
-        verdict, evidence = self._compare(row, live) if live else self._absence(store)
+    def held(self, top: Path, path: str, row: Row, as_held: Row | None) -> Item:
+        live = self._live.get((path, row.identity))
+        verdict, evidence = self._compare(row, live) if live else self._absence(top, path)
         # What is still pending goes back as the replaced state last knew it.
         newest = live if live and live.pending else row
-        return self._item(store.path, newest, verdict, evidence, is_newer=False)
+        return msgspec.structs.replace(
+            self._item(path, row, verdict, evidence),
+            values=newest.values,
+            changed=tuple(self._queue.hold),
+            held_as=self._in_held_columns(as_held) or {},
+            seen_as=self._in_held_columns(live),
+        )
 
-    def newer(self, staged: list[tuple[Store, list[Row]]]) -> Iterator[Item]:
-        known = {(store.path, row.identity): row for store, rows in staged for row in rows}
+    def newer(self, known: dict[tuple[str, str], Row]) -> Iterator[Item]:
         for place, row in self._live.items():
             then = known.get(place)
             if (row.accepted and then is None) or (row.pending and then and not then.pending):
                 evidence = "It was accepted after the snapshot, and still waited in the replaced state."
-                item = self._item(place[0], row, Verdict.NOT_DONE, evidence, is_newer=True)
-                differing = tuple(name for name in row.values if then and row.values[name] != then.values.get(name))
-                yield msgspec.structs.replace(item, changed=differing)
+                yield msgspec.structs.replace(
+                    self._item(place[0], row, Verdict.NOT_DONE, evidence),
+                    is_newer=True,
+                    changed=tuple(name for name in row.values if then and row.values[name] != then.values.get(name)),
+                    seen_as=self._in_held_columns(row),
+                )
+
+    def _in_held_columns(self, row: Row | None) -> Values | None:
+        return {name: row.values.get(name) for name in self._queue.hold} if row else None
 
     def _compare(self, row: Row, live: Row) -> tuple[Verdict, str]:
         changes = [
@@ -133,30 +171,31 @@ class _Judge:
         evidence = f"In the replaced state, {text.some(changes, 4)}."
         return Verdict.DONE if live.done and not live.pending else Verdict.UNKNOWN, evidence
 
-    def _absence(self, store: Store) -> tuple[Verdict, str]:
-        said, path = self._said, store.path
+    def _absence(self, top: Path, path: str) -> tuple[Verdict, str]:
+        said = self._said
         if path in said.problems:
             return Verdict.UNKNOWN, f"The replaced {path} cannot be read: {said.problems[path]}."
         if not said.root_exists or (path not in said.rows and not self._queue.files):
             return Verdict.UNKNOWN, "There is no replaced state to ask."
-        if self._queue.removed_when_done and 2 * said.sizes.get(path, 1 << 62) > os.path.getsize(store.file):
+        was_wiped = path in said.sizes and 2 * said.sizes[path] <= os.path.getsize(top / path)
+        if self._queue.removed_when_done and not was_wiped:
             return Verdict.DONE, "It is gone from the replaced state, and this queue removes what it has done."
         return Verdict.UNKNOWN, "It is gone from the replaced state, done or lost."
 
-    def _item(self, path: str, row: Row, verdict: Verdict, evidence: str, *, is_newer: bool) -> Item:
+    def _item(self, path: str, row: Row, verdict: Verdict, evidence: str) -> Item:
         name = name_of(self._queue)
         return Item(
-            id=hashlib.sha256(json.dumps([name, path, row.identity]).encode()).hexdigest()[:10],
+            id=short_hash([name, path, row.identity]),
             queue=name,
             kind=self._queue.kind,
             path=path,
             summary=text.printable(row.summary),
-            is_newer=is_newer,
+            is_newer=False,
             verdict=verdict,
             evidence=text.printable(evidence),
             restore=self._restore_id,
             values=row.values,
-            changed=tuple(self._queue.hold),
+            fingerprint=short_hash(row.values),
         )
 
 

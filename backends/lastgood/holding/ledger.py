@@ -1,6 +1,6 @@
 """The list of held work on the agent's host. It is one plain JSON file in quarantine, shared by all restores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,9 +8,9 @@ import apsw
 import msgspec
 
 from lastgood import durable, locks, stored, text
-from lastgood.errors import LastgoodError, Refused
+from lastgood.errors import Refused
 from lastgood.holding import stores
-from lastgood.holding.items import Fate, Filter, Item, Verdict, name_of
+from lastgood.holding.items import Fate, Filter, Item, Verdict, name_of, short_hash
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.recovery.places import Places, plain_id
 from lastgood.recovery.quarantine import Cause, Label, Slot
@@ -57,18 +57,43 @@ class Ledger:
             return
         if not before.exists():
             stored.save(before, HeldWork(items=list(self.items.values())))
-        for item in staged.values():
-            known = self.items.get(item.id)
-            if known and known.restore == item.restore:
-                continue
-            if known and known.fate is Fate.RELEASED and item.verdict is not Verdict.NOT_DONE:
-                evidence = f"{item.evidence} An earlier restore released it."
-                item = msgspec.structs.replace(item, evidence=evidence)
-            elif known and known.fate is not Fate.RELEASED and not item.changed:
-                fate = Fate.DEAD if known.fate is Fate.DEAD else Fate.HELD
-                item = msgspec.structs.replace(known, restore=item.restore, fate=fate)
-            self.items[item.id] = item
+        adopted = {item.id for item in self.items.values() if item.restore == staging.restore_id}
+        for item in () if adopted else staged.values():
+            self._add(item)
         self.save()
+
+    def offer(self, items: Iterable[Item]) -> list[Item]:
+        """Those that are not on the list yet."""
+        new = [item for item in items if not any(_is_same_work(known, item) for known in self._alike(item))]
+        for item in new:
+            self._add(item)
+        if new:
+            self.save()
+        return new
+
+    def _alike(self, item: Item) -> Iterator[Item]:
+        """The items with its key. Each further one takes the hash of the id before it."""
+        identifier = item.id
+        while identifier in self.items:
+            yield self.items[identifier]
+            identifier = short_hash(identifier)
+
+    def _add(self, item: Item) -> None:
+        alike = list(self._alike(item))
+        known = next((one for one in reversed(alike) if _is_same_work(one, item)), None)
+        if known and known.fate is Fate.RELEASED:
+            remark = "" if item.verdict is Verdict.NOT_DONE else " An earlier restore released it."
+            item = msgspec.structs.replace(item, id=known.id, evidence=item.evidence + remark)
+        elif known and item.seen_as in (None, known.held_as or None):
+            # The replaced state shows only what the earlier restore did to it.
+            fate = Fate.DEAD if known.fate is Fate.DEAD else Fate.HELD
+            item = msgspec.structs.replace(known, restore=item.restore, fate=fate, held_as=item.held_as)
+        elif known and known.changed:
+            item = msgspec.structs.replace(item, id=known.id)
+        elif alike:
+            remark = f" An earlier restore holds item {alike[-1].id}, which has the same key."
+            item = msgspec.structs.replace(item, id=short_hash(alike[-1].id), evidence=item.evidence + remark)
+        self.items[item.id] = item
 
     def take_back(self, restore_id: str) -> list[Item]:
         """After `undo`. Returns what that restore released, which the old state may now do again."""
@@ -84,6 +109,11 @@ class Ledger:
 
     def _before(self, restore_id: str) -> Path:
         return self._slot.folder / f"before-{plain_id(restore_id)}.json"
+
+
+def _is_same_work(known: Item, item: Item) -> bool:
+    """A row that was held in place has kept its key. One that was taken out may have lost it to new work."""
+    return bool(known.changed and item.changed) or known.fingerprint == item.fingerprint or known.values == item.values
 
 
 @contextmanager
@@ -107,7 +137,7 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
             raise Refused(f"Item {item.id} has been released, and cannot be decided on again.", "Nothing was changed.")
         is_explicit = bool(which.ids) or which.verdict is not None
         chosen = [
-            msgspec.structs.replace(item, fate=fate, decided=text.now(), decided_by=actor)
+            msgspec.structs.replace(item, fate=fate, decided=text.now(), decided_by=actor, problem="")
             for item in chosen
             if (which.ids or item.fate in _OPEN)
             and (is_explicit or fate is not Fate.TO_RELEASE or item.verdict is not Verdict.DONE)
@@ -120,26 +150,23 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
 
 @command("holding.release", LONG)
 def release(session: Session, agent: Agent) -> list[Item]:
-    """Put back each item that is marked for it."""
+    """Put back each item that is marked for it. One that cannot go back is held again, with its `problem`."""
     root, queues = Places(agent).root, {name_of(queue): queue for queue in agent.queues}
     with _locked(session, agent) as ledger:
         marked = [item for item in ledger.items.values() if item.fate is Fate.TO_RELEASE]
         for item in marked:
 
-            def record(item: Item = item) -> None:
-                ledger.items[item.id] = msgspec.structs.replace(item, fate=Fate.RELEASED)
+            def record(item: Item = item, fate: Fate = Fate.RELEASED, problem: str = "") -> None:
+                ledger.items[item.id] = msgspec.structs.replace(item, fate=fate, problem=text.printable(problem))
                 ledger.save()
 
-            if item.queue not in queues:
-                raise Refused(
-                    f"The settings no longer have the queue '{item.queue}'.", "Put it back, or dead-letter its items."
-                )
             durable.make_folders(ledger.scratch)
             try:
+                if item.queue not in queues:
+                    raise ValueError(f"the settings no longer have the queue '{item.queue}'")
                 stores.store_at(queues[item.queue], root, item.path).release(item, ledger.scratch, record)
             except (apsw.Error, ValueError) as error:
-                raise LastgoodError(
-                    f"Could not put item {item.id} back into {item.path}: {error}.", "Dead-letter it, then go on."
-                ) from error
+                if ledger.items[item.id].fate is not Fate.RELEASED:
+                    record(item, Fate.HELD, str(error))
         durable.remove_tree(ledger.scratch)
         return [ledger.items[item.id] for item in marked]

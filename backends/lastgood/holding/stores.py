@@ -10,6 +10,7 @@ import os
 import shutil
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -66,12 +67,17 @@ class Store(ABC):
         conditions = (queue.where, queue.done or f"NOT ({queue.where})", queue.accepted or queue.where)
         expressions = [*map(_reference, selected), *(f"({condition})" for condition in conditions)]
         query = f"SELECT {', '.join(expressions)} FROM {quoted(table)}"
-        found = []
+        found, occurrences = [], Counter[str]()
         for *cells, pending, done, accepted in connection.execute(query, {"now": time.time()}):
             values = dict(zip(selected, map(_as_json, cells), strict=True))
             summary = " | ".join(str(values[name])[:200] for name in describing if values[name] not in (None, ""))
-            identity = json.dumps([values[name] for name in identifying])
             kept = {name: values[name] for name in (*key, *columns)}
+            has_key = any(values[name] is not None for name in key)
+            content = {name: cell for name, cell in kept.items() if cell is not None and name not in queue.hold}
+            identity = json.dumps([values[name] for name in identifying] if has_key else content, sort_keys=True)
+            # Two rows that look alike are still two pieces of work.
+            occurrences[identity] += 1
+            identity += f" #{occurrences[identity]}" * (occurrences[identity] > 1)
             found.append(Row(identity, summary[:400], kept, bool(pending), bool(done), bool(accepted)))
         return found
 
@@ -86,7 +92,7 @@ class Store(ABC):
         where = " AND ".join(f"{_reference(name)} IS :key{number}" for number, name in enumerate(key))
         for row in rows:
             bound = {f"key{number}": _as_sql(row.values[name]) for number, name in enumerate(key)}
-            connection.execute(f"{action} WHERE {where}", bound | {"now": time.time()})
+            connection.execute(f"{action} WHERE {where} AND ({self.queue.where})", bound | {"now": time.time()})
 
 
 class TableStore(Store):
@@ -95,8 +101,19 @@ class TableStore(Store):
             return self._read(connection, self.queue.table or "")
 
     def hold(self, rows: Sequence[Row]) -> None:
+        table = self.queue.table or ""
         with writable(self.file.parent), databases.editing_copy(self.file) as connection, connection:
-            self._hold_in(connection, self.queue.table or "", rows)
+            orphans, deleted_from = _orphans(connection, table), set[str]()
+
+            def note_deletion(action: int, database: str, name: str, rowid: int) -> None:
+                if action == apsw.SQLITE_DELETE and name != table:
+                    deleted_from.add(name)
+
+            connection.set_update_hook(note_deletion)
+            self._hold_in(connection, table, rows)
+            emptied = deleted_from.intersection(databases.record_tables(connection))
+            if others := sorted({*(_orphans(connection, table) - orphans), *emptied}):
+                raise ValueError(f"rows of {', '.join(others)} depend on it, so it needs 'hold' to stay in place")
 
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         with databases.editing_copy(self.file) as connection:
@@ -123,7 +140,7 @@ class TableStore(Store):
                 return
         if connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE {where}", key_values).fetchall():
             if len(key) > 1 or not isinstance(key_values[0], int):
-                raise Refused(f"{table} has a row with the key of item {item.id} already.", "Dead-letter that item.")
+                raise ValueError(f"{table} has a row with its key already")
             # The agent has given the number to another row since.
             values[key[0]] = connection.execute(f"SELECT max({_reference(key[0])}) + 1 FROM {quoted(table)}").get
         names = ", ".join(map(_reference, values))
@@ -176,14 +193,21 @@ class JsonStore(_FileStore):
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         def with_item() -> bytes:
             document, elements = self._load()
-            key = self.queue.key or ("id",)
-            same = [one for one in elements if all(one.get(name) == item.values.get(name) for name in key)]
-            if same:
+            key = [name for name in self.queue.key or ("id",) if item.values.get(name) is not None]
+            telling = key or [name for name in item.values if name not in item.changed]
+            same = [one for one in elements if all(one.get(name) == item.values.get(name) for name in telling)]
+            if same and item.changed:
                 same[0].update({name: item.values.get(name) for name in item.changed})
+            elif same and key:
+                if len(key) > 1 or not isinstance(item.values[key[0]], int):
+                    raise ValueError("it has an entry with that key already")
+                highest = max(number for one in elements if isinstance(number := one.get(key[0]), int))
+                elements.append(item.values | {key[0]: highest + 1})
             else:
                 elements.append(item.values)
             return _encoded(document)
 
+        durable.make_folders(self.file.parent, 0o755)
         with ExitStack() as stack:
             if self.queue.lock:
                 fcntl.flock(stack.enter_context(open(self.file.with_name(self.queue.lock), "a")), fcntl.LOCK_EX)
@@ -194,7 +218,8 @@ class JsonStore(_FileStore):
         return list(self.queue.key) or ["id"]
 
     def _load(self) -> tuple[Any, list[Values]]:
-        document = json.loads(self.file.read_bytes())
+        empty = {self.queue.list: []} if self.queue.list else []
+        document = json.loads(self.file.read_bytes()) if self.file.exists() else empty
         elements = document.get(self.queue.list) if self.queue.list and isinstance(document, dict) else document
         if not isinstance(elements, list) or not all(isinstance(element, dict) for element in elements):
             raise ValueError("it holds no list of objects there")
@@ -202,7 +227,8 @@ class JsonStore(_FileStore):
 
     @contextmanager
     def _as_table(self, elements: list[Values]) -> Iterator[apsw.Connection]:
-        named = (*(self.queue.key or ("id",)), *self.queue.describe, *self.queue.hold)
+        queue = self.queue
+        named = (*(queue.key or ("id",)), *queue.describe, *queue.hold, *queue.optional_keys)
         names = list(dict.fromkeys([*named, *(name for element in elements for name in element)]))
         cells = [
             [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in map(one.get, names)]
@@ -230,7 +256,7 @@ class FolderStore(_FileStore):
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         def content() -> bytes:
             if os.path.lexists(self.file):
-                raise Refused(f"{self.path} exists already.", f"Dead-letter item {item.id}, or move that file away.")
+                raise ValueError("a file of that name exists already")
             return bytes(_as_sql(item.values["content"]))
 
         self._publish_once(item, scratch, content, self.file)
@@ -261,6 +287,17 @@ def _table_in_memory(names: list[str], rows: list[list[Any]]) -> Iterator[apsw.C
         connection.execute(f"CREATE TABLE items ({', '.join(map(quoted, names))})")
         connection.executemany(f"INSERT INTO items VALUES ({', '.join('?' * len(names))})", rows)
         yield connection
+
+
+def _orphans(connection: apsw.Connection, parent: str) -> Counter[str]:
+    """For each table, its rows that refer to a missing row of `parent`."""
+    children = connection.execute(
+        "SELECT DISTINCT name FROM sqlite_schema, pragma_foreign_key_list(name) AS refers"
+        " WHERE type = 'table' AND refers.`table` = ? COLLATE NOCASE",
+        (parent,),
+    ).fetchall()
+    query = "SELECT count(*) FROM pragma_foreign_key_check(?)"
+    return Counter({str(name): connection.execute(query, (name,)).get for (name,) in children})
 
 
 def _columns(connection: apsw.Connection, table: str) -> list[str]:

@@ -25,8 +25,14 @@ class JournalReader:
         self._folder = folder
 
     def latest(self, agent: str) -> Restore | None:
+        return self._newest("agent = ?", agent)
+
+    def find(self, restore_id: str) -> Restore | None:
+        return self._newest("id = ?", restore_id)
+
+    def _newest(self, condition: str, value: str) -> Restore | None:
         with reading(self._folder, SCHEMA) as database:
-            for row in database.table("restores").rows_where("agent = ?", [agent], order_by="number desc", limit=1):
+            for row in database.table("restores").rows_where(condition, [value], order_by="number desc", limit=1):
                 steps = database.table("steps").rows_where("restore = ?", [row["id"]], order_by="position")
                 document = msgspec.json.decode(row["details"]) | {
                     "status": row["status"],

@@ -22,7 +22,11 @@ def abort(run: Run, *, reopen: bool) -> None:
     run.host.run(staging.clear, run.agent)
     run.restore.status = RestoreStatus.ABORTED
     run.say("Aborted. The live state is as it was.")
-    _leave(run, reopen=reopen)
+    if run.restore.interrupts:
+        hint = f"Continue it with 'lastgood restore {run.agent.name}', or undo it."
+        run.warn("It comes from an earlier restore that is unfinished, so nothing is reopened.", hint)
+    else:
+        _leave(run, reopen=reopen)
 
 
 def undo(run: Run, *, reopen: bool) -> None:
@@ -35,19 +39,29 @@ def undo(run: Run, *, reopen: bool) -> None:
         if not restore.is_promoted:
             steps.promote(run)
             restore.record(Step.PROMOTE).status = StepStatus.DONE
+        if restore.status is not RestoreStatus.UNDOING:
+            run.host.ask(promotion.require_replaced, run.agent, restore.quarantine_id)
         restore.status = RestoreStatus.UNDOING
         gates.close_all(run)
         gates.stop_agent(run)
-        entry, released = run.host.run(promotion.undo, run.agent, restore.id, restore.quarantine_id)
+        undone = run.host.run(promotion.undo, run.agent, restore.id, restore.quarantine_id)
         run.host.run(staging.clear, run.agent)
         if restore.origin and restore.is_settled:
             place = {"host": restore.origin.host, "root": restore.origin.root}
             settings_file.put_agent(run.access.home.settings_file, restore.agent, place)
             run.warn("The settings name the old place again.", f"Run 'lastgood enrol {restore.agent}'.")
         restore.status = RestoreStatus.UNDONE
-        run.say(f"Undone. The old state is back, and the restored one is in {entry.path}.")
-        if released:
-            what = text.some([item.summary for item in released])
+        run.say(
+            f"Undone. The old state is back, and the restored one is in {undone.entry.path}.",
+            f"To see what that had gained: lastgood quarantine compare {restore.agent} {undone.entry.id}",
+        )
+        if undone.offered:
+            what = text.some([item.summary for item in undone.offered])
+            run.warn(
+                f"Work accepted since the restore is now held: {what}.", f"See 'lastgood held list {restore.agent}'."
+            )
+        if undone.released:
+            what = text.some([item.summary for item in undone.released])
             run.warn(f"The old state may do again what this restore released: {what}.", "Look before you add --reopen.")
             reopen = False
     _leave(run, reopen=reopen)

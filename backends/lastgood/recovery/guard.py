@@ -42,7 +42,10 @@ class _Table:
 
 @dataclass
 class Inventory:
-    files: set[str] = field(default_factory=set)
+    #: The size of each file.
+    files: dict[str, int] = field(default_factory=dict)
+    #: Of each file that has one record to a line.
+    lines: dict[str, int] = field(default_factory=dict)
     tables: dict[str, dict[str, _Table]] = field(default_factory=dict)
     settings: dict[str, set[str]] = field(default_factory=dict)
     corrupt: set[str] = field(default_factory=set)
@@ -57,13 +60,16 @@ def take_inventory(agent: Agent, top: Path) -> Inventory:
         entry, name, file = placed.entry, text.printable(placed.path), top / os.fsdecode(placed.path)
         if entry.kind is Kind.FOLDER or disposable.file(placed.path):
             continue
-        found.files.add(name)
+        found.files[name] = entry.content.size
         if entry.database:
             with databases.reading_copy(file) as connection:
                 tables = [table for table in entry.database.rows if not derived.table(placed.path, table)]
                 found.tables[name] = {table: _describe(connection, table) for table in tables}
         elif entry.kind is Kind.DATABASE:
             found.corrupt.add(name)
+        elif entry.kind is Kind.FILE and file.suffix == ".jsonl":
+            with open(file, "rb") as opened:
+                found.lines[name] = sum(bool(line.strip()) for line in opened)
         elif entry.kind is Kind.FILE and configuration.file(placed.path):
             found.settings[name] = set(_keys_in(_parsed(file), ""))
     return found
@@ -71,7 +77,7 @@ def take_inventory(agent: Agent, top: Path) -> Inventory:
 
 def _describe(connection: apsw.Connection, table: str) -> _Table:
     columns = databases.stored_columns(connection, table)
-    counts = ", ".join(["count(*)", *(f"count({quoted(name)})" for name in columns)])
+    counts = ", ".join(["count(*)", *(f"count(nullif(nullif({quoted(name)}, ''), x''))" for name in columns)])
     rows, *filled = connection.execute(f"SELECT {counts} FROM {quoted(table)}").get
     key = [
         str(name)
@@ -95,16 +101,22 @@ def _parsed(file: Path) -> object:
 
 def _keys_in(value: object, prefix: str, depth: int = 12) -> Iterator[str]:
     for key, inner in value.items() if isinstance(value, dict) and depth else ():
-        yield text.printable(f"{prefix}{key}")
+        if inner not in ("", None):
+            yield text.printable(f"{prefix}{key}")
         yield from _keys_in(inner, f"{prefix}{key}.", depth - 1)
 
 
 def losses(before: Inventory, after: Inventory) -> Iterator[Loss]:
-    for name in sorted(before.files - after.files):
+    for name in sorted(before.files.keys() - after.files.keys()):
         yield Loss(name, f"the file {name}")
+    for name in sorted(before.files.keys() & after.files.keys() - before.tables.keys()):
+        if (lines := before.lines.get(name, 0) - after.lines.get(name, 0)) > 0:
+            yield Loss(name, f"{text.count(lines, 'line')} of {name}")
+        elif 2 * after.files[name] < before.files[name] and not before.settings.get(name):
+            yield Loss(name, f"most of {name}, which shrinks to {text.size(after.files[name])}")
     for name in sorted(after.corrupt - before.corrupt):
         yield Loss(name, f"the database {name}, which is corrupt afterwards")
-    for name in sorted(before.tables.keys() & after.files - after.corrupt):
+    for name in sorted(before.tables.keys() & after.files.keys() - after.corrupt):
         for table, then in before.tables[name].items():
             yield from _table_losses(text.printable(f"{name}:{table}"), then, after.tables.get(name, {}).get(table))
     for name in sorted(before.settings.keys() & after.settings.keys()):

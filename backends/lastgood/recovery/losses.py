@@ -15,6 +15,7 @@ from lastgood.patterns import Matcher
 from lastgood.proof import parsing
 from lastgood.proof.census import jobs_in
 from lastgood.recovery.listing import describe_tree
+from lastgood.recovery.preparing import is_pid_lock
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Selection, Verdict
@@ -117,17 +118,18 @@ def _differs(file: Path, status: os.stat_result, other: Path, entry: Entry) -> b
 def _is_intact(agent: Agent, root: Path, path: bytes) -> bool:
     """A database, queue or schedule is never kept this way: its pending work would slip past the review."""
     file = root / os.fsdecode(path)
-    acts = Matcher(
-        (*agent.schedules, *agent.half_published, *(f"/{q.file or q.files}" for q in agent.queues if not q.database))
-    )
+    queues = [f"/{queue.file or queue.files}" for queue in agent.queues if not queue.database]
+    acts = Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
     try:
         if file.is_symlink() or not file.is_file() or acts.file(path) or databases.is_database(file):
             return False
         with open(file, "rb") as opened:
-            is_blank = not opened.read(4096).strip(b"\0")
+            start = opened.read(4096)
     except OSError:
         return False
-    return not is_blank and not (parsing.is_parsed(file, file.stat().st_size) and parsing.problem_with(file))
+    if not start.strip(b"\0") or is_pid_lock(file):
+        return False
+    return not (parsing.is_parsed(file, file.stat().st_size) and parsing.problem_with(file))
 
 
 def _schedules(

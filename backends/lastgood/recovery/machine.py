@@ -52,9 +52,10 @@ class Machine:
         if latest and latest.status is RestoreStatus.FINISHED and self._has_just_settled and selector is None:
             # The caller came to continue it, and must not start another by that.
             return latest
-        return self._with_plans(
-            planning.plan(self._access, latest if latest and latest.is_open else None, selector, options)
-        )
+        planned = planning.plan(self._access, latest if latest and latest.is_open else None, selector, options)
+        if latest and latest.id != planned.id and latest.status in (RestoreStatus.UNFINISHED, RestoreStatus.ABANDONED):
+            planned.interrupts = latest.id if latest.is_promoted else latest.interrupts
+        return self._with_plans(planned)
 
     def _settled(self, options: Options) -> Restore | None:
         """The latest restore. If it is over, but journal or host has not heard, both are told now."""
@@ -112,7 +113,15 @@ class Machine:
             )
             with self._logged(run, "undo" if undo else "abort"):
                 (ending.undo if undo else ending.abort)(run, reopen=reopen)
+            if not undo and (earlier := self._journal.find(run.restore.interrupts or "")):
+                self._return_to(run, earlier)
             return run.restore
+
+    def _return_to(self, run: Run, earlier: Restore) -> None:
+        earlier.status, earlier.gates = RestoreStatus.UNFINISHED, run.restore.gates
+        earlier.steps[Step.CANARY.position :] = [StepRecord(step=Step.CANARY), StepRecord(step=Step.REOPEN)]
+        self._journal.save(self._with_plans(earlier))
+        run.host.run(marker.put, run.agent, earlier, False)
 
     def try_migration(self, restore: Restore) -> list[Finding]:
         """On a copy, while the agent runs on. Nothing is journalled, since nothing live changes."""

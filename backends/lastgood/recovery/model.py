@@ -86,6 +86,8 @@ class Restore(msgspec.Struct, kw_only=True):
     #: Where the agent was, if it moves, and whether the settings name the new place yet.
     origin: Place | None = None
     is_settled: bool = False
+    #: An unfinished restore whose state is live. Aborting this one returns to it.
+    interrupts: str | None = None
     #: The check that stands in the way, and by whom and why others were overridden.
     blocked: str | None = None
     overrides: dict[str, str] = {}

@@ -8,7 +8,7 @@ from lastgood import text
 from lastgood.access import Access
 from lastgood.errors import LastgoodError, Refused
 from lastgood.holding import ledger
-from lastgood.holding.items import Fate, tally
+from lastgood.holding.items import Fate, failures, tally
 from lastgood.keys import hosted, managing
 from lastgood.ledger.receipts import Restored
 from lastgood.progress import Tick
@@ -136,7 +136,9 @@ def reopen(run: Run) -> None:
             gates.open_one(run, switch)
     run.say("Everything is open." if closed else "Nothing else was closed.")
     if run.agent.queues:
-        released = run.host.run(ledger.release, run.agent)
+        tried = run.host.run(ledger.release, run.agent)
+        released = [item for item in tried if item.fate is Fate.RELEASED]
+        run.record.evidence += failures(tried)
         waiting = [item for item in run.host.ask(ledger.list_items, run.agent, None) if item.fate is Fate.HELD]
         run.say(
             *[f"Released {text.count(len(released), 'item')}."] * bool(released),

@@ -61,7 +61,13 @@ def _distrusted(restore: Restore, access: ReadOnlyAccess, destination: Place | N
 
 def plan(access: Access, going_on: Restore | None, selector: str | None, options: Options) -> Restore:
     Matcher(options.keep)
-    if going_on and _is_same(going_on, selector, options):
+    is_continued = going_on and _is_same(going_on, selector, options)
+    if options.keep and (going_on.options if going_on and is_continued else options).migrate:
+        raise BadSettings(
+            "Files that --keep takes from the live state would miss the migration.",
+            "Leave --keep out, and copy what you need from quarantine afterwards.",
+        )
+    if going_on and is_continued:
         changes = {name: getattr(options, name) for name in Options.ADJUSTABLE if getattr(options, name)}
         going_on.options = msgspec.structs.replace(going_on.options, **changes)
         return going_on

@@ -55,7 +55,7 @@ def _clear(agent: Agent, top: Path, files: dict[bytes, Entry]) -> Iterator[str]:
     stale = Matcher(agent.clear)
     for path, entry in files.items():
         file = top / os.fsdecode(path)
-        if stale.file(path) or (path.endswith(b".lock") and _holds_only_a_pid(file, entry)):
+        if stale.file(path) or is_pid_lock(file):
             with writable(file.parent):
                 file.unlink()
             yield f"Cleared the lock {text.printable(path)}."
@@ -67,9 +67,9 @@ def _clear(agent: Agent, top: Path, files: dict[bytes, Entry]) -> Iterator[str]:
                         yield text.printable(f"Cleared {text.count(rows, 'row')} of {table} in {os.fsdecode(path)}.")
 
 
-def _holds_only_a_pid(file: Path, entry: Entry) -> bool:
+def is_pid_lock(file: Path) -> bool:
     """uv.lock and its like are the user's files."""
-    return entry.content.size <= _PID_BYTES and re.fullmatch(rb"\s*\d+\s*", file.read_bytes()) is not None
+    return file.suffix == ".lock" and file.stat().st_size <= _PID_BYTES and file.read_bytes().strip().isdigit()
 
 
 def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new: str) -> Iterator[str]:

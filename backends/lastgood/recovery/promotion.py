@@ -15,6 +15,7 @@ import msgspec
 from lastgood import durable, locks, stored, text
 from lastgood.errors import Refused, explained
 from lastgood.holding.items import Item
+from lastgood.holding.judging import left_behind
 from lastgood.holding.ledger import Ledger
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.progress import Tick
@@ -146,20 +147,28 @@ def _unlock(folder: Path) -> None:
         folder.chmod(folder.stat().st_mode | 0o200)
 
 
+class Undone(msgspec.Struct, frozen=True):
+    #: Where the restored state now lies.
+    entry: QuarantineEntry
+    #: The work that was released into it, and the work that it had accepted.
+    released: list[Item]
+    offered: list[Item]
+
+
+@query("promotion.require_replaced", MINUTE)
+def require_replaced(session: Session, agent: Agent, replaced_id: str | None) -> None:
+    if replaced_id and not Slot(Places(agent), replaced_id).files.exists():
+        raise Refused("The state that this restore replaced is no longer in quarantine.", "Nothing was changed.")
+
+
 @command("promotion.undo", LONG)
-def undo(
-    session: Session, agent: Agent, restore_id: str, replaced_id: str | None
-) -> tuple[QuarantineEntry, list[Item]]:
-    """Returns where the restored state now lies, and the work that was released into it."""
+def undo(session: Session, agent: Agent, restore_id: str, replaced_id: str | None) -> Undone:
     with _replacing(session, agent) as places:
         root, old = places.root, Slot(places, replaced_id).files if replaced_id else None
         file = places.area / f"undo-{plain_id(restore_id)}.json"
         plan = stored.load(file, _Undoing, "Look at the root and the quarantine before you delete that file.")
         if plan is None:
-            if old and not old.exists():
-                raise Refused(
-                    "The state that this restore replaced is no longer in quarantine.", "Nothing was changed."
-                )
+            require_replaced.function(session, agent, replaced_id)
             _require_unused(root)
             plan = _Undoing(slot=quarantine.new_id(), inode=old.stat().st_ino if old else None)
             Slot(places, plan.slot).put_label(
@@ -175,4 +184,8 @@ def undo(
             move(old, slot.files)
         elif not is_back:
             _swap_contents(places, old, slot)
-        return slot.seal(), Ledger(places).take_back(restore_id)
+        ledger = Ledger(places)
+        released = ledger.take_back(restore_id)
+        return Undone(
+            slot.seal(), released, ledger.offer(left_behind(agent, slot.files, session.home.cache, restore_id))
+        )

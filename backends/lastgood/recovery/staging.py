@@ -23,6 +23,8 @@ class Status(stored.Versioned, frozen=True, kw_only=True):
     #: The staged files no longer match the snapshot, on purpose.
     edited: bool = False
     merged: bool = False
+    #: The databases and queue files that a partial restore took from the live state.
+    from_live: tuple[str, ...] = ()
     relocated: bool = False
     migration: Literal["", "begun", "done"] = ""
     migration_losses: list[tuple[str, str]] = []

@@ -1,5 +1,7 @@
 """The steps up to `promote`. Each can be run again, from the start, after a failure or a kill."""
 
+import shlex
+
 from lastgood import text
 from lastgood.errors import Blocked, Damaged, LastgoodError
 from lastgood.holding import judging
@@ -35,8 +37,11 @@ def restore(run: Run) -> None:
     gates.require_stopped(run)
     options = run.restore.options
     if options.entry:
-        files = run.host.run(validation.stage_entry, run.agent, run.restore.id, options.entry)
+        files, credentials = run.host.run(validation.stage_entry, run.agent, run.restore.id, options.entry)
         run.say(f"Copied {text.count(files, 'file')} from {run.restore.source} to a staging folder.")
+        if credentials:
+            hint = "They may have been revoked since. Copy those that you still want from quarantine."
+            run.warn(f"Only the entry has the credentials {text.some(credentials)}, and they stay there.", hint)
         return
     if options.upgrade:
         upgrading.take_final_snapshot(run)
@@ -102,6 +107,12 @@ def _check_records(run: Run) -> None:
     ]
     if failures and not run.is_overridden("validation"):
         reason = f"{run.restore.source.capitalize()} failed validation: {text.some(failures)}."
+        taken = run.host.ask(validation.from_live, run.agent, run.restore.id)
+        if own := [path for path in taken if any(failure.startswith(path) for failure in checked.corrupt)]:
+            reason = (
+                f"The live state, whose rest this partial restore keeps, is damaged: {text.some(failures)}. "
+                f"Restore that too: {' '.join(f'--path {shlex.quote(path)}' for path in own)}"
+            )
         entry = run.host.run(validation.reject, run.agent, run.restore.id, Cause.FAILED_VALIDATION, reason)
         hint = f"Its files are in {entry.path}. {_CHOOSE_AGAIN} If it is all you have, add: --despite-damage REASON"
         raise (MigrationRejected if run.restore.part or run.restore.options.entry else SnapshotRejected)(reason, hint)

@@ -8,12 +8,13 @@ import msgspec
 
 from lastgood import durable, stored, text
 from lastgood.errors import LastgoodError
-from lastgood.hosts.operations import LONG, Session, command, query
+from lastgood.holding.stores import paths_of
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.progress import Tick
 from lastgood.proof import examining
 from lastgood.proof.examining import Contents, Examination, Mending
 from lastgood.proof.indexes import IndexReport, IndexState
-from lastgood.recovery import carrying, custody, guard, losses, preparing, quarantine
+from lastgood.recovery import carrying, custody, guard, live, losses, preparing, quarantine
 from lastgood.recovery.commands import Outcome, run_command
 from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_copy
@@ -32,17 +33,24 @@ def _describe_anew(staging: Staging) -> None:
 
 
 @command("validation.stage_entry", LONG)
-def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) -> int:
-    """Stage a copy of a quarantine entry, less what backups leave out. Returns the number of files."""
+def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) -> tuple[int, list[str]]:
+    """Stage a copy of a quarantine entry, less what backups leave out.
+
+    Returns the number of files, and the entry's credentials that the live state lacks.
+    """
     staging, top = Staging(agent, restore_id), custody.slot_of(agent, entry_id).files
     clear_all(staging.places)
     stored.save(staging.folder / "contents.json", Contents(seq=0, entries=[], notes=(), block_key=b""))
     staging.files.mkdir(top.stat().st_mode | 0o700)
-    found = [one.path for one in walk(top, selection_for(agent, session.home)) if one.verdict is Verdict.KEEP]
-    carrying.fill_in(top, staging.files, found)
+    found = list(walk(top, selection_for(agent, session.home)))
+    carrying.fill_in(top, staging.files, [one.path for one in found if one.verdict is Verdict.KEEP])
     _describe_anew(staging)
     stored.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino, edited=True))
-    return len(staging.contents().files)
+    return len(staging.contents().files), [
+        text.printable(one.path)
+        for one in found
+        if one.verdict is Verdict.CREDENTIAL and not (staging.places.root / os.fsdecode(one.path)).exists()
+    ]
 
 
 @command("validation.check", LONG)
@@ -59,7 +67,7 @@ def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examin
         hashed = len(contents.files)
         staging.update(edited=True)
         _merge(session, agent, staging, contents, part)
-        staging.update(merged=True)
+        staging.update(merged=True, from_live=_taken_from_live(agent, staging, part))
     as_written = not staging.status().edited
     result = examining.examine(staging.files, staging.contents(), agent, session.progress, as_written=as_written)
     result.hashed += hashed
@@ -78,6 +86,20 @@ def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents,
     ]
     carrying.fill_in(root, staging.files, rest)
     _describe_anew(staging)
+
+
+def _taken_from_live(agent: Agent, staging: Staging, part: Part) -> tuple[str, ...]:
+    sorter, queues = Sorter(agent, part), {path for one in agent.queues for path in paths_of(one, staging.files)}
+    return tuple(
+        text.printable(path)
+        for path, entry in staging.contents().files.items()
+        if (entry.kind is Kind.DATABASE or os.fsdecode(path) in queues) and not sorter.takes(path, entry)
+    )
+
+
+@query("validation.from_live", MINUTE)
+def from_live(session: Session, agent: Agent, restore_id: str) -> tuple[str, ...]:
+    return Staging(agent, restore_id).status().from_live
 
 
 def _is_replaced(sorter: Sorter, root: Path, path: bytes) -> bool:
@@ -116,7 +138,13 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
     before = guard.take_inventory(agent, staging.files)
     staging.update(edited=True, migration="begun")
     outcome = run_command.function(session, agent, line, "", restore_id)
-    found = list(guard.losses(before, guard.take_inventory(agent, staging.files)))
+    after = guard.take_inventory(agent, staging.files)
+    left_out = [text.printable(one.path) for one in live.left_out(agent, session.home, staging.contents().notes)]
+    found = list(guard.losses(before, after)) + [
+        guard.Loss(name, f"the live {name}, which no backup holds and which it would replace")
+        for name in left_out
+        if os.path.lexists(staging.files / name) and name not in before.files
+    ]
     if outcome.ok:
         _describe_anew(staging)
         staging.update(migration="done", migration_losses=[(loss.name, loss.words) for loss in found])

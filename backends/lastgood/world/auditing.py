@@ -32,7 +32,8 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
     """`assumed` and `notes` are the snapshot's. The agent's answers count if they are to `briefing`."""
     root = real_root(agent)
     with store_of(agent) as store:
-        facts = {printable(fact.key): fact for fact in store.facts()}
+        recorded = store.facts()
+    facts = {printable(fact.key): fact for fact in recorded if fact.kind not in observations.LESSONS}
     with ThreadPoolExecutor(len(agent.invariants) + 1) as threads:
         statuses = [threads.submit(_status_of, invariant, agent, root) for invariant in agent.invariants]
         probing = threads.submit(probes.run_probes, agent.probes, root, _credential_files(agent, root))
@@ -57,8 +58,8 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
             _rule(one, status.result(), facts, actual) for one, status in zip(agent.invariants, statuses, strict=True)
         ),
         lessons=tuple(
-            Lesson(one.kind, key, printable(one.value))
-            for key, one in facts.items()
+            Lesson(one.kind, printable(one.key), printable(one.value))
+            for one in recorded
             if one.kind in observations.LESSONS
         ),
         briefing=briefing,
@@ -75,11 +76,7 @@ def _credential_files(agent: Agent, root: Path) -> Iterator[Path]:
 
 def _beliefs(facts: dict[str, Fact], assumed: dict[str, str], actual: dict[str, str]) -> Iterator[Belief]:
     # An old response is no belief about the world. It is stale, and that is all.
-    held = {
-        key: fact
-        for key, fact in facts.items()
-        if fact.kind not in (*observations.LESSONS, "response") or key in actual
-    }
+    held = {key: fact for key, fact in facts.items() if fact.kind != "response" or key in actual}
     for key in held | {key: None for key in assumed if key in actual}:
         believed, now = printable(held[key].value) if key in held else assumed[key], actual.get(key, UNKNOWN)
         if agrees(believed, now) and (key not in held or now != UNKNOWN):

@@ -58,7 +58,7 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
 
     def tally(self) -> str:
         counts = {outcome: sum(belief.outcome is outcome for belief in self.beliefs) for outcome in Outcome}
-        return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
+        return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count) or "none recorded"
 
     def lines(self) -> list[str]:
         return [

@@ -196,11 +196,14 @@ def _filter(given: dict[str, Any]) -> "Filter":
 
 
 def _print_items(items: "list[Item]", *, as_json: bool) -> None:
+    from lastgood.holding.items import failures
+
     if as_json:
         return output.json(items)
     for item in items:
         output.line(f"{item.id}  {item.fate:<13}  {item.verdict:<12}  {item.queue}: {item.summary}")
-        output.line(item.evidence, indent=12)
+        for words in (item.evidence, *map(str, failures([item]))):
+            output.line(words, indent=12)
     return None if items else output.line("No item matches.")
 
 
@@ -218,12 +221,14 @@ def _add_decision(command_name: str, fate: str, help: str) -> None:
     @click.option("--all", "everything", is_flag=True, help="Every item. This never releases one that is already done.")
     @_filter_options
     @pass_invocation
-    def decide(invocation: Invocation, /, name: str, as_json: bool, everything: bool, **given: Any) -> None:
+    def decide(invocation: Invocation, /, name: str, as_json: bool, everything: bool, **given: Any) -> int:
         from lastgood.holding.items import Fate
 
         if not (everything or any(given.values())):
             raise BadSettings("No item is named.", "Give ids, a filter such as --verdict not-done, or --all.")
-        _print_items(invocation.operator().decide_held(name, _filter(given), Fate(fate)), as_json=as_json)
+        items = invocation.operator().decide_held(name, _filter(given), Fate(fate))
+        _print_items(items, as_json=as_json)
+        return ExitStatus.ATTENTION if any(item.problem for item in items) else ExitStatus.GOOD
 
 
 _add_decision("release", "to release", "Give items back to the agent: at the step 'reopen', or now if that is past.")

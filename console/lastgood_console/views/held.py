@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lastgood import text
-from lastgood.holding.items import Fate, Filter, Item, Verdict, tally
+from lastgood.holding.items import Fate, Filter, Item, Verdict, failures, tally
 from lastgood.operator import Operator
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -42,6 +42,7 @@ class HeldView(AskedOfHost[Item]):
         return [
             wording.strong(row.summary),
             wording.joined(wording.state(row.verdict), f": {row.evidence}"),
+            *map(wording.finding, failures([row])),
             wording.field("From", f"{row.queue} in {row.path}"),
             *decided,
         ]
