@@ -94,7 +94,10 @@ def test_over_ssh_with_a_kill_before_and_after_every_journal_write(remote_agent_
         while run_and_die(site, step, number, after=False) and run_and_die(site, step, number, after=True):
             number, kills = number + 1, kills + 2
             assert (site.root / "config.json").exists()
-    assert "is finished" in site.restore().stdout
+    # The last kill may have come between the journal's last write and the host's.
+    if site.root.with_name("state.lastgood").joinpath("restore.json").exists():
+        site.restore()
+    assert site.operator.latest_restore("ada").status == "finished"
     assert site.backup().state == "unproven"
     assert kills > 50
     let_time_pass(demo_agent)

@@ -124,6 +124,10 @@ def remove_record(site):
     site.record(1).unlink()
 
 
+def edit_record(site):
+    site.record(1).write_bytes(site.record(1).read_bytes().replace(b'"time":"2', b'"time":"3', 1))
+
+
 def corrupt_and_drill(site):
     trees.flip_bit(site.packs()[0])
     site.drill()
@@ -133,7 +137,7 @@ def corrupt_and_drill(site):
 SEEN_BY_CHECK = {
     "record removed": (remove_record, "record 1 is missing"),
     "newest record removed": (lambda site: site.record(1).unlink(), "rolled back or cut short"),
-    "record edited": (lambda site: trees.flip_bit(site.record(1), -10), "changed after it was signed"),
+    "record edited": (edit_record, "changed after it was signed"),
     "record forged": (
         lambda site: site.record(2).write_bytes(forging.resigned(site, 1, signing.new_secret(), seq=2)),
         "key log does not allow",

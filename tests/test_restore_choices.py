@@ -215,7 +215,7 @@ def test_the_agent_moves_to_a_new_host_only_once_it_is_off_on_the_old(remote_age
     move = ["--to-host", "newbox", "--to-root", site.folder / "new/state"]
     assert "is still in use" in site.restore(*move, status=2).stderr
     demo_agent.stop()
-    assert "Copied the vault" in site.restore("--until", "reconcile").stdout
+    assert "Copied the vault" in site.restore("--until", "reconcile", status=1).stdout
     host.stop()
     assert "--vouch REASON" in site.restore(status=2).stderr
     site.restore("--vouch", "I pulled its plug")

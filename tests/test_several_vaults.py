@@ -68,7 +68,7 @@ def test_each_piece_comes_from_a_sound_copy_and_repair_mends_both(pair):
 
 
 def test_repair_heals_old_snapshots_from_the_source_where_the_data_still_exists(site):
-    site.write({"kept": trees.noise(300_000, 1)})
+    site.write({"kept": trees.noise(250_000, 1), "kept too": trees.noise(50_000, 3)})
     first = trees.picture(site.root)
     site.backup()
     site.write({"deleted later": trees.noise(200_000, 2)})

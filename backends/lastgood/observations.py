@@ -143,9 +143,7 @@ class Observations:
             "the store is damaged": not is_whole or entry.get("doubted"),
             "the clock has run backwards": age < -_JITTER_SECONDS
             or (budget != FOREVER and now < newest - _JITTER_SECONDS),
-            "lastgood found it to be otherwise": is_from_before
-            and entry["class"] not in LESSONS
-            and entry["key"] in gate.get("refuted", ()),
+            "lastgood found it to be otherwise": is_from_before and is_refuted,
             "it is from before a restore": is_from_before and budget == ONE_REQUEST,
             "it is from another request": budget == ONE_REQUEST and entry["request"] != self._request,
             "it is older than its class allows": not isinstance(budget, str) and true_age > budget,

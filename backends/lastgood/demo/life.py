@@ -170,7 +170,10 @@ class DemoAgent:
             "INSERT INTO outbox (due, channel, body) VALUES (?, 'chat', 'The lease is signed.')",
             time.time() + _DAY_SECONDS,
         )
-        due = "SELECT 1 FROM outbox WHERE due = 0 AND status = 'pending' UNION SELECT 1 FROM jobs WHERE due = 0"
+        due = (
+            "SELECT 1 FROM outbox WHERE due = 0 AND status = 'pending'"
+            " UNION SELECT 1 FROM jobs WHERE due = 0 AND status = 'waiting'"
+        )
         self._await(lambda: not self.execute(due))
 
     def break_down(self) -> None:

@@ -60,6 +60,7 @@ def suspicions(
         if entry.kind is Kind.FILE
         and is_named_like_one(path)
         and not volatile.file(path)
+        and not any(note.path == path and note.remark is Remark.DAMAGED for note in notes)
         and _was_a_database(root, path)
     ]
     compared = Comparison(agent.suspect, census.names, census.modified()).suspicions(past_of(ledger), measures)
