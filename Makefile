@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint check screenshots clean
+AGENTS ?= hermes libraries openclaw
+
+.PHONY: demo test test-agents lint check screenshots clean
 
 demo: $(READY)
 	$(BIN)/lastgood demo
@@ -10,6 +12,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m compileall -q backends console
 	$(BIN)/pytest -n auto --dist loadgroup
+
+test-agents: $(READY)
+	tests/agents/run "$(AGENTS)" $(BIN)/pytest -n 2 $(AGENTS:%=tests/agents/test_%.py)
 
 lint: $(READY)
 	$(BIN)/ruff check .

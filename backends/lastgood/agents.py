@@ -15,13 +15,15 @@ def names(home: Home) -> list[str]:
 
 def every(home: Home) -> list[Agent]:
     configured = settings_file.load(home.settings_file)
-    return [resolve(name, configured[name]) if name in configured else find(home, name) for name in names(home)]
+    return [
+        resolve(home.config, name, configured[name]) if name in configured else find(home, name) for name in names(home)
+    ]
 
 
 def find(home: Home, name: str) -> Agent:
     configured = settings_file.load(home.settings_file)
     if name in configured:
-        return resolve(name, configured[name])
+        return resolve(home.config, name, configured[name])
     if name in hosted.names(home) and (enrolment := hosted.find(home, name)):
         return enrolment.agent
     known = names(home)

@@ -111,10 +111,12 @@ class Auditor:
             return access.ledger.keys.current.retention
 
     def quarantine(self, name: str) -> "list[QuarantineEntry]":
-        from lastgood.recovery import quarantine
+        """Oldest first, with what the agent has quarantined itself."""
+        from lastgood.recovery import own_quarantine, quarantine
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(quarantine.list_entries, access.agent)
+            ours = host.ask(quarantine.list_entries, access.agent)
+            return sorted(ours + host.ask(own_quarantine.list_entries, access.agent), key=lambda entry: entry.time)
 
     def inspect_quarantine(self, name: str, entry: str) -> "Inspection":
         from lastgood.recovery import custody

@@ -8,6 +8,7 @@ import msgspec
 from lastgood.errors import BadSettings
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
+Timeout = Annotated[float, msgspec.Meta(gt=0, le=86400)]
 Hours = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Words = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
@@ -23,6 +24,7 @@ class Commands(Section, frozen=True, kw_only=True):
     stop: Words | None = None
     start: Words | None = None
     probe: Words | None = None
+    list_channels: Words | None = None
     close_channel: Words | None = None
     open_channel: Words | None = None
     probe_channel: Words | None = None
@@ -32,6 +34,20 @@ class Commands(Section, frozen=True, kw_only=True):
     release_delivery: Words | None = None
     validate: Words | None = None
     rebuild: Words | None = None
+    reindex: Words | None = None
+
+
+class Supervisor(Section, frozen=True, kw_only=True):
+    """What keeps the agent running. It supplies the commands `stop` and `start`."""
+
+    kind: Literal["systemd", "systemd-user", "launchd", "compose", "process"] | None = None
+    #: Units, labels or services.
+    units: tuple[Words, ...] = ()
+    #: The Compose file.
+    file: Words | None = None
+    #: For a plain process: what runs it in the foreground, and a regular expression for its command line.
+    run: Words | None = None
+    match: Words | None = None
 
 
 class Queue(Section, frozen=True, kw_only=True):
@@ -56,6 +72,14 @@ class Queue(Section, frozen=True, kw_only=True):
     describe: tuple[Words, ...] = ()
     #: New values for columns. Without any, a held row is taken out.
     hold: dict[Words, Words] = {}
+    #: The same for a released row. Without any, the held columns get their old values back.
+    release: dict[Words, Words] = {}
+    #: SQL that runs once a row has been held or released. It may use the row's key columns as parameters.
+    follow_up: Words | None = None
+    #: An expression that sums an item up, in place of the `describe` columns.
+    summary: Words | None = None
+    #: The agent does not resume this work by itself, so it is listed and left in place.
+    only_list: bool = False
     optional: bool = False
 
 
@@ -111,6 +135,16 @@ class Index(Section, frozen=True, kw_only=True):
     refill: Words
 
 
+class Schema(Section, frozen=True, kw_only=True):
+    """What is known of one database. A restore edits no other version of it."""
+
+    database: Words
+    version: Words = "PRAGMA user_version"
+    known: tuple[int, ...]
+    #: All its tables, separated by spaces.
+    tables: str = ""
+
+
 class Knowledge(Scope, frozen=True, kw_only=True):
     """What a runtime's profile knows about a state, and the operator's settings add to."""
 
@@ -130,6 +164,25 @@ class Knowledge(Scope, frozen=True, kw_only=True):
     relocate: tuple[Words, ...] = ()
     edits: tuple[Statement, ...] = ()
     checks: tuple[Statement, ...] = ()
+    record_checks: tuple[Statement, ...] = ()
+    schemas: tuple[Schema, ...] = ()
+    json5: tuple[Words, ...] = ()
+    own_quarantine: tuple[Statement, ...] = ()
+    own_quarantine_files: tuple[Words, ...] = ()
+    read_first: tuple[Words, ...] = ()
+
+
+class Running(Knowledge, frozen=True, kw_only=True):
+    """How the agent is run. Here the operator's settings take the place of the profile's."""
+
+    program: Words | None = None
+    supervisor: Supervisor = Supervisor()
+    commands: Commands = Commands()
+    command_timeout: Timeout | None = None
+    #: The switches lie in the state, and are read when the agent starts.
+    restart_to_switch: bool = False
+    version: Words | None = None
+    rehearsal: Sandbox = Sandbox()
 
 
 class Thresholds(Section, frozen=True, kw_only=True):
@@ -156,7 +209,7 @@ class Notify(Section, frozen=True, kw_only=True):
     textfile: Words | None = None
 
 
-class AgentSettings(Knowledge, frozen=True, kw_only=True):
+class AgentSettings(Running, frozen=True, kw_only=True):
     root: Words
     vaults: Annotated[tuple[Words, ...], msgspec.Meta(min_length=1)]
     owner: Words
@@ -164,17 +217,15 @@ class AgentSettings(Knowledge, frozen=True, kw_only=True):
     host: Words | None = None
     host_program: Words = "lastgood"
     channels: tuple[Words, ...] = ()
-    command_timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 120
+    #: Folders in the root that hold a further instance of the agent, with a process of its own.
+    instances: tuple[Words, ...] = ()
     canary_watch: Seconds = 10
-    commands: Commands = Commands()
     invariants: tuple[Invariant, ...] = ()
     probes: tuple[Probe, ...] = ()
     classes: dict[Words, Words] = {}
     confirm_wait: Seconds = 60
     interpreter: Words = "python3"
-    version: Words | None = None
     tools: tuple[Words, ...] = ()
-    rehearsal: Sandbox = Sandbox()
     suspect: Thresholds = Thresholds()
     check: Objectives = Objectives()
 
@@ -184,6 +235,7 @@ class Agent(AgentSettings, frozen=True, kw_only=True):
 
     name: str
     briefing: str
+    command_timeout: Timeout = 120
 
     @property
     def place(self) -> str:

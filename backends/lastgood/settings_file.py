@@ -2,20 +2,17 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from lastgood import durable
-from lastgood.errors import BadSettings, explained, require_format
+from lastgood import durable, typed_files
+from lastgood.errors import BadSettings, explained
 from lastgood.settings import AgentSettings, Knowledge, Notify, Section, check_name
-from lastgood.text import printable, suggestion
+from lastgood.text import printable
+from lastgood.typed_files import FORMAT
 from lastgood.vaults.address import check_address, is_path
-
-FORMAT = 1
-SectionType = TypeVar("SectionType", bound=Section)
 
 # Either one alone would leave a gate that never opens, or one that was never shut.
 _COMMAND_PAIRS = (
@@ -40,36 +37,29 @@ def load_notify(path: Path) -> Notify:
 
 
 def _load(path: Path) -> _File:
-    try:
-        document = tomllib.loads(_read(path))
-    except tomllib.TOMLDecodeError as error:
-        raise BadSettings(
-            f"{path} is not valid TOML: {error}.", "Mend that line. Text goes between straight double quotes."
-        ) from error
-    if isinstance(version := document.get("format"), int):
-        require_format(str(path), version, FORMAT)
-    _check_names(document, msgspec.inspect.type_info(_File), path, "")
+    document = typed_files.parse(path, _File)
     tables = document.pop("agents", {})
     if not isinstance(tables, dict):
         raise BadSettings(f"{path}: 'agents' must be a table.", "Write one [agents.NAME] table for each agent.")
-    rest = _convert(document, _File, path, "")
-    agents = {name: _convert(table, AgentSettings, path, f"agents.{name}") for name, table in tables.items()}
+    rest = typed_files.convert(document, _File, path, "")
+    agents = {name: typed_files.convert(table, AgentSettings, path, f"agents.{name}") for name, table in tables.items()}
     for name, settings in agents.items():
         try:
-            check_agent(name, settings)
+            check_agent(path.parent, name, settings)
         except BadSettings as error:
             raise BadSettings(f"{path}, [agents.{name}]: {error.message}", error.hint) from error
     return msgspec.structs.replace(rest, agents=agents)
 
 
-def check_agent(name: str, settings: AgentSettings) -> None:
+def check_agent(config: Path, name: str, own: AgentSettings) -> None:
+    """`config` is the folder of the settings file."""
     from lastgood.holding.items import name_of
     from lastgood.patterns import Matcher
-    from lastgood.runtimes.profile import profile_of
+    from lastgood.runtimes.profile import resolve
     from lastgood.snapshots.selection import Selection
 
     check_name(name)
-    profile_of(settings.runtime)
+    settings = resolve(config, name, own)
     Selection(settings)
     for field in msgspec.structs.fields(Knowledge):
         Matcher(value for value in getattr(settings, field.name) if isinstance(value, str))
@@ -79,7 +69,9 @@ def check_agent(name: str, settings: AgentSettings) -> None:
         check_address(address)
     if len(set(settings.vaults)) < len(settings.vaults):
         raise BadSettings("A vault is named twice.", "Name each vault once.")
-    for path in (*settings.required, *(queue.database or queue.file or queue.files or "" for queue in settings.queues)):
+    queues = [queue.database or queue.file or queue.files or "" for queue in settings.queues]
+    schemas = [one.database for one in settings.schemas] + [one.database for one in settings.own_quarantine]
+    for path in (*settings.required, *queues, *schemas, *settings.instances, *settings.read_first, settings.briefing):
         if path.startswith("/") or ".." in PurePosixPath(path).parts:
             raise BadSettings(f"'{path}' does not lie in the root.", "Give it as a path from the root.")
     for queue in settings.queues:
@@ -94,7 +86,7 @@ def check_agent(name: str, settings: AgentSettings) -> None:
         unset = [command for command in pair if not getattr(settings.commands, command)]
         if len(unset) == 1:
             raise BadSettings(f"The commands {pair[0]} and {pair[1]} go together.", f"Add commands.{unset[0]}.")
-    if bool(settings.channels) != bool(settings.commands.close_channel):
+    if bool(settings.channels or settings.commands.list_channels) != bool(settings.commands.close_channel):
         raise BadSettings(
             "'channels' goes together with the commands close_channel and open_channel.", "Set all three, or none."
         )
@@ -142,7 +134,7 @@ def put_agent(path: Path, name: str, changes: dict[str, Any]) -> None:
     """Add an agent or change some of its settings. The rest of the file stays as it was typed."""
     import tomlkit
 
-    document = tomlkit.parse(_read(path) or f"format = {FORMAT}\n")
+    document = tomlkit.parse(typed_files.read(path) or f"format = {FORMAT}\n")
     agents = document.setdefault("agents", tomlkit.table(is_super_table=True))
     table = agents.setdefault(name, {})
     for setting, value in msgspec.json.decode(msgspec.json.encode(changes)).items():
@@ -153,43 +145,3 @@ def put_agent(path: Path, name: str, changes: dict[str, Any]) -> None:
     with explained(f"write {path}"):
         durable.make_folders(path.parent)
         durable.write(path.resolve(), tomlkit.dumps(document).encode())
-
-
-def _read(path: Path) -> str:
-    with explained(f"read {path}"):
-        try:
-            return path.read_text(encoding="utf-8-sig")
-        except FileNotFoundError:
-            return ""
-        except UnicodeDecodeError as error:
-            raise BadSettings(f"{path} is not UTF-8 text.", "Save it again with the UTF-8 encoding.") from error
-
-
-def _convert(table: object, kind: type[SectionType], path: Path, where: str) -> SectionType:
-    try:
-        return msgspec.convert(table, kind)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).replace("`", "'").partition(" - at '$")
-        setting = (where + place.rstrip("'")).lstrip(".")
-        raise BadSettings(
-            f"{path}, {setting}: {problem.replace('Object missing required field', 'missing')}.",
-            'Text is written "so", a list ["so", "so"], and a number without quotes.',
-        ) from error
-
-
-def _check_names(value: object, kind: msgspec.inspect.Type, path: Path, where: str) -> None:
-    if isinstance(kind, msgspec.inspect.StructType) and isinstance(value, dict):
-        fields = {field.name: field.type for field in kind.fields}
-        for name, inner in value.items():
-            if name not in fields:
-                raise BadSettings(f"{path}: there is no setting '{where}{name}'.", suggestion(name, fields))
-            _check_names(inner, fields[name], path, f"{where}{name}.")
-    elif isinstance(kind, msgspec.inspect.DictType) and isinstance(value, dict):
-        for name, inner in value.items():
-            _check_names(inner, kind.value_type, path, f"{where}{name}.")
-    elif isinstance(kind, msgspec.inspect.VarTupleType) and isinstance(value, list):
-        for inner in value:
-            _check_names(inner, kind.item_type, path, where)
-    elif isinstance(kind, msgspec.inspect.UnionType):
-        for member in kind.types:
-            _check_names(value, member, path, where)

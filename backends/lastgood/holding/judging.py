@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import apsw
@@ -17,6 +17,7 @@ from lastgood.holding.stores import Row, Store
 from lastgood.hosts.operations import LONG, Session, command, query
 from lastgood.recovery.places import Places
 from lastgood.recovery.staging import STAGE_AGAIN, Staging
+from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Queue
 from lastgood.snapshots import databases
 
@@ -65,9 +66,10 @@ class _Found(stored.Versioned, frozen=True, kw_only=True):
 def set_aside(session: Session, agent: Agent, restore_id: str, heard: list[Testimony], skip_broken: bool) -> list[Item]:
     staging, items = Staging(agent, restore_id), list[Item]()
     staging.update(edited=True)
+    unknown = schemas.not_to_edit(agent, staging.files)
     for queue, said in zip(agent.queues, heard, strict=True):
         try:
-            items += _set_aside(staging, queue, _Judge(queue, said, restore_id))
+            items += _set_aside(staging, queue, _Judge(queue, said, restore_id), unknown)
         except _UNREADABLE as error:
             if not skip_broken:
                 raise Blocked(
@@ -78,11 +80,11 @@ def set_aside(session: Session, agent: Agent, restore_id: str, heard: list[Testi
     return items
 
 
-def _set_aside(staging: Staging, queue: Queue, judge: "_Judge") -> Iterator[Item]:
+def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collection[str]) -> Iterator[Item]:
     file, from_live = staging.folder / "pending.json", staging.status().from_live
     found = stored.load(file, _Found, STAGE_AGAIN) or _Found()
     pending = found.rows.setdefault(name_of(queue), {})
-    staged = dict(_staged_rows(queue, staging.files))
+    staged = dict(_staged_rows(queue, staging, unknown))
     # A queue that a partial restore took from the live state is up to date, so it needs no review.
     to_hold = {
         store: waiting
@@ -94,14 +96,14 @@ def _set_aside(staging: Staging, queue: Queue, judge: "_Judge") -> Iterator[Item
     # The rows are safe on disk before they leave the state.
     if to_hold:
         stored.save(file, found)
-    for store, rows in to_hold.items():
+    for store, rows in () if queue.only_list else to_hold.items():
         store.hold(rows)
         staged[store] = store.rows() if queue.hold else staged[store]
     now = {(store.path, row.identity): row for store, rows in staged.items() for row in rows}
     then = {(path, row.identity): row for path, rows in pending.items() for row in rows}
     for place, row in then.items():
         yield judge.held(staging.files, place[0], row, now.get(place))
-    yield from judge.newer(now | then)
+    yield from (item for item in judge.newer(now | then) if item.path not in unknown)
 
 
 def left_behind(agent: Agent, undone: Path, scratch: Path, restore_id: str) -> Iterator[Item]:
@@ -113,11 +115,13 @@ def left_behind(agent: Agent, undone: Path, scratch: Path, restore_id: str) -> I
         yield from (item for item in judge.newer(known) if not item.changed)
 
 
-def _staged_rows(queue: Queue, top: Path) -> Iterator[tuple[Store, list[Row]]]:
-    paths = stores.paths_of(queue, top)
+def _staged_rows(queue: Queue, staging: Staging, unknown: Collection[str]) -> Iterator[tuple[Store, list[Row]]]:
+    paths = stores.paths_of(queue, staging.files)
     if not (paths or queue.optional or queue.files):
         raise ValueError(f"the state has no {stores.pattern_of(queue)}")
-    for store in (stores.store_at(queue, top, path) for path in paths):
+    for store in (
+        stores.store_at(queue, staging.files, path, staging.places.root) for path in paths if path not in unknown
+    ):
         try:
             yield store, store.rows()
         except apsw.SQLError as error:
@@ -148,7 +152,7 @@ class _Judge:
     def newer(self, known: dict[tuple[str, str], Row]) -> Iterator[Item]:
         for place, row in self._live.items():
             then = known.get(place)
-            if (row.accepted and then is None) or (row.pending and then and not then.pending):
+            if row.accepted and (then is None or (row.pending and not then.pending)):
                 evidence = "It was accepted after the snapshot, and still waited in the replaced state."
                 yield msgspec.structs.replace(
                     self._item(place[0], row, Verdict.NOT_DONE, evidence),

@@ -164,6 +164,8 @@ def release(session: Session, agent: Agent) -> list[Item]:
             try:
                 if item.queue not in queues:
                     raise ValueError(f"the settings no longer have the queue '{item.queue}'")
+                if queues[item.queue].only_list:
+                    raise ValueError("it was only listed. Resume it in your application")
                 stores.store_at(queues[item.queue], root, item.path).release(item, ledger.scratch, record)
             except (apsw.Error, ValueError) as error:
                 if ledger.items[item.id].fate is not Fate.RELEASED:

@@ -42,9 +42,10 @@ class Row(msgspec.Struct, frozen=True):
 
 
 class Store(ABC):
-    def __init__(self, queue: Queue, top: Path, path: str) -> None:
+    def __init__(self, queue: Queue, top: Path, path: str, root: Path | None = None) -> None:
+        """`root` is where `top` will be, if it is a staged copy."""
         self.queue = queue
-        self.top = top
+        self.root = root or top
         self.path = path
         self.file = top / path
 
@@ -60,15 +61,16 @@ class Store(ABC):
 
     def _read(self, connection: apsw.Connection, table: str) -> list[Row]:
         queue = self.queue
-        columns, key = _columns(connection, table), self._key(connection, table)
+        columns, key = [] if queue.only_list else _columns(connection, table), self._key(connection, table)
         describing = queue.describe or [name for name in columns if name not in key]
         identifying = [*key, *queue.describe]
         selected = list(dict.fromkeys([*key, *columns, *queue.describe]))
-        conditions = (queue.where, queue.done or f"NOT ({queue.where})", queue.accepted or queue.where)
+        done_when = queue.done or f"({queue.where}) IS NOT TRUE"
+        conditions = (queue.where, done_when, queue.accepted or queue.where, queue.summary or "NULL")
         expressions = [*map(_reference, selected), *(f"({condition})" for condition in conditions)]
         query = f"SELECT {', '.join(expressions)} FROM {quoted(table)}"
         found, occurrences = [], Counter[str]()
-        for *cells, pending, done, accepted in connection.execute(query, {"now": time.time()}):
+        for *cells, pending, done, accepted, summed_up in connection.execute(query, {"now": time.time()}):
             values = dict(zip(selected, map(_as_json, cells), strict=True))
             summary = " | ".join(str(values[name])[:200] for name in describing if values[name] not in (None, ""))
             kept = {name: values[name] for name in (*key, *columns)}
@@ -78,7 +80,9 @@ class Store(ABC):
             # Two rows that look alike are still two pieces of work.
             occurrences[identity] += 1
             identity += f" #{occurrences[identity]}" * (occurrences[identity] > 1)
-            found.append(Row(identity, summary[:400], kept, bool(pending), bool(done), bool(accepted)))
+            found.append(
+                Row(identity, str(summed_up or summary)[:400], kept, bool(pending), bool(done), bool(accepted))
+            )
         return found
 
     def _key(self, connection: apsw.Connection, table: str) -> list[str]:
@@ -86,13 +90,17 @@ class Store(ABC):
         return list(self.queue.key) or [str(name) for (name,) in primary] or ["rowid"]
 
     def _hold_in(self, connection: apsw.Connection, table: str, rows: Sequence[Row]) -> None:
-        key = self._key(connection, table)
-        changes = ", ".join(f"{quoted(name)} = ({value})" for name, value in self.queue.hold.items())
-        action = f"UPDATE {quoted(table)} SET {changes}" if changes else f"DELETE FROM {quoted(table)}"
-        where = " AND ".join(f"{_reference(name)} IS :key{number}" for number, name in enumerate(key))
+        action = _update(table, self.queue.hold) if self.queue.hold else f"DELETE FROM {quoted(table)}"
         for row in rows:
-            bound = {f"key{number}": _as_sql(row.values[name]) for number, name in enumerate(key)}
-            connection.execute(f"{action} WHERE {where} AND ({self.queue.where})", bound | {"now": time.time()})
+            self._act_on(connection, table, row.values, action, self.queue.where)
+
+    def _act_on(self, connection: apsw.Connection, table: str, values: Values, action: str, condition: str) -> None:
+        key = self._key(connection, table)
+        where = " AND ".join(f"{_reference(name)} IS :key{number}" for number, name in enumerate(key))
+        bound = {alias: _as_sql(values[name]) for n, name in enumerate(key) for alias in (name, f"key{n}")}
+        bound |= {"now": time.time(), "root": str(self.root)}
+        for statement in filter(None, (action and f"{action} WHERE {where} AND ({condition})", self.queue.follow_up)):
+            connection.execute(statement, bound).fetchall()
 
 
 class TableStore(Store):
@@ -121,24 +129,29 @@ class TableStore(Store):
             connection.execute(f"CREATE TABLE IF NOT EXISTS {_MARKER} (item TEXT PRIMARY KEY)")
             connection.execute(f"INSERT OR IGNORE INTO {_MARKER} VALUES (?)", (f"{item.restore} {item.id}",))
             if connection.changes():
-                self._put_back(connection, item)
+                values, table = self._put_back(connection, item), self.queue.table or ""
+                # A row that came in later, and was not yet due, goes back as it was.
+                is_plain = not self.queue.release or (item.is_newer and self.queue.kind == "job")
+                self._act_on(connection, table, values, "" if is_plain else _update(table, self.queue.release), "1")
             connection.execute("COMMIT")
             record()
             connection.execute(f"DROP TABLE {_MARKER}")
 
-    def _put_back(self, connection: apsw.Connection, item: Item) -> None:
+    def _put_back(self, connection: apsw.Connection, item: Item) -> Values:
+        """Returns the row, whose key may be new."""
         table = self.queue.table or ""
         key, values = self._key(connection, table), {name: _as_sql(value) for name, value in item.values.items()}
         where = " AND ".join(f"{_reference(name)} IS ?" for name in key)
         key_values = [values[name] for name in key]
-        if item.changed:
-            changes = ", ".join(f"{quoted(name)} = ?" for name in item.changed)
-            connection.execute(
-                f"UPDATE {quoted(table)} SET {changes} WHERE {where}", [*map(values.get, item.changed), *key_values]
-            )
-            if connection.changes():
-                return
-        if connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE {where}", key_values).fetchall():
+        is_there = bool(connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE {where}", key_values).fetchall())
+        if is_there and item.changed:
+            if old := [name for name in item.changed if name not in self.queue.release]:
+                changes = ", ".join(f"{quoted(name)} = ?" for name in old)
+                connection.execute(
+                    f"UPDATE {quoted(table)} SET {changes} WHERE {where}", [*map(values.get, old), *key_values]
+                )
+            return item.values
+        if is_there:
             if len(key) > 1 or not isinstance(key_values[0], int):
                 raise ValueError(f"{table} has a row with its key already")
             # The agent has given the number to another row since.
@@ -147,6 +160,7 @@ class TableStore(Store):
         connection.execute(
             f"INSERT INTO {quoted(table)} ({names}) VALUES ({', '.join('?' * len(values))})", [*values.values()]
         )
+        return {name: _as_json(value) for name, value in values.items()}
 
 
 class _FileStore(Store):
@@ -271,14 +285,16 @@ def pattern_of(queue: Queue) -> str:
 
 
 def paths_of(queue: Queue, top: Path) -> list[str]:
+    if queue.database:
+        return [path for path in databases.find(top, queue.database) if path.isprintable()]
     found = (os.path.relpath(path, top) for path in top.glob(pattern_of(queue)) if path.is_file())
     return sorted(path for path in found if inside(top, path) and path.isprintable())
 
 
-def store_at(queue: Queue, top: Path, path: str) -> Store:
+def store_at(queue: Queue, top: Path, path: str, root: Path | None = None) -> Store:
     if inside(top, path) is None:
         raise Refused(f"{path} lies behind a link.", "Remove that link.")
-    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, top, path)
+    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, top, path, root)
 
 
 @contextmanager
@@ -287,6 +303,11 @@ def _table_in_memory(names: list[str], rows: list[list[Any]]) -> Iterator[apsw.C
         connection.execute(f"CREATE TABLE items ({', '.join(map(quoted, names))})")
         connection.executemany(f"INSERT INTO items VALUES ({', '.join('?' * len(names))})", rows)
         yield connection
+
+
+def _update(table: str, expressions: dict[str, str]) -> str:
+    changes = ", ".join(f"{quoted(name)} = ({value})" for name, value in expressions.items())
+    return f"UPDATE {quoted(table)} SET {changes}"
 
 
 def _orphans(connection: apsw.Connection, parent: str) -> Counter[str]:

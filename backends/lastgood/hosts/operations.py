@@ -35,6 +35,8 @@ _MODULES = {
     "holding": "lastgood.holding.ledger",
     "live": "lastgood.recovery.live",
     "marker": "lastgood.recovery.marker",
+    "own_quarantine": "lastgood.recovery.own_quarantine",
+    "recognition": "lastgood.runtimes.recognising",
     "pack": "lastgood.snapshots.packs",
     "probe": "lastgood.vaults.probing",
     "promotion": "lastgood.recovery.promotion",

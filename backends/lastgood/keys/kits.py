@@ -20,6 +20,7 @@ from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.memory import Memory
 from lastgood.ledger.receipts import KitUsed
 from lastgood.progress import Progress
+from lastgood.runtimes import profile
 from lastgood.runtimes.profile import resolve
 from lastgood.settings import AgentSettings
 from lastgood.settings_file import absolute_paths
@@ -48,7 +49,7 @@ def kit_receipt(kit: Kit, *, tried: bool) -> KitUsed:
 
 def _access_by(kit: Kit, home: Home, settings: AgentSettings, keyring: Callable[[], Keyring]) -> Access:
     """The kit remembers how far the logs went when it was written, so a vault that is older than that shows."""
-    access = Access(home, resolve(kit.agent, settings), keyring)
+    access = Access(home, resolve(home.config, kit.agent, settings), keyring)
     access.recall = lambda: Memory(owner=settings.owner, marks=kit.marks)
     return access
 
@@ -57,7 +58,8 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
     """Nothing is written here until a vault has answered. One that cannot be written to still lets us restore."""
     name, keyring_file = kit.agent, home.keyring_file(kit.agent)
     settings = absolute_paths(msgspec.structs.replace(kit.settings, **changes))
-    settings_file.check_agent(name, settings)
+    profile.put_back(home.config, settings.runtime, kit.profile)
+    settings_file.check_agent(home.config, name, settings)
     if name in settings_file.load(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Point LASTGOOD_HOME at an empty folder.")
     # A keyring without settings is from a recovery that was killed, or holds old keys. Either way they are kept.
@@ -99,7 +101,7 @@ def try_kit(access: Access, kit: Kit, progress: Progress) -> int:
     """Open the last good snapshot with the kit's addresses and keys alone. Returns its number."""
     _require_same_owner(access, kit)
     borrowed = Keyring(agent=kit.agent, signing_secret=kit.signing_secret, identities=kit.identities)
-    with Access(access.home, resolve(kit.agent, kit.settings), lambda: borrowed) as by_kit:
+    with Access(access.home, resolve(access.home.config, kit.agent, kit.settings), lambda: borrowed) as by_kit:
         snapshot = by_kit.assessment.history().pick("last-good")
         reader = by_kit.open_snapshot(snapshot)
         sample = [placed for placed in reader.entries() if placed.entry.kind is Kind.FILE][:1]
@@ -131,6 +133,7 @@ def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rot
         kit,
         identities=tuple(dict.fromkeys((*kit.identities, *access.keyring().identities))),
         settings=settings_file.load(access.home.settings_file)[kit.agent],
+        profile=profile.for_kit(access.home.config, access.agent.runtime),
         key_record=access.ledger.keys.current.seq,
         marks=access.ledger.remembered().marks,
     )

@@ -61,6 +61,8 @@ class Keyring(Secrets, frozen=True, kw_only=True, tag="keyring"):
 
 class Kit(Secrets, frozen=True, kw_only=True, tag="kit"):
     settings: AgentSettings
+    #: The runtime's profile as TOML, unless it comes with lastgood.
+    profile: str = ""
     #: How far the key log went when the kit was written, and each log in each vault.
     key_record: int = 1
     marks: dict[str, dict[str, Mark]] = {}

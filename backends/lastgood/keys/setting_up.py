@@ -20,7 +20,7 @@ from lastgood.ledger import records
 from lastgood.ledger.keylog import KIT_NAME, Key, Keys
 from lastgood.local.audit_log import actor
 from lastgood.recovery import live
-from lastgood.runtimes.profile import resolve
+from lastgood.runtimes.profile import for_kit, resolve
 from lastgood.settings import Agent, AgentSettings
 from lastgood.settings_file import absolute_paths
 from lastgood.vaults import layout
@@ -43,10 +43,16 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
     kit_file = kit_file.expanduser().absolute()
     owner_secret = signing.new_secret()
     settings = msgspec.structs.replace(absolute_paths(wanted), owner=signing.public_key(owner_secret))
-    settings_file.check_agent(name, settings)
+    settings_file.check_agent(home.config, name, settings)
     _require_new(home, name, kit_file)
-    agent = resolve(name, settings)
-    kit = Kit(agent=name, signing_secret=owner_secret, identities=(encryption.new_identity(),), settings=settings)
+    agent = resolve(home.config, name, settings)
+    kit = Kit(
+        agent=name,
+        signing_secret=owner_secret,
+        identities=(encryption.new_identity(),),
+        settings=settings,
+        profile=for_kit(home.config, settings.runtime),
+    )
     keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),))
     with Access(home, agent, lambda: keyring) as access, access.host.connect() as host, ExitStack() as undo:
         _check_first_places(agent, host, kit_file)

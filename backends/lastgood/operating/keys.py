@@ -15,9 +15,24 @@ from lastgood.settings import AgentSettings
 if TYPE_CHECKING:
     from lastgood.keys.kits import Recovered
     from lastgood.keys.setting_up import SetUp
+    from lastgood.runtimes.proposing import Proposal
+    from lastgood.runtimes.recognising import Installed
 
 
 class KeyWork(Work):
+    def installed_agents(self, host: str | None = None, host_program: str = "lastgood") -> "list[Installed]":
+        """Those that lie where their runtime usually puts them, and are not set up yet."""
+        from lastgood.runtimes import proposing
+
+        taken = {(agent.host, agent.root) for agent in self.agents()}
+        return [one for one in proposing.installed(self.home, host, host_program) if (host, one.root) not in taken]
+
+    def propose(self, name: str, wanted: AgentSettings, runtime: str | None = None) -> "Proposal":
+        """Look at the root, and fill in the settings for `init`. Nothing is changed."""
+        from lastgood.runtimes import proposing
+
+        return proposing.propose(self.home, name, wanted, runtime)
+
     def init(self, name: str, settings: AgentSettings, kit: Path, passphrase: str | None = None) -> "SetUp":
         """`settings.owner` is replaced by the new kit's key."""
         from lastgood.keys.setting_up import set_up

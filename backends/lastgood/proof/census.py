@@ -5,8 +5,10 @@ import json
 import os
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import apsw
 from blake3 import blake3
 
 from lastgood.patterns import Matcher
@@ -33,7 +35,7 @@ class Census:
                 *(
                     f"/{one.database}:{one.table}" if one.database else f"/{one.files}"
                     for one in agent.queues
-                    if not (one.file or one.hold)
+                    if not (one.file or one.hold or one.only_list)
                 ),
             )
         )
@@ -41,6 +43,7 @@ class Census:
             (*agent.index_layer, *agent.volatile, *(f"/{one.database}:{one.table}" for one in agent.indexes))
         )
         self._schedules = Matcher(agent.schedules)
+        self._passing = [queue for queue in agent.queues if queue.file and queue.removed_when_done]
 
     def modified(self) -> dict[str, int]:
         """When each file was last changed, by keyed name."""
@@ -104,7 +107,16 @@ class Census:
             return [(self._keyed(path, table), rows[table]) for table in rows if self._schedules.table(path, table)]
         if not self._schedules.file(path) or entry.content.size > _LARGEST_SCHEDULE_BYTES:
             return []
-        return [(self._keyed(path), jobs_in(self._root / os.fsdecode(path)))]
+        return [(self._keyed(path), max(0, jobs_in(self._root / os.fsdecode(path)) - self._passing_jobs(path)))]
+
+    def _passing_jobs(self, path: bytes) -> int:
+        """One-shot jobs go once they have run, and that empties no schedule."""
+        for queue in (queue for queue in self._passing if Matcher([f"/{queue.file}"]).file(path)):
+            from lastgood.holding import stores
+
+            with suppress(OSError, ValueError, apsw.Error):
+                return sum(row.accepted for row in stores.store_at(queue, self._root, os.fsdecode(path)).rows())
+        return 0
 
 
 def jobs_in(schedule: Path) -> int:

@@ -191,7 +191,7 @@ class Driller:
         self._judge("databases", [*seen.corrupt, *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
         references = [f"the table {fault}" for fault in seen.broken_references]
         self._judge("foreign keys", references, "every reference holds", "a reference leads nowhere", _TOLERATE)
-        unparsed = [f"the file {fault}" for fault in (*seen.unparsed_required, *seen.unparsed_strict)]
+        unparsed = [f"the file {fault}" for fault in (*seen.unparsed_required, *seen.unparsed_strict)] + seen.invalid
         self._judge(
             "parsing", unparsed, f"{text.count(seen.parsed, 'file')} parsed", "a file does not parse", _TOLERATE
         )

@@ -40,6 +40,8 @@ class Examination(msgspec.Struct, kw_only=True):
     databases: dict[str, tuple[int, int]] = {}
     corrupt: list[str] = []
     broken_references: list[str] = []
+    #: What `record_checks` found.
+    invalid: list[str] = []
     parsed: int = 0
     #: Files that do not parse: those that are required, those that `must_parse` names, and the rest.
     unparsed_required: list[str] = []
@@ -69,6 +71,8 @@ def examine(top: Path, contents: Contents, agent: Agent, progress: Progress, *, 
         elif entry.kind is Kind.DATABASE:
             progress(Tick(f"Reading every row of {name}"))
             _examine_database(top / os.fsdecode(path), path, entry.database if as_written else None, tolerated, result)
+            if name in result.databases and not tolerated.file(path):
+                result.invalid += _failed_checks(top / os.fsdecode(path), path, agent)
     progress(Tick("Parsing JSON and configuration"))
     _parse_files(top, contents, agent, result)
     return result
@@ -122,15 +126,27 @@ def _examine_database(
                 ]
 
 
+def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
+    for check in (one for one in agent.record_checks if Matcher(["/" + one.database]).file(path)):
+        try:
+            with databases.reading_copy(file) as connection:
+                rows = sum(1 for _ in connection.execute(check.sql))
+            fault = f"not so for {text.count(rows, 'row')}" if rows else ""
+        except apsw.SQLError as error:
+            fault = "" if "no such table" in str(error) else str(error)
+        if fault:
+            yield text.printable(f"the check '{check.name}' fails in {os.fsdecode(path)}: {fault}")
+
+
 def _parse_files(top: Path, contents: Contents, agent: Agent, result: Examination) -> None:
     skipped = Matcher((*agent.tolerate, *agent.volatile))
     required = Matcher(map(requirements.anchored, agent.required))
-    strict = Matcher((*agent.must_parse, *agent.schedules))
+    strict, lenient = Matcher((*agent.must_parse, *agent.schedules)), Matcher(agent.json5)
     changing = {note.path for note in contents.notes if note.remark is Remark.CHANGING}
     for path, entry in contents.files.items():
         file = top / os.fsdecode(path)
         if entry.kind is Kind.FILE and parsing.is_parsed(file, entry.content.size) and not skipped.file(path):
-            if not (problem := parsing.problem_with(file)):
+            if not (problem := parsing.problem_with(file, is_json5=lenient.file(path))):
                 result.parsed += 1
                 continue
             when = ", and was being written during the backup" * (path in changing)

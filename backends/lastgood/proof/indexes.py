@@ -54,17 +54,18 @@ class _Index:
         self._name = name
         self._table = quoted(name)
         self._definition = definition
-        self._refill = refill
         content = re.search(r"""(?i)[(,]\s*content\s*=\s*(''|""|\S)""", definition)
         self._keeps_text = content is None
         self._is_contentless = content is not None and len(content[1]) == 2
+        # An index over a table or view says itself where its text is. A profile's refill is for another layout.
+        self._refill = refill if self._keeps_text or self._is_contentless else None
 
     def mend(self, always_refill: bool) -> IndexReport:
         name = printable(self._name)
         try:
             with suppress(*DAMAGE), editing_copy(self._path) as connection:
                 self._check(connection)
-                if not (always_refill and self._refill):
+                if not self._refill or not (always_refill or self._differs_from(connection, self._refill)):
                     return IndexReport(name, IndexState.SOUND, self._search(connection))
         except apsw.SQLError as error:
             if "no such" in str(error):
@@ -78,6 +79,21 @@ class _Index:
                 return IndexReport(name, IndexState.REBUILT, self._search(connection))
         except (*DAMAGE, apsw.SQLError, apsw.ConstraintError) as error:
             return IndexReport(name, IndexState.BROKEN, printable(str(error)))
+
+    def _differs_from(self, connection: apsw.Connection, refill: str) -> bool:
+        """SQLite's own check compares such an index only with its own copy of the text."""
+        if not self._keeps_text:
+            return False
+        # A temporary table of the same name takes what the refill inserts.
+        connection.execute(f"CREATE TEMP TABLE {self._table} AS SELECT * FROM main.{self._table} LIMIT 0")
+        try:
+            connection.execute(refill).fetchall()
+            own, wanted = (f"SELECT rowid, * FROM {schema}.{self._table}" for schema in ("main", "temp"))
+            return any(
+                connection.execute(f"{a} EXCEPT {b} LIMIT 1").fetchall() for a, b in ((own, wanted), (wanted, own))
+            )
+        finally:
+            connection.execute(f"DROP TABLE temp.{self._table}")
 
     def _command(self, connection: apsw.Connection, command: str) -> None:
         connection.execute(f"INSERT INTO {self._table} ({self._table}) VALUES (?)", (command,))

@@ -21,6 +21,16 @@ def _json(data: bytes) -> None:
         json.loads(data)
 
 
+def _json5(data: bytes) -> None:
+    import json5
+
+    try:
+        _json(data)
+    except ValueError:
+        # Far slower, so it only sees what is not plain JSON.
+        json5.loads(data.decode("utf-8-sig"))
+
+
 def _toml(data: bytes) -> None:
     tomllib.loads(data.decode("utf-8-sig"))
 
@@ -36,7 +46,13 @@ def _yaml(data: bytes) -> None:
         raise ValueError(" ".join(str(error).split())) from None
 
 
-_PARSERS: dict[str, Callable[[bytes], None]] = {".json": _json, ".toml": _toml, ".yaml": _yaml, ".yml": _yaml}
+_PARSERS: dict[str, Callable[[bytes], None]] = {
+    ".json": _json,
+    ".json5": _json5,
+    ".toml": _toml,
+    ".yaml": _yaml,
+    ".yml": _yaml,
+}
 _LINES = (".jsonl", ".ndjson")
 
 
@@ -44,13 +60,13 @@ def is_parsed(path: Path, size: int) -> bool:
     return path.suffix in _LINES or (path.suffix in _PARSERS and size <= _LARGEST_DOCUMENT_BYTES)
 
 
-def problem_with(path: Path) -> str:
+def problem_with(path: Path, *, is_json5: bool = False) -> str:
     """Empty if it parses."""
     number = 0
     try:
         with open(path, "rb") as file:
             if path.suffix in _PARSERS:
-                _PARSERS[path.suffix](file.read())
+                _PARSERS[".json5" if is_json5 else path.suffix](file.read())
             for number, line in enumerate(file, 1):  # noqa: B007
                 # A last line without its newline was still being written.
                 if line.endswith(b"\n") and not line.isspace():

@@ -1,5 +1,9 @@
 """Running a command from the operator's settings on the agent's host."""
 
+import os
+import sys
+from pathlib import Path
+
 import msgspec
 
 from lastgood import processes
@@ -24,16 +28,32 @@ class Outcome(msgspec.Struct, frozen=True):
         return f"{ending}: {self.last_line}" if self.last_line else ending
 
 
-@command("command.run", LONG + 60)
-def run_command(session: Session, agent: Agent, line: str, channel: str = "", in_staging: str = "") -> Outcome:
-    """Names reach the command as environment variables, never as shell text."""
+def variables_for(agent: Agent, root: Path, channel: str = "") -> dict[str, str]:
+    """Names reach a command as environment variables, never as shell text."""
     places = Places(agent)
-    root = places.staged(in_staging) if in_staging else places.root
-    variables = {
+    return {
         "LASTGOOD_AGENT": agent.name,
         "LASTGOOD_ROOT": str(root),
         "LASTGOOD_LIVE_ROOT": str(places.root),
         "LASTGOOD_CHANNEL": channel,
+        "LASTGOOD_PROGRAM": os.path.expanduser(agent.program or ""),
+        "LASTGOOD_INSTANCES": "\n".join(agent.instances),
+        "LASTGOOD_LOG": str(places.log),
+        # To be run with -P, or it would import from the working folder, which holds a snapshot's files.
+        "LASTGOOD_PYTHON": sys.executable,
     }
-    ended = processes.run(["/bin/sh", "-c", line], root, LONG if in_staging else agent.command_timeout, variables)
+
+
+def run_line(agent: Agent, line: str, root: Path, channel: str = "", *, patiently: bool = False) -> processes.Ended:
+    seconds = LONG if patiently else agent.command_timeout
+    return processes.run(["/bin/sh", "-c", line], root, seconds, variables_for(agent, root, channel))
+
+
+@command("command.run", LONG + 60)
+def run_command(
+    session: Session, agent: Agent, line: str, channel: str = "", in_staging: str = "", patiently: bool = False
+) -> Outcome:
+    places = Places(agent)
+    root = places.staged(in_staging) if in_staging else places.root
+    ended = run_line(agent, line, root, channel, patiently=patiently or bool(in_staging))
     return Outcome(ended.status, "".join(ended.last_lines[-1:])[-_LONGEST_LINE:])

@@ -10,7 +10,7 @@ from lastgood import durable, text
 from lastgood.errors import Refused
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.patterns import Matcher
-from lastgood.recovery import losses, marker, quarantine
+from lastgood.recovery import losses, marker, own_quarantine, quarantine
 from lastgood.recovery.carrying import move
 from lastgood.recovery.holders import open_paths
 from lastgood.recovery.listing import describe_tree
@@ -46,6 +46,8 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def slot_of(agent: Agent, entry_id: str) -> Slot:
+    if entry_id.startswith(own_quarantine.PREFIX):
+        raise Refused("The agent has set that aside itself.", "Deal with it through the agent's own tools.")
     slot = Slot(Places(agent), entry_id)
     if not slot.files.is_dir() or slot.holds_staged_state:
         raise Refused(

@@ -42,8 +42,7 @@ def undo(run: Run, *, reopen: bool) -> None:
         if restore.status is not RestoreStatus.UNDOING:
             run.host.ask(promotion.require_replaced, run.agent, restore.quarantine_id)
         restore.status = RestoreStatus.UNDOING
-        gates.close_all(run)
-        gates.stop_agent(run)
+        gates.shut_down(run)
         undone = run.host.run(promotion.undo, run.agent, restore.id, restore.quarantine_id)
         run.host.run(staging.clear, run.agent)
         if restore.origin and restore.is_settled:
@@ -70,10 +69,8 @@ def undo(run: Run, *, reopen: bool) -> None:
 def _leave(run: Run, *, reopen: bool) -> None:
     start = run.agent.commands.start
     if reopen and not run.restore.origin:
-        if start:
-            gates.start_agent(run, start)
-        for switch in gates.switches(run.agent):
-            gates.open_one(run, switch)
+        gates.survey_again(run)
+        gates.start_with(run, gates.switches(run.agent))
         run.say("Everything is open again.")
     elif run.restore.gates and (start or gates.switches(run.agent)):
         how = (

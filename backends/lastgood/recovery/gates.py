@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
+
 from lastgood import text
 from lastgood.errors import LastgoodError, Refused
 from lastgood.progress import Tick
@@ -14,6 +16,7 @@ from lastgood.settings import Agent
 
 AGENT = "agent"
 _POLL_SECONDS = 0.25
+_GRACE_SECONDS = 3
 
 
 class Switch(NamedTuple):
@@ -37,6 +40,23 @@ def switches(agent: Agent) -> list[Switch]:
     return found
 
 
+def with_channels(agent: Agent, survey: live.Survey) -> Agent:
+    """Where the runtime lists its own channels, the setting only says which come first."""
+    if not agent.commands.list_channels:
+        return agent
+    found = survey.channels or ()
+    ordered = dict.fromkeys((*(name for name in agent.channels if name in found), *found))
+    return msgspec.structs.replace(agent, channels=tuple(ordered))
+
+
+def survey_again(run: Run) -> None:
+    restore = run.restore
+    restore.survey = run.host.ask(live.survey, run.agent, restore.snapshot.notes)
+    run.agent = with_channels(msgspec.structs.replace(run.agent, channels=run.access.agent.channels), restore.survey)
+    names = {AGENT, *(switch.name for switch in switches(run.agent))}
+    restore.gates = {name: position for name, position in restore.gates.items() if name in names}
+
+
 def _throw(run: Run, name: str, line: str, channel: str, wanted: Gate) -> bool:
     # Should we die while the command runs, the journal must not claim the old position.
     run.restore.gates[name] = Gate.UNKNOWN
@@ -55,7 +75,18 @@ def close_all(run: Run) -> list[str]:
     run.restore.gates |= {switch.name: Gate.UNKNOWN for switch in every}
     run.save()
     run.restore.gates |= {switch.name: Gate.CLOSED for switch in every if run.command(switch.close, switch.channel).ok}
-    return [switch.name for switch in every if run.restore.gates[switch.name] is not Gate.CLOSED]
+    unlisted = ["the channels, which cannot be listed"] * (run.restore.survey.channels is None)
+    return [switch.name for switch in every if run.restore.gates[switch.name] is not Gate.CLOSED] + unlisted
+
+
+def shut_down(run: Run) -> None:
+    """Switches that lie in the state are left alone, so that it stays as it was. Stopping closes them all."""
+    # A broken agent may well fail to close anything. Once it is stopped, that no longer matters.
+    if not run.agent.restart_to_switch and (stuck := close_all(run)):
+        run.say(f"Could not close {text.some(stuck)}. The agent will not be started until that works.")
+    stop_agent(run)
+    if run.agent.restart_to_switch:
+        run.restore.gates |= {switch.name: Gate.CLOSED for switch in switches(run.agent)}
 
 
 def require_stopped(run: Run) -> None:
@@ -77,20 +108,48 @@ def stop_if_restarted(run: Run) -> None:
         stop_agent(run)
 
 
-def open_one(run: Run, switch: Switch) -> None:
+def _open(run: Run, switch: Switch) -> None:
     if not _throw(run, switch.name, switch.open, switch.channel, Gate.OPEN):
         raise LastgoodError(f"The command that opens {switch.name} failed.", "Mend it, then run this step again.")
+
+
+def _probe(run: Run, switch: Switch) -> None:
     if switch.channel and run.agent.commands.probe_channel:
         await_success(run, run.agent.commands.probe_channel, switch.channel, f"The {switch.name}")
 
 
-def start_agent(run: Run, line: str) -> None:
-    if not _throw(run, AGENT, line, "", Gate.OPEN):
+def open_each(run: Run, wanted: list[Switch]) -> None:
+    for switch in wanted:
+        _open(run, switch)
+        _probe(run, switch)
+
+
+def start_with(run: Run, wanted: list[Switch]) -> None:
+    """Start the stopped agent, and open these."""
+    at_start = wanted if run.agent.restart_to_switch else []
+    for switch in at_start:
+        _open(run, switch)
+    if run.agent.commands.start:
+        _start_agent(run, run.agent.commands.start)
+        for switch in at_start:
+            _probe(run, switch)
+    open_each(run, wanted[len(at_start) :])
+
+
+def _start_agent(run: Run, line: str) -> None:
+    """Supervisors exit 0 with nothing started, and 1 with the agent up. So the agent itself is asked, if it can be."""
+    said_ok, probe = _throw(run, AGENT, line, "", Gate.OPEN), run.agent.commands.probe
+    is_watched = bool(run.agent.supervisor.kind) and not probe
+    patience = run.agent.command_timeout if said_ok else min(run.agent.command_timeout, _GRACE_SECONDS)
+    if (is_watched or not said_ok) and not _wait(patience, lambda: bool(_signs_of_life(run))):
+        problem = "succeeded, but no process has the state open" if said_ok else "failed"
         raise LastgoodError(
-            "The start command failed.", "It must start the agent in the background, and exit with status 0."
+            f"The start command {problem}.", "It must start the agent in the background. Read the agent's log."
         )
-    if run.agent.commands.probe:
-        await_success(run, run.agent.commands.probe, "", "The agent")
+    run.restore.gates[AGENT] = Gate.OPEN
+    if probe:
+        await_success(run, probe, "", "The agent")
+    run.restore.process = run.host.ask(live.main_process, run.agent)
 
 
 def stop_agent(run: Run) -> None:
@@ -129,9 +188,13 @@ def await_success(run: Run, line: str, channel: str, subject: str) -> None:
     if not _wait(run.agent.command_timeout, answers):
         raise LastgoodError(
             f"{subject} did not answer within {run.agent.command_timeout:g} seconds: its probe {outcomes[-1]}.",
-            "Read the agent's log, then run this step again.",
+            f"Read the agent's log{_where_the_log_is(run)}, then run this step again.",
         )
     run.say(f"{subject} answers" + (f": {outcomes[-1].last_line}" if outcomes[-1].last_line else "."))
+
+
+def _where_the_log_is(run: Run) -> str:
+    return f", {run.restore.survey.log}" if run.agent.supervisor.kind == "process" else ""
 
 
 def _wait(seconds: float, condition: Callable[[], bool]) -> bool:

@@ -55,7 +55,7 @@ def take_inventory(agent: Agent, top: Path) -> Inventory:
     derived = Matcher(agent.index_layer)
     disposable = Matcher((*agent.junk, *agent.index_layer))
     configuration = Matcher((*agent.configuration_layer, *map(anchored, agent.required)))
-    found = Inventory()
+    found, lenient = Inventory(), Matcher((*agent.json5, "*.json5"))
     for placed in describe_copy(top):
         entry, name, file = placed.entry, text.printable(placed.path), top / os.fsdecode(placed.path)
         if entry.kind is Kind.FOLDER or disposable.file(placed.path):
@@ -71,7 +71,7 @@ def take_inventory(agent: Agent, top: Path) -> Inventory:
             with open(file, "rb") as opened:
                 found.lines[name] = sum(bool(line.strip()) for line in opened)
         elif entry.kind is Kind.FILE and configuration.file(placed.path):
-            found.settings[name] = set(_keys_in(_parsed(file), ""))
+            found.settings[name] = set(_keys_in(_parsed(file, is_json5=lenient.file(placed.path)), ""))
     return found
 
 
@@ -88,11 +88,14 @@ def _describe(connection: apsw.Connection, table: str) -> _Table:
     return _Table(rows, dict(zip(columns, filled, strict=True)), key, keys)
 
 
-def _parsed(file: Path) -> object:
+def _parsed(file: Path, *, is_json5: bool) -> object:
+    import json5
     import yaml
 
     with suppress(ValueError, yaml.YAMLError, RecursionError):
         content = file.read_text(encoding="utf-8-sig")
+        if is_json5:
+            return json5.loads(content)
         if file.suffix in (".yaml", ".yml"):
             return yaml.load(content, yaml.BaseLoader)
         return tomllib.loads(content) if file.suffix == ".toml" else json.loads(content)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,18 +45,30 @@ def find_holders(root: Path) -> Holders:
             continue
         except (psutil.AccessDenied, OSError):
             uninspected += 1
-    if uninspected:
-        found = _lock_holders(root) | found
-    return Holders(tuple(found.values()), uninspected)
+    # Those of another user, and those in a container, which have other names for the same files.
+    return Holders(tuple((_lock_holders(root) | found).values()), uninspected)
 
 
 def _what_it_holds(process: psutil.Process, root: Path, *, count_working_folder: bool) -> str:
-    for file in process.open_files():
-        if Path(file.path).is_relative_to(root):
-            return f"has {printable(os.path.relpath(file.path, root))} open"
+    for path in _open_files(process):
+        if path.startswith(f"{root}/"):
+            return f"has {printable(os.path.relpath(path, root))} open"
     if count_working_folder and Path(process.cwd() or "/").is_relative_to(root):
         return "has its working folder in the root"
     return ""
+
+
+def _open_files(process: psutil.Process) -> Iterator[str]:
+    """psutil leaves out deleted files, and an agent whose root was wiped has only those."""
+    folder = f"/proc/{process.pid}/fd"
+    if not _LOCK_TABLE.exists():
+        yield from (file.path for file in process.open_files())
+        return
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for descriptor in os.listdir(folder):
+            with suppress(FileNotFoundError):
+                if not os.path.isdir(path := os.readlink(f"{folder}/{descriptor}")):
+                    yield path
 
 
 def _name_of(pid: int) -> str:

@@ -16,6 +16,7 @@ import psutil
 from lastgood.home import Home
 from lastgood.hosts.operations import LONG, MINUTE, Session, query
 from lastgood.patterns import Matcher
+from lastgood.recovery.commands import run_line
 from lastgood.recovery.holders import Holders, find_holders
 from lastgood.recovery.places import Places, mount_points
 from lastgood.settings import Agent, Scope
@@ -40,6 +41,9 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     carried_bytes: int
     missing_credentials: tuple[str, ...]
     environment: dict[str, str]
+    #: As the command `list_channels` gives them. None if it fails.
+    channels: tuple[str, ...] | None = ()
+    log: str = ""
 
 
 def left_out(agent: Agent, home: Home, notes: Collection[Note]) -> Iterator[Found]:
@@ -85,7 +89,16 @@ def survey(session: Session, agent: Agent, notes: tuple[Note, ...]) -> Survey:
             if note.remark is Remark.CREDENTIAL and not os.path.exists(bytes(root) + b"/" + note.path)
         ),
         environment=environment.describe(root),
+        channels=_channels(agent, root),
+        log=printable(bytes(places.log)),
     )
+
+
+def _channels(agent: Agent, root: Path) -> tuple[str, ...] | None:
+    if not agent.commands.list_channels:
+        return ()
+    ended = run_line(agent, agent.commands.list_channels, root)
+    return tuple(filter(None, ended.last_lines)) if ended.status == 0 else None
 
 
 def _obstacle(root: Path, nearest: Path) -> str:

@@ -129,7 +129,10 @@ def _is_intact(agent: Agent, root: Path, path: bytes) -> bool:
         return False
     if not start.strip(b"\0") or is_pid_lock(file):
         return False
-    return not (parsing.is_parsed(file, file.stat().st_size) and parsing.problem_with(file))
+    return not (
+        parsing.is_parsed(file, file.stat().st_size)
+        and parsing.problem_with(file, is_json5=Matcher(agent.json5).file(path))
+    )
 
 
 def _schedules(

@@ -16,7 +16,7 @@ from lastgood.local.journal import Journal
 from lastgood.progress import Progress
 from lastgood.recovery import ending, marker, opening, planning, plans, staging, steps
 from lastgood.recovery.model import Options, Restore, StepRecord
-from lastgood.recovery.moving import placed_at
+from lastgood.recovery.moving import agent_of
 from lastgood.recovery.run import Line, MigrationRejected, Run, SnapshotRejected
 from lastgood.recovery.stages import RestoreStatus, Step, StepStatus
 
@@ -163,7 +163,7 @@ class Machine:
         home = self._access.home
         with self._lock() as stack:
             restore = self._as_journalled(planned, taking_over=taking_over)
-            agent = placed_at(self._access.agent, restore.options.destination)
+            agent = agent_of(self._access.agent, restore)
             host = stack.enter_context(open_host(home, agent.host, agent.host_program))
             line = stack.enter_context(closing(Line(host, self._progress)))
             if restore.is_open:
@@ -195,7 +195,7 @@ class Machine:
         return restore
 
     def _with_plans(self, restore: Restore) -> Restore:
-        agent = placed_at(self._access.agent, restore.options.destination)
+        agent = agent_of(self._access.agent, restore)
         for record in restore.steps:
             if record.status is not StepStatus.DONE:
                 record.plan = plans.plan_of(record.step, agent, restore)

@@ -13,7 +13,7 @@ from lastgood.holding import judging
 from lastgood.hosts.base import open_host
 from lastgood.progress import counter
 from lastgood.recovery import gates
-from lastgood.recovery.model import Place
+from lastgood.recovery.model import Place, Restore
 from lastgood.recovery.run import Line, Run
 from lastgood.settings import Agent
 from lastgood.vaults import layout
@@ -24,6 +24,11 @@ OLD_HOST = "old host"
 
 def placed_at(agent: Agent, place: Place | None) -> Agent:
     return msgspec.structs.replace(agent, host=place.host, root=place.root) if place else agent
+
+
+def agent_of(agent: Agent, restore: Restore) -> Agent:
+    """At the place that the restore goes to, with the channels that were found there."""
+    return gates.with_channels(placed_at(agent, restore.options.destination), restore.survey)
 
 
 @contextmanager
@@ -51,8 +56,7 @@ def stop_elsewhere(run: Run, *, only_check: bool = False) -> None:
                 if only_check:
                     gates.require_stopped(old)
                 else:
-                    gates.close_all(old)
-                    gates.stop_agent(old)
+                    gates.shut_down(old)
 
 
 def testimony(run: Run) -> list[judging.Testimony]:

@@ -15,14 +15,13 @@ from lastgood.progress import Tick
 from lastgood.recovery import gates, live, moving, reconciling, staging
 from lastgood.recovery.run import Run
 from lastgood.recovery.stages import Gate, Step, StepStatus
-from lastgood.recovery.steps import survey_again
 
 _WATCH_INTERVAL_SECONDS = 1.0
 
 
 def reconcile(run: Run) -> None:
     gates.stop_if_restarted(run)
-    survey_again(run)
+    gates.survey_again(run)
     moving.settle(run)
     _enrol_if_reset(run)
     restore = run.restore
@@ -66,16 +65,16 @@ def canary(run: Run) -> None:
         run.say("Nothing was started. Start the agent yourself when you are ready.")
         return
     gates.stop_if_restarted(run)
+    gates.survey_again(run)
     if stuck := gates.close_all(run):
         raise Refused(
             f"Could not close {text.some(stuck)}, so the agent was not started.",
             "These commands must work while the agent is stopped. Mend them, then run this step again.",
         )
+    if commands.reindex and not run.command(commands.reindex, patiently=True).ok:
+        run.warn("The command 'reindex' failed, so searches may miss things.", "Run it yourself later.")
     with _closing_on_failure(run):
-        gates.start_agent(run, commands.start)
-        run.restore.process = run.host.ask(live.main_process, run.agent)
-        if run.agent.channels:
-            gates.open_one(run, gates.switches(run.agent)[0])
+        gates.start_with(run, gates.switches(run.agent)[: bool(run.agent.channels)])
         _await_message(run)
         _watch(run)
 
@@ -130,21 +129,38 @@ def reopen(run: Run) -> None:
         if run.agent.commands.start:
             _require_healthy(run)
     reconciling.require_confirmation(run)
+    closed = [switch for switch in gates.switches(run.agent) if run.restore.gates.get(switch.name) is not Gate.OPEN]
     with _closing_on_failure(run):
-        closed = [switch for switch in gates.switches(run.agent) if run.restore.gates.get(switch.name) is not Gate.OPEN]
-        for switch in closed:
-            gates.open_one(run, switch)
+        if run.agent.restart_to_switch:
+            _reopen_by_restarts(run, closed)
+        else:
+            gates.open_each(run, closed)
+            _release(run)
     run.say("Everything is open." if closed else "Nothing else was closed.")
-    if run.agent.queues:
-        tried = run.host.run(ledger.release, run.agent)
-        released = [item for item in tried if item.fate is Fate.RELEASED]
-        run.record.evidence += failures(tried)
-        waiting = [item for item in run.host.ask(ledger.list_items, run.agent, None) if item.fate is Fate.HELD]
-        run.say(
-            *[f"Released {text.count(len(released), 'item')}."] * bool(released),
-            *[f"Still held: {tally(waiting)}. 'lastgood held list {run.agent.name}' shows them."] * bool(waiting),
-        )
     run.host.run(staging.clear, run.agent)
+
+
+def _reopen_by_restarts(run: Run, closed: list[gates.Switch]) -> None:
+    """Schedules and released work wait until every channel has been seen to work."""
+    if channels := [switch for switch in closed if switch.channel]:
+        gates.stop_agent(run)
+        gates.start_with(run, channels)
+    gates.stop_agent(run)
+    _release(run)
+    gates.start_with(run, [switch for switch in closed if not switch.channel])
+
+
+def _release(run: Run) -> None:
+    if not run.agent.queues:
+        return
+    tried = run.host.run(ledger.release, run.agent)
+    released = [item for item in tried if item.fate is Fate.RELEASED]
+    run.record.evidence += failures(tried)
+    waiting = [item for item in run.host.ask(ledger.list_items, run.agent, None) if item.fate is Fate.HELD]
+    run.say(
+        *[f"Released {text.count(len(released), 'item')}."] * bool(released),
+        *[f"Still held: {tally(waiting)}. 'lastgood held list {run.agent.name}' shows them."] * bool(waiting),
+    )
 
 
 @contextmanager
@@ -157,6 +173,7 @@ def _closing_on_failure(run: Run) -> Iterator[None]:
         # If this fails too, the gates show as unknown. The first error is the one to report.
         with suppress(LastgoodError):
             run.say("Closing everything again.")
-            gates.close_all(run)
-            gates.stop_agent(run)
+            gates.shut_down(run)
+            if run.agent.restart_to_switch:
+                gates.close_all(run)
         raise

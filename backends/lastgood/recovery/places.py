@@ -27,6 +27,8 @@ class Places:
         self.in_place = is_pinned or within.is_dir()
         self.area = within if self.in_place else beside
         self.marker = self.area / "restore.json"
+        #: The output of an agent that lastgood has started as a plain process.
+        self.log = self.area / "agent.log"
         self.quarantine = self.area / "quarantine"
         self.all_staging = self.area / "staging"
 

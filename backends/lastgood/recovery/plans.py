@@ -27,13 +27,14 @@ def plan_of(step: Step, agent: Agent, restore: Restore) -> list[str]:
 
 def _stop(agent: Agent, restore: Restore) -> list[str]:
     stop, origin = agent.commands.stop, restore.origin
+    closing = [] if agent.restart_to_switch else gates.switches(agent)
     return [
         *(
             [f"The agent moves. This is done at its old place, {origin.root} on {origin.host or 'this machine'}:"]
             if origin
             else []
         ),
-        *(f"Close {switch.name}: {shown(switch.close, switch.channel)}" for switch in gates.switches(agent)),
+        *(f"Close {switch.name}: {shown(switch.close, switch.channel)}" for switch in closing),
         f"Stop the agent: {shown(stop)}" if stop else "No stop command is set: stop the agent yourself first.",
         f"Prove that no process on {agent.place} holds {restore.survey.root}.",
     ]
@@ -114,6 +115,7 @@ def _canary(agent: Agent, restore: Restore) -> list[str]:
         return ["No start command is set, so nothing is started."]
     return [
         *(f"Check the invariant: {invariant.name}." for invariant in agent.invariants),
+        *([f"Rebuild its memory's index: {shown(agent.commands.reindex)}"] if agent.commands.reindex else []),
         f"Start the agent{' with everything closed' if gates.switches(agent) else ''}: {shown(start)}",
         f"Open the channel {agent.channels[0]}, and no other."
         if agent.channels
@@ -128,6 +130,7 @@ def _reopen(agent: Agent, restore: Restore) -> list[str]:
     lines = [f"Open {switch.name}: {shown(switch.open, switch.channel)}" for switch in still_closed] or [
         "Nothing else was closed."
     ]
+    lines += ["The agent reads its switches when it starts, so this restarts it."] * agent.restart_to_switch
     unconfirmed = restore.audit and restore.audit.to_confirm and not restore.audit.confirmed_by
     lines[:0] = ["Wait until the agent has confirmed what changed, and compare that with the probes."] * bool(
         unconfirmed

@@ -14,6 +14,7 @@ from lastgood import text
 from lastgood.errors import Blocked
 from lastgood.patterns import Matcher
 from lastgood.recovery.places import inside, writable
+from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Statement
 from lastgood.snapshots import databases, environment
 from lastgood.snapshots.tree import Entry
@@ -34,15 +35,16 @@ def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_
         "user": environment.user_name(),
         "now": time.time(),
     }
-    present = {path: entry for path, entry in files.items() if (at := inside(top, path)) and at.exists()}
+    unknown = set(map(os.fsencode, schemas.not_to_edit(agent, top)))
+    present = {
+        path: entry
+        for path, entry in files.items()
+        if path not in unknown and (at := inside(top, path)) and at.exists()
+    }
     done = list(_clear(agent, top, present))
     if old_root != str(root):
         done += _relocate(agent, top, present, old_root, str(root))
-    done += [
-        f"{one.name}: changed {text.count(rows, 'row')} in {path}."
-        for one, path, rows in _run(agent.edits, top, present, bound)
-        if rows
-    ]
+    done += [f"{one.name}: done in {path}." for one, path, rows in _run(agent.edits, top, present, bound) if rows]
     doubts = [
         f"{one.name}: not so for {text.count(rows, 'row')} in {path}."
         for one, path, rows in _run(agent.checks, top, present, bound)

@@ -29,6 +29,7 @@ class Cause(StrEnum):
     UNDONE = "undone"
     HALF_PUBLISHED = "half-published"
     HELD_WORK = "held work"
+    BY_THE_AGENT = "by the agent"
     UNKNOWN = "unknown"
 
 

@@ -20,6 +20,7 @@ from lastgood.progress import Progress, Tick
 from lastgood.proof import scratch
 from lastgood.proof.drilling import Venue, restore_to_scratch
 from lastgood.recovery import carrying, preparing
+from lastgood.recovery.commands import variables_for
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.walking import real_root, walk
@@ -102,13 +103,8 @@ def start_in_sandbox(session: Session, agent: Agent, old_root: str) -> Rehearsed
     root, settings = real_root(agent), agent.rehearsal
     preparing.prepare(agent, folder, contents.files, root, old_root or str(root))
     code = _borrow_code(agent, root, folder)
-    variables = {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "HOME": "/tmp",
-        "LASTGOOD_AGENT": agent.name,
-        "LASTGOOD_ROOT": str(root),
-    }
-    variables["LASTGOOD_CHANNEL"] = agent.channels[0] if agent.channels else ""
+    variables = variables_for(agent, root, agent.channels[0] if agent.channels else "")
+    variables |= {"PATH": os.environ.get("PATH", os.defpath), "HOME": "/tmp"}
     probes = [settings.probe] if settings.probe else [agent.commands.probe, agent.commands.probe_channel]
     start, *probes = (
         f"/bin/sh -c {shlex.quote(line)}" for line in (settings.start or agent.commands.start, *probes) if line

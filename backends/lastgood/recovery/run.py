@@ -1,5 +1,6 @@
 """What a step works with."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -75,10 +76,11 @@ class Run:
     def quietly(self, line: str, channel: str = "") -> Outcome:
         return self.host.run(run_command, self.agent, line, channel)
 
-    def command(self, line: str, channel: str = "", *, in_staging: bool = False) -> Outcome:
+    def command(self, line: str, channel: str = "", *, in_staging: bool = False, patiently: bool = False) -> Outcome:
         """It is on the evidence with the next save."""
         self.progress(Tick(shown(line, channel)))
-        outcome = self.host.run(run_command, self.agent, line, channel, self.restore.id if in_staging else "")
+        staged_by = self.restore.id if in_staging else ""
+        outcome = self.host.run(run_command, self.agent, line, channel, staged_by, patiently)
         self.record.evidence.append(Finding(Level.NOTE, f"{shown(line, channel)}  -> {outcome}"))
         return outcome
 
@@ -111,7 +113,7 @@ class Run:
 
 
 def shown(line: str, channel: str = "") -> str:
-    """As the shell will see it."""
-    return "$ " + (
-        line.replace('"$LASTGOOD_CHANNEL"', channel).replace("$LASTGOOD_CHANNEL", channel) if channel else line
-    )
+    """As the shell will see it. A helper of our own goes by its short name."""
+    if helper := re.fullmatch(r'"\$LASTGOOD_PYTHON" -Pm lastgood\.runtimes\.(\w+) (.*)', line):
+        return f"[{helper[1]}] {helper[2]} {channel}".rstrip()
+    return "$ " + (re.sub(r'"\$LASTGOOD_CHANNEL"|\$LASTGOOD_CHANNEL', lambda _: channel, line) if channel else line)

@@ -11,7 +11,7 @@ from lastgood.patterns import Matcher
 from lastgood.progress import Tick
 from lastgood.proof.examining import Contents
 from lastgood.proof.indexes import IndexState
-from lastgood.recovery import gates, live, moving, promotion, staging, upgrading, validation
+from lastgood.recovery import gates, moving, promotion, staging, upgrading, validation
 from lastgood.recovery.layers import Sorter
 from lastgood.recovery.quarantine import Cause
 from lastgood.recovery.run import MigrationRejected, Run, SnapshotRejected
@@ -27,10 +27,7 @@ def stop(run: Run) -> None:
     if run.restore.origin:
         gates.require_stopped(run)
         return
-    # A broken agent may well fail to close anything. Once it is stopped, that no longer matters.
-    if stuck := gates.close_all(run):
-        run.say(f"Could not close {text.some(stuck)}. The agent will not be started until that works.")
-    gates.stop_agent(run)
+    gates.shut_down(run)
 
 
 def restore(run: Run) -> None:
@@ -78,6 +75,7 @@ def validate(run: Run) -> None:
     migrate(run)
     restore, agent = run.restore, run.agent
     restore.losses = run.host.ask(validation.compare, agent, restore.id)
+    _require_known_schemas(run)
     with run.overridable("preparation"):
         prepared = run.host.run(
             validation.prepare, agent, restore.id, restore.snapshot.environment.get("root", restore.survey.root)
@@ -88,7 +86,7 @@ def validate(run: Run) -> None:
     _check_with_the_agent(run)
     if not restore.options.upgrade:
         _hold_work(run)
-    survey_again(run)
+    gates.survey_again(run)
     run.say(*restore.loss_lines())
 
 
@@ -125,8 +123,18 @@ def _check_records(run: Run) -> None:
         *[f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}."] * bool(checked.parsed),
         *[f"As in the snapshot, {text.some(checked.unparsed_other)}."] * bool(checked.unparsed_other),
     )
-    if flaws := [*failures, *checked.unparsed_strict, *checked.broken_references]:
+    if flaws := [*failures, *checked.unparsed_strict, *checked.invalid, *checked.broken_references]:
         run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
+
+
+def _require_known_schemas(run: Run) -> None:
+    unknown = run.host.ask(validation.unknown_schemas, run.agent, run.restore.id) if run.agent.schemas else []
+    message = f"The profile does not know {text.some(unknown)}, so nothing in it is edited or held."
+    if unknown and run.restore.options.upgrade:
+        run.warn(message, "Upgrade lastgood too, before you need a restore.")
+    elif unknown:
+        with run.overridable("unknown schema"):
+            raise Blocked(message, "Its pending work may be done twice. Upgrade lastgood, or add it under 'schemas'.")
 
 
 def migrate(run: Run) -> None:
@@ -213,8 +221,5 @@ def promote(run: Run) -> None:
             "Copy what you need from quarantine.",
         )
     # The snapshot was taken with everything open, and an agent that keeps its switches in its state has them back.
+    gates.survey_again(run)
     gates.close_all(run)
-
-
-def survey_again(run: Run) -> None:
-    run.restore.survey = run.host.ask(live.survey, run.agent, run.restore.snapshot.notes)

@@ -20,6 +20,7 @@ from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_copy
 from lastgood.recovery.places import inside, writable
 from lastgood.recovery.staging import STAGE_AGAIN, Staging, Status, clear_all
+from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict
@@ -151,6 +152,12 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
     return Migration(outcome, found)
 
 
+@query("validation.unknown_schemas", LONG)
+def unknown_schemas(session: Session, agent: Agent, restore_id: str) -> list[str]:
+    found = schemas.not_to_edit(agent, Staging(agent, restore_id).files)
+    return [text.printable(f"{path} ({why})") for path, why in found.items()]
+
+
 @command("validation.prepare", LONG)
 def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> preparing.Prepared:
     staging = Staging(agent, restore_id)
@@ -174,10 +181,13 @@ def compare(session: Session, agent: Agent, restore_id: str) -> losses.Losses:
 def rebuild(session: Session, agent: Agent, restore_id: str) -> dict[str, Mending]:
     staging = Staging(agent, restore_id)
     staging.update(edited=True)
-    reports = {}
+    reports, unknown = {}, schemas.not_to_edit(agent, staging.files)
     for placed in staging.contents().entries:
         path = inside(staging.files, placed.path)
-        if placed.entry.kind is Kind.DATABASE and path and path.exists():
+        if os.fsdecode(placed.path) in unknown:
+            report = IndexReport("any index", IndexState.UNCHECKED, "the profile does not know this schema")
+            reports[text.printable(placed.path)] = Mending([report], "")
+        elif placed.entry.kind is Kind.DATABASE and path and path.exists():
             name = text.printable(placed.path)
             session.progress(Tick(f"Checking the indexes of {name}"))
             try:

@@ -1,5 +1,6 @@
 """One backup, on the agent's host: scan, send the packs, confirm them, and only then sign the manifest."""
 
+import functools
 import os
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, locks, stored, text
+from lastgood import durable, locks, text
 from lastgood.budget import Budget
 from lastgood.errors import AlreadyExists, Damaged, LastgoodError, OutOfTime, WrongKey, explained
 from lastgood.findings import Finding, Level
@@ -25,6 +26,7 @@ from lastgood.progress import Tick, counter
 from lastgood.proof.census import Census
 from lastgood.proof.measures import Measures
 from lastgood.proof.suspicion import Suspicion
+from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import judging
 from lastgood.snapshots.backup_operation import BackupResult, Order
@@ -120,8 +122,7 @@ class _Backup:
         manifest = msgspec.structs.replace(manifest, scheduled=order.scheduled)
         notes = result.scan.notes
         credentials = tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL)
-        vault_faults += judging.newly_left_out(self._last_signed, credentials)
-        stored.save(self._last_signed, judging.LastSigned(seq=manifest.seq, credentials=credentials))
+        vault_faults += judging.note_signed(self._last_signed, manifest.seq, credentials, notes)
         self._commit(manifest, whole)
         # After a night on which the state was gone, the packs of the night before are worth remembering.
         if not manifest.suspect:
@@ -223,7 +224,8 @@ class _Backup:
         tree = Packer(self._sender, key, usable, is_tree=True)
         selection = selection_for(self._agent, self._session.home)
         self._done_bytes = 0
-        scan = Scan(self._root, selection, data, tree, self._hints, key, self._scratch, self._advance)
+        unknown = functools.partial(schemas.what_is_unknown, self._agent)
+        scan = Scan(self._root, selection, data, tree, self._hints, key, self._scratch, self._advance, unknown)
         top = scan.run()
         data.flush()
         self._sender.drain()

@@ -42,6 +42,28 @@ def is_named_like_one(path: Path | bytes) -> bool:
     return os.fsencode(path).endswith((b".db", b".sqlite", b".sqlite3"))
 
 
+def find(top: Path, pattern: str) -> list[str]:
+    """The paths from `top` of the databases that a glob names, sound or not. No link is followed."""
+    found = (path for path in top.glob(pattern) if path.resolve() == top.resolve() / path.relative_to(top))
+    is_exact = "*" not in Path(pattern).name
+    return sorted(
+        str(path.relative_to(top))
+        for path in found
+        if path.is_file() and (is_exact or is_named_like_one(path) or (os.access(path, os.R_OK) and is_database(path)))
+    )
+
+
+@contextmanager
+def reading_live(live: Path, scratch: Path) -> Iterator[apsw.Connection]:
+    durable.make_folders(scratch)
+    with (
+        tempfile.TemporaryDirectory(dir=scratch, prefix="stopped-") as folder,
+        consistent_copy(live, Path(folder, "copy")) as copy,
+        reading_copy(copy) as connection,
+    ):
+        yield connection
+
+
 def _connect(path: Path, flags: int, *, immutable: bool = False) -> apsw.Connection:
     # A URI carries any bytes that a name may hold.
     uri = f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"

@@ -31,6 +31,7 @@ class LastSigned(stored.Versioned, frozen=True, kw_only=True):
 
     seq: int
     credentials: tuple[str, ...] | None = None
+    unknown_schemas: tuple[str, ...] = ()
 
 
 def suspicions(
@@ -95,14 +96,23 @@ def restore_under_way(agent: Agent, root: Path) -> list[Suspicion]:
     return [Suspicion(Reason.RESTORING, f"A restore by {text.printable(restore.actor)} is unfinished.")]
 
 
-def newly_left_out(file: Path, credentials: tuple[str, ...]) -> list[Finding]:
-    """`init` names the first ones. A later file that only looks like a credential must not drop out unseen."""
-    last = stored.load(file, LastSigned, "Delete that file.")
-    new = [path for path in credentials if last and last.credentials is not None and path not in last.credentials]
-    message = f"From now on left out, as credentials: {text.some(new, 20)}."
-    return (
-        [Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential")] if new else []
-    )
+def note_signed(file: Path, seq: int, credentials: tuple[str, ...], notes: list[Note]) -> list[Finding]:
+    """Returns what is new since the last backup.
+
+    `init` names the first credentials. A later file that only looks like one must not drop out unseen. A schema that
+    the profile does not know is a warning once, and a note from then on.
+    """
+    last, found = stored.load(file, LastSigned, "Delete that file."), []
+    if new := [path for path in credentials if last and last.credentials is not None and path not in last.credentials]:
+        message = f"From now on left out, as credentials: {text.some(new, 20)}."
+        found.append(Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential"))
+    unknown = tuple(_described(note) for note in notes if note.remark is Remark.UNKNOWN_SCHEMA)
+    hint = "Work that waits in what it does not know cannot be held. Upgrade lastgood, or add it under 'schemas'."
+    for one in unknown:
+        level = Level.NOTE if last and one in last.unknown_schemas else Level.WARNING
+        found.append(Finding(level, f"Saved whole, but new to the profile: {one}.", hint, "unknown schema"))
+    stored.save(file, LastSigned(seq=seq, credentials=credentials, unknown_schemas=unknown))
+    return found
 
 
 def source_findings(agent: Agent, seq: int, found: list[Suspicion], notes: list[Note]) -> Iterator[Finding]:

@@ -36,6 +36,7 @@ class Scan:
         block_key: bytes,
         scratch: Path,
         advance: Callable[[int], None],
+        what_is_unknown: Callable[[bytes, apsw.Connection], str],
     ) -> None:
         """`advance` is told of each stretch of bytes that was dealt with."""
         self.notes: list[Note] = []
@@ -50,6 +51,7 @@ class Scan:
         self._key = block_key
         self._scratch = scratch
         self._advance = advance
+        self._what_is_unknown = what_is_unknown
         self._hard_links: dict[tuple[int, int], Entry] = {}
 
     def run(self) -> Entry | None:
@@ -168,7 +170,7 @@ class Scan:
         live = self._root / os.fsdecode(found.path)
         try:
             with databases.consistent_copy(live, self._scratch / "database") as copy:
-                content, facts, problem = self._read_copy(copy)
+                content, facts, problem = self._read_copy(found.path, copy)
             entry = msgspec.structs.replace(entry_of(found.name, Kind.DATABASE, status, content), database=facts)
         except (apsw.FullError, apsw.IOError) as error:
             raise LastgoodError(
@@ -189,9 +191,11 @@ class Scan:
             self.notes.append(Note(found.path, Remark.DAMAGED, problem))
         return entry
 
-    def _read_copy(self, copy: Path) -> tuple[Content, DatabaseFacts | None, str]:
+    def _read_copy(self, path: bytes, copy: Path) -> tuple[Content, DatabaseFacts | None, str]:
         with databases.reading_copy(copy) as connection:
             facts, problem = databases.examine(connection)
+            if facts and (unknown := self._what_is_unknown(path, connection)):
+                self.notes.append(Note(path, Remark.UNKNOWN_SCHEMA, unknown))
         page_size = databases.page_size(copy)
         with open(copy, "rb", buffering=0) as file:
             ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), page_size, self._put)

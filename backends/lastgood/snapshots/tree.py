@@ -69,6 +69,8 @@ class Remark(StrEnum):
     DAMAGED = "damaged"
     #: A database that SQLite could not get at.
     LOCKED = "locked"
+    #: A database of a version, or with a table, that the profile does not know.
+    UNKNOWN_SCHEMA = "unknown schema"
     #: A link to a folder or database outside the root.
     LEADS_OUT = "leads out"
 

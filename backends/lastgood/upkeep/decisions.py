@@ -68,8 +68,8 @@ def add_vault(access: Access, address: str, progress: Progress) -> list[Finding]
     settings = settings_file.load(home.settings_file)[name]
     address = settings_file.absolute_paths(msgspec.structs.replace(settings, vaults=(address,))).vaults[0]
     settings = msgspec.structs.replace(settings, vaults=tuple(dict.fromkeys((*settings.vaults, address))))
-    settings_file.check_agent(name, settings)
-    with Access(home, resolve(name, settings), access.keyring) as wider, wider.host.connect() as host:
+    settings_file.check_agent(home.config, name, settings)
+    with Access(home, resolve(home.config, name, settings), access.keyring) as wider, wider.host.connect() as host:
         check_places(wider.agent, host)
         next(vault for vault in wider.copies.all if vault.address == address).prepare()
         _require_lifetime_fits(address, wider.ledger.keys.current.retention)

@@ -20,7 +20,7 @@ from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import Note, Remark
 from lastgood.snapshots.walking import real_root, selection_for, walk
 from lastgood.text import printable
-from lastgood.world import looking, probes
+from lastgood.world import looking, pointing, probes
 from lastgood.world.beliefs import Audit, Belief, Lesson, Outcome, Rule, agrees
 from lastgood.world.environment import observe_environment
 from lastgood.world.facts import store_of
@@ -138,6 +138,8 @@ def publish(session: Session, agent: Agent, result: Audit, documents: dict[str, 
     files = {".lastgood/gate.json": json.dumps(gate)} if wants_gate else {}
     files |= {agent.briefing + ending: document for ending, document in documents.items()}
     with explained("write the briefing"):
+        if documents:
+            pointing.point_to_briefing(agent, root)
         for name, content in files.items():
             folder = inside(root, os.path.dirname(name))
             if folder is None:

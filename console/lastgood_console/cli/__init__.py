@@ -1,6 +1,18 @@
 """The command line. Each command imports the engine itself, so that `--help` need not."""
 
-from lastgood_console.cli import backups, demo, keys, machines, proof, restoring, schedule, set_aside, vaults, world
+from lastgood_console.cli import (
+    backups,
+    demo,
+    keys,
+    machines,
+    proof,
+    restoring,
+    schedule,
+    set_aside,
+    setting_up,
+    vaults,
+    world,
+)
 from lastgood_console.cli.root import lastgood, main
 
 __all__ = [
@@ -14,6 +26,7 @@ __all__ = [
     "restoring",
     "schedule",
     "set_aside",
+    "setting_up",
     "vaults",
     "world",
 ]

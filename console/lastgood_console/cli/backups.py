@@ -1,4 +1,4 @@
-"""Setting an agent up, backing it up, and looking at the result."""
+"""Backing an agent up, and looking at the result."""
 
 import time
 from datetime import timedelta
@@ -17,46 +17,6 @@ from lastgood_console.cli.invocation import (
     trusting_new_hosts,
 )
 from lastgood_console.cli.root import lastgood
-
-
-@lastgood.command()
-@click.argument("name")
-@click.option("--root", required=True, metavar="DIR", help="The folder that holds the agent's state.")
-@click.option("--vault", "vaults", required=True, multiple=True, metavar="VAULT", help="Where backups go. Repeatable.")
-@click.option("--kit", required=True, type=click.Path(path_type=Path), help="Where to write the recovery kit.")
-@click.option("--runtime", default="generic", metavar="KIND", show_default=True, help="The kind of agent.")
-@click.option("--host", metavar="SSH_HOST", help="The agent's machine, as you would give it to ssh.")
-@click.option("--host-program", default="lastgood", metavar="PATH", help="lastgood on that machine, if off the PATH.")
-@passphrase_option
-@json_option
-@pass_invocation
-def init(
-    invocation: Invocation,
-    name: str,
-    root: str,
-    vaults: tuple[str, ...],
-    kit: Path,
-    runtime: str,
-    host: str | None,
-    host_program: str,
-    as_json: bool,
-) -> None:
-    """Set up an agent: its keys, its vault and the recovery kit."""
-    from lastgood.settings import AgentSettings
-
-    operator = invocation.operator()
-    wanted = AgentSettings(root=root, vaults=vaults, owner="", runtime=runtime, host=host, host_program=host_program)
-    passphrase = invocation.new_passphrase()
-    done = trusting_new_hosts(lambda: operator.init(name, wanted, kit, passphrase))
-    if as_json:
-        return output.json(done)
-    output.line(f"{name} is set up: {done.root}{f' on {host}' if host else ''} goes to {', '.join(done.vaults)}.")
-    if done.left_out:
-        output.line(f"Left out of backups, as credentials: {text.some(done.left_out, 20)}.")
-    output.line(f"Settings: {done.settings_file}")
-    output.line(f"Recovery kit: {done.kit} (tried: it decrypts)")
-    output.line("Move the kit off this machine now. Once this machine is lost, nothing else opens the backups.")
-    return output.line(f"Next: lastgood backup {name}")
 
 
 @lastgood.command()

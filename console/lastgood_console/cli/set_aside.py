@@ -226,8 +226,11 @@ def _add_decision(command_name: str, fate: str, help: str) -> None:
 
         if not (everything or any(given.values())):
             raise BadSettings("No item is named.", "Give ids, a filter such as --verdict not-done, or --all.")
-        items = invocation.operator().decide_held(name, _filter(given), Fate(fate))
+        operator = invocation.operator()
+        items = operator.decide_held(name, _filter(given), Fate(fate))
         _print_items(items, as_json=as_json)
+        if any(item.fate is Fate.RELEASED for item in items) and operator.agent(name).restart_to_switch:
+            output.line("This agent looks for messages and turns only when it starts, so restart it.", err=True)
         return ExitStatus.ATTENTION if any(item.problem for item in items) else ExitStatus.GOOD
 
 

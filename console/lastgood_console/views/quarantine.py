@@ -31,7 +31,7 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
         )
 
     def identity(self, row: QuarantineEntry) -> str:
-        return row.path
+        return row.id
 
     def ask(self, name: str) -> list[QuarantineEntry]:
         return self.desk.engine.quarantine(name)[::-1]

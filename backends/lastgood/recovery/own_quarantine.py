@@ -1,0 +1,66 @@
+"""What the agent has set aside by itself. It is shown beside our quarantine, and left to the agent's own tools."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import apsw
+
+from lastgood import text
+from lastgood.hosts.operations import LONG, Session, query
+from lastgood.patterns import Matcher
+from lastgood.recovery.quarantine import Cause, QuarantineEntry
+from lastgood.settings import Agent
+from lastgood.snapshots import databases
+from lastgood.snapshots.walking import real_root, selection_for, walk
+
+PREFIX = "own-"
+
+
+@query("own_quarantine.list", LONG)
+def list_entries(session: Session, agent: Agent) -> list[QuarantineEntry]:
+    return [*_rows(session, agent), *_files(session, agent)]
+
+
+def _rows(session: Session, agent: Agent) -> Iterator[QuarantineEntry]:
+    root = real_root(agent)
+    for statement in agent.own_quarantine:
+        for file in (root / path for path in databases.find(root, statement.database)):
+            # In an incident it may well be unreadable. Our own entries must be listed all the same.
+            with (
+                suppress(apsw.Error, OSError, ValueError, TypeError, OverflowError),
+                databases.reading_live(file, session.home.cache) as connection,
+            ):
+                for words, seconds in connection.execute(statement.sql).fetchall():
+                    yield _entry(
+                        file, f"The agent has quarantined the {statement.name} {words}.", float(seconds or 0), 0
+                    )
+
+
+def _files(session: Session, agent: Agent) -> Iterator[QuarantineEntry]:
+    root, wanted = real_root(agent), Matcher(agent.own_quarantine_files)
+    for found in walk(root, selection_for(agent, session.home)) if agent.own_quarantine_files else ():
+        is_topmost = wanted.file(found.path) and not wanted.file(os.path.dirname(found.path))
+        if is_topmost and not isinstance(found.status, OSError):
+            file = root / os.fsdecode(found.path)
+            yield _entry(file, f"The agent has set {file.name} aside.", found.status.st_mtime, found.status.st_size)
+
+
+def _entry(file: Path, reason: str, seconds: float, size: int) -> QuarantineEntry:
+    reason, source = text.printable(reason[:500]), text.printable(bytes(file))
+    return QuarantineEntry(
+        id=PREFIX + hashlib.sha256(f"{source} {reason} {seconds}".encode()).hexdigest()[:8],
+        path=text.printable(bytes(file.parent)),
+        cause=Cause.BY_THE_AGENT,
+        reason=reason,
+        time=datetime.fromtimestamp(int(seconds), UTC),
+        restore="",
+        source=source,
+        version="",
+        notes=(),
+        files=int(bool(size)),
+        bytes=size,
+    )

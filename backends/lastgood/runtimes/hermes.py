@@ -1,0 +1,181 @@
+"""What hermes.toml cannot say as data: finding, closing and probing the channels, and holding cron."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+from lastgood.runtimes.switching import Change, Document, Variables, serve, value_at
+
+#: With one of these set, the platform starts even if config.yaml disables it.
+_FORCED_BY = {
+    "api_server": ("API_SERVER_KEY", "API_SERVER_ENABLED"),
+    "webhook": ("WEBHOOK_ENABLED",),
+    "whatsapp": ("WHATSAPP_ENABLED",),
+    "whatsapp_cloud": ("WHATSAPP_CLOUD_ACCESS_TOKEN",),
+    "email": ("EMAIL_ADDRESS",),
+    "sms": ("TWILIO_ACCOUNT_SID",),
+    "homeassistant": ("HASS_TOKEN",),
+    "msgraph_webhook": ("MSGRAPH_WEBHOOK_ENABLED",),
+    "dingtalk": ("DINGTALK_CLIENT_ID",),
+    "feishu": ("FEISHU_APP_ID",),
+    "wecom": ("WECOM_BOT_ID",),
+    "wecom_callback": ("WECOM_CALLBACK_CORP_ID",),
+    "weixin": ("WEIXIN_TOKEN", "WEIXIN_ACCOUNT_ID"),
+    "bluebubbles": ("BLUEBUBBLES_SERVER_URL",),
+    "qqbot": ("QQ_APP_ID", "QQ_CLIENT_SECRET"),
+    "yuanbao": ("YUANBAO_APP_ID", "YUANBAO_APP_KEY"),
+}
+#: With one of these set, it starts unless config.yaml disables it.
+_OFFERED_BY = {
+    "telegram": ("TELEGRAM_BOT_TOKEN",),
+    "discord": ("DISCORD_BOT_TOKEN",),
+    "slack": ("SLACK_BOT_TOKEN",),
+    "signal": ("SIGNAL_HTTP_URL",),
+    "matrix": ("MATRIX_ACCESS_TOKEN", "MATRIX_PASSWORD"),
+    "mattermost": ("MATTERMOST_TOKEN",),
+    "google_chat": ("GOOGLE_CHAT_SERVICE_ACCOUNT_JSON",),
+    "irc": ("IRC_SERVER",),
+    "line": ("LINE_CHANNEL_ACCESS_TOKEN",),
+    "ntfy": ("NTFY_TOPIC",),
+    "photon": ("PHOTON_PROJECT_ID",),
+    "raft": ("RAFT_PROFILE",),
+    "relay": ("GATEWAY_RELAY_URL",),
+    "simplex": ("SIMPLEX_WS_URL",),
+    "teams": ("TEAMS_CLIENT_ID",),
+}
+_SCHEDULES = "schedules"
+
+
+def _parse(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(f"config.yaml does not parse: {error}") from error
+
+
+class _Home:
+    """The root, or a named profile in it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = Document(folder / "config.yaml", _parse, lambda one: yaml.safe_dump(one, sort_keys=False))
+        self.variables = Variables(folder / ".env")
+
+    def platforms(self) -> list[str]:
+        """The API server comes first: it listens on loopback, so it makes the safest canary."""
+        config, variables = self.config.settings(), self.variables.values()
+        named = [name for keys in (("platforms",), ("gateway", "platforms")) for name in value_at(config, *keys) or ()]
+
+        def is_on(name: str) -> bool:
+            places = ((name,), ("platforms", name), ("gateway", "platforms", name))
+            said = next((one for keys in places if (one := value_at(config, *keys, "enabled")) is not None), None)
+            is_set = any(
+                (variables.get(variable) or "").lower() not in ("", "0", "false", "no", "off")
+                for variable in _FORCED_BY.get(name) or _OFFERED_BY.get(name, ())
+            )
+            return (is_set and name in _FORCED_BY) or (is_set if said is None else bool(said))
+
+        return list(filter(is_on, dict.fromkeys(["api_server", *_OFFERED_BY, *_FORCED_BY, *named])))
+
+    def close(self, switch: str, platforms: list[str], *more: Change) -> None:
+        config = self.config.settings()
+        places = [("platforms", name) for name in platforms] + [(name,) for name in platforms if config.get(name)]
+        self.config.close(switch, [*(((*keys, "enabled"), False) for keys in places), *more])
+        self.variables.close(switch, [((one,), "") for name in platforms for one in _FORCED_BY.get(name, ())])
+
+    def open(self, switch: str) -> None:
+        self.config.open(switch)
+        self.variables.open(switch)
+
+    def connected(self) -> list[str]:
+        """Its health endpoints say ok whatever happens, so the gateway's own note is read."""
+        file = self.folder / "gateway_state.json"
+        state = json.loads(file.read_bytes()) if file.exists() else {}
+        if state.get("gateway_state") != "running" or not _is_alive(state["pid"]):
+            raise ValueError(f"The gateway of {self.folder} does not run.")
+        return [name for name, one in state.get("platforms", {}).items() if one.get("state") == "connected"]
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE and "gateway" in " ".join(process.cmdline())
+    except psutil.Error:
+        return False
+
+
+def _running_homes(root: Path) -> dict[str, _Home]:
+    """By the prefix of their channels' names."""
+    instances = os.environ.get("LASTGOOD_INSTANCES", "").splitlines()
+    return {"": _Home(root)} | {f"{Path(folder).name}/": _Home(root / folder) for folder in instances}
+
+
+def _all_homes(root: Path) -> list[_Home]:
+    profiles = [file.parent for file in root.glob("profiles/*/config.yaml")]
+    return [_Home(folder) for folder in (root, *profiles) if folder.resolve() == folder]
+
+
+def _place_of(root: Path, channel: str) -> tuple[_Home, str]:
+    profile, slash, platform = channel.rpartition("/")
+    return _running_homes(root)[profile + slash], platform
+
+
+def list_channels(root: Path, _: str) -> str:
+    return "\n".join(prefix + name for prefix, home in _running_homes(root).items() for name in home.platforms())
+
+
+def close_channel(root: Path, channel: str) -> None:
+    home, platform = _place_of(root, channel)
+    home.close(platform, [platform])
+
+
+def open_channel(root: Path, channel: str) -> None:
+    home, platform = _place_of(root, channel)
+    home.open(platform)
+
+
+def hold_schedules(root: Path, _: str) -> None:
+    """This also closes every platform that is no listed channel, such as one that the unit's environment turns on."""
+    running = [home.folder for home in _running_homes(root).values()]
+    for home in _all_homes(root):
+        listed = home.platforms() if home.folder in running else []
+        others = [name for name in (*_FORCED_BY, *_OFFERED_BY, *home.platforms()) if name not in listed]
+        home.close(_SCHEDULES, others, (("kanban", "dispatch_in_gateway"), False))
+        # Hermes skips each tick for as long as it cannot open this file. Unlike a lock, that needs no process.
+        lock = home.folder / "cron" / ".tick.lock"
+        if not lock.is_dir():
+            lock.unlink(missing_ok=True)
+            lock.mkdir(parents=True)
+        # Without this marker it would resume each turn of the last two minutes.
+        (home.folder / ".clean_shutdown").touch()
+
+
+def release_schedules(root: Path, _: str) -> None:
+    for home in _all_homes(root):
+        home.open(_SCHEDULES)
+        if (lock := home.folder / "cron" / ".tick.lock").is_dir():
+            lock.rmdir()
+
+
+def probe(root: Path, _: str) -> None:
+    for home in _running_homes(root).values():
+        closed, listed = home.config.closed(), home.platforms()
+        for name in home.connected():
+            if name in closed or (_SCHEDULES in closed and name not in listed):
+                raise ValueError(f"{name} is connected, though it was closed.")
+
+
+def probe_channel(root: Path, channel: str) -> str:
+    home, platform = _place_of(root, channel)
+    if platform not in home.connected():
+        raise ValueError(f"{channel} is not connected.")
+    return "connected"
+
+
+if __name__ == "__main__":
+    ACTIONS = (list_channels, close_channel, open_channel, hold_schedules, release_schedules, probe, probe_channel)
+    serve({action.__name__: action for action in ACTIONS})

@@ -1,0 +1,168 @@
+"""What openclaw.toml cannot say as data: its accounts, its switches, and asking the installed program."""
+
+import json
+import os
+import subprocess
+import tempfile
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import json5
+import psutil
+
+from lastgood.runtimes.switching import Document, Variables, serve, value_at
+
+_SCHEDULES, _HOOKS = "schedules", "hooks"
+_NOT_CHANNELS = ("defaults", "modelByChannel")
+_OFFERED_BY = {"telegram": "TELEGRAM_BOT_TOKEN", "discord": "DISCORD_BOT_TOKEN", "slack": "SLACK_BOT_TOKEN"}
+#: Their keys move on with each message, so a plain token makes a better canary.
+_RATCHETING = ("whatsapp", "signal", "matrix")
+#: No repair agent after a failed start, no rolling back of the configuration, and no mail watcher.
+_WHILE_CLOSED = {
+    "OPENCLAW_SUPERVISOR_MODE": "external",
+    "OPENCLAW_CONFIG_READONLY": "1",
+    "OPENCLAW_SKIP_GMAIL_WATCHER": "1",
+}
+_DEEPEST_INCLUDE = 10
+
+
+def _config(root: Path) -> Document:
+    return Document(root / "openclaw.json", json5.loads, lambda one: json.dumps(one, indent=2) + "\n")
+
+
+def _with_includes(value: Any, folder: Path, depth: int = 0) -> Any:
+    if not isinstance(value, dict) or depth > _DEEPEST_INCLUDE:
+        return value
+    own = {key: _with_includes(inner, folder, depth) for key, inner in value.items() if key != "$include"}
+    named, merged = value.get("$include", []), dict[str, Any]()
+    for file in (folder / name for name in ([named] if isinstance(named, str) else named)):
+        merged = _overlaid(merged, _with_includes(json5.loads(file.read_text("utf-8-sig")), file.parent, depth + 1))
+    return _overlaid(merged, own)
+
+
+def _overlaid(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _overlaid(below.get(key), inner) for key, inner in above.items()}
+
+
+def _channels(root: Path) -> dict[str, tuple[str, ...]]:
+    """Each account that is switched on, with the keys that lead to its table."""
+    settings, variables = _with_includes(_config(root).settings(), root), Variables(root / ".env").values()
+    kinds: dict[str, Any] = {kind: {} for kind, name in _OFFERED_BY.items() if variables.get(name)}
+    kinds |= settings.get("channels") or {}
+    found: dict[str, tuple[str, ...]] = {}
+    for kind in sorted(kinds.keys() - _NOT_CHANNELS, key=lambda kind: (kind in _RATCHETING, kind)):
+        table = kinds[kind]
+        if table.get("enabled") is False:
+            continue
+        if not table.get("accounts"):
+            found[kind] = ("channels", kind)
+            continue
+        has_own_token = {"botToken", "token", "tokenFile"} & table.keys() or variables.get(_OFFERED_BY.get(kind, ""))
+        for name, account in (({"default": {}} if has_own_token else {}) | table["accounts"]).items():
+            if account.get("enabled") is not False:
+                found[f"{kind}/{name}"] = ("channels", kind, "accounts", name)
+    return found | ({_HOOKS: (_HOOKS,)} if value_at(settings, _HOOKS, "enabled") else {})
+
+
+def _program(root: Path, *arguments: str | Path, config: Path | None = None) -> subprocess.CompletedProcess[str]:
+    variables = {"OPENCLAW_STATE_DIR": str(root), "OPENCLAW_CONFIG_PATH": str(config or root / "openclaw.json")}
+    command = [os.environ["LASTGOOD_PROGRAM"], *arguments]
+    return subprocess.run(command, env=os.environ | variables | _WHILE_CLOSED, capture_output=True, text=True, cwd="/")
+
+
+def _answer(root: Path, *arguments: str | Path, config: Path | None = None) -> Any:
+    done = _program(root, *arguments, "--json", config=config)
+    try:
+        return json.loads(done.stdout)
+    except ValueError:
+        raise ValueError(f"openclaw {arguments[0]} exited {done.returncode}: {done.stderr[-300:]}") from None
+
+
+def _agent_databases(root: Path) -> dict[str, Path]:
+    return {file.parts[-3]: file for file in sorted(root.glob("agents/*/agent/openclaw-agent.sqlite"))}
+
+
+def list_channels(root: Path, _: str) -> str:
+    return "\n".join(_channels(root))
+
+
+def close_channel(root: Path, channel: str) -> None:
+    # Not OPENCLAW_SKIP_CHANNELS: under that, pending deliveries are given up.
+    _config(root).close(channel, [((*_channels(root)[channel], "enabled"), False)])
+
+
+def open_channel(root: Path, channel: str) -> None:
+    _config(root).open(channel)
+
+
+def hold_schedules(root: Path, _: str) -> None:
+    _config(root).close(_SCHEDULES, [(("cron", "enabled"), False)])
+    Variables(root / ".env").close(_SCHEDULES, [((name,), value) for name, value in _WHILE_CLOSED.items()])
+
+
+def release_schedules(root: Path, _: str) -> None:
+    _config(root).open(_SCHEDULES)
+    Variables(root / ".env").open(_SCHEDULES)
+
+
+def probe(root: Path, _: str) -> None:
+    """The port is asked only if the process that owns this state listens on it."""
+    owners = [json.loads(file.read_bytes()) for file in root.glob("tmp/openclaw*/gateway.state.lock")]
+    try:
+        ports = {one.laddr.port for owner in owners for one in psutil.Process(owner["pid"]).net_connections("tcp")}
+    except psutil.Error:
+        ports = set()
+    if not owners or owners[0]["port"] not in ports:
+        raise ValueError("The gateway does not run.")
+    if not _config(root).is_in_force():
+        raise ValueError("Something has put back a configuration in which everything is open.")
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{int(owners[0]['port'])}/readyz", timeout=20) as response:
+        if not json.load(response)["ready"]:
+            raise ValueError("The gateway is not ready.")
+
+
+def probe_channel(root: Path, channel: str) -> str:
+    channels, closed = _channels(root), _config(root).closed()
+    reported = _answer(root, "channels", "status", "--probe").get("channelAccounts", {})
+    running = {
+        kind if kind in channels else f"{kind}/{account['accountId']}": account
+        for kind, accounts in reported.items()
+        for account in accounts
+        if account.get("running")
+    }
+    for name in (name for name in running if name in closed or (closed and name not in channels)):
+        raise ValueError(f"{name} runs, though it should be closed.")
+    if channel != _HOOKS and (channel not in running or value_at(running[channel], "probe", "ok") is False):
+        raise ValueError(f"{channel} does not run, or fails its probe.")
+    return "connected"
+
+
+def validate(root: Path, _: str) -> str:
+    """Offline, and with an empty state folder: a copy that is started writes to the original's databases."""
+    with tempfile.TemporaryDirectory() as empty:
+        checks: list[tuple[str, ...]] = [("preflight", str(root / "state" / "openclaw.sqlite"))]
+        checks += [("preflight-agent", str(file), "--agent-id", name) for name, file in _agent_databases(root).items()]
+        for check in checks:
+            result = _answer(Path(empty), "database", *check)
+            if result.get("status") not in ("exact", "startup-repairable"):
+                raise ValueError(f"{Path(check[1]).name} is {result.get('status')} for this OpenClaw.")
+        result = _answer(Path(empty), "config", "validate", config=root / "openclaw.json")
+    if not result.get("valid"):
+        raise ValueError(f"openclaw.json is not valid: {json.dumps(result.get('issues'))[:300]}")
+    return "OpenClaw accepts its databases and its configuration."
+
+
+def reindex(root: Path, _: str) -> str:
+    for name in _agent_databases(root):
+        if (done := _program(root, "memory", "index", "--force", "--agent", name)).returncode:
+            raise ValueError(f"The memory of {name} was not indexed: {(done.stdout + done.stderr)[-300:]}")
+    return "The memory is indexed anew."
+
+
+if __name__ == "__main__":
+    SWITCHES = (list_channels, close_channel, open_channel, hold_schedules, release_schedules)
+    serve({action.__name__: action for action in (*SWITCHES, probe, probe_channel, validate, reindex)})

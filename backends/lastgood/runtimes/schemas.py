@@ -1,0 +1,46 @@
+"""Whether a database is one that the profile knows. One that it does not know is saved whole, and never edited."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import apsw
+
+from lastgood import text
+from lastgood.patterns import Matcher
+from lastgood.settings import Agent, Schema
+from lastgood.snapshots import databases
+
+
+def _about(agent: Agent, path: bytes | str) -> list[Schema]:
+    return [schema for schema in agent.schemas if Matcher(["/" + schema.database]).file(path)]
+
+
+def _unknown_version(schemas: list[Schema], connection: apsw.Connection) -> str:
+    found: object = "unreadable"
+    for schema in schemas:
+        try:
+            found = connection.execute(schema.version).get
+        except (apsw.SQLError, *databases.DAMAGE):
+            continue
+        if found in schema.known:
+            return ""
+    known = text.some(sorted({str(version) for schema in schemas for version in schema.known}))
+    return text.printable(f"its schema is {found}, and the profile knows {known}"[:200]) if schemas else ""
+
+
+def what_is_unknown(agent: Agent, path: bytes, connection: apsw.Connection) -> str:
+    schemas = _about(agent, path)
+    known = [name for schema in schemas for name in schema.tables.split()]
+    if (version := _unknown_version(schemas, connection)) or not known:
+        return version
+    tables = [one for one in databases.record_tables(connection) if not any(fnmatchcase(one, name) for name in known)]
+    return f"it has the tables {text.some([*map(text.printable, tables)])}" if tables else ""
+
+
+def not_to_edit(agent: Agent, top: Path) -> dict[str, str]:
+    """Why, by path from `top`, which is a copy."""
+    found = {}
+    for path in {path for schema in agent.schemas for path in databases.find(top, schema.database)}:
+        with databases.reading_copy(top / path) as connection:
+            found[path] = _unknown_version(_about(agent, path), connection)
+    return {path: why for path, why in sorted(found.items()) if why}

@@ -1,0 +1,108 @@
+"""Hermes Agent itself, behind sshd."""
+
+import json
+import subprocess
+
+import pytest
+from incident import BILL, INVOICE, let_it_catch_up, live_through, stays_silent, verdicts
+from real import PATIENCE, installed
+from world import SECRET_WORD
+
+from support import trees
+from support.programs import eventually, is_listening
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def in_its_python(hermes, code):
+    environment = hermes.environment | {"HERMES_HOME": str(hermes.root)}
+    return subprocess.check_output([installed("hermes/bin/python"), "-c", code], env=environment, text=True, cwd="/")
+
+
+def test_it_comes_back_with_its_conversation_and_schedules_and_repeats_nothing(hermes, world, set_up):
+    hermes.start()
+    site = set_up(hermes)
+    assert all(words in site.said for words in ("Hermes Agent", "as credentials: .env", "config.yaml: API keys"))
+    site.configure(channels=["telegram"])
+    jobs = live_through(hermes, lambda: site.run("backup", "ada"))
+    switches = {name: (hermes.root / name).read_bytes() for name in ("config.yaml", ".env")}
+
+    site.restore("--until", "canary")
+    assert verdicts(site) == {INVOICE: "already done", BILL: "already done"}
+    # API_SERVER_KEY would switch this one back on, whatever config.yaml says.
+    assert not is_listening(hermes.api_port)
+    hermes.ask("recall", f"recalled {SECRET_WORD}")
+    assert any("RESTORE-BRIEFING.md" in prompt for prompt in world.prompts)
+
+    site.restore()
+    assert is_listening(hermes.api_port)
+    let_it_catch_up(hermes)
+    assert (world.times_sent(INVOICE), world.times_sent(BILL), hermes.jobs()) == (1, 1, jobs)
+    assert switches == {name: (hermes.root / name).read_bytes() for name in switches}
+    site.run("backup", "ada")
+    site.run("drill", "ada")
+
+
+def test_a_move_with_a_named_profile_keeps_sessions_and_releases_what_was_not_done(hermes, world, set_up):
+    hermes.cli("profile", "create", "work", "--no-alias")
+    hermes.fill(hermes.root / "profiles/work", "2")
+    hermes.start()
+    hermes.start("--profile", "work", bot="2")
+    site = set_up(hermes)
+    hermes.ask(f"noted. The word is {SECRET_WORD}", "noted", bot="2")
+    hermes.add_job("digest", "every 6h")
+    hermes.cli("kanban", "create", "sweep the hive", "--assignee", "nobody")
+    world.say("2", INVOICE)
+    eventually(lambda: world.waiting, PATIENCE)
+    hermes.kill()
+    schedule = json.loads((hermes.root / "cron/jobs.json").read_text())
+    schedule["jobs"][0]["next_run_at"] = "2020-01-01T00:00:00+00:00"
+    trees.write(hermes.root, {"cron/jobs.json": json.dumps(schedule)})
+    (hermes.root / "profiles/work/sessions/sessions.json").unlink()
+    site.run("backup", "ada")
+
+    old, hermes.root = hermes.root, hermes.root.with_name("moved")
+    site.restore("--to-root", hermes.root, "--until", "promote", status=None)
+    for name in (".env", "profiles/work/.env"):
+        (hermes.root / name).write_bytes((old / name).read_bytes())
+    site.restore("--until", "canary")
+    assert verdicts(site) == dict.fromkeys((INVOICE, "digest", "sweep the hive"), "not done")
+    assert (is_listening(hermes.api_port), stays_silent(hermes, "1"), stays_silent(hermes, "2", 0.5)) == (True,) * 3
+    world.sent.clear()
+    site.run("held", "release", "ada", "--queue", "delivery")
+    world.forget_what_waits()
+    assert "has not confirmed" in site.restore(status=2).stderr
+    site.restore("--override", "the root has moved", status=1)
+    eventually(lambda: world.times_sent(INVOICE), PATIENCE)
+    hermes.ask("recall", f"recalled {SECRET_WORD}", bot="2")
+    assert (world.times_sent(INVOICE), world.times_sent("digest")) == (1, 0)
+    assert hermes.sql("kanban.db", "SELECT status FROM tasks") == [("scheduled",)]
+    assert json.loads((hermes.root / "cron/jobs.json").read_text())["jobs"][0]["next_run_at"] > "2026"
+
+
+def test_an_image_message_is_proven_and_both_indexes_are_refilled(hermes, set_up):
+    hermes.start()
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    in_its_python(
+        hermes,
+        "from hermes_state import SessionDB; db = SessionDB(); db.create_session('s', 'cli');"
+        f"db.append_message('s', 'user', [{{'type': 'text', 'text': 'a honeycomb'}}, {image}]);"
+        "[db.append_message('s', 'user', f'beehive {n}') for n in range(100)]",
+    )
+    site = set_up(hermes)
+    site.run("backup", "ada")
+    site.run("drill", "ada")
+    assert site.states() == ["proven"]
+    assert "became a working agent" in site.run("rehearse", "ada").stdout
+    for index in ("messages_fts", "messages_fts_trigram"):
+        hermes.sql("state.db", f"DELETE FROM {index} WHERE rowid % 2")
+    site.run("backup", "ada")
+    assert "messages_fts was rebuilt" in site.run("drill", "ada").text
+    site.restore("--until", "promote")
+    searching = "from hermes_state import SessionDB; print(len(SessionDB().search_messages('beehive', limit=500)))"
+    assert in_its_python(hermes, searching).strip() == "100"
+    # In this process it is Python's own SQLite, as it is in Hermes.
+    trees.sql(
+        hermes.root / "state.db", "INSERT INTO messages_fts_trigram (messages_fts_trigram) VALUES ('integrity-check')"
+    )
+    assert hermes.sql("state.db", "SELECT count(*) FROM messages_fts_trigram ('eycom')") == [(1,)]

@@ -1,0 +1,96 @@
+"""OpenClaw itself, behind sshd."""
+
+import json
+
+import pytest
+from incident import BILL, INVOICE, let_it_catch_up, live_through, stays_silent, verdicts
+from real import PATIENCE
+from world import SECRET_WORD
+
+from support.programs import eventually
+
+pytestmark = pytest.mark.timeout(900)
+STATE = "state/openclaw.sqlite"
+
+
+def test_it_comes_back_with_its_conversation_and_schedules_and_repeats_nothing(openclaw, world, set_up):
+    openclaw.start()
+    site = set_up(openclaw)
+    assert all(words in site.said for words in ("Runtime: OpenClaw", "cache/control-ui-assets/", "bot tokens"))
+    jobs = live_through(openclaw, lambda: site.run("backup", "ada"))
+    config = (openclaw.root / "openclaw.json").read_bytes()
+
+    assert "The memory is indexed anew" in site.restore("--until", "canary").stdout
+    assert verdicts(site) == {INVOICE: "already done", BILL: "already done"}
+    assert stays_silent(openclaw, "2")
+    assert "external" in str(openclaw.sql(STATE, "SELECT payload_json FROM state_leases"))
+    openclaw.ask("recall", f"recalled {SECRET_WORD}")
+    assert any("RESTORE-BRIEFING.md" in prompt for prompt in world.prompts)
+
+    site.restore()
+    openclaw.ask("still here", "still here", bot="2")
+    let_it_catch_up(openclaw)
+    assert (world.times_sent(INVOICE), world.times_sent(BILL), world.times_sent("noted")) == (1, 1, 1)
+    assert (openclaw.jobs(), (openclaw.root / "openclaw.json").read_bytes()) == (jobs, config)
+    assert not (openclaw.root / ".env").exists()
+    site.run("backup", "ada")
+    site.run("drill", "ada")
+
+
+def test_a_move_keeps_the_jobs_holds_every_kind_of_work_and_leaves_the_original_alone(openclaw, world, set_up):
+    openclaw.start()
+    site = set_up(openclaw)
+    for name in ("digest", "broken"):
+        openclaw.add_job(name, "every 6h")
+    jobs = openclaw.jobs() - {"broken"}
+    world.say("1", INVOICE)
+    world.say("2", "slowly")
+    eventually(lambda: len(world.waiting) == 2, PATIENCE)
+    openclaw.kill()
+    plant_what_is_hard_to_catch(openclaw)
+    site.run("backup", "ada")
+
+    old, openclaw.root = openclaw.root, openclaw.root.with_name("moved")
+    openclaw.environment["OPENCLAW_STATE_DIR"] = str(openclaw.root)
+    original, prompts = (old / openclaw.TRANSCRIPTS[0]).read_bytes(), len(world.prompts)
+    world.forget_what_waits()
+    site.restore("--to-root", openclaw.root, "--until", "canary", status=1)
+    held = site.operator.held_work("ada")
+    assert sorted(item.kind for item in held) == ["approval", "delivery", "inbound", "job", "turn"]
+    site.run("held", "release", "ada", "--queue", "delivery")
+    assert "has not confirmed" in site.restore(status=2).stderr
+    site.restore("--override", "the root has moved", status=1)
+    eventually(lambda: world.times_sent(INVOICE), PATIENCE)
+    let_it_catch_up(openclaw)
+    assert [world.times_sent(words) for words in (INVOICE, "slowly", "digest", "came in")] == [1, 0, 0, 0]
+    assert not any("slowly" in prompt for prompt in world.prompts[prompts:])
+    assert (openclaw.jobs(), (old / openclaw.TRANSCRIPTS[0]).read_bytes()) == (jobs, original)
+    reasons = " ".join(entry.reason for entry in site.quarantine() if entry.cause == "by the agent")
+    assert "cron job broken" in reasons
+    assert "database /gone.sqlite: it is malformed" in reasons
+
+
+def plant_what_is_hard_to_catch(openclaw):
+    def sql(statement, *values):
+        openclaw.sql(STATE, statement, *values)
+
+    sql("UPDATE cron_jobs SET state_json = json_set(state_json, '$.nextRunAtMs', 1000) WHERE name = 'digest'")
+    sql("UPDATE cron_jobs SET job_json = json_remove(job_json, '$.payload.message') WHERE name = 'broken'")
+    update = {"update_id": 99, "message": {"text": "order 99: came in."}}
+    sql(
+        "INSERT INTO channel_ingress_events (queue_name, event_id, channel_id, account_id, status, payload_json,"
+        " received_at, updated_at) VALUES (?, '99', 'telegram', 'default', 'pending', ?, 1, 1)",
+        '["telegram","default"]',
+        json.dumps({"version": 1, "updateId": 99, "update": update}),
+    )
+    sql(
+        "INSERT INTO operator_approvals (approval_id, resolution_ref, kind, status, presentation_json,"
+        " reviewer_device_ids_json, audience_session_keys_json, runtime_epoch, created_at_ms, expires_at_ms,"
+        " updated_at_ms) VALUES ('a', ?, 'exec', 'pending', '{}', '[]', '[]', 'e', 1, 9e15, 1)",
+        "r" * 43,
+    )
+    openclaw.sql(
+        "state/openclaw-quarantine.sqlite",
+        "INSERT INTO quarantined_databases (path, kind, reason, quarantined_at)"
+        " VALUES ('/gone.sqlite', 'agent', 'it is malformed', 1000)",
+    )
