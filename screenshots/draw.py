@@ -1,5 +1,6 @@
 """Draw the screenshots from the real demo. Needs rsvg-convert and the font DejaVu Sans Mono."""
 
+import os
 import re
 import subprocess
 import sys
@@ -24,10 +25,19 @@ def shoot(hands, name):
 
 
 async def on_call(hands):
+    shoot(hands, "agents")
+    await hands.press("enter")
     shoot(hands, "history")
+    await hands.press("l")
+    shoot(hands, "compare-with-live")
+    await hands.press("2", "p", "j", "enter")
+    shoot(hands, "compare-rows")
+    await hands.press("2", "F")
+    await hands.type("drafts/")
+    shoot(hands, "find")
     await hands.press("3")
     shoot(hands, "chain")
-    await hands.press("2", "r", "c")
+    await hands.press("1", "r", "c")
     await hands.type("demo")
     await hands.press("k")
     shoot(hands, "restore-validate")
@@ -39,22 +49,26 @@ async def on_call(hands):
     await hands.press("A")
     shoot(hands, "held-work")
     await hands.press("5", "n")
-    await hands.open("Beliefs")
-    shoot(hands, "beliefs")
-    await hands.open("Drills")
-    shoot(hands, "drills")
-    await hands.open("Check")
-    shoot(hands, "check")
+    await hands.open("World")
+    shoot(hands, "world")
     await hands.press("4")
     shoot(hands, "quarantine")
+    await hands.press("8", "n", "G", "k", "k", "k", "k", "k")
+    shoot(hands, "review")
+    await hands.press("S")
+    await hands.type("The restore went as planned.")
 
 
 async def audit(hands):
-    await hands.press("t", "5")
+    await hands.press("t", "9")
     shoot(hands, "audit-light-80x24")
 
 
 if __name__ == "__main__":
+    # The pictures show where the interpreter lies.
+    os.environ["PATH"] = os.defpath
+    for old in FOLDER.glob("*.png"):
+        old.unlink()
     with staged_incident() as incident:
-        drive(incident.operator, on_call, WIDE, incident.story)
+        drive(incident.operator, on_call, WIDE, incident.story, from_launch=True)
         drive(Auditor(incident.operator.home), audit)

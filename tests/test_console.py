@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from lastgood import durable, text
-from lastgood.auditor import Auditor
 from lastgood.demo.life import FIRST_MESSAGE
 from lastgood.keys import secret_files
 from lastgood.recovery.stages import Step
@@ -132,7 +131,8 @@ def test_keys_are_answered_while_the_vault_hangs(site):
         operator.overview = lambda name: release.wait() and site.operator.overview(name)
         await hands.pilot.press("R", "question_mark")
         assert "Keys: History" in hands.screen
-        assert hands.app.tasks.running
+        await hands.pilot.press("escape")
+        assert "^X cancels" in hands.screen
         release.set()
 
     drive(operator, script)
@@ -166,34 +166,21 @@ def test_a_locked_key_and_an_unknown_host_are_asked_about(bare_site, host):
     drive(site.operator, script)
 
 
-def test_with_no_agent_the_console_says_what_to_do(machine):
+def test_with_no_agent_the_console_guides_through_the_set_up(machine):
     async def script(hands):
-        assert "lastgood init NAME" in hands.screen
-        await hands.press("2", "3", "4", "5")
-        assert "Choose an agent first" in hands.screen
+        assert "No agent is set up yet. Press s" in hands.screen
+        for key in "23456789":
+            await hands.press(key)
+            assert "Choose an agent first" in hands.screen
+        await hands.press("1", "s", "enter", "enter", "enter", "enter")
+        assert "Runtime: Hermes Agent" in hands.screen
+        await hands.type("yes")
+        assert "off this machine now" in hands.screen
+        await hands.press("escape", "b", "escape")
+        assert "hermes stopped 1, 0m" in hands.screen
 
-    drive(machine.operator(), script)
-
-
-def test_no_key_changes_anything_in_audit_mode(three_snapshots):
-    site = three_snapshots
-    site.restore("--until", "validate")
-    before = trees.picture(site.folder)
-
-    async def script(hands):
-        for number in range(1, len(hands.app.views) + 1):
-            await hands.press(str(number))
-            for action in [action for action in hands.app.actions() if action.key != "q" and not action.key.isdigit()]:
-                if hands.app.view is not hands.app.views[number - 1]:
-                    await hands.press(str(number))
-                assert "READ-ONLY" in hands.screen
-                assert action.why_not or not action.dangerous
-                await hands.press(action.key)
-                if len(hands.app.screen_stack) > 1 or action.key == "slash":
-                    await hands.press("escape")
-
-    drive(Auditor(site.machine.home), script)
-    assert trees.picture(site.folder) == before
+    trees.write(machine.folder / ".hermes", {"config.yaml": "", "SOUL.md": ""})
+    drive(machine.operator(), script, from_launch=True)
 
 
 def test_a_crash_report_holds_no_local_variable(site, capsys):

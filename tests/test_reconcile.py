@@ -53,7 +53,7 @@ def test_after_a_restore_it_sees_the_service_is_up_and_carries_on(waiting, demo_
     assert "The agent confirmed a briefing" in waiting.run("report", "ada").stdout
 
     async def script(hands):
-        await hands.open("Beliefs")
+        await hands.open("World")
         assert "changed billing down up" in hands.screen
 
     drive(waiting.operator, script)

@@ -48,6 +48,15 @@ def test_init_asks_for_a_passphrase_and_about_an_unknown_host_and_restore_asks_f
     assert converse(site, ["restore", "ada"], [("Passphrase for", "sesame"), ("agent's name", "ada")])[0] == 0
 
 
+def test_init_finds_an_installed_agent_and_asks_for_the_rest(bare_site):
+    home = bare_site.machine.folder
+    trees.write(home / ".hermes", {"config.yaml": "", "SOUL.md": ""})
+    questions = ("Which one", "A name", "The vault", "recovery kit", "like this?", "Enter for none")
+    status, output, screen = converse(bare_site, ["init"], [(question, "") for question in questions])
+    assert (status, "1. Hermes Agent in" in screen, "hermes is set up" in output) == (0, True, True)
+    assert bare_site.operator.agent("hermes").runtime == "hermes"
+
+
 def test_long_work_shows_progress_and_standard_output_stays_one_line(site):
     site.write({"big": trees.noise(20_000_000)})
     site.backup()

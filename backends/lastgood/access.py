@@ -15,7 +15,7 @@ from lastgood import locks, text
 from lastgood.errors import Damaged, LastgoodError, WrongKey
 from lastgood.findings import Finding, Level
 from lastgood.home import Home
-from lastgood.hosts.base import Host, open_host
+from lastgood.hosts.base import Host, NoHost, open_host
 from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.keys.secret_files import Keyring
 from lastgood.ledger import memory
@@ -24,6 +24,7 @@ from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.manifest import Manifest, PackList
 from lastgood.ledger.receipts import Event, Receipt
 from lastgood.ledger.snapshot import History, Snapshot, State
+from lastgood.local.audit_log import AuditLogReader
 from lastgood.local.catalogue import Catalogue, CatalogueReader
 from lastgood.settings import Agent
 from lastgood.snapshots.workers import Workers
@@ -35,7 +36,7 @@ from lastgood.vaults.copies import Copies
 from lastgood.vaults.remote import RemoteReader, RemoteVault
 
 if TYPE_CHECKING:
-    from lastgood.snapshots.reading import SnapshotReader
+    from lastgood.snapshots.reading import SnapshotReader, TreeBlocks
 
 _SIGNING_PATIENCE = 120.0
 
@@ -45,7 +46,9 @@ class ReadOnlyAccess:
         self.home = home
         self.agent = agent
         self._resources = ExitStack()
-        host = self._resources.enter_context(open_host(home, agent.host, agent.host_program))
+        host = self._resources.enter_context(
+            NoHost(agent.name) if agent.vault_only else open_host(home, agent.host, agent.host_program)
+        )
         self.connect_read_only: Callable[[], ReadOnlyConnection] = host.connect_read_only
         self.recall: Callable[[], memory.Memory] = lambda: memory.recall(home, agent)
         self._adopt(host)
@@ -166,6 +169,7 @@ class Access(ReadOnlyAccess):
                 signer=keyring.signer,
                 order=ledger.standing.next_order,
                 note=text.printable(note),
+                log_end=AuditLogReader(self.home.state).end(),
                 event=msgspec.Raw(msgspec.json.encode(event)),
             )
             return ledger.append(self.copies, log, receipt, keyring.signing_secret)
@@ -182,12 +186,12 @@ class Access(ReadOnlyAccess):
     def open_snapshot(self, snapshot: Snapshot) -> "SnapshotReader":
         return self.reader(*self.assessment.open(snapshot))
 
-    def reader(self, manifest: Manifest, needs: PackList) -> "SnapshotReader":
-        from lastgood.snapshots.reading import Decryption, SnapshotReader
+    def reader(self, manifest: Manifest, needs: PackList, tree: "TreeBlocks | None" = None) -> "SnapshotReader":
+        from lastgood.snapshots.reading import Decryption, SnapshotReader, TreeBlocks
 
         identities = list(self.keyring().identities)
         keys = Decryption(identities, self.ledger.keys.block_key(identities))
-        return SnapshotReader(self.copies, self.workers, keys, manifest, needs)
+        return SnapshotReader(self.copies, self.workers, keys, manifest, needs, tree or TreeBlocks())
 
     def open_digest(self, digest: str) -> "SnapshotReader":
         for snapshot in self.history().snapshots:

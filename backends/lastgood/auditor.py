@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from lastgood import agents
 from lastgood.access import ReadOnlyAccess
-from lastgood.errors import LastgoodError
+from lastgood.errors import LastgoodError, Refused
 from lastgood.home import Home
 from lastgood.ledger.keylog import Retention
 from lastgood.ledger.snapshot import History
@@ -15,10 +16,12 @@ from lastgood.local.audit_log import AuditLogReader, Event
 from lastgood.local.catalogue import CatalogueReader
 from lastgood.progress import Progress, silent
 from lastgood.proof import verifying
+from lastgood.proof.brief import Brief
 from lastgood.settings import Agent
 from lastgood.text import printable
 
 if TYPE_CHECKING:
+    from lastgood.browsing.live import Pulse
     from lastgood.holding.items import Item
     from lastgood.keys.managing import ListedKey
     from lastgood.observations import Gate
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from lastgood.recovery.losses import Losses
     from lastgood.recovery.model import Restore
     from lastgood.recovery.quarantine import QuarantineEntry
+    from lastgood.reviewing.trail import Trail
     from lastgood.scheduling.jobs import JobState
     from lastgood.world.facts import ShownFact
 
@@ -54,6 +58,17 @@ class Auditor:
     def catalogued_history(self, name: str) -> History | None:
         """As last read. No host or vault is reached."""
         return CatalogueReader(self.home.state).history(name)
+
+    def briefs(self) -> dict[str, Brief]:
+        """Each agent's history in short, as last read. No host or vault is reached."""
+        return CatalogueReader(self.home.state).briefs()
+
+    def pulse(self, name: str, since: datetime) -> "Pulse":
+        """Whether the agent runs, and how much it has changed since then."""
+        from lastgood.browsing import live
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return host.ask(live.pulse, access.agent, since)
 
     def verify(self, name: str, *, deep: bool = False, progress: Progress = silent) -> verifying.Verification:
         with self._access(name) as access:
@@ -177,6 +192,34 @@ class Auditor:
         from lastgood.local.journal import JournalReader
 
         return JournalReader(self.home.state).latest(name)
+
+    def latest_restores(self) -> "dict[str, Restore]":
+        from lastgood.local.journal import JournalReader
+
+        journal = JournalReader(self.home.state)
+        return {name: restore for name in journal.agents() if (restore := journal.latest(name))}
+
+    def incident_report(self, name: str, form: str = "md") -> str:
+        """The timeline of the latest restore. `form` is md, html or json."""
+        from lastgood.reports import documents, timeline
+
+        if (restore := self.latest_restore(name)) is None:
+            raise Refused(f"'{name}' has not been restored from this machine.", "Ask where the restore was run.")
+        history, held = self.catalogued_history(name), []
+        with suppress(LastgoodError):
+            held = self.held_work(name)
+        forms = {"md": documents.as_markdown, "html": documents.as_html, "json": documents.as_json}
+        return forms[form](timeline.timeline(restore, history, held))
+
+    def trail(self, name: str | None = None, *, signed: bool = True) -> "Trail":
+        """Who did what, to one agent or to all. Without `signed`, no vault is read."""
+        from lastgood.reviewing.trail import trail
+
+        log, ledgers = AuditLogReader(self.home.state), []
+        for one in ([self.agent(name).name] if name else self.agent_names()) if signed else ():
+            with self._access(one) as access:
+                ledgers.append(access.ledger)
+        return trail(log.events(), log.machine, name and self.agent(name).name, ledgers)
 
     def audit_log(self) -> list[Event]:
         return AuditLogReader(self.home.state).events()

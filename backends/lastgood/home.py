@@ -44,5 +44,8 @@ class Home:
     def briefed_file(self, agent: str) -> Path:
         return self.state / "briefed" / f"{agent}.json"
 
+    def incident_report(self, agent: str, restore_id: str) -> Path:
+        return self.state / "reports" / f"{agent}-{Path(restore_id).name}.md"
+
     def lock_file(self, agent: str, activity: str) -> Path:
         return self.state / "locks" / f"{agent}.{activity}"

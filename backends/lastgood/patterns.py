@@ -1,5 +1,6 @@
 """The patterns in settings: PATH as in a .gitignore file, or PATH:TABLE for the tables of a database."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -25,23 +26,31 @@ class Matcher:
         return self.file(name) or any(at.search(name) and fnmatchcase(table.lower(), one) for at, one in self._tables)
 
 
+@functools.cache
+def _expression_of(pattern: str) -> str:
+    try:
+        expression, positive = GitIgnoreBasicPattern.pattern_to_regex(
+            pattern.removeprefix(".") if pattern.startswith("./") else pattern
+        )
+        # Only a bracket can make it invalid, and compiling is the slow part.
+        if expression and "[" in pattern:
+            re.compile(expression)
+    except (ValueError, re.error):
+        expression = None
+    if expression is None or not positive:
+        raise BadSettings(
+            f"'{pattern}' is not a pattern that lastgood can use.",
+            "Write it as in a .gitignore file, and use the setting 'include' in place of a leading '!'.",
+        )
+    return str(expression)
+
+
 def compile_paths(patterns: Iterable[str]) -> re.Pattern[str]:
     """One expression for all the patterns, since it runs for every file."""
     anywhere, others = [], []
     any_folder = "^(?:.+/)?"
     for pattern in patterns:
-        try:
-            expression, positive = GitIgnoreBasicPattern.pattern_to_regex(
-                pattern.removeprefix(".") if pattern.startswith("./") else pattern
-            )
-            re.compile(expression or "")
-        except (ValueError, re.error):
-            expression = None
-        if expression is None or not positive:
-            raise BadSettings(
-                f"'{pattern}' is not a pattern that lastgood can use.",
-                "Write it as in a .gitignore file, and use the setting 'include' in place of a leading '!'.",
-            )
+        expression = _expression_of(pattern)
         if expression.startswith(any_folder):
             anywhere.append(expression.removeprefix(any_folder))
         else:
@@ -49,3 +58,9 @@ def compile_paths(patterns: Iterable[str]) -> re.Pattern[str]:
     if anywhere:
         others.append(f"(?:^|/)(?:{'|'.join(anywhere)})")
     return re.compile("|".join(others) or "(?!)", re.DOTALL)
+
+
+@functools.cache
+def check_patterns(patterns: tuple[str, ...]) -> None:
+    for pattern in patterns:
+        _expression_of(pattern.partition(":")[0] or pattern)

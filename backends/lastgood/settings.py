@@ -199,6 +199,8 @@ class Objectives(Section, frozen=True, kw_only=True):
 
     backup_hours: Hours = 26
     proof_hours: Hours = 50
+    #: When it warns that the weekly review is overdue.
+    review_days: Hours = 8
 
 
 class Notify(Section, frozen=True, kw_only=True):
@@ -216,6 +218,8 @@ class AgentSettings(Running, frozen=True, kw_only=True):
     runtime: Words = "generic"
     host: Words | None = None
     host_program: Words = "lastgood"
+    #: For an auditor: no host is ever reached.
+    vault_only: bool = False
     channels: tuple[Words, ...] = ()
     #: Folders in the root that hold a further instance of the agent, with a process of its own.
     instances: tuple[Words, ...] = ()
@@ -239,7 +243,7 @@ class Agent(AgentSettings, frozen=True, kw_only=True):
 
     @property
     def place(self) -> str:
-        return self.host or "this machine"
+        return "its vault alone" if self.vault_only else self.host or "this machine"
 
 
 def check_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """Reading and writing `lastgood.toml`."""
 
+import functools
 import os
 import re
 from pathlib import Path, PurePosixPath
@@ -29,7 +30,7 @@ class _File(Section, frozen=True, kw_only=True):
 
 
 def load(path: Path) -> dict[str, AgentSettings]:
-    return _load(path).agents
+    return dict(_load(path).agents)
 
 
 def load_notify(path: Path) -> Notify:
@@ -37,6 +38,12 @@ def load_notify(path: Path) -> Notify:
 
 
 def _load(path: Path) -> _File:
+    return _checked(path, typed_files.read(path))
+
+
+@functools.lru_cache(maxsize=1)
+def _checked(path: Path, text: str) -> _File:
+    """`text` is only the key: a console with many agents asks for the settings all the time."""
     document = typed_files.parse(path, _File)
     tables = document.pop("agents", {})
     if not isinstance(tables, dict):
@@ -54,15 +61,13 @@ def _load(path: Path) -> _File:
 def check_agent(config: Path, name: str, own: AgentSettings) -> None:
     """`config` is the folder of the settings file."""
     from lastgood.holding.items import name_of
-    from lastgood.patterns import Matcher
+    from lastgood.patterns import check_patterns
     from lastgood.runtimes.profile import resolve
-    from lastgood.snapshots.selection import Selection
 
     check_name(name)
     settings = resolve(config, name, own)
-    Selection(settings)
-    for field in msgspec.structs.fields(Knowledge):
-        Matcher(value for value in getattr(settings, field.name) if isinstance(value, str))
+    for field in Knowledge.__struct_fields__:
+        check_patterns(tuple(value for value in getattr(settings, field) if isinstance(value, str)))
     if not settings.root.startswith(("/", "~")):
         raise BadSettings(f"The root '{settings.root}' is a relative path.", "Start it with / or ~.")
     for address in settings.vaults:

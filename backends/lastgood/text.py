@@ -5,8 +5,11 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 
 from lastgood.errors import BadSettings
+
+_SHORT_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
 def printable(text: str | bytes) -> str:
@@ -79,3 +82,16 @@ def suggestion(typed: str, valid: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(typed.lower(), choices, n=1, cutoff=0.5):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {some(choices, 30)}."
+
+
+def short_age(moment: datetime) -> str:
+    seconds = max(0, (now() - moment).total_seconds())
+    return next(
+        f"{seconds // length:.0f}{unit}" for unit, length in _SHORT_UNITS if seconds >= 2 * length or length == 60
+    )
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as 1-4, 7."""
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return some([str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs], 8)

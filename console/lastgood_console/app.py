@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.screen import Screen
 from textual.widgets import ContentSwitcher
 
@@ -22,11 +23,15 @@ from lastgood_console.actions import Action
 from lastgood_console.bars import Activity, Header, Keys, Tabs
 from lastgood_console.desk import Desk
 from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.pages import Page
 from lastgood_console.tasks import Later, Task, Tasks
 from lastgood_console.views import VIEWS
 from lastgood_console.views.base import View
+from lastgood_console.views.browse import BrowseView
 
 _REDRAW_SECONDS = 0.25
+#: With this many under way, the screen is drawn by the clock and not after each.
+_BUSY_TASKS = 10
 
 
 class Console(App[None]):
@@ -43,6 +48,8 @@ class Console(App[None]):
         self.desk = Desk(engine, self.tasks, self, story)
         self.views = [kind(self.desk) for kind in VIEWS]
         self.view = self.views[0]
+        self.tabs = [view for view in self.views if view.PARENT is None]
+        self.sub_title = "READ-ONLY" * self.desk.is_read_only
         self._bars = [Header(), Tabs(), Activity(), Keys()]
 
     def compose(self) -> ComposeResult:
@@ -51,12 +58,13 @@ class Console(App[None]):
         yield from self._bars[2:]
 
     def on_mount(self) -> None:
-        self.set_interval(_REDRAW_SECONDS, self._draw_bars)
+        self.set_interval(_REDRAW_SECONDS, self._keep_up)
         self.desk.start()
 
     def on_later(self, message: Later) -> None:
         message.call()
-        self._draw_bars()
+        if len(self.tasks.running) < _BUSY_TASKS:
+            self._keep_up()
 
     def on_key(self, event: events.Key) -> None:
         if len(self.screen_stack) == 1:
@@ -67,12 +75,14 @@ class Console(App[None]):
                     return
 
     def actions(self) -> list[Action]:
+        idle = "" if self.tasks.foremost else "Nothing is under way."
         return [
             *self.view.actions(),
             *(
                 Action(str(number), "", f"Show: {view.TITLE}", self._opener(view))
-                for number, view in enumerate(self.views, 1)
+                for number, view in enumerate(self.tabs, 1)
             ),
+            Action("ctrl+x", "", "Cancel the work under way", self._cancel, why_not=idle),
             Action("R", "", "Read the vault and the host again", self._reload),
             Action("t", "", "Switch between dark and light", self.action_toggle_dark),
             Action("colon", "", "Find a command by name", self.action_command_palette),
@@ -95,13 +105,22 @@ class Console(App[None]):
             for action in self.actions():
                 yield SystemCommand(action.help, f"Key: {action.key_name}", performer(action))
 
+    def action_command_palette(self) -> None:
+        if len(self.screen_stack) == 1:
+            self.push_screen(CommandPalette(placeholder=f"{self.sub_title} Find a command".lstrip()))
+
     def open_view(self, view_id: str) -> None:
+        self.view.leave()
         self.view = next(view for view in self.views if view.id == view_id)
         self.screen_stack[0].query_one(ContentSwitcher).current = view_id
         self.view.enter()
         self.redraw()
 
+    def browse(self, page: Page[Any]) -> None:
+        next(view for view in self.views if isinstance(view, BrowseView)).open(page, self.view)
+
     def redraw(self) -> None:
+        self.desk.is_stale = False
         self.view.draw()
         self._draw_bars()
 
@@ -129,8 +148,16 @@ class Console(App[None]):
     def _opener(self, view: View) -> Callable[[], None]:
         return lambda: self.open_view(view.id or "")
 
+    def _keep_up(self) -> None:
+        self.tasks.give_turns()
+        self.redraw() if self.desk.is_stale and self.is_running else self._draw_bars()
+
+    def _cancel(self) -> None:
+        if task := self.tasks.foremost:
+            self.tasks.cancel(task)
+
     def _reload(self) -> None:
-        self.desk.reload()
+        self.desk.reload(everything=self.view.id == "agents")
         self.view.enter()
 
     def _help(self) -> None:
@@ -170,7 +197,10 @@ class Console(App[None]):
 
             self.push_screen(question, answered)
 
-        if isinstance(operator, Operator) and isinstance(error, UnknownHostKey):
+        if task.in_turn:
+            # Nobody has asked for this one, so it must not open a dialog.
+            give_up()
+        elif isinstance(operator, Operator) and isinstance(error, UnknownHostKey):
             body = [error.message, "", "Compare that with what ssh-keygen -l prints for the key on that machine."]
             question = Ask("Unknown host", body, "Type yes if they agree.", expected="yes")
             ask(question, lambda _: operator.trust_host(error.config.destination, error.key.fingerprint))

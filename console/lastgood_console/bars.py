@@ -32,42 +32,40 @@ class Header(Bar):
     def words(self, console: "Console") -> Content:
         desk = console.desk
         mode = wording.plain(" READ-ONLY " if desk.is_read_only else " LIVE ", "bold reverse")
-        if desk.chosen is None:
-            return wording.joined(mode, wording.strong("lastgood"), between="  ")
-        agent, history = desk.chosen.agent, desk.chosen.history
-        age = f"vault read {text.age(history.read_at)}" if history else "vault not read yet"
+        if desk.chosen is None or console.view.id == "agents":
+            read = [one.brief.read_at for one in desk.dossiers or () if one.brief]
+            age = f"oldest reading {text.age(min(read))}" if read else ""
+            return wording.joined(mode, wording.strong("lastgood"), wording.faint(age), between="  ")
+        agent, brief = desk.chosen.agent, desk.chosen.brief
+        age = f"vault read {text.age(brief.read_at)}" if brief else "vault not read yet"
         where = wording.joined(wording.strong(agent.name), f" on {agent.place}")
         return wording.joined(mode, where, wording.faint(age), between="  ")
 
 
 class Tabs(Bar):
     def words(self, console: "Console") -> Content:
-        def tabs(letters: int) -> Content:
-            return wording.joined(
-                *(
-                    wording.plain(f" {number} {view.TITLE} ", "bold reverse")
-                    if view is console.view
-                    else wording.faint(f" {number} {view.TITLE[:letters]} ")
-                    for number, view in enumerate(console.views, 1)
-                )
-            )
-
-        return next(
-            (line for letters in (20, 7, 5) if (line := tabs(letters)).cell_length <= console.size.width), tabs(4)
-        )
+        shown = console.view.PARENT or console.view.id
+        tabs = [
+            wording.plain(f"{number} {view.TITLE}", "bold reverse" if view.id == shown else "dim")
+            for number, view in enumerate(console.tabs, 1)
+        ]
+        spare = console.size.width - 1 - sum(tab.cell_length for tab in tabs)
+        return wording.joined(" ", wording.joined(*tabs, between=" " * min(3, max(1, spare // (len(tabs) - 1)))))
 
 
 class Activity(Bar):
     def words(self, console: "Console") -> Content:
         if not console.tasks.running:
             return Content()
-        task = console.tasks.writing or console.tasks.running[-1]
+        if (task := console.tasks.foremost) is None:
+            return wording.faint(f" Asking vaults and hosts: {len(console.tasks.running):,} to go")
         parts = [wording.strong(f" {task.label}…")]
         if tick := task.tick:
             if tick.total:
                 filled = min(_BAR_CELLS, _BAR_CELLS * tick.done // tick.total)
                 parts.append(wording.plain("█" * filled + "░" * (_BAR_CELLS - filled), "$text-primary"))
             parts.append(wording.plain(task.pace.describe(tick) or tick.label))
+        parts.append(wording.faint(" cancelling" if task.is_cancelled else " ^X cancels"))
         return wording.joined(*parts, between=" ")
 
 

@@ -1,9 +1,11 @@
 """What the views share: the engine, the chosen agent, and what is known about it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from lastgood import text
 from lastgood.auditor import Auditor
 from lastgood.errors import LastgoodError
 from lastgood.ledger.receipts import Event
@@ -11,14 +13,20 @@ from lastgood.ledger.snapshot import History
 from lastgood.ledger.standing import Signed
 from lastgood.operator import Operator
 from lastgood.progress import Progress
+from lastgood.proof.brief import Brief
 from lastgood.proof.checking import Checked
-from lastgood.proof.overview import Overview
 from lastgood.recovery.model import Options, Restore
 from lastgood.settings import Agent
 from lastgood.world.beliefs import Audit
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.pages import Page
 from lastgood_console.tasks import Task, Tasks
+
+if TYPE_CHECKING:
+    from lastgood.browsing.live import Pulse
+    from lastgood.proof.overview import Overview
+    from lastgood.reviewing.review import Review
 
 
 @dataclass
@@ -26,12 +34,17 @@ class Dossier:
     """One agent, as last read. Each failure stands beside the data that it kept from being refreshed."""
 
     agent: Agent
+    brief: Brief | None = None
+    pulse: "Pulse | None" = None
+    host_failure: LastgoodError | None = None
+    #: Only the chosen agent keeps its history and its receipts.
     history: History | None = None
     history_failure: LastgoodError | None = None
     checked: Checked | None = None
     receipts: list[Signed[Event]] | None = None
     restore: Restore | None = None
     audit: Audit | None = None
+    review: "Review | None" = None
 
     @property
     def is_restoring(self) -> bool:
@@ -42,6 +55,8 @@ class Stage(Protocol):
     def redraw(self) -> None: ...
 
     def open_view(self, view_id: str) -> None: ...
+
+    def browse(self, page: Page[Any]) -> None: ...
 
     def report(self, title: str, error: LastgoodError) -> None: ...
 
@@ -56,6 +71,7 @@ class Desk:
         self.tasks = tasks
         self.redraw = stage.redraw
         self.open_view = stage.open_view
+        self.browse = stage.browse
         self.report = stage.report
         self.show = stage.show
         self.ask = stage.ask
@@ -63,6 +79,8 @@ class Desk:
         #: None until the settings have been read.
         self.dossiers: list[Dossier] | None = None
         self.chosen: Dossier | None = None
+        #: Something has come in that the screen does not show yet.
+        self.is_stale = False
 
     @property
     def is_read_only(self) -> bool:
@@ -71,56 +89,85 @@ class Desk:
     def start(self) -> None:
         """The first screen comes from this machine's own files, so no host or vault can delay it."""
 
-        def from_cache(agent: Agent) -> Dossier:
-            return Dossier(agent, self.engine.catalogued_history(agent.name), restore=self._journalled(agent))
+        def from_cache(_: object) -> list[Dossier]:
+            briefs, restores = self.engine.briefs(), {}
+            # The history must still show. Planning a restore reports a damaged journal, with what to do.
+            with suppress(LastgoodError):
+                restores = self.engine.latest_restores()
+            return [Dossier(one, briefs.get(one.name), restore=restores.get(one.name)) for one in self.engine.agents()]
 
         def show(dossiers: list[Dossier]) -> None:
-            self.dossiers = dossiers
-            urgent = [dossier for dossier in dossiers if dossier.is_restoring]
-            if urgent or len(dossiers) == 1:
-                self.choose((urgent or dossiers)[0])
-            else:
-                self.open_view("agents")
+            self.dossiers, self.chosen = dossiers, None
+            self.open_view("agents")
+            for urgent in [dossier for dossier in dossiers if dossier.is_restoring][:1]:
+                self.choose(urgent)
+                self.open_view("restore")
             for dossier in dossiers:
-                self.read_history(dossier)
+                self.read_history(dossier, in_turn=True)
 
-        self.tasks.start(Task("Reading the settings", lambda _: [*map(from_cache, self.engine.agents())], show))
+        self.tasks.start(Task("Reading the settings", from_cache, show))
 
     def choose(self, dossier: Dossier) -> None:
+        def cached(history: History | None) -> None:
+            if self.chosen is dossier and dossier.history is None:
+                dossier.history, self.is_stale = history, True
+
+        if self.chosen is dossier:
+            return
+        if self.chosen:
+            self.chosen.history = self.chosen.receipts = None
         self.chosen = dossier
-        self.open_view("restore" if dossier.is_restoring else "history")
+        self.tasks.start(
+            Task("Reading the catalogue", lambda _: self.engine.catalogued_history(dossier.agent.name), cached)
+        )
+        self.read_history(dossier)
         self.look_for_restore(dossier)
 
-    def reload(self) -> None:
-        if self.chosen is None:
-            self.start()
-        else:
+    def reload(self, *, everything: bool) -> None:
+        if self.chosen and not everything:
             self.read_history(self.chosen)
             self.look_for_restore(self.chosen)
+        elif not (self.tasks.writing or any(task.in_turn for task in self.tasks.running[10:])):
+            self.start()
 
-    def read_history(self, dossier: Dossier) -> None:
-        def read(_: object) -> Overview:
+    def read_history(self, dossier: Dossier, *, in_turn: bool = False) -> None:
+        def read(_: object) -> "Overview":
             overview = self.engine.overview(name)
             if overview.failure:
                 dossier.checked = overview.checked
                 raise overview.failure
             return overview
 
-        def done(overview: Overview) -> None:
-            dossier.history, dossier.history_failure = overview.history, None
-            dossier.checked, dossier.receipts = overview.checked, overview.receipts
-            self.redraw()
+        def done(overview: "Overview") -> None:
+            dossier.checked, dossier.history_failure, self.is_stale = overview.checked, None, True
+            dossier.brief = Brief.of(overview.history) if overview.history else None
+            if dossier is self.chosen:
+                dossier.history, dossier.receipts = overview.history, overview.receipts
+            self._take_pulse(dossier)
 
         def failed(error: LastgoodError) -> None:
-            dossier.history_failure = error
-            self.redraw()
+            dossier.history_failure, self.is_stale = error, True
+            self._take_pulse(dossier)
 
         name = dossier.agent.name
-        self.tasks.start(Task(f"Reading the vault of {name}", read, done, failed))
+        self.tasks.start(Task(f"Reading the vault of {name}", read, done, failed, in_turn=in_turn))
+
+    def _take_pulse(self, dossier: Dossier) -> None:
+        def done(pulse: "Pulse") -> None:
+            dossier.pulse, dossier.host_failure, self.is_stale = pulse, None, True
+
+        def failed(error: LastgoodError) -> None:
+            dossier.pulse, dossier.host_failure, self.is_stale = None, error, True
+
+        agent, good = dossier.agent, dossier.brief.last_good if dossier.brief else None
+        since = good.time if good and good.time else text.now().replace(year=1970, day=1)
+        if not agent.vault_only:
+            self.tasks.start(Task("", lambda _: self.engine.pulse(agent.name, since), done, failed, in_turn=True))
 
     def plan(self, operator: Operator, dossier: Dossier, snapshot: str | None, options: Options) -> None:
         def show(restore: Restore) -> None:
             dossier.restore = restore
+            self.choose(dossier)
             self.open_view("restore")
 
         self.tasks.start(Task("Planning", lambda _: operator.plan_restore(dossier.agent.name, snapshot, options), show))
@@ -153,10 +200,3 @@ class Desk:
         if task := self.tasks.writing:
             why_not = f"{task.label} is still under way."
         return Action(key, label, help, lambda: run(operator), dangerous=True, why_not=why_not)
-
-    def _journalled(self, agent: Agent) -> Restore | None:
-        try:
-            return self.engine.latest_restore(agent.name)
-        except LastgoodError:
-            # The history must still show. Planning a restore reports this, with what to do.
-            return None

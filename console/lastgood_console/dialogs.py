@@ -32,6 +32,8 @@ class Dialog(ModalScreen[Answer]):
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as frame:
             frame.border_title = wording.plain(self._title)
+            # A dialog may cover the header.
+            frame.border_subtitle = wording.plain(self.app.sub_title)
             with VerticalScroll(can_focus=False):
                 yield Static(wording.lines(self._body), id="dialog-body")
             yield from self.compose_foot()
@@ -51,16 +53,24 @@ class Ask(Dialog[str]):
     """Gives what was typed, or None after Esc. With `expected`, nothing else gets past it."""
 
     def __init__(
-        self, title: str, body: Sequence[str | Content], prompt: str, *, expected: str = "", secret: bool = False
+        self,
+        title: str,
+        body: Sequence[str | Content],
+        prompt: str,
+        *,
+        expected: str = "",
+        secret: bool = False,
+        default: str = "",
     ) -> None:
         super().__init__(title, body, "dangerous" if expected else "")
         self._prompt = prompt
         self._expected = expected
         self._secret = secret
+        self._default = default
 
     def compose_foot(self) -> ComposeResult:
         yield Static(wording.joined(wording.strong(self._prompt), wording.faint("  Esc cancels")), id="dialog-foot")
-        yield Input(password=self._secret, compact=True)
+        yield Input(self._default, password=self._secret, compact=True)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()

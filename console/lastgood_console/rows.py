@@ -1,7 +1,9 @@
 """A table that draws only the rows on screen, so its cost does not grow with their number."""
 
+import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, Generic, TypeVar
 
 from rich.cells import cell_len, set_cell_size
@@ -17,6 +19,7 @@ from lastgood.text import printable
 from lastgood_console.tones import Tone, tone_of
 
 Row = TypeVar("Row")
+_SLICE = 300
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Column(Generic[Row]):
     width: int
     cell: Callable[[Row], str]
     flush_right: bool = False
+    tone: Callable[[str], Tone] = tone_of
 
 
 class Rows(ScrollView, Generic[Row], can_focus=True):
@@ -50,6 +54,7 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
         self._identity = identity
         self._filter = ""
         self._cursor = 0
+        self._searching: asyncio.Task[None] | None = None
 
     @property
     def current(self) -> Row | None:
@@ -57,16 +62,47 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
 
     def show(self, rows: Sequence[Row], select: Row | None = None) -> None:
         """The cursor stays on its row, unless `select` names another."""
-        wanted = self.current if select is None else select
+        if rows is self._all and select is None:
+            self.refresh()
+            return
         self._all = rows
-        self.shown = [row for row in rows if self._matches(row)] if self._filter else rows
-        self.virtual_size = Size(0, len(self.shown) + 1)
-        identity = None if wanted is None else self._identity(wanted)
-        self._go_to(next((index for index, row in enumerate(self.shown) if self._identity(row) == identity), 0))
+        self._apply_filter(select)
 
     def filter(self, words: str) -> None:
-        self._filter = words.casefold()
-        self.show(self._all)
+        if words.casefold() != self._filter:
+            self._filter = words.casefold()
+            self._apply_filter(None)
+
+    def set_columns(self, columns: Sequence[Column[Row]]) -> None:
+        self._columns = columns
+
+    def _apply_filter(self, select: Row | None) -> None:
+        rows, words, columns = self._all, self._filter, self._columns
+        if not words:
+            self._set_shown(rows, select)
+            return
+
+        async def search() -> None:
+            """A slice at a time, so that keys are answered meanwhile."""
+            found: list[Row] = []
+            for start in range(0, len(rows), _SLICE):
+                part = rows[start : start + _SLICE]
+                found += [row for row in part if any(words in column.cell(row).casefold() for column in columns)]
+                await asyncio.sleep(0)
+                if words != self._filter or rows is not self._all:
+                    return
+            self._set_shown(found, select)
+
+        self._searching = asyncio.create_task(search())
+
+    def _set_shown(self, rows: Sequence[Row], select: Row | None) -> None:
+        wanted = self.current if select is None else select
+        self.shown, self.virtual_size = rows, Size(0, len(rows) + 1)
+        identity = None if wanted is None else self._identity(wanted)
+        # Rows seldom move far, so the search starts near the cursor.
+        near = range(max(0, self._cursor - _SLICE), min(len(rows), self._cursor + _SLICE)) if wanted is not None else ()
+        order = chain(near, range(len(rows)) if select is not None or len(rows) < 10 * _SLICE else ())
+        self._go_to(next((index for index in order if self._identity(rows[index]) == identity), 0))
 
     def action_move(self, rows: int) -> None:
         self._go_to(self._cursor + rows)
@@ -101,13 +137,10 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
         segments = [Segment(">" if on_cursor else " ", base)]
         spare = self.scrollable_content_region.width - 1 - sum(column.width + 2 for column in self._columns) + 2
         for column, cell in zip(self._columns, cells, strict=True):
-            tone = self.get_component_rich_style(f"rows--{tone_of(cell)}", partial=True)
+            tone = self.get_component_rich_style(f"rows--{column.tone(cell) if y else Tone.PLAIN}", partial=True)
             fitted = _fitted(cell, column.width or max(1, spare), column.flush_right)
             segments.append(Segment(f"{fitted}  ", base + tone))
         return Strip(segments).adjust_cell_length(self.size.width, base)
-
-    def _matches(self, row: Row) -> bool:
-        return any(self._filter in column.cell(row).casefold() for column in self._columns)
 
     def _go_to(self, index: int) -> None:
         self._cursor = max(0, min(index, len(self.shown) - 1))

@@ -1,6 +1,8 @@
 """Slow work, off the screen's thread."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -8,11 +10,14 @@ from typing import Any, Generic, TypeVar
 from textual.message import Message
 from textual.message_pump import MessagePump
 
-from lastgood.errors import LastgoodError, own_fault
+from lastgood.errors import LastgoodError, Refused, own_fault
 from lastgood.progress import Progress, Tick
 from lastgood_console.pace import Pace
 
 R = TypeVar("R")
+_AT_ONCE = 2
+#: A poll that takes longer is waiting on someone, and gives its turn up.
+_TURN_SECONDS = 1.0
 
 
 class Later(Message):
@@ -31,6 +36,9 @@ class Task(Generic[R]):
     #: Without this, a failure opens a dialog.
     failed: Callable[[LastgoodError], object] | None = None
     writes: bool = False
+    #: It polls one of many agents. A few of those start at a time.
+    in_turn: bool = False
+    is_cancelled: bool = False
     tick: Tick | None = None
     pace: Pace = field(default_factory=Pace)
 
@@ -42,6 +50,8 @@ class Tasks:
         self.running: list[Task[Any]] = []
         self._screen = screen
         self._on_failure = on_failure
+        self._waiting: deque[Task[Any]] = deque()
+        self._turns: dict[Task[Any], float] = {}
 
     @property
     def writing(self) -> Task[Any] | None:
@@ -49,17 +59,49 @@ class Tasks:
 
     def start(self, task: Task[Any]) -> None:
         self.running.append(task)
-        threading.Thread(target=self._run, args=(task,), daemon=True).start()
+        if task.in_turn:
+            self._waiting.append(task)
+            self.give_turns()
+        else:
+            threading.Thread(target=self._run, args=(task,), daemon=True).start()
+
+    def give_turns(self) -> None:
+        now = time.monotonic()
+        self._turns = {task: began for task, began in self._turns.items() if now - began < _TURN_SECONDS}
+        while self._waiting and len(self._turns) < _AT_ONCE:
+            self._turns[task := self._waiting.popleft()] = now
+            threading.Thread(target=self._run, args=(task,), daemon=True).start()
+
+    @property
+    def foremost(self) -> Task[Any] | None:
+        """The one to show, and to cancel."""
+        return self.writing or next((task for task in reversed(self.running) if not task.in_turn), None)
+
+    def cancel(self, task: Task[Any]) -> None:
+        """Work that writes ends at its next sign of progress, as after Ctrl+C. Work that reads is dropped at once."""
+        task.is_cancelled = True
+        if not task.writes:
+            self.running.remove(task)
 
     def later(self, call: Callable[[], object]) -> None:
         self._screen.post_message(Later(call))
 
     def _run(self, task: Task[Any]) -> None:
+        has_interrupted = False
+
         def progress(tick: Tick) -> None:
+            nonlocal has_interrupted
             task.tick = tick
+            # Only once, so that the work can still close what it has opened.
+            if task.is_cancelled and not has_interrupted:
+                has_interrupted = True
+                raise KeyboardInterrupt
 
         try:
             result = task.work(progress)
+        except KeyboardInterrupt:
+            stopped = Refused(f"{task.label} was cancelled.", "Nothing is left half done. Run it again to continue.")
+            self.later(lambda: self._end(task, lambda: self._on_failure(task, stopped)))
         except Exception as error:
             failure = error if isinstance(error, LastgoodError) else own_fault(error)
             self.later(lambda: self._end(task, lambda: self._on_failure(task, failure)))
@@ -67,5 +109,8 @@ class Tasks:
             self.later(lambda: self._end(task, lambda: task.done(result)))
 
     def _end(self, task: Task[Any], then: Callable[[], object]) -> None:
-        self.running.remove(task)
-        then()
+        self._turns.pop(task, None)
+        self.give_turns()
+        if task in self.running:
+            self.running.remove(task)
+            then()

@@ -11,7 +11,19 @@ class Tone(StrEnum):
 
 
 _WORDS = {
-    Tone.GOOD: ("proven", "ok", "done", "finished", "open", "passed", "not done", "confirmed", "released"),
+    Tone.GOOD: (
+        "proven",
+        "ok",
+        "done",
+        "finished",
+        "open",
+        "passed",
+        "not done",
+        "confirmed",
+        "released",
+        "yes",
+        "added",
+    ),
     Tone.CAUTION: (
         "suspect",
         "warning",
@@ -25,6 +37,11 @@ _WORDS = {
         "changed",
         "stale",
         "being undone",
+        "partly",
+        "restoring",
+        "stopped",
+        "late",
+        "no backup",
     ),
     Tone.BAD: (
         "damaged",
@@ -37,6 +54,11 @@ _WORDS = {
         "abandoned",
         "critical",
         "gone",
+        "no",
+        "removed",
+        "no vault",
+        "no host",
+        "wiped",
     ),
 }
 _TONES = {word: tone for tone, words in _WORDS.items() for word in words}

@@ -1,6 +1,7 @@
 """OpenClaw itself, behind sshd."""
 
 import json
+import time
 
 import pytest
 from incident import BILL, INVOICE, let_it_catch_up, live_through, stays_silent, verdicts
@@ -65,6 +66,9 @@ def test_a_move_keeps_the_jobs_holds_every_kind_of_work_and_leaves_the_original_
     assert [world.times_sent(words) for words in (INVOICE, "slowly", "digest", "came in")] == [1, 0, 0, 0]
     assert not any("slowly" in prompt for prompt in world.prompts[prompts:])
     assert (openclaw.jobs(), (old / openclaw.TRANSCRIPTS[0]).read_bytes()) == (jobs, original)
+    # OpenClaw would only put a missed run off by two minutes.
+    [(next_run,)] = openclaw.sql(STATE, "SELECT state_json ->> 'nextRunAtMs' FROM cron_jobs WHERE name = 'digest'")
+    assert next_run / 1000 > time.time() + 3600
     reasons = " ".join(entry.reason for entry in site.quarantine() if entry.cause == "by the agent")
     assert "cron job broken" in reasons
     assert "database /gone.sqlite: it is malformed" in reasons

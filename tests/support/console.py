@@ -22,8 +22,14 @@ class Hands:
             await self.pilot.press(key)
             await self.settle()
 
+    async def until(self, words):
+        async with asyncio.timeout(60):
+            while words not in self.screen:
+                await self.pilot.pause(0.05)
+
     async def open(self, title):
-        await self.press(str([view.TITLE for view in self.app.views].index(title) + 1))
+        keys = {view.TITLE: [str(number)] for number, view in enumerate(self.app.tabs, 1)}
+        await self.press(*(keys | {"Drills": ["2", "D"], "Check": ["2", "c"]})[title])
 
     async def type(self, words):
         await self.pilot.press(*words)
@@ -43,12 +49,16 @@ class Hands:
         return [toast.message for toast in self.app._notifications]
 
 
-def drive(engine, script, size=(80, 24), story=""):
+def drive(engine, script, size=(80, 24), story="", *, from_launch=False):
+    """Unless `from_launch`, the first agent is opened before the script begins."""
+
     async def session():
         app = Console(engine, story)
         async with app.run_test(size=size) as pilot:
             hands = Hands(pilot)
             await hands.settle()
+            if not from_launch and app.view.id == "agents":
+                await hands.press("enter")
             await script(hands)
         assert app.fault is None
 

@@ -140,6 +140,8 @@ class DemoAgent:
         topic = self._random.choice(_TOPICS).removeprefix("the ").lower().replace(" ", "-")
         with open(self.root / "drafts" / f"{topic}.md", "a") as draft:
             draft.write(f"## {day:%d %B}\n\n{self._request()}\n\n")
+        for file in (self.root / "memory" / f"{day:%Y-%m-%d}.md", Path(draft.name)):
+            os.utime(file, (day.timestamp(),) * 2)
 
     def take_on_work(self) -> None:
         """Work that is still to do when the next snapshot is taken."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Self, TypeVar
 
-from lastgood.errors import LastgoodError
+from lastgood.errors import LastgoodError, Refused
 from lastgood.home import Home
 from lastgood.hosts.connection import Connection, NotStarted, ReadOnlyConnection
 from lastgood.hosts.wire import Stream
@@ -45,6 +45,21 @@ class Host(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class NoHost(Host):
+    """That of an agent which is followed by its vault alone."""
+
+    place = "no host"
+
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
+
+    def _start(self, *, read_only: bool) -> Stream:
+        raise Refused(f"This machine follows only the vault of '{self._agent}'.", "Ask its operator.")
+
+    def close(self) -> None:
+        """Nothing was opened."""
 
 
 def open_host(home: Home, destination: str | None, program: str) -> Host:

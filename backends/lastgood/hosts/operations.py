@@ -26,6 +26,7 @@ LONG = 24 * 60 * MINUTE
 _MODULES = {
     "audit": "lastgood.world.auditing",
     "backup": "lastgood.snapshots.backup_operation",
+    "browsing": "lastgood.browsing.live",
     "command": "lastgood.recovery.commands",
     "custody": "lastgood.recovery.custody",
     "drill": "lastgood.proof.scratch",

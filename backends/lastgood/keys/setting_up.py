@@ -2,22 +2,23 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
 
 from lastgood import settings_file, text
-from lastgood.access import Access
+from lastgood.access import Access, ReadOnlyAccess
 from lastgood.errors import BadSettings, LastgoodError, Refused, WrongKey
 from lastgood.home import Home
 from lastgood.hosts.connection import Connection
 from lastgood.keys import encryption, hosted, secret_files, signing
 from lastgood.keys.kits import kit_receipt
 from lastgood.keys.secret_files import Keyring, Kit
-from lastgood.ledger import records
+from lastgood.ledger import memory, records
 from lastgood.ledger.keylog import KIT_NAME, Key, Keys
+from lastgood.ledger.snapshot import History
 from lastgood.local.audit_log import actor
 from lastgood.recovery import live
 from lastgood.runtimes.profile import for_kit, resolve
@@ -96,10 +97,22 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
     )
 
 
-def _require_new(home: Home, name: str, kit_file: Path) -> None:
+def follow(home: Home, name: str, owner: str, vaults: Sequence[str]) -> History:
+    settings = absolute_paths(AgentSettings(root="/", vaults=tuple(vaults), owner=owner.strip(), vault_only=True))
+    settings_file.check_agent(home.config, name, settings)
+    _require_new(home, name)
+    with ReadOnlyAccess(home, resolve(home.config, name, settings)) as access:
+        history = access.history()
+        # From here on, a vault that is cut short shows.
+        memory.keep(home, access.agent, access.ledger.memory, access.ledger.remembered())
+    settings_file.put_agent(home.settings_file, name, msgspec.to_builtins(settings))
+    return history
+
+
+def _require_new(home: Home, name: str, *files: Path) -> None:
     if name in settings_file.load(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Choose another name.")
-    for path in (kit_file, home.keyring_file(name)):
+    for path in (*files, home.keyring_file(name)):
         if os.path.lexists(path):
             raise Refused(
                 f"{path} already exists, and may hold the only key to some backups.",

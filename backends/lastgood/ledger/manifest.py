@@ -14,6 +14,7 @@ from lastgood.snapshots.blocks import Content
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
     files: Count = 0
     databases: Count = 0
+    rows: Count = 0
     bytes: Count = 0
     #: What this run added to the vault.
     sent_bytes: Count = 0

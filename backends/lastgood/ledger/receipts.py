@@ -108,8 +108,38 @@ class Rehearsal(Event, frozen=True, kw_only=True, tag="rehearsal"):
     seconds: float
 
 
+class Answer(msgspec.Struct, frozen=True):
+    question: str
+    #: By the evidence, and by the reviewer.
+    suggested: str
+    answer: str
+    evidence: str
+    note: str
+
+    def __str__(self) -> str:
+        against = f", though the evidence says {self.suggested}" * (self.answer != self.suggested)
+        return f"{self.question} {self.answer.capitalize()}{against}. {self.evidence} {self.note}".rstrip()
+
+
+class Reviewed(Event, frozen=True, kw_only=True, tag="review"):
+    #: The snapshot that was picked at random, and the receipt of its drill.
+    seq: Count
+    drill: Digest
+    answers: tuple[Answer, ...]
+
+
 KnownEvent = (
-    Confirmed | Override | Rehearsal | Restored | FaultsAccepted | SnapshotAccepted | Hold | Repair | KitUsed | Drill
+    Reviewed
+    | Confirmed
+    | Override
+    | Rehearsal
+    | Restored
+    | FaultsAccepted
+    | SnapshotAccepted
+    | Hold
+    | Repair
+    | KitUsed
+    | Drill
 )
 
 
@@ -121,6 +151,8 @@ class Receipt(Header, frozen=True, kw_only=True):
     order: Count
     note: str = ""
     event: msgspec.Raw
+    #: The machine that wrote it, and the hash of the last event in that machine's audit log.
+    log_end: str = ""
 
     def known_event(self) -> KnownEvent | None:
         """A later release may add kinds of event. One that an older release must heed raises the format."""

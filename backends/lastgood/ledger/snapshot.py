@@ -4,6 +4,7 @@ import functools
 import re
 from datetime import datetime
 from enum import StrEnum
+from itertools import takewhile
 
 import msgspec
 
@@ -22,7 +23,7 @@ class State(StrEnum):
     EXPIRED = "expired"
 
 
-class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     seq: int
     state: State
     #: Why it is suspect or damaged.
@@ -66,13 +67,17 @@ class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def last_proven(self) -> Snapshot | None:
         return next((one for one in reversed(self.snapshots) if one.is_good and one.state is State.PROVEN), None)
 
+    @functools.cached_property
+    def newest_first(self) -> tuple[Snapshot, ...]:
+        return self.snapshots[::-1]
+
     def advice(self) -> str:
         """Which snapshot to restore, and why that one."""
         good = self.last_good
         if good is None:
             return "No snapshot is good." if self.snapshots else "There is no snapshot yet."
         taken = f", taken {text.age(good.time)}" if good.time else ""
-        later = [snapshot for snapshot in self.snapshots if snapshot.seq > good.seq]
+        later = [*takewhile(lambda snapshot: snapshot.seq > good.seq, reversed(self.snapshots))][::-1]
         if not later:
             return f"Last good is the newest snapshot, {good.seq}{taken}."
         why = f"{later[0].seq} is {later[0].state}: {'; '.join(later[0].reasons)}"

@@ -2,12 +2,14 @@
 
 import hashlib
 import socket
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from lastgood import text
+from lastgood.errors import LastgoodError
 from lastgood.local.database import Schema, reading, writing
 from lastgood.snapshots.environment import user_name
 
@@ -48,6 +50,17 @@ class AuditLogReader:
     def events(self) -> list[Event]:
         with reading(self._folder, SCHEMA) as database:
             return msgspec.convert(list(database.table("events").rows_where(order_by="id")), list[Event])
+
+    @property
+    def machine(self) -> str:
+        """Tells this log from that of any other operator."""
+        return hashlib.sha256(actor().encode() + bytes(self._folder)).hexdigest()[:16]
+
+    def end(self) -> str:
+        with suppress(LastgoodError), reading(self._folder, SCHEMA) as database:
+            for row in database.table("events").rows_where(order_by="id desc", limit=1):
+                return f"{self.machine}:{msgspec.convert(row, Event).digest}"
+        return ""
 
 
 def first_break(events: list[Event]) -> Event | None:

@@ -5,19 +5,22 @@ The vault is the truth. The catalogue gives the console its first screen, and ca
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from lastgood.errors import explained
-from lastgood.ledger.snapshot import History
+from lastgood.findings import Finding
+from lastgood.ledger.snapshot import History, Snapshot
 from lastgood.local.database import DamagedDatabase, Schema, reading, writing
+from lastgood.proof.brief import Brief
 
 SCHEMA = Schema(
     "catalogue.db",
     1,
     (
-        "CREATE TABLE histories (agent TEXT PRIMARY KEY, read_at TEXT, findings TEXT)",
+        "CREATE TABLE histories (agent TEXT PRIMARY KEY, read_at TEXT, findings TEXT, brief TEXT)",
         "CREATE TABLE snapshots (agent TEXT, seq INTEGER, state TEXT, time TEXT, details TEXT)",
         "CREATE INDEX snapshots_by_agent ON snapshots (agent)",
         "CREATE TABLE corrupt_objects (agent TEXT, vault TEXT, name TEXT, arrived REAL)",
@@ -40,13 +43,20 @@ class CatalogueReader:
         with suppress(DamagedDatabase, msgspec.DecodeError), reading(self._folder, SCHEMA) as database:
             for row in database.table("histories").rows_where("agent = ?", [agent]):
                 snapshots = database.execute("SELECT details FROM snapshots WHERE agent = ? ORDER BY rowid", [agent])
-                document = {
-                    **row,
-                    "findings": msgspec.Raw(row["findings"]),
-                    "snapshots": [msgspec.Raw(details) for (details,) in snapshots],
-                }
-                return msgspec.json.decode(msgspec.json.encode(document), type=History)
+                decode = msgspec.json.Decoder(Snapshot).decode
+                return History(
+                    agent=agent,
+                    read_at=msgspec.convert(row["read_at"], datetime),
+                    snapshots=tuple(decode(details) for (details,) in snapshots),
+                    findings=msgspec.json.decode(row["findings"], type=tuple[Finding, ...]),
+                )
         return None
+
+    def briefs(self) -> dict[str, Brief]:
+        with suppress(DamagedDatabase, msgspec.DecodeError), reading(self._folder, SCHEMA) as database:
+            rows = database.execute("SELECT agent, brief FROM histories")
+            return {agent: msgspec.json.decode(brief, type=Brief) for agent, brief in rows}
+        return {}
 
     def corrupt_objects(self, agent: str) -> set[CorruptObject]:
         with suppress(DamagedDatabase), reading(self._folder, SCHEMA) as database:
@@ -82,7 +92,12 @@ class Catalogue(CatalogueReader):
             for table in ("histories", "snapshots", "corrupt_objects"):
                 database.table(table).delete_where("agent = ?", [agent])
             database.table("histories").insert(
-                {"agent": agent, "read_at": history.read_at, "findings": _json(history.findings)}
+                {
+                    "agent": agent,
+                    "read_at": history.read_at,
+                    "findings": _json(history.findings),
+                    "brief": _json(Brief.of(history)),
+                }
             )
             database.table("snapshots").insert_all(
                 {"agent": agent, "seq": row.seq, "state": row.state.value, "time": row.time, "details": _json(row)}

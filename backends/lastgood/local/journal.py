@@ -27,6 +27,11 @@ class JournalReader:
     def latest(self, agent: str) -> Restore | None:
         return self._newest("agent = ?", agent)
 
+    def agents(self) -> set[str]:
+        """Those that have been restored from this machine."""
+        with reading(self._folder, SCHEMA) as database:
+            return {agent for (agent,) in database.execute("SELECT DISTINCT agent FROM restores")}
+
     def find(self, restore_id: str) -> Restore | None:
         return self._newest("id = ?", restore_id)
 

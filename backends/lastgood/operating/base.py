@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lastgood.access import Access
 from lastgood.auditor import Auditor
-from lastgood.errors import LastgoodError
+from lastgood.errors import LastgoodError, Refused
 from lastgood.home import Home
 from lastgood.keys import secret_files
 from lastgood.keys.secret_files import Keyring, Passphrase
@@ -31,6 +31,8 @@ class Work(Auditor):
 
     def _unlocked(self, name: str) -> tuple[Keyring, str | None]:
         """The keyring, and its passphrase."""
+        if self.agent(name).vault_only:
+            raise Refused(f"This machine only follows '{name}', and has no key for it.", "Ask its operator.")
         if name not in self._keyrings:
             self._keyrings[name] = secret_files.load(self.home.keyring_file(name), Keyring, self.passphrase)
         return self._keyrings[name]

@@ -1,6 +1,7 @@
 """Setting up, keys, and the recovery kit."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from lastgood.settings import AgentSettings
 if TYPE_CHECKING:
     from lastgood.keys.kits import Recovered
     from lastgood.keys.setting_up import SetUp
+    from lastgood.ledger.snapshot import History
     from lastgood.runtimes.proposing import Proposal
     from lastgood.runtimes.recognising import Installed
 
@@ -40,6 +42,12 @@ class KeyWork(Work):
         result = set_up(self.home, name, settings, kit, passphrase)
         self._log(name, "init", "done", f"root {result.root}")
         return result
+
+    def follow(self, name: str, owner: str, vaults: Sequence[str]) -> "History":
+        """For an auditor: note an agent's vaults and its owner's public key. No key is made, and no host reached."""
+        from lastgood.keys.setting_up import follow
+
+        return follow(self.home, name, owner, vaults)
 
     def recover(self, kit_file: Path, **changes: Any) -> "Recovered":
         """`changes` are settings that differ from those in the kit, such as `vaults`, `host` or `root`."""

@@ -1,17 +1,19 @@
 """The controlled restore, and what it sets aside."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lastgood import durable
 from lastgood.access import Access
-from lastgood.errors import Refused
+from lastgood.errors import LastgoodError, Refused
 from lastgood.findings import Finding
 from lastgood.holding.items import Fate, Filter, Item
 from lastgood.local.audit_log import actor
 from lastgood.operating.base import Work
 from lastgood.progress import Progress, silent
-from lastgood.recovery.stages import Step
+from lastgood.recovery.stages import RestoreStatus, Step
 
 if TYPE_CHECKING:
     from lastgood.proof.drilling import Venue
@@ -47,7 +49,14 @@ class RestoreWork(Work):
     ) -> "Restore":
         """`confirm` must be the agent's name for a step that stops or replaces anything."""
         with self._access(restore.agent) as access:
-            return self._machine(access, progress, watch).run(restore, steps, confirm)
+            done = self._machine(access, progress, watch).run(restore, steps, confirm)
+        if done.status is RestoreStatus.FINISHED and steps:
+            # The restore is over, whether or not this disk has room for its report.
+            with suppress(LastgoodError, OSError):
+                file = self.home.incident_report(done.agent, done.id)
+                durable.make_folders(file.parent)
+                durable.write(file, self.incident_report(done.agent).encode())
+        return done
 
     def override(self, restore: "Restore", reason: str, check: str | None = None) -> "Restore":
         """Let the restore past a check: by default, the one that has just blocked it."""

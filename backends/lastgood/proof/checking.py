@@ -10,6 +10,7 @@ from lastgood import text
 from lastgood.errors import LastgoodError
 from lastgood.findings import Finding, Level, exit_status
 from lastgood.ledger.assessment import Assessment
+from lastgood.ledger.receipts import Reviewed
 from lastgood.ledger.snapshot import History, Snapshot, State
 from lastgood.proof.suspicion import Comparison, past_of
 from lastgood.vaults import layout
@@ -67,7 +68,8 @@ class Check:
             msgspec.structs.replace(finding, level=Level.DAMAGE) if finding.code == "vault-down" else finding
             for finding in self._history.findings
         ]
-        findings = [*vault_findings, *self._newest(), *self._freshness(), *self._lifecycle(), *more, *self._set_up()]
+        findings = [*vault_findings, *self._newest(), *self._freshness(), *self._lifecycle(), *more]
+        findings += [*self._review(), *self._set_up()]
         return Checked(
             agent=self._agent.name,
             status=Status(exit_status(findings)).name.lower(),
@@ -165,6 +167,15 @@ class Check:
                         "one, or take and drill a new backup.",
                         "lifecycle",
                     )
+
+    def _review(self) -> Iterator[Finding]:
+        reviews = [signed.receipt.time for signed in self._ledger.standing.of(Reviewed)]
+        first = [self._taken(one) for one in self._history.snapshots[:1] if one.digest in self._ledger.chain.sound]
+        for since in reviews[-1:] or first:
+            if self._now - since > timedelta(days=self._agent.check.review_days):
+                last = f"The last one was signed {text.age(since)}." if reviews else "There has been none."
+                hint = f"Run 'lastgood review {self._agent.name}', or press 8 in the console."
+                yield Finding(Level.WARNING, f"The weekly review is overdue. {last}", hint, "unreviewed")
 
     def _set_up(self) -> Iterator[Finding]:
         agent = self._agent

@@ -115,11 +115,15 @@ def _differs(file: Path, status: os.stat_result, other: Path, entry: Entry) -> b
         return True
 
 
-def _is_intact(agent: Agent, root: Path, path: bytes) -> bool:
-    """A database, queue or schedule is never kept this way: its pending work would slip past the review."""
-    file = root / os.fsdecode(path)
+def makes_it_act(agent: Agent) -> Matcher:
+    """The files whose pending work, or lock, would slip past the review if they were put in place on their own."""
     queues = [f"/{queue.file or queue.files}" for queue in agent.queues if not queue.database]
-    acts = Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
+    return Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
+
+
+def _is_intact(agent: Agent, root: Path, path: bytes) -> bool:
+    """A database, queue or schedule is never kept this way."""
+    file, acts = root / os.fsdecode(path), makes_it_act(agent)
     try:
         if file.is_symlink() or not file.is_file() or acts.file(path) or databases.is_database(file):
             return False

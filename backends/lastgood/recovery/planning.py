@@ -1,6 +1,5 @@
 """Which restore to carry on with, or the plan of a new one. All that can be checked is checked before the stop."""
 
-import hashlib
 from contextlib import suppress
 
 import msgspec
@@ -10,7 +9,7 @@ from lastgood.access import Access, ReadOnlyAccess
 from lastgood.errors import BadSettings, LastgoodError, Refused
 from lastgood.home import Home
 from lastgood.hosts.base import open_host
-from lastgood.local.audit_log import actor
+from lastgood.local.audit_log import AuditLogReader, actor
 from lastgood.local.journal import JournalReader
 from lastgood.patterns import Matcher
 from lastgood.recovery import layers, live, marker, quarantine
@@ -21,7 +20,7 @@ from lastgood.recovery.upgrading import target_of
 
 
 def holder_id(home: Home) -> str:
-    return hashlib.sha256(actor().encode() + bytes(home.state)).hexdigest()[:16]
+    return AuditLogReader(home.state).machine
 
 
 def current(access: ReadOnlyAccess, options: Options) -> Restore | None:

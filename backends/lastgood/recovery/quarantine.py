@@ -28,12 +28,13 @@ class Cause(StrEnum):
     FAILED_MIGRATION = "failed migration"
     UNDONE = "undone"
     HALF_PUBLISHED = "half-published"
+    ONE_FILE = "one file"
     HELD_WORK = "held work"
     BY_THE_AGENT = "by the agent"
     UNKNOWN = "unknown"
 
 
-NOT_STATES = (Cause.HALF_PUBLISHED, Cause.HELD_WORK)
+NOT_STATES = (Cause.HALF_PUBLISHED, Cause.ONE_FILE, Cause.HELD_WORK)
 
 
 class Label(stored.Versioned, frozen=True, kw_only=True):

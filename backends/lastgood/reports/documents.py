@@ -1,6 +1,7 @@
 """A document as data, and as Markdown or as one self-contained HTML page. Text stays text in both."""
 
 import html
+import json
 import re
 
 import msgspec
@@ -58,3 +59,7 @@ def as_html(document: Document) -> str:
             rows = ("".join(tagged("td" if n else "th", cell) for cell in row) for n, row in enumerate(section.table))
             lines += ["<table>", *(f"<tr>{row}</tr>" for row in rows), "</table>"]
     return "\n".join(lines) + "\n"
+
+
+def as_json(document: Document) -> str:
+    return json.dumps(msgspec.to_builtins(document), indent=2) + "\n"

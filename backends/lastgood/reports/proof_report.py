@@ -15,7 +15,7 @@ from lastgood.errors import Damaged
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.log import Health
-from lastgood.ledger.receipts import Confirmed, Drill, Override, Rehearsal, Verdict
+from lastgood.ledger.receipts import Confirmed, Drill, Override, Rehearsal, Reviewed, Verdict
 from lastgood.ledger.standing import Signed
 from lastgood.reports import documents
 from lastgood.reports.documents import Document, Section
@@ -237,6 +237,12 @@ class _Writer:
             *(
                 f"The {one.event.by} confirmed a briefing, as recorded {one.remark}"
                 for one in self._standing.of(Confirmed)
+                if self._within(one.receipt.time)
+            ),
+            *(
+                f"Weekly review {one.remark} "
+                + " ".join(str(answer) for answer in one.event.answers if answer.answer != "yes")
+                for one in self._standing.of(Reviewed)
                 if self._within(one.receipt.time)
             ),
             *(f"When this report was written ({finding.level}): {finding}" for finding in self._evidence.findings),

@@ -284,6 +284,7 @@ class _Backup:
             totals=Totals(
                 files=len(scan.files),
                 databases=scan.databases,
+                rows=sum(sum(entry.database.rows.values()) for entry in scan.files.values() if entry.database),
                 bytes=scan.bytes,
                 sent_bytes=self._sender.sent_bytes,
                 unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.LOCKED) for note in scan.notes),

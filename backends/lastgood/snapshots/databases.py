@@ -55,19 +55,21 @@ def find(top: Path, pattern: str) -> list[str]:
 
 @contextmanager
 def reading_live(live: Path, scratch: Path) -> Iterator[apsw.Connection]:
-    durable.make_folders(scratch)
     with (
-        tempfile.TemporaryDirectory(dir=scratch, prefix="stopped-") as folder,
-        consistent_copy(live, Path(folder, "copy")) as copy,
+        scratch_folder(scratch) as folder,
+        consistent_copy(live, folder / "copy") as copy,
         reading_copy(copy) as connection,
     ):
         yield connection
 
 
+def uri_of(path: Path, *, immutable: bool) -> str:
+    """A URI carries any bytes that a name may hold."""
+    return f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"
+
+
 def _connect(path: Path, flags: int, *, immutable: bool = False) -> apsw.Connection:
-    # A URI carries any bytes that a name may hold.
-    uri = f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"
-    connection = apsw.Connection(uri, flags=flags | apsw.SQLITE_OPEN_URI)
+    connection = apsw.Connection(uri_of(path, immutable=immutable), flags=flags | apsw.SQLITE_OPEN_URI)
     connection.set_busy_timeout(BUSY_SECONDS * 1000)
     # The schema may come from a compromised agent.
     connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
@@ -152,13 +154,20 @@ def copy_stopped(database: Path, copy: Path) -> Path:
 @contextmanager
 def stopped_copy(database: Path, scratch: Path) -> Iterator[Path]:
     """Opening a stopped database would replay or rewrite its sidecars. Where it is evidence, a copy is opened."""
+    with scratch_folder(scratch) as folder:
+        yield copy_stopped(database, folder / "copy")
+
+
+@contextmanager
+def scratch_folder(scratch: Path) -> Iterator[Path]:
+    """A private one, for clear text. One that a kill has left goes a day later."""
     durable.make_folders(scratch)
-    for left in scratch.glob("stopped-*"):
+    for left in scratch.glob("copy-*"):
         with suppress(FileNotFoundError):
             if time.time() - left.stat().st_mtime > _LEFT_BY_A_KILL_SECONDS:
                 durable.remove_tree(left)
-    with tempfile.TemporaryDirectory(dir=scratch, prefix="stopped-") as folder:
-        yield copy_stopped(database, Path(folder, "copy"))
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="copy-") as folder:
+        yield Path(folder)
 
 
 def examine_file(copy: Path) -> tuple[DatabaseFacts | None, str]:

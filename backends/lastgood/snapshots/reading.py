@@ -44,9 +44,24 @@ class Decryption(NamedTuple):
         return "<Decryption>"
 
 
+class TreeBlocks:
+    """The opened packs of listings. Readers of one agent's snapshots can share them."""
+
+    def __init__(self) -> None:
+        self.packs: set[str] = set()
+        #: Each block and its pack, by the block's id.
+        self.blocks: dict[bytes, tuple[bytes, str]] = {}
+
+
 class SnapshotReader:
     def __init__(
-        self, copies: Copies[VaultReader], workers: Workers, keys: Decryption, manifest: Manifest, needs: PackList
+        self,
+        copies: Copies[VaultReader],
+        workers: Workers,
+        keys: Decryption,
+        manifest: Manifest,
+        needs: PackList,
+        tree: TreeBlocks,
     ) -> None:
         self.manifest = manifest
         self.keys = keys
@@ -55,9 +70,10 @@ class SnapshotReader:
         self._needs = needs
         #: What went wrong with each pack that was skipped. It matters only if one of its blocks is needed.
         self._skipped: list[Damaged] = []
-        self._tree_blocks: dict[bytes, tuple[bytes, str]] = {}
+        self._tree_blocks = tree.blocks
         self._tree_packs_used: set[str] = set()
-        for name, pack in self._open_packs(list(needs.tree)):
+        for name, pack in self._open_packs([name for name in needs.tree if name not in tree.packs]):
+            tree.packs.add(name)
             for block_id, start, length in _rows(pack):
                 self._tree_blocks.setdefault(block_id, (pack.blocks[start : start + length], name))
         self.root = stored.decode(self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another.")
@@ -74,7 +90,7 @@ class SnapshotReader:
             if len(found) >= MAX_ENTRIES or path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
                 raise malformed("it has too many entries, or a path that is too long or too deep")
             found.append(Placed(path, entry))
-            for child in self._listing(entry) if entry.kind is Kind.FOLDER else ():
+            for child in self.listing(entry) if entry.kind is Kind.FOLDER else ():
                 child_path = join(path, child.name)
                 if chosen or child_path in wanted or child_path in above:
                     visit(child_path, child, chosen or child_path in wanted)
@@ -165,7 +181,7 @@ class SnapshotReader:
 
         return filter(None, self._workers.ahead(open_one, names))
 
-    def _listing(self, folder: Entry) -> list[Entry]:
+    def listing(self, folder: Entry) -> list[Entry]:
         try:
             children = msgspec.json.decode(self._document(folder.content) or b"[]", type=list[Entry])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -2,11 +2,14 @@
 
 from lastgood_console.cli import (
     backups,
+    browsing,
+    completing,
     demo,
     keys,
     machines,
     proof,
     restoring,
+    reviewing,
     schedule,
     set_aside,
     setting_up,
@@ -15,8 +18,11 @@ from lastgood_console.cli import (
 )
 from lastgood_console.cli.root import lastgood, main
 
+completing.add_to(lastgood)
+
 __all__ = [
     "backups",
+    "browsing",
     "demo",
     "keys",
     "lastgood",
@@ -24,6 +30,7 @@ __all__ = [
     "main",
     "proof",
     "restoring",
+    "reviewing",
     "schedule",
     "set_aside",
     "setting_up",

@@ -3,7 +3,6 @@
 import click
 
 from lastgood import text
-from lastgood.errors import ExitStatus
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import Invocation, json_option, pass_invocation, trusting_new_hosts
 from lastgood_console.cli.root import lastgood
@@ -49,25 +48,3 @@ def rebuild(invocation: Invocation, as_json: bool) -> None:
     for history in histories:
         output.line(f"{history.agent}: {text.count(len(history.snapshots), 'snapshot')}")
     return None
-
-
-@lastgood.command()
-@click.argument("name", required=False)
-@json_option
-@pass_invocation
-def log(invocation: Invocation, name: str | None, as_json: bool) -> int:
-    """Show who did what from this machine, and check that the log is unedited."""
-    from lastgood.local.audit_log import first_break
-
-    engine = invocation.engine()
-    everything = engine.audit_log()
-    events = [event for event in everything if event.agent == engine.agent(name).name] if name else everything
-    if as_json:
-        output.json(events)
-    else:
-        rows = [[text.stamp(e.time), e.actor, e.agent, e.action, e.outcome, e.detail] for e in events]
-        output.table(["time", "who", "agent", "action", "outcome", ""], rows)
-    if broken := first_break(everything):
-        output.failure(f"The audit log was edited just before event {broken.id}.", "Find out who had access to it.")
-        return ExitStatus.FAILED
-    return ExitStatus.GOOD

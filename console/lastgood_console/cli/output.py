@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lastgood.errors import Refused, explained
 from lastgood.text import printable
+from lastgood_console.exporting import write_new
 from lastgood_console.tones import Tone, tone_of
 
 if TYPE_CHECKING:
@@ -112,10 +112,5 @@ def document(content: str, file: Path | None) -> None:
     if file is None:
         click.echo(content.encode(), nl=False)
         return
-    with explained(f"write {file}"):
-        try:
-            with file.open("x", encoding="utf-8") as opened:
-                opened.write(content)
-        except FileExistsError:
-            raise Refused(f"{file} exists already.", "Name a new file: nothing is overwritten.") from None
+    write_new(file, content)
     line(f"Wrote {file}")

@@ -127,6 +127,7 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
 @click.argument("name")
 @click.option("--since", default="7d", metavar="TIME", show_default=True, help="The length of the period.")
 @click.option("--drill", "drilled", metavar="SNAPSHOT", help="Report on that snapshot's newest drill instead.")
+@click.option("--incident", is_flag=True, help="Report the timeline of the latest restore instead.")
 @click.option("--format", "form", type=click.Choice(_FORMS), help="By default from the file's name, or else md.")
 @click.option("--output", "file", type=click.Path(path_type=Path), help="Write to this new file.")
 @json_option
@@ -136,6 +137,7 @@ def report(
     name: str,
     since: str,
     drilled: str | None,
+    incident: bool,
     form: str | None,
     file: Path | None,
     as_json: bool,
@@ -143,6 +145,9 @@ def report(
     """Write a report on a period or a drill, with its signed evidence enclosed."""
     by_name = file.suffix[1:].lower() if file else ""
     chosen = "json" if as_json else form or (by_name if by_name in _FORMS else "md")
+    if incident:
+        output.document(invocation.engine().incident_report(name, chosen), file)
+        return
     period = text.parse_duration(since)
     output.document(
         trusting_new_hosts(lambda: invocation.engine().report(name, chosen, since=period, drill=drilled)), file

@@ -128,6 +128,8 @@ def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as
         else:
             output.line()
             output.line(narrator.latest.status_line())
+            if (report := operator.home.incident_report(planned.agent, planned.id)).exists():
+                output.line(f"The incident's timeline: {report}")
             if (replaced := narrator.latest.quarantine_path) and os.path.realpath(".").startswith(replaced):
                 output.line(f"Your shell has moved to quarantine with the old state. Run: cd {planned.survey.root}")
     return exit_status(finding for step in steps for finding in narrator.latest.record(step).evidence)

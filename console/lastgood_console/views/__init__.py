@@ -6,13 +6,16 @@ from lastgood_console.desk import Desk
 from lastgood_console.views.agents import AgentsView
 from lastgood_console.views.base import View
 from lastgood_console.views.beliefs import BeliefsView
+from lastgood_console.views.browse import BrowseView
 from lastgood_console.views.chain import ChainView
 from lastgood_console.views.check import CheckView
 from lastgood_console.views.drills import DrillsView
 from lastgood_console.views.held import HeldView
 from lastgood_console.views.history import HistoryView
+from lastgood_console.views.log import LogView
 from lastgood_console.views.quarantine import QuarantineView
 from lastgood_console.views.restore import RestoreView
+from lastgood_console.views.review import ReviewView
 
 VIEWS: tuple[Callable[[Desk], View], ...] = (
     AgentsView,
@@ -22,6 +25,9 @@ VIEWS: tuple[Callable[[Desk], View], ...] = (
     RestoreView,
     HeldView,
     BeliefsView,
+    ReviewView,
+    LogView,
     DrillsView,
     CheckView,
+    BrowseView,
 )

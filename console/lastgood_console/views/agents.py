@@ -1,84 +1,124 @@
-"""Every agent that this machine knows."""
+"""Every agent that this machine knows, worst first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lastgood import text
-from lastgood.findings import Level
+from lastgood.ledger.snapshot import Snapshot
+from lastgood.operator import Operator
+from lastgood.recovery.model import Options
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier
 from lastgood_console.rows import Column
+from lastgood_console.setting_up import SettingUp
+from lastgood_console.triage import triage
 from lastgood_console.views.base import Lines, ListView, failure_lines
-
-_WORST_FIRST = ("unfinished", "error", "damaged", "suspect", "empty", "not read", "unproven", "proven")
-
-
-def _state(dossier: Dossier) -> str:
-    history = dossier.history
-    if dossier.is_restoring:
-        return "unfinished"
-    if dossier.history_failure:
-        return "error"
-    if history is None:
-        return "not read"
-    if any(finding.level is Level.DAMAGE for finding in history.findings):
-        return "damaged"
-    return history.snapshots[-1].state if history.snapshots else "empty"
+from lastgood_console.views.drills import start_drill
+from lastgood_console.views.history import start_backup
 
 
-def _last_good(dossier: Dossier) -> str:
-    good = dossier.history.last_good if dossier.history else None
-    return f"{good.seq}, {text.age(good.time)}" if good and good.time else "none"
+def _aged(snapshot: Snapshot | None) -> str:
+    return f"{snapshot.seq}, {text.short_age(snapshot.time)}" if snapshot and snapshot.time else "none"
 
 
-def _urgency(dossier: Dossier) -> int:
-    state = _state(dossier)
-    return _WORST_FIRST.index(state) if state in _WORST_FIRST else 0
+def _at_risk(dossier: Dossier) -> str:
+    good = dossier.brief.last_good if dossier.brief else None
+    if good is None or good.time is None:
+        return "all" if dossier.brief else ""
+    files = f", {text.count(dossier.pulse.files, 'file')}" if dossier.pulse else ""
+    return text.short_age(good.time) + files
 
 
 class AgentsView(ListView[Dossier]):
     TITLE = "Agents"
-    HELP = "The agents in your settings, worst first."
+    HELP = "Your agents, worst first. A restore now would lose the time since the last good snapshot, and those files."
 
     def columns(self) -> Sequence[Column[Dossier]]:
         return (
-            Column("agent", 18, lambda dossier: dossier.agent.name),
-            Column("state", 10, _state),
-            Column("last good", 22, _last_good),
-            Column("host", 0, lambda dossier: dossier.agent.place),
+            Column("agent", 0, lambda row: row.agent.name),
+            Column("state", 9, lambda row: triage(row).state),
+            Column("last good", 9, lambda row: _aged(row.brief.last_good) if row.brief else ""),
+            Column("proven", 9, lambda row: _aged(row.brief.last_proven) if row.brief else ""),
+            Column("would lose", 13, _at_risk),
+            Column("next", 16, lambda row: triage(row).next),
         )
 
     def identity(self, row: Dossier) -> str:
         return row.agent.name
 
+    def leave(self) -> None:
+        if dossier := self.rows.current:
+            self.desk.choose(dossier)
+
+    def draw(self) -> None:
+        # Until someone moves it, the cursor stays on the worst.
+        is_at_top = not self.rows.shown or self.rows.current is self.rows.shown[0]
+        super().draw()
+        if is_at_top and self.desk.chosen is None:
+            self.rows.action_end(-1)
+
+    def first_choice(self) -> Dossier | None:
+        return self.desk.chosen
+
     def contents(self) -> tuple[Lines, Sequence[Dossier]]:
         dossiers = self.desk.dossiers
         if dossiers is None:
             return ["Reading the settings."], ()
+        if not dossiers and self.desk.is_read_only:
+            return ["No agent is followed yet. Quit, then run: lastgood follow NAME --owner KEY --vault VAULT"], ()
         if not dossiers:
             return [
-                wording.strong("No agent is set up yet. Quit with q, then run:"),
-                "  lastgood init NAME --root DIR --vault DIR --kit FILE",
-                "Or practise first, on a staged incident: lastgood demo",
+                wording.strong("No agent is set up yet. Press s, and answer five questions."),
+                "To practise on a staged incident first, quit and run: lastgood demo",
+                "If you have a recovery kit, quit and run: lastgood recover KIT",
             ], ()
-        return [f"{text.count(len(dossiers), 'agent')}, worst first."], sorted(dossiers, key=_urgency)
+        needing = sum(triage(dossier).state not in ("ok", "not read") for dossier in dossiers)
+        story = [self.desk.story] * bool(self.desk.story and not dossiers[0].restore)
+        heading = f"{text.count(len(dossiers), 'agent')}, worst first. In need of a look: {needing or 'none'}."
+        return [*story, wording.strong(heading)], sorted(dossiers, key=lambda dossier: triage(dossier).rank)
 
     def details(self, row: Dossier) -> Lines:
-        return [
-            *failure_lines(row.history_failure),
-            *([row.restore.status_line()] if row.restore and row.is_restoring else []),
-            *([row.history.advice()] if row.history else []),
-            wording.field("Root", row.agent.root),
-            *(wording.field("Vault", address) for address in row.agent.vaults),
-        ]
+        found, good, pulse = triage(row), row.brief.last_good if row.brief else None, row.pulse
+        lines = [wording.joined(wording.state(found.state), f": {found.why}")] * bool(found.why)
+        lines += [*failure_lines(row.history_failure), *failure_lines(row.host_failure)]
+        if good and good.time:
+            proof = "a drill has restored it" if good.state == "proven" else "no drill has restored it yet"
+            lines.append(wording.field("Best", f"snapshot {good.seq}: the newest that looked sound, and {proof}."))
+            changed = f"; {text.count(pulse.files, 'file')} of {text.size(pulse.bytes)} changed" if pulse else ""
+            lines.append(wording.field("Loses", f"the {text.span(text.now() - good.time)} since{changed}."))
+        running = (", where it runs" if pulse.is_running else ", where nothing has it open") if pulse else ""
+        where = row.agent.vaults[0] if row.agent.vault_only else f"{row.agent.root} on {row.agent.place}{running}"
+        return [*lines, wording.field("Lies in", where)]
 
-    def actions(self) -> list[Action]:
-        dossier = self.rows.current
-        opening = Action(
-            "enter",
-            "open",
-            "Open this agent",
-            lambda: self.desk.choose(dossier) if dossier else None,
-            why_not="" if dossier else "There is no agent to open.",
+    def own_actions(self) -> list[Action]:
+        desk, dossier = self.desk, self.rows.current
+        setting_up = desk.writing(
+            "s", "set up an agent" * (not dossier), "Set up an agent", lambda op: SettingUp(desk, op).begin()
         )
-        return [opening, *(action for action in super().actions() if action.key != opening.key)]
+        if dossier is None:
+            return [setting_up]
+        good = dossier.brief.last_good if dossier.brief else None
+
+        def writing(key: str, label: str, help: str, run: Callable[[Operator], object]) -> Action:
+            return desk.writing(key, label, help, run, "" if good or key == "b" else "It has no good snapshot.")
+
+        return [
+            Action(
+                "enter",
+                "open",
+                "Open this agent",
+                lambda: desk.open_view("restore" if dossier.is_restoring else "history"),
+            ),
+            writing(
+                "r",
+                "restore",
+                "Plan a restore of its last good snapshot. Nothing changes yet",
+                lambda operator: desk.plan(operator, dossier, None, Options()),
+            ),
+            writing("b", "back up", "Take a snapshot", lambda operator: start_backup(desk, operator, dossier)),
+            writing(
+                "d", "drill", "Drill its last good snapshot", lambda op: start_drill(desk, op, dossier, "last-good")
+            ),
+            Action("c", "check", "Show what the morning check finds", lambda: desk.open_view("check")),
+            setting_up,
+        ]

@@ -25,6 +25,8 @@ Lines = Sequence[str | Content]
 class View(Vertical):
     TITLE: ClassVar[str]
     HELP: ClassVar[str]
+    #: The view that it is reached from, if it has no tab of its own.
+    PARENT: ClassVar[str | None] = None
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(id=self.TITLE.lower())
@@ -32,6 +34,9 @@ class View(Vertical):
 
     def enter(self) -> None:
         """The view has come to the front, or the operator asked for fresh data."""
+
+    def leave(self) -> None:
+        """Another view is about to take its place."""
 
     def draw(self) -> None:
         """Show what the desk holds now."""
@@ -89,9 +94,11 @@ class ListView(View, Generic[Row]):
 
     def actions(self) -> list[Action]:
         nothing = "There is no row here." if self.rows.current is None else ""
+        own = self.own_actions()
+        inspect = Action("enter", "", "Show this row's details in full", self._inspect, why_not=nothing)
         return [
-            *self.own_actions(),
-            Action("enter", "", "Show this row's details in full", self._inspect, why_not=nothing),
+            *own,
+            *[inspect] * all(action.key != inspect.key for action in own),
             Action("slash", "", "Filter the rows", self._open_filter),
             Action("y", "", "Copy this row's value, and show it", self._copy, why_not=nothing),
             Action("escape", "", "Drop the filter, or go back", self._back),
@@ -139,11 +146,18 @@ class ListView(View, Generic[Row]):
 
     def _back(self) -> None:
         if self._filter.display:
-            self._filter.clear()
-            self._filter.display = False
-            self.rows.focus()
+            self.drop_filter()
         else:
-            self.desk.open_view("agents" if self.id in ("history", "agents") else "history")
+            self.go_back()
+
+    def drop_filter(self) -> None:
+        self._filter.clear()
+        self._filter.display = False
+        self.rows.filter("")
+        self.rows.focus()
+
+    def go_back(self) -> None:
+        self.desk.open_view("agents" if self.id in ("history", "agents") else "history")
 
 
 class SnapshotsView(ListView[Snapshot]):
@@ -155,6 +169,7 @@ class AskedOfHost(ListView[Row]):
     """Its rows are asked of the agent's host whenever the view comes to the front."""
 
     EMPTY: ClassVar[str]
+    WAITING: ClassVar[str] = "Asking the host"
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -182,7 +197,7 @@ class AskedOfHost(ListView[Row]):
             self._failures[name] = error
             self.desk.redraw()
 
-        self.desk.tasks.start(Task("Asking the host", lambda _: self.ask(name), done, failed))
+        self.desk.tasks.start(Task(self.WAITING, lambda _: self.ask(name), done, failed))
 
     def contents(self) -> tuple[Lines, Sequence[Row]]:
         if self.desk.chosen is None:
@@ -190,7 +205,7 @@ class AskedOfHost(ListView[Row]):
         name = self.desk.chosen.agent.name
         rows, failure = self._answers.get(name), failure_lines(self._failures.get(name))
         if rows is None:
-            return [*failure, "Press R to try again."] if failure else ["Asking the host."], ()
+            return [*failure, "Press R to try again."] if failure else [f"{self.WAITING}."], ()
         return [*failure, wording.strong(self.summary(rows)) if rows else self.EMPTY], rows
 
 

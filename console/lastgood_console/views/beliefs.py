@@ -14,7 +14,7 @@ from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 
 
 class BeliefsView(ListView[Belief]):
-    TITLE = "Beliefs"
+    TITLE = "World"
     HELP = "The step 'reconcile' checks each belief with your probes. The agent must then confirm what changed."
 
     def columns(self) -> Sequence[Column[Belief]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lastgood import text
 from lastgood.findings import Level
 from lastgood.ledger.log import Health
-from lastgood.ledger.snapshot import Snapshot
+from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.proof.verifying import Verification
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -52,9 +52,11 @@ class ChainView(SnapshotsView):
         faults = [finding for finding in history.findings if finding.level is not Level.NOTE]
         if faults:
             heading = wording.strong(f"{text.count(len(faults), 'fault')}. Press f for all, with what to do.")
-            return [*failure, heading, wording.finding(faults[0])], history.snapshots[::-1]
+            whole = text.ranges(one.seq for one in history.snapshots if one.state not in (State.DAMAGED, State.EXPIRED))
+            restorable = wording.strong(f"Still restorable: {whole or 'none'}.")
+            return [*failure, heading, restorable, wording.finding(faults[0])], history.newest_first
         whole = f"The chain is whole: {text.count(len(history.snapshots), 'signed record')}, and every pack is there."
-        return [*failure, wording.strong(whole if history.snapshots else history.advice())], history.snapshots[::-1]
+        return [*failure, wording.strong(whole if history.snapshots else history.advice())], history.newest_first
 
     def details(self, row: Snapshot) -> Lines:
         return [

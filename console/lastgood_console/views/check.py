@@ -10,6 +10,7 @@ from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 
 class CheckView(ListView[Finding]):
     TITLE = "Check"
+    PARENT = "history"
     HELP = "What 'lastgood check' finds in the vault, worst first, and what to do about each."
 
     def columns(self) -> Sequence[Column[Finding]]:

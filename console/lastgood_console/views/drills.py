@@ -37,6 +37,7 @@ def _verdict(verdict: str, summary: str) -> Content:
 
 class DrillsView(ListView[Signed[Drill]]):
     TITLE = "Drills"
+    PARENT = "history"
     HELP = "A drill restores a snapshot to a scratch folder and reads all of it. Only that makes it proven."
 
     def columns(self) -> Sequence[Column[Signed[Drill]]]:

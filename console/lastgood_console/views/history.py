@@ -1,6 +1,6 @@
 """An agent's snapshots, newest first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lastgood import text
 from lastgood.ledger.snapshot import Snapshot, State
@@ -10,8 +10,10 @@ from lastgood.recovery.rehearsal import Rehearsed
 from lastgood.snapshots.backup_operation import BackupResult
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
+from lastgood_console.calendar import calendar
+from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.looking import Looking
 from lastgood_console.rows import Column
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
@@ -37,6 +39,7 @@ class HistoryView(SnapshotsView):
             Column("state", 8, lambda row: row.state),
             Column("taken (UTC)", 16, lambda row: text.stamp(row.time).removesuffix(" UTC") if row.time else ""),
             Column("files", 7, lambda row: f"{row.totals.files:,}", flush_right=True),
+            Column("rows", 9, lambda row: f"{row.totals.rows:,}", flush_right=True),
             Column("size", 8, lambda row: text.size(row.totals.bytes), flush_right=True),
             Column("", 0, lambda row: "← last good" if row is self.first_choice() else "; ".join(row.reasons)),
         )
@@ -55,9 +58,8 @@ class HistoryView(SnapshotsView):
         history, failure = dossier.history, failure_lines(dossier.history_failure)
         if history is None:
             return [*failure, "Press R to try again."] if failure else ["Reading the vault."], ()
-        story = [self.desk.story] if self.desk.story and not dossier.restore else []
         advice = history.advice() + ("" if history.snapshots or self.desk.is_read_only else " Press b to take one.")
-        return [*story, *failure, wording.strong(advice)], history.snapshots[::-1]
+        return [*failure, wording.strong(advice), *calendar(history, self.app.size.width)], history.newest_first
 
     def details(self, row: Snapshot) -> Lines:
         totals = row.totals
@@ -68,6 +70,7 @@ class HistoryView(SnapshotsView):
             ),
             *(wording.field("Why", reason) for reason in row.reasons),
             wording.field("Taken", f"{text.stamp(row.time)}, {text.age(row.time)}" if row.time else "not known"),
+            wording.field("Drilled", text.stamp(row.drilled) if row.drilled else "never"),
             wording.field("Holds", holds + f"; {totals.unreadable:,} could not be read" * bool(totals.unreadable)),
             wording.field("Size", f"{text.size(totals.bytes)}, of which {text.size(totals.sent_bytes)} had to be sent"),
         ]
@@ -77,14 +80,32 @@ class HistoryView(SnapshotsView):
         if dossier is None:
             return []
         is_suspect = snapshot is not None and snapshot.state is State.SUSPECT
+
+        def looking(key: str, label: str, help: str, run: Callable[[Looking], object]) -> Action:
+            """It decrypts, so it needs an operator too."""
+            return self.desk.writing(
+                key,
+                label,
+                help,
+                lambda operator: run(Looking(self.desk, operator, dossier, snapshot.selector)) if snapshot else None,
+                "" if snapshot else "There is no snapshot to look at.",
+            )
+
         return [
             self.desk.writing(
                 "r",
-                "restore this one",
+                "restore",
                 "Plan a restore of this snapshot. Nothing changes yet",
                 lambda operator: self.desk.plan(operator, dossier, snapshot.selector, Options()) if snapshot else None,
                 "" if snapshot else "There is no snapshot to restore.",
             ),
+            looking("f", "files", "Browse this snapshot's files and tables", lambda look: look.files()),
+            looking("l", "vs live", "Compare it with the live state", lambda look: look.changes("live")),
+            looking("p", "vs previous", "Compare it with the one before", lambda look: self._compare(look, dossier)),
+            looking("v", "", "Compare it with a snapshot that you name", self._compare_with),
+            looking("F", "find", "Find a file across all snapshots", self._find),
+            Action("D", "", "Show the drills", lambda: self.desk.open_view("drills")),
+            Action("c", "", "Show what the morning check finds", lambda: self.desk.open_view("check")),
             self.desk.writing(
                 "d",
                 "drill",
@@ -109,8 +130,22 @@ class HistoryView(SnapshotsView):
             self.desk.writing(
                 "u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(self.desk, op, dossier)
             ),
-            self.desk.writing("b", "back up now", "Take a snapshot", lambda operator: self._back_up(operator, dossier)),
+            self.desk.writing("b", "back up", "Take a snapshot", lambda op: start_backup(self.desk, op, dossier)),
         ]
+
+    def _compare(self, look: Looking, dossier: Dossier) -> None:
+        current, snapshots = self.rows.current, dossier.history.newest_first if dossier.history else ()
+        earlier = (one for one in snapshots if current and one.seq < current.seq and one.state is not State.EXPIRED)
+        if before := next(earlier, None):
+            look.at(before.selector).changes(look.snapshot)
+        else:
+            self.notify("It is the oldest snapshot.", severity="warning")
+
+    def _compare_with(self, look: Looking) -> None:
+        self.desk.ask(Ask("Compare", [], "With which snapshot? A number, latest or live."), look.changes)
+
+    def _find(self, look: Looking) -> None:
+        self.desk.ask(Ask("Find a file", [], "Part of its name, or a pattern such as drafts/*.md"), look.versions)
 
     def _rehearse(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
         def show(result: Rehearsed) -> None:
@@ -133,13 +168,11 @@ class HistoryView(SnapshotsView):
         ]
         self.app.push_screen(Ask(f"Accept snapshot {snapshot.seq}?", body, "Say why, for the record."), sign)
 
-    def _back_up(self, operator: Operator, dossier: Dossier) -> None:
-        def show(result: BackupResult) -> None:
-            self.desk.read_history(dossier)
-            if result.findings:
-                self.app.push_screen(Notice("Backup", [result.status_line(), *map(wording.finding, result.findings)]))
-            else:
-                self.notify(result.status_line(), markup=False)
 
-        name = dossier.agent.name
-        self.desk.tasks.start(Task("Backup", lambda tell: operator.backup(name, progress=tell), show, writes=True))
+def start_backup(desk: Desk, operator: Operator, dossier: Dossier) -> None:
+    def show(result: BackupResult) -> None:
+        desk.read_history(dossier)
+        desk.show(Notice("Backup", [result.status_line(), *map(wording.finding, result.findings)]))
+
+    name = dossier.agent.name
+    desk.tasks.start(Task("The backup", lambda tell: operator.backup(name, progress=tell), show, writes=True))

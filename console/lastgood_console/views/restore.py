@@ -60,7 +60,13 @@ class RestoreView(ListView[StepRecord]):
         target = restore.snapshot
         which = wording.strong(f"{restore.source.capitalize()} of {text.stamp(target.time)}: ")
         heading = wording.joined(which, wording.state(restore.status), ". ", self._guidance(restore))
-        return [heading, _gates(restore)], restore.steps
+        lines = [heading, _gates(restore)]
+        history, report = self.desk.chosen.history, self.desk.engine.home.incident_report(restore.agent, restore.id)
+        if restore.status is RestoreStatus.PLANNED and history:
+            lines.insert(1, wording.plain(history.advice()))
+        if restore.status is RestoreStatus.FINISHED and report.exists():
+            lines.append(wording.field("Timeline", str(report)))
+        return lines, restore.steps
 
     def details(self, row: StepRecord) -> Lines:
         plan: Lines = [wording.strong(f"Plan for {row.step}"), *(f"• {words}" for words in row.plan)]
@@ -110,14 +116,15 @@ class RestoreView(ListView[StepRecord]):
         if restore.status in (RestoreStatus.ABORTED, RestoreStatus.UNDONE, RestoreStatus.UNDOING):
             return "Press U to finish." if restore.is_open else "The agent has its old state."
         if restore.next_step is Step.REOPEN and restore.held:
-            return f"Press 6 for the held work: {restore.held}."
+            return f"Press 6 for the held work ({restore.held}), then n here to reopen."
         if restore.status is RestoreStatus.PLANNED:
-            return "Nothing has changed yet."
+            return "Nothing has changed yet." + " Press c to begin." * (not self.desk.is_read_only)
         if restore.status is RestoreStatus.ABANDONED:
             return "Press 2 and choose another."
         if restore.status is RestoreStatus.FINISHED:
             return "Press 4 for what was replaced." if restore.quarantine_path else ""
-        return "It is in place." if restore.is_promoted else "The live state is untouched."
+        go_on = " Press c to go on." * (not (self.desk.is_read_only or self.desk.tasks.writing or restore.blocked))
+        return ("It is in place." if restore.is_promoted else "The live state is untouched.") + go_on
 
     def _ask(self, operator: Operator, dossier: Dossier, restore: Restore, steps: list[Step]) -> None:
         weighty = next((step for step in steps if step.needs_confirmation), None)
@@ -140,6 +147,10 @@ class RestoreView(ListView[StepRecord]):
                 self.rows.show(latest.steps, self.first_choice())
                 self.call_after_refresh(self.follow_details)
 
+        def done(latest: Restore) -> None:
+            show(latest)
+            self.desk.read_history(dossier)
+
         def failed(error: LastgoodError) -> None:
             show(dossier.restore or restore)
             self.desk.read_history(dossier)
@@ -154,7 +165,7 @@ class RestoreView(ListView[StepRecord]):
                 watch=lambda latest: self.desk.tasks.later(lambda: show(latest)),
             )
 
-        self.desk.tasks.start(Task("The restore", work, show, failed, writes=True))
+        self.desk.tasks.start(Task("The restore", work, done, failed, writes=True))
 
 
 def _gates(restore: Restore) -> Content:

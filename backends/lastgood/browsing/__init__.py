@@ -1,0 +1,1 @@
+"""Looking into snapshots: their files, tables and differences."""

@@ -1,0 +1,1 @@
+"""The weekly review, and the trail that an auditor reads."""

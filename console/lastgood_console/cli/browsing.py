@@ -1,0 +1,125 @@
+"""Looking into snapshots, and bringing one file back."""
+
+import shutil
+import sys
+
+import click
+
+from lastgood import text
+from lastgood.errors import ExitStatus
+from lastgood_console.cli import output, restoring
+from lastgood_console.cli.invocation import (
+    Invocation,
+    json_option,
+    pass_invocation,
+    passphrase_option,
+    trusting_new_hosts,
+)
+from lastgood_console.cli.root import lastgood
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("snapshot", default="last-good")
+@click.argument("path", default="")
+@click.option("--recursive", "-r", is_flag=True, help="What lies in its folders too.")
+@passphrase_option
+@json_option
+@pass_invocation
+def ls(invocation: Invocation, name: str, snapshot: str, path: str, recursive: bool, as_json: bool) -> None:
+    """List a folder of a snapshot, or the tables of a database."""
+    found = trusting_new_hosts(lambda: invocation.operator().files(name, snapshot, path))
+    depth = found[0].path.count("/") if found else 0
+    files = [file for file in found if recursive or file.path.count("/") == depth]
+    if as_json:
+        return output.json(files)
+    rows = [[file.kind, text.size(file.bytes) * bool(file.bytes), file.modified, file.path] for file in files]
+    output.table(["kind", ">size", "modified", "path"], rows)
+    for file in (file for file in files if file.tables and file.path == path.strip("/")):
+        output.line()
+        output.table([">rows", "table"], [[f"{count:,}", table] for table, count in (file.tables or {}).items()])
+    return None
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("snapshot")
+@click.argument("path")
+@click.option("--table", metavar="TABLE", help="Print the rows of this table of a database.")
+@passphrase_option
+@pass_invocation
+def cat(invocation: Invocation, name: str, snapshot: str, path: str, table: str | None) -> None:
+    """Print a file of a snapshot: its exact bytes, or at a terminal its text with control characters escaped."""
+    operator = invocation.operator()
+    if table:
+        for row in operator.lines(name, snapshot, path, table):
+            output.line(row)
+        return
+    with operator.opened(name, snapshot, path) as copy, open(copy, "rb") as file:
+        if not sys.stdout.isatty():
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        for line in file:
+            output.line(text.printable(line.rstrip(b"\r\n").expandtabs(4)))
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("old", metavar="[SNAPSHOT]", default="last-good")
+@click.argument("new", metavar="[SNAPSHOT|live]", default="live")
+@click.argument("path", required=False)
+@passphrase_option
+@json_option
+@pass_invocation
+def diff(invocation: Invocation, name: str, old: str, new: str, path: str | None, as_json: bool) -> None:
+    """Compare a snapshot with another, or with the live state. With PATH, down to lines or rows."""
+    operator = invocation.operator()
+    if path:
+        lines = trusting_new_hosts(lambda: operator.diff_file(name, old, new, path))
+        for line in () if as_json else lines:
+            output.line(line)
+        return output.json(lines) if as_json else None
+    changes = trusting_new_hosts(lambda: operator.diff(name, old, new))
+    if as_json:
+        return output.json(changes)
+    rows = [[one.change, one.path, one.detail] for one in changes]
+    return output.table(["change", "path", ""], rows) if rows else output.line("No file differs.")
+
+
+@lastgood.command()
+@click.argument("name")
+@click.argument("pattern")
+@passphrase_option
+@json_option
+@pass_invocation
+def find(invocation: Invocation, name: str, pattern: str, as_json: bool) -> int:
+    """List each version of the files that match, across all snapshots. PATTERN is part of a name, or a pattern."""
+    with output.progress() as progress:
+        found = trusting_new_hosts(lambda: invocation.operator().find(name, pattern, progress=progress))
+    rows = [
+        [text.ranges(one.seqs), text.size(one.file.bytes), one.file.modified, one.file.path] for one in found.versions
+    ]
+    if as_json:
+        output.json(found)
+    elif rows:
+        output.table(["snapshots", ">size", "modified", "path"], rows)
+    else:
+        output.line("No snapshot has such a file.")
+    if found.skipped:
+        output.line(f"Snapshot {text.ranges(found.skipped)} could not be searched.", word="warning", err=True)
+    return ExitStatus.ATTENTION if found.skipped else ExitStatus.GOOD
+
+
+@lastgood.command("bring-back")
+@click.argument("name")
+@click.argument("snapshot")
+@click.argument("path")
+@restoring.confirm_option
+@passphrase_option
+@json_option
+@pass_invocation
+def bring_back(invocation: Invocation, name: str, snapshot: str, path: str, confirm: str | None, as_json: bool) -> int:
+    """Put one plain file back while the agent runs on. The file that it replaces goes to quarantine."""
+    operator = invocation.operator()
+    restoring.require_name(name, confirm, lambda: output.line(f"This replaces the live {path}.", err=True))
+    return output.outcome(operator.bring_back(name, snapshot, path, confirm=name), [], as_json=as_json)

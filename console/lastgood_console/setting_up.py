@@ -1,0 +1,79 @@
+"""Setting an agent up, one question at a time."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textual.content import Content
+
+from lastgood.operator import Operator
+from lastgood.settings import AgentSettings
+from lastgood_console import wording
+from lastgood_console.desk import Desk
+from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.tasks import Task
+
+if TYPE_CHECKING:
+    from lastgood.keys.setting_up import SetUp
+    from lastgood.runtimes.proposing import Proposal
+    from lastgood.runtimes.recognising import Installed
+
+
+class SettingUp:
+    def __init__(self, desk: Desk, operator: Operator) -> None:
+        self._desk = desk
+        self._operator = operator
+        self._answers: list[str] = []
+
+    def begin(self) -> None:
+        self._desk.tasks.start(Task("Looking for agents", lambda _: self._operator.installed_agents(), self._ask_root))
+
+    def _ask(self, body: list[str], prompt: str, default: str, then: Callable[[], object]) -> None:
+        def answered(typed: str) -> None:
+            self._answers.append(typed)
+            then()
+
+        self._desk.ask(Ask(f"Set up, {len(self._answers) + 1} of 5", body, prompt, default=default), answered)
+
+    def _ask_root(self, found: "list[Installed]") -> None:
+        body = [f"Found {one.title} in {one.root}." for one in found] or ["No known agent was found on this machine."]
+        body.append("For one on another machine, type SSH_HOST:FOLDER.")
+        self._ask(body, "Which folder holds its state?", found[0].root if found else "", self._ask_name)
+
+    def _ask_name(self) -> None:
+        name = Path(self._answers[0]).name.lstrip(".")
+        self._ask(["You will type it to confirm a restore."], "What shall it be called?", name, self._ask_vault)
+
+    def _ask_vault(self) -> None:
+        body = ["A folder on the agent's machine, or an ssh://, sftp:// or s3:// address. You can add more later."]
+        self._ask(body, "Where do backups go?", "~/lastgood-vault", self._ask_kit)
+
+    def _ask_kit(self) -> None:
+        body = ["With the vault, this one file brings everything back after every machine is lost."]
+        self._ask(body, "Where shall the recovery kit be written?", f"~/{self._answers[1]}-kit.txt", self._look)
+
+    def _look(self) -> None:
+        place, name, vault, _ = self._answers
+        host, _, root = place.partition(":") if ":" in place.partition("/")[0] else ("", "", place)
+        wanted = AgentSettings(root=root, vaults=(vault,), owner="", host=host or None)
+        self._desk.tasks.start(Task("Looking at it", lambda _: self._operator.propose(name, wanted), self._confirm))
+
+    def _confirm(self, proposal: "Proposal") -> None:
+        def init(_: str) -> None:
+            name, kit = self._answers[1], Path(self._answers[3])
+            self._desk.tasks.start(
+                Task("Setting up", lambda _: self._operator.init(name, proposal.settings, kit), self._done, writes=True)
+            )
+
+        body = [*proposal.lines(), "The kit gets no passphrase here. For one, use 'lastgood init'."]
+        self._desk.ask(Ask("Set up, 5 of 5", body, "Type yes to set it up.", expected="yes"), init)
+
+    def _done(self, done: "SetUp") -> None:
+        self._desk.start()
+        body: list[str | Content] = [
+            wording.strong(f"Move {done.kit} off this machine now."),
+            "Once this machine is lost, nothing else opens the backups.",
+            "Next: b takes the first backup, and d proves it.",
+            f"For every night: lastgood schedule install {done.agent}",
+        ]
+        self._desk.show(Notice(f"{done.agent} is set up", body))
