@@ -4,7 +4,7 @@ READY := .venv/.ready
 
 AGENTS ?= hermes libraries openclaw
 
-.PHONY: demo test test-agents lint check screenshots clean
+.PHONY: demo test test-agents torture bench lint check screenshots clean
 
 demo: $(READY)
 	$(BIN)/lastgood demo
@@ -15,6 +15,15 @@ test: $(READY)
 
 test-agents: $(READY)
 	tests/agents/run "$(AGENTS)" $(BIN)/pytest -n 2 $(AGENTS:%=tests/agents/test_%.py)
+
+BENCH ?= against_others
+
+bench: $(READY)
+	$(BIN)/python -m compileall -q backends console
+	PYTHONPATH=tests $(BIN)/python bench/$(BENCH).py $(if $(STATE),--state '$(STATE)') $(if $(DAY),--day '$(DAY)') $(ARGS)
+
+torture: $(READY)
+	cd tests && ../$(BIN)/python -m torture.everything $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check .

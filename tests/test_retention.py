@@ -237,3 +237,13 @@ def test_expiry_over_sftp_goes_by_that_servers_clock(month, start_sshd):
     start_sshd("box", "ForceCommand internal-sftp").introduce(site.machine, "box")
     assert "expired 17 snapshots" in site.run("vault", "expire", f"sftp://box{site.vault}", "ada").stdout
     site.run("verify", "ada", "--deep")
+
+
+def test_backups_go_on_after_the_vaults_clock_was_once_years_ahead(site):
+    site.operator.set_retention("ada", Retention(daily=3))
+    site.backup()
+    os.utime(site.record(1), (4e9, 4e9))
+    site.write({"new": "after the clock was put right"})
+    assert site.backup().state == "unproven"
+    expire(site)
+    assert trees.picture(site.extract()) == trees.picture(site.root)

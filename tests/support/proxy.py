@@ -1,6 +1,7 @@
 """A loopback link that can be made to go silent or drop."""
 
 import socket
+import struct
 import threading
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ class Proxy:
         self._links = []
         self.port = self._listener.getsockname()[1]
         self.carried = 0
-        #: Bytes after which the connection in use fails, and how: "stall" or "drop". Each entry fires once.
+        #: Bytes after which the connection in use fails, and how: "stall", "drop" or "reset". Each entry fires once.
         self.faults = []
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -37,13 +38,23 @@ class Proxy:
             while (data := source.recv(1 << 16)) and not stalled.is_set():
                 self.carried += len(data)
                 if self.faults and self.carried >= self.faults[0][0]:
-                    if self.faults.pop(0)[1] == "stall":
+                    if (fault := self.faults.pop(0)[1]) != "drop":
                         stalled.set()
+                    if fault == "reset":
+                        _reset(source, sink)
                     break
                 sink.sendall(data)
         if not stalled.is_set():
             _hang_up(source)
             _hang_up(sink)
+
+
+def _reset(*links):
+    for link in links:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        # This wakes the thread that reads it, and sends nothing. Closing then sends RST.
+        link.shutdown(socket.SHUT_RD)
+        link.close()
 
 
 def _hang_up(link):

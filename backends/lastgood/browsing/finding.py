@@ -1,5 +1,6 @@
 """Finding a file across history."""
 
+import itertools
 import os
 from contextlib import suppress
 from datetime import datetime
@@ -12,8 +13,9 @@ from lastgood.errors import Damaged, WrongKey
 from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.patterns import Matcher
 from lastgood.progress import Progress, Tick
+from lastgood.snapshots.blocks import malformed
 from lastgood.snapshots.reading import SnapshotReader, TreeBlocks
-from lastgood.snapshots.tree import MAX_DEPTH, Entry, Kind, Placed, join
+from lastgood.snapshots.tree import MAX_DEPTH, MAX_ENTRIES, Entry, Kind, Placed, join
 
 
 class Version(msgspec.Struct, kw_only=True):
@@ -44,6 +46,8 @@ def find(access: Access, pattern: str, progress: Progress) -> Found:
 
     def below(reader: SnapshotReader, path: bytes, folder: Entry) -> list[Placed]:
         if (key := (path, folder.content.id)) not in seen:
+            if next(visited) > MAX_ENTRIES:
+                raise malformed("it has too many entries")
             found = []
             for child in reader.listing(folder) if path.count(b"/") < MAX_DEPTH else ():
                 if child.kind is Kind.FOLDER:
@@ -57,6 +61,7 @@ def find(access: Access, pattern: str, progress: Progress) -> Found:
     for snapshot in snapshots:
         progress(Tick(f"Searching snapshot {snapshot.seq} of {snapshots[-1].seq}"))
         with suppress(Damaged, WrongKey):
+            visited = itertools.count()
             reader = access.reader(*access.assessment.open(snapshot), shared)
             for placed in below(reader, b"", reader.root.top):
                 _note(versions, placed, snapshot)

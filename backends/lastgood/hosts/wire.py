@@ -11,7 +11,7 @@ from lastgood.progress import Tick
 VERSION = 1
 #: The server's first words, followed by its version and a newline. What a login shell prints before is skipped.
 GREETING = b"\0lastgood-wire "
-MAX_MESSAGE = 256 << 20
+MAX_MESSAGE = 512 << 20
 
 
 class Request(msgspec.Struct, array_like=True):

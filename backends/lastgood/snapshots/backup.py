@@ -167,7 +167,8 @@ class _Backup:
             pack_list = self._store_pack_list(result)
             self._copies.refresh()
             sizes = {layout.pack(use.pack.name): use.pack.size for use in result.uses}
-            if sizes.keys().isdisjoint(leaning.doomed_packs(self._ledger)) and (whole := self._whole_vaults(sizes)):
+            doomed = leaning.doomed_packs(self._ledger, layout.pack_list(pack_list))
+            if sizes.keys().isdisjoint(doomed) and (whole := self._whole_vaults(sizes)):
                 return result, pack_list, whole
         raise LastgoodError(
             "Packs keep vanishing from the vault while the backup runs.",

@@ -14,8 +14,8 @@ FILE_BLOCK_BYTES = 64 << 10
 LIST_BYTES = 64 * ID_BYTES
 #: A block of zeros is never stored, and comes back as a hole.
 ZERO_ID = bytes(ID_BYTES)
-#: 4 TiB in file blocks. It bounds the memory that a forged size can make a reader use.
-MAX_BLOCKS = 1 << 26
+#: For a whole snapshot: 1 TiB of files, or 64 GiB of 4 KiB pages. It bounds the memory that a reader needs.
+MAX_BLOCKS = 1 << 24
 
 _ZEROS = bytes(FILE_BLOCK_BYTES)
 

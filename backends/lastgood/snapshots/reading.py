@@ -85,16 +85,38 @@ class SnapshotReader:
         wanted = set(map(from_root, paths)) or {b""}
         above = {path[:index] for path in wanted for index, byte in enumerate(path) if byte == ord("/")}
         found: list[Placed] = []
+        listings: dict[Content, list[Entry]] = {}
+        weights: dict[Content, tuple[int, int]] = {}
+
+        def children(folder: Entry) -> list[Entry]:
+            if folder.content not in listings:
+                listings[folder.content] = self.listing(folder)
+            return listings[folder.content]
+
+        def weigh(entry: Entry, depth: int) -> tuple[int, int]:
+            """Its entries and blocks. Folders can share a listing, so a few bytes can stand for billions."""
+            if entry.kind is not Kind.FOLDER:
+                return 1, entry.content.block_count
+            if depth > MAX_DEPTH:
+                raise malformed("a path is too deep")
+            if entry.content not in weights:
+                below = [weigh(child, depth + 1) for child in children(entry)]
+                weights[entry.content] = 1 + sum(one[0] for one in below), sum(one[1] for one in below)
+            return weights[entry.content]
 
         def visit(path: bytes, entry: Entry, chosen: bool) -> None:
-            if len(found) >= MAX_ENTRIES or path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
-                raise malformed("it has too many entries, or a path that is too long or too deep")
+            if path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
+                raise malformed("a path is too long or too deep")
             found.append(Placed(path, entry))
-            for child in self.listing(entry) if entry.kind is Kind.FOLDER else ():
+            for child in children(entry) if entry.kind is Kind.FOLDER else ():
                 child_path = join(path, child.name)
                 if chosen or child_path in wanted or child_path in above:
+                    if not chosen and child_path in wanted:
+                        _require_bearable(*weigh(child, 0))
                     visit(child_path, child, chosen or child_path in wanted)
 
+        if b"" in wanted:
+            _require_bearable(*weigh(self.root.top, 0))
         visit(b"", self.root.top, b"" in wanted)
         if missing := wanted.difference(placed.path for placed in found):
             raise self._not_held(min(missing))
@@ -219,6 +241,11 @@ class SnapshotReader:
         else:
             hint = "Give the path from the agent's root."
         return Refused(f"Snapshot {self.manifest.seq} does not hold '{text.printable(path)}'.", hint)
+
+
+def _require_bearable(entries: int, block_count: int) -> None:
+    if entries > MAX_ENTRIES or block_count > blocks.MAX_BLOCKS:
+        raise malformed(f"it has too many {'entries' if entries > MAX_ENTRIES else 'blocks'}")
 
 
 def _ids_in(table: bytes) -> Iterator[bytes]:

@@ -9,13 +9,23 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood.errors import LastgoodError, OutOfTime, explained
+from lastgood.errors import LastgoodError, OutOfTime, Refused, explained
 from lastgood.snapshots import blocks, databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
 from lastgood.snapshots.hints import FolderHint, Hints
 from lastgood.snapshots.packing import Packer
 from lastgood.snapshots.selection import Selection, Verdict
-from lastgood.snapshots.tree import MAX_DEPTH, MAX_PATH_BYTES, DatabaseFacts, Entry, Kind, Note, Remark, entry_of
+from lastgood.snapshots.tree import (
+    MAX_DEPTH,
+    MAX_ENTRIES,
+    MAX_PATH_BYTES,
+    DatabaseFacts,
+    Entry,
+    Kind,
+    Note,
+    Remark,
+    entry_of,
+)
 from lastgood.snapshots.walking import Found, list_folder, opened_folder
 
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
@@ -42,6 +52,7 @@ class Scan:
         self.notes: list[Note] = []
         self.files: dict[bytes, Entry] = {}
         self.databases = self.bytes = 0
+        self._entry_count = self._block_count = 0
         self.folders: set[bytes] = set()
         self._root = root
         self._selection = selection
@@ -77,6 +88,13 @@ class Scan:
             except OutOfTime:
                 self._hints.put_folder(path, known | learned)
                 raise
+        self._entry_count += len(entries)
+        self._block_count += sum(entry.content.block_count for entry in entries if entry.has_bytes)
+        if self._entry_count >= MAX_ENTRIES or self._block_count > blocks.MAX_BLOCKS:
+            raise Refused(
+                f"It is more than a snapshot can hold: {MAX_ENTRIES:,} entries, or {blocks.MAX_BLOCKS:,} blocks.",
+                "Leave the bulk out with 'exclude', or set it up as several agents.",
+            )
         if learned != known:
             self._hints.put_folder(path, learned)
         self.folders.add(path)

@@ -13,8 +13,9 @@ from lastgood.snapshots.blocks import EMPTY, Content
 
 MAX_DEPTH = 200
 MAX_PATH_BYTES = 4000
-MAX_ENTRIES = 20_000_000
-MAX_DOCUMENT_BYTES = 512 << 20
+#: The list of them all must fit into one message to the host.
+MAX_ENTRIES = 1_000_000
+MAX_DOCUMENT_BYTES = 256 << 20
 
 Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 

@@ -21,18 +21,20 @@ SPARED_FOR = timedelta(days=16)
 def is_unclaimed_upload(ledger: Ledger, address: str, stored: Stored, now: float, within: timedelta) -> bool:
     """It may belong to a backup that is running, or that ran out of time."""
     sound = reversed(ledger.chain.sound.values())
-    newest = next((one.link.vaults[address] for one in sound if address in one.link.vaults), 0.0)
+    # A record from when the vault's clock ran ahead must not make every later upload look old.
+    newest = next((arrived for one in sound if (arrived := one.link.vaults.get(address, now + 1)) <= now), 0.0)
     return stored.arrived >= newest and now - stored.arrived < within.total_seconds()
 
 
-def doomed_packs(ledger: Ledger) -> set[str]:
+def doomed_packs(ledger: Ledger, just_stored: str = "") -> set[str]:
     """The packs that some vault holds now, and might not hold for as long as a new snapshot needs them."""
     policy = ledger.keys.current.retention
     doomed: set[str] = set()
     for address, held in list(ledger.copies.held.items()):
         packs = [stored for name, stored in held.items() if name.startswith(layout.pack(""))]
-        # The vault's own clock, as of its newest object. A backup asks again once it has stored its pack list.
-        now = max((stored.arrived for name, stored in held.items() if layout.is_known(name)), default=0.0)
+        # The vault's own clock. A backup asks again once it has stored its pack list, which tells the true time.
+        latest = max((stored.arrived for name, stored in held.items() if layout.is_known(name)), default=0.0)
+        now = held[just_stored].arrived if just_stored in held else latest
         if lifetime := pack_lifetime(address):
             usable = lifetime - (policy.horizon if policy else lifetime / 2)
             # A day at least, or a backup could not even lean on the packs that it has just sent.

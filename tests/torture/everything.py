@@ -1,0 +1,43 @@
+"""All of the torture, on every core. Give a first seed for other episodes, or a kind and a seed to replay one."""
+
+import multiprocessing
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from torture.damages import damages
+from torture.faults import failed_writes, kills, power_cuts
+from torture.links import bad_links
+
+#: How many episodes of each kind. Their seeds count up from the first.
+EPISODES = {kills: 40, power_cuts: 16, failed_writes: 12, damages: 10, bad_links: 6}
+KINDS = {kind.__name__: kind for kind in EPISODES}
+
+
+def episode(name, seed):
+    try:
+        return name, KINDS[name](seed)
+    except Exception:
+        traceback.print_exc()
+        print(f"FAILED. To replay: make torture ONLY='{name} {seed}'", file=sys.stderr, flush=True)
+        return "failed episodes", 1
+
+
+def main(words):
+    if len(words) == 2:
+        wanted = [(words[0], int(words[1]))]
+    else:
+        first = int(words[0]) if words else 0
+        wanted = [(kind.__name__, first + number) for kind, count in EPISODES.items() for number in range(count)]
+    started, totals = time.monotonic(), Counter()
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name, count in pool.map(episode, *zip(*wanted, strict=True)):
+            totals[name] += count
+            print(f"{time.monotonic() - started:5.0f} s  {dict(totals)}", flush=True)
+    return int("failed episodes" in totals)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

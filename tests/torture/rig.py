@@ -1,0 +1,195 @@
+"""A small agent with two vaults, a model of what its snapshots must hold, and the checks after each fault."""
+
+import os
+import random
+import sqlite3
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from lastgood import durable
+from lastgood.errors import explained
+from lastgood.findings import Level
+from lastgood.hosts.local import LocalHost
+from lastgood.hosts.operations import Session
+from lastgood.ledger.keylog import Retention
+from lastgood.progress import silent
+from lastgood.recovery.stages import Step
+from lastgood.snapshots import databases, packs
+from lastgood.upkeep import expiring
+from support import trees
+from support.calendar import Calendar
+from support.machine import Machine
+from support.site import Site
+
+
+class SameProcess:
+    """In place of a connection to a helper process, so that one fault can hit any write of either side."""
+
+    is_broken = False
+
+    def __init__(self, home):
+        self._session = Session(home)
+
+    def ask(self, operation, /, *arguments, **options):
+        with explained(f"carry out '{operation.name}'"):
+            return operation.function(self._session, *arguments, **options)
+
+    run = ask
+
+    def close(self):
+        self._session.resources.close()
+
+    cut = close
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def state_of(folder):
+    """Each file's bytes and each database's rows, less what a restore adds."""
+    found = {}
+    for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name = str(file.relative_to(folder))
+        if name.endswith(".db"):
+            with databases.stopped_copy(file, folder.parent / "scratch") as copy, closing(sqlite3.connect(copy)) as db:
+                found[name] = db.execute("SELECT * FROM messages").fetchall()
+        elif not name.startswith(("RESTORE-BRIEFING", ".lastgood", "state.db-")):
+            found[name] = file.read_bytes()
+    return found
+
+
+class Rig:
+    OPERATIONS = ("backup", "expire", "repair", "drill", "restore", "undo")
+
+    def __init__(self, folder, patch, seed, *, vaults=2):
+        self.random = random.Random(seed)
+        self.folder = folder
+        self.site = site = Site(folder, Machine(folder / "operator"))
+        for name, value in site.machine.environment.items():
+            patch.setenv(name, value)
+        patch.setattr(LocalHost, "_connect", lambda host, kind, progress=silent, **_: SameProcess(host._home))
+        # Several packs for each snapshot, even of a small state.
+        patch.setattr(packs, "TARGET_BYTES", 48 << 10)
+        self.calendar = Calendar(patch, 1000)
+        self.vaults = [site.vault, folder / "second"][:vaults]
+        trees.make_database(site.root / "state.db", 30)
+        trees.sql(site.root / "state.db", "CREATE TABLE outbox AS SELECT 1 AS id, 'hello' AS body")
+        site.write({f"files/{number}": self.random.randbytes(20_000) for number in range(6)})
+        site.init(*self.vaults, interpreter="true")
+        site.configure(queues=[{"database": "state.db", "table": "outbox"}], suspect={"loss": 1.0})
+        site.operator.set_retention("ada", Retention(daily=3))
+        #: What each snapshot must restore as, by number.
+        self.expected = {}
+        self.acknowledged = set()
+        for _ in range(2):
+            self.prepare("backup")
+            self.finish("backup")
+
+    def prepare(self, operation):
+        """Gives the operation something to do."""
+        if operation == "expire":
+            for _ in range(2):
+                self.prepare("backup")
+                self.finish("backup")
+        if operation == "undo":
+            self.prepare("restore")
+            self.finish("restore")
+            self.before, self.after = self.after, self.before
+            return
+        if operation == "repair":
+            self._damage_one_copy()
+            return
+        if operation in ("backup", "restore"):
+            self.calendar.next_day()
+            self.site.write(
+                {f"files/{self.random.randrange(8)}": self.random.randbytes(self.random.randrange(1, 90_000))}
+            )
+            trees.sql(self.site.root / "state.db", "INSERT INTO messages (body) VALUES (?)", str(self.random.random()))
+        self.before = self.after = state_of(self.site.root)
+        if operation == "restore":
+            self.target = self.site.history().last_good.seq
+            self.after = self.expected[self.target]
+
+    def _damage_one_copy(self):
+        self.before = self.after = state_of(self.site.root)
+        with self.site.operator._access("ada") as access:
+            needed = sorted(
+                access.assessment.needs[access.history().last_good.digest].all.items(), key=lambda one: one[1]
+            )
+        pack = self.random.choice(self.vaults) / "ada/packs" / self.random.choice(needed)[0]
+        self.random.choice((trees.flip_bit, Path.unlink))(pack)
+
+    def run(self, operation):
+        """As an operator would run it, whether for the first time or again."""
+        operator = self.site.operator
+        if operation == "backup":
+            self.acknowledged.add(operator.backup("ada").seq)
+        elif operation == "expire":
+            for vault in self.vaults:
+                self.findings = next(expiring.expire_vault(str(vault), ["ada"], dry_run=False)).findings
+        elif operation == "repair":
+            operator.repair("ada")
+        elif operation == "drill":
+            self.verdict = operator.drill("ada").verdict
+        elif operation == "restore":
+            planned = operator.plan_restore("ada", str(self.target))
+            operator.run_restore(planned, planned.steps_until(Step.REOPEN), confirm="ada")
+        else:
+            operator.undo("ada", confirm="ada")
+
+    def finish(self, operation):
+        self.run(operation)
+        self._learn()
+        assert state_of(self.site.root) == self.after, "the live state is not what it should be"
+        assert operation != "drill" or self.verdict == "passed"
+        assert operation != "expire" or not self.findings, self.findings
+
+    def _learn(self):
+        """A snapshot that was cut off may still have been committed. It then holds the state of that moment."""
+        history = self.site.history()
+        for snapshot in history.snapshots:
+            self.expected.setdefault(snapshot.seq, self.before)
+        return history
+
+    def check_after_fault(self, operation):
+        assert state_of(self.site.root) in (self.before, self.after), "the live state is neither the old nor the new"
+        self.check_snapshots()
+        self.finish(operation)
+        if operation in ("restore", "undo"):
+            kept = [state_of(Path(entry.path)) for entry in self.site.quarantine()]
+            assert self.before in kept, "the replaced state is not in quarantine"
+        # One vault may lag after a fault, and the operator's routine for that is `repair`.
+        self.site.operator.repair("ada")
+        findings = self.site.operator.verify("ada", deep=True).findings
+        assert not [one for one in findings if one.level is not Level.NOTE], findings
+
+    def check_snapshots(self):
+        snapshots = self._learn().snapshots
+        assert self.acknowledged <= {one.seq for one in snapshots}, "an acknowledged snapshot is gone"
+        assert all(one.state != "expired" for one in snapshots[-1:]), "the newest snapshot has expired"
+        for snapshot in (one for one in snapshots if one.state != "expired"):
+            assert snapshot.state in ("proven", "unproven"), snapshot
+            assert self.extracted(snapshot.seq) == self.expected[snapshot.seq], f"snapshot {snapshot.seq} differs"
+
+    def extracted(self, seq):
+        destination = self.site.extract(seq)
+        try:
+            return state_of(destination)
+        finally:
+            durable.remove_tree(destination)
+
+
+@contextmanager
+def rig(seed, **options):
+    folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="lastgood-torture-")))
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            yield Rig(folder, patch, seed, **options)
+    finally:
+        durable.remove_tree(folder)
