@@ -136,7 +136,7 @@ def test_the_host_side_can_die_at_every_write_of_promote_and_of_undo(site, monke
 
     replaced = despite_crashes(promotion.promote, "snapshot 1", []).quarantined
     assert (state(site.root, times=False), state(Path(replaced.path), times=False)) == (good, broken)
-    undone, _ = despite_crashes(promotion.undo, replaced.id)
+    undone = despite_crashes(promotion.undo, replaced.id).entry
     assert (state(site.root, times=False), state(Path(undone.path), times=False)) == (broken, good)
     assert (site.root / ".lastgood/observations").exists()
 

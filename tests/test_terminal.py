@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import subprocess
+from contextlib import ExitStack
 
 from support import trees
 from support.machine import LASTGOOD
@@ -22,7 +23,8 @@ def converse(site, arguments, answers):
         "start_new_session": True,
     }
     screen, answered = "", 0
-    with subprocess.Popen(command, text=True, **options) as process:
+    with subprocess.Popen(command, text=True, **options) as process, ExitStack() as leaving:
+        leaving.callback(process.kill)
         while process.poll() is None:
             if select.select([ours], [], [], 0.1)[0]:
                 screen += os.read(ours, 65536).decode(errors="replace")
@@ -39,7 +41,7 @@ def test_init_asks_for_a_passphrase_and_about_an_unknown_host_and_restore_asks_f
     server.introduce(site.machine, "box", known=False)
     init = ["init", "ada", "--root", site.root, "--vault", site.vault, "--kit", site.kit, "--host", "box"]
     status, output, screen = converse(
-        site, init, [("Enter for none", "sesame"), ("Once more", "sesame"), ("Type 'yes'", "yes")]
+        site, init, [("Type 'yes'", "yes"), ("Enter for none", "sesame"), ("Once more", "sesame")]
     )
     assert (status, server.fingerprint in screen, "sesame" in screen) == (0, True, False)
     assert "Move the kit off this machine" in output

@@ -8,7 +8,7 @@ from lastgood import durable
 from lastgood.errors import LastgoodError
 from lastgood.keys import signing
 from lastgood.vaults import layout
-from torture.damages import damages
+from torture.damages import Vandal, damages
 from torture.faults import failed_writes, kills, power_cuts
 from torture.links import bad_links
 
@@ -46,10 +46,10 @@ def test_a_missing_fsync_is_caught(monkeypatch):
 def test_a_missing_signature_check_is_caught(monkeypatch):
     monkeypatch.setattr(signing, "verifies", lambda *_: True)
     with pytest.raises(AssertionError, match=r"wrong bytes came back|went unseen"):
-        damages(0, 9)
+        damages(0, 1, [Vandal.forge])
 
 
 def test_a_missing_hash_check_is_caught(monkeypatch):
     monkeypatch.setattr(layout, "matches", lambda *_: True)
     with pytest.raises(AssertionError, match="went unseen"):
-        damages(0, 27)
+        damages(0, 100, [Vandal.flip])

@@ -42,7 +42,8 @@ def test_each_loss_is_refused_by_name_and_the_copy_goes_to_quarantine(site):
     assert "exited 3" in site.run("upgrade", "ada", "--migrate", "exit 3", "--confirm", "ada", status=2).stderr
     assert (trees.picture(site.root), [entry.cause for entry in site.quarantine()]) == (live, ["failed migration"] * 2)
     allowed = [word for name in LOSSY.values() for word in ("--allow-loss", name)]
-    site.run("upgrade", "ada", "--migrate", everything, *allowed, "--confirm", "ada")
+    done = site.run("upgrade", "ada", "--migrate", everything, *allowed, "--confirm", "ada", status=1)
+    assert "Not carried over, as the snapshot has something else there: .env" in done.stdout
     assert not (site.root / "notes/first.md").exists()
     site.run("backup", "ada")
 

@@ -136,6 +136,7 @@ def test_the_catalogue_is_rebuilt_from_the_vault(three_snapshots):
 
 def test_the_audit_log_shows_who_did_what_and_that_it_was_edited(three_snapshots):
     site = three_snapshots
-    assert [event["action"] for event in site.run("--audit", "log", "--json").json] == ["init", *["backup"] * 3]
+    events = site.run("--audit", "log", "--json").json
+    assert [event["action"] for event in events if event["source"] == "local"] == ["init", *["backup"] * 3]
     trees.sql(site.machine.home.state / "audit.db", "DELETE FROM events WHERE id = 2")
     assert "edited just before event 3" in site.run("log", status=2).stderr

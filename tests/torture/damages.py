@@ -13,7 +13,7 @@ from support import forging, trees
 from torture.rig import rig
 
 
-class _Vandal:
+class Vandal:
     def __init__(self, subject, earlier, foreign):
         self._site, self._random = subject.site, subject.random
         self._earlier, self._foreign = earlier, foreign
@@ -70,7 +70,7 @@ class _Vandal:
     KINDS = (flip, flip, truncate, swap, delete, replay_one, replay_all, plant_anothers, forge)
 
 
-def damages(seed, count=100):
+def damages(seed, count=100, kinds=Vandal.KINDS):
     with rig(seed, vaults=1) as subject:
         site, folder = subject.site, subject.folder
         shutil.copytree(site.stored, folder / "earlier")
@@ -83,12 +83,12 @@ def damages(seed, count=100):
         )
         site.operator.init("bob", other, folder / "bob.kit")
         site.operator.backup("bob")
-        vandal, sound = _Vandal(subject, folder / "earlier", folder / "theirs/bob"), _states(site.history())
+        vandal, sound = Vandal(subject, folder / "earlier", folder / "theirs/bob"), _states(site.history())
         places = (site.stored, site.machine.home.state)
         for number, place in enumerate(places):
             shutil.copytree(place, folder / f"sound-{number}")
         for number in range(count):
-            kind = _Vandal.KINDS[number % len(_Vandal.KINDS)]
+            kind = kinds[number % len(kinds)]
             kind(vandal)
             try:
                 _check(subject, sound)

@@ -15,6 +15,7 @@ import pytest
 from lastgood import durable
 from lastgood.errors import LastgoodError
 from lastgood.local import database
+from lastgood.recovery import holders
 from lastgood.snapshots import databases, hints
 from torture.power import Disk
 from torture.rig import Rig, rig
@@ -38,6 +39,8 @@ class _Saboteur:
         self._disk = Disk(subject.folder) if fault == "power" else None
         self._one_at_a_time = threading.RLock()
         self._patch = pytest.MonkeyPatch()
+        # The disk holds every file open, and there is no agent that could.
+        self._patch.setattr(holders, "_open_files", lambda process: ())
         for owner, names in _WRITES.items():
             for name in names:
                 self._patch.setattr(owner, name, self._wrapped(name, getattr(owner, name)))

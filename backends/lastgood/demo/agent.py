@@ -91,6 +91,9 @@ class Service:
             self._act("filed a ticket: billing is down")
             self._seen.observe("retrying billing in a loop", "it got us locked out last time", "rejected")
 
+    def close(self) -> None:
+        self._database.close()
+
     def _look_at_billing(self) -> str:
         with socket.socket() as link:
             state = "down" if link.connect_ex(("127.0.0.1", self._config["billing_port"])) else "up"
@@ -143,8 +146,8 @@ def serve(root: Path, guardian: int) -> None:
         print(os.getpid(), file=pid_file, flush=True)
         stopping = []
         signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
-        service = Service(root)
-        with suppress(ProcessLookupError):
+        # The database closes first, so whoever sees the lock go finds it checkpointed.
+        with closing(Service(root)) as service, suppress(ProcessLookupError):
             while not stopping:
                 os.kill(guardian or os.getpid(), 0)
                 service.turn()

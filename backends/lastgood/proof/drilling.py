@@ -21,7 +21,7 @@ from lastgood.ledger.receipts import Check, Drill, Verdict
 from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.progress import Progress, Tick
 from lastgood.proof import scratch
-from lastgood.proof.examining import Contents
+from lastgood.proof.examining import Contents, corruption
 from lastgood.proof.indexes import IndexState
 from lastgood.recovery import live, staging
 from lastgood.snapshots.reading import SnapshotReader
@@ -184,11 +184,9 @@ class Driller:
         self._note("files", Verdict.PASSED, f"{text.count(seen.hashed, 'file')} read back")
         unmet = [f"the state lacks {name}, which is required" for name in seen.unmet]
         self._judge("required", unmet, "nothing required is missing", "something required is missing", _CHOOSE_ANOTHER)
-        whole = [
-            f"the database {name} is corrupt ({one.problem})" for name, one in found.mendings.items() if one.problem
-        ]
+        whole = [corruption(name, one.problem) for name, one in found.mendings.items() if one.problem]
         counted = f"{text.count(rows, 'row')} in {text.count(tables, 'table')}, as the backup recorded them"
-        self._judge("databases", [*seen.corrupt, *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
+        self._judge("databases", [*seen.corrupt.values(), *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
         references = [f"the table {fault}" for fault in seen.broken_references]
         self._judge("foreign keys", references, "every reference holds", "a reference leads nowhere", _TOLERATE)
         unparsed = [f"the file {fault}" for fault in (*seen.unparsed_required, *seen.unparsed_strict)] + seen.invalid

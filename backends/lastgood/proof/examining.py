@@ -38,7 +38,8 @@ class Examination(msgspec.Struct, kw_only=True):
     unmet: list[str] = []
     #: For each sound database: its tables and its rows.
     databases: dict[str, tuple[int, int]] = {}
-    corrupt: list[str] = []
+    #: What is wrong with each of the others.
+    corrupt: dict[str, str] = {}
     broken_references: list[str] = []
     #: What `record_checks` found.
     invalid: list[str] = []
@@ -67,7 +68,7 @@ def examine(top: Path, contents: Contents, agent: Agent, progress: Progress, *, 
         if volatile.file(path) and (path in known or entry.database is None):
             continue
         if path in known:
-            result.corrupt.append(f"the database {name} is corrupt ({text.printable(known[path])})")
+            result.corrupt[name] = corruption(name, text.printable(known[path]))
         elif entry.kind is Kind.DATABASE:
             progress(Tick(f"Reading every row of {name}"))
             _examine_database(top / os.fsdecode(path), path, entry.database if as_written else None, tolerated, result)
@@ -76,6 +77,10 @@ def examine(top: Path, contents: Contents, agent: Agent, progress: Progress, *, 
     progress(Tick("Parsing JSON and configuration"))
     _parse_files(top, contents, agent, result)
     return result
+
+
+def corruption(name: str, problem: str) -> str:
+    return f"the database {name} is corrupt ({problem})"
 
 
 def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
@@ -113,7 +118,7 @@ def _examine_database(
         elif facts and recorded and (facts.schema, facts.version) != (recorded.schema, recorded.version):
             problem = "its schema is not the one that the backup recorded"
         if facts is None or problem:
-            result.corrupt.append(f"the database {name} is corrupt ({problem})")
+            result.corrupt[name] = corruption(name, problem)
             return
         result.databases[name] = len(facts.rows), sum(facts.rows.values())
         for table in (table for table in facts.rows if not tolerated.table(path, table)):

@@ -99,14 +99,14 @@ def _check_records(run: Run) -> None:
             "Continuing stages the snapshot again. If this comes back, check the host's disk.",
         )
     failures = [
-        *checked.corrupt,
+        *checked.corrupt.values(),
         *(f"{name} is required, and missing" for name in checked.unmet),
         *checked.unparsed_required,
     ]
     if failures and not run.is_overridden("validation"):
         reason = f"{run.restore.source.capitalize()} failed validation: {text.some(failures)}."
         taken = run.host.ask(validation.from_live, run.agent, run.restore.id)
-        if own := [path for path in taken if any(failure.startswith(path) for failure in checked.corrupt)]:
+        if own := [path for path in taken if path in checked.corrupt]:
             reason = (
                 f"The live state, whose rest this partial restore keeps, is damaged: {text.some(failures)}. "
                 f"Restore that too: {' '.join(f'--path {shlex.quote(path)}' for path in own)}"

@@ -61,16 +61,23 @@ def init(invocation: Invocation, /, as_json: bool, dry_run: bool, **given: Any) 
     )
     proposal = trusting_new_hosts(lambda: operator.propose(name, wanted, given["runtime"]))
     found = {"runtime": proposal.settings.runtime, "preview": proposal.preview, "secrets": proposal.identity.secrets}
-    for words in () if as_json else proposal.lines():
-        output.line(words)
+
+    def show_proposal() -> None:
+        for words in () if as_json else proposal.lines():
+            output.line(words)
+
     if dry_run:
-        return output.json(found) if as_json else None
-    if missing and output.prompt("Set it up like this? [Y/n]").lower() not in ("", "y", "yes"):
-        raise Refused("Nothing was set up.", "Give --root or --runtime to choose otherwise.")
+        return output.json(found) if as_json else show_proposal()
+    if missing:
+        show_proposal()
+        if output.prompt("Set it up like this? [Y/n]").lower() not in ("", "y", "yes"):
+            raise Refused("Nothing was set up.", "Give --root or --runtime to choose otherwise.")
     passphrase = invocation.new_passphrase()
     done = trusting_new_hosts(lambda: operator.init(name, proposal.settings, given["kit"], passphrase))
     if as_json:
         return output.json(msgspec.structs.asdict(done) | found)
+    if not missing:
+        show_proposal()
     output.line()
     output.line(
         f"{name} is set up: {done.root}{f' on {done.host}' * bool(done.host)} goes to {', '.join(done.vaults)}."
