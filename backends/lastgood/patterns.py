@@ -54,10 +54,10 @@ def compile_paths(patterns: Iterable[str]) -> re.Pattern[str]:
         if expression.startswith(any_folder):
             anywhere.append(expression.removeprefix(any_folder))
         else:
-            others.append(expression)
+            others.append(expression if expression.startswith("^") else f".*{expression}")
     if anywhere:
-        others.append(f"(?:^|/)(?:{'|'.join(anywhere)})")
-    return re.compile("|".join(others) or "(?!)", re.DOTALL)
+        others.append(f"(?:.*/)?(?:{'|'.join(anywhere)})")
+    return re.compile(f"^(?:{'|'.join(others) or '(?!)'})", re.DOTALL)
 
 
 @functools.cache

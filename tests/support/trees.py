@@ -29,7 +29,7 @@ def picture(folder, *, times=True):
                 with open(path, "rb") as file:
                     content = hashlib.file_digest(file, "sha256").hexdigest()
             else:
-                content = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
+                content = os.fsdecode(os.readlink(path)) if stat.S_ISLNK(status.st_mode) else None
             found[os.fsdecode(os.path.relpath(path, bytes(folder)))] = (
                 status.st_mode,
                 times and status.st_mtime_ns,

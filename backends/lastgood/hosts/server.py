@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from lastgood import allocator
 from lastgood.errors import LastgoodError, Refused, explained, own_fault
 from lastgood.home import Home
 from lastgood.hosts import operations, wire
@@ -37,6 +38,7 @@ class Server:
         os.dup2(2, 1)
 
     def serve(self) -> None:
+        allocator.tune_for_packs()
         self._send(b"%s%d\n" % (wire.GREETING, wire.VERSION))
         threading.Thread(target=self._beat, daemon=True).start()
         with self._session.resources:
@@ -52,6 +54,8 @@ class Server:
                 reply = self._answer(message)
                 self._busy = False
                 self._send(reply)
+                # Each can be a whole pack.
+                del message, reply
 
     def _answer(self, message: bytearray) -> bytearray:
         try:
@@ -102,3 +106,5 @@ def serve_host(home: Home, *, read_only: bool) -> None:
 
 if __name__ == "__main__":
     serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")
+    # All is closed, and the caller waits. Taking the interpreter apart would cost a tenth of a second.
+    os._exit(0)

@@ -42,7 +42,10 @@ def export(host: ReadOnlyConnection, agent: Agent, entry_id: str, destination: P
                 custody.read, agent, entry_id, [(entries[number].path, at, size) for number, at, size in batch]
             )
             advance(sum(map(len, read)))
-            yield [Piece(number, at, data[:size]) for (number, at, size), data in zip(batch, read, strict=False)]
+            yield [
+                Piece(number, at, memoryview(data)[:size])
+                for (number, at, size), data in zip(batch, read, strict=False)
+            ]
 
     destination, _ = extracting.write_out(entries, pieces(), destination)
     files = [destination / os.fsdecode(one.path) for one in entries if one.entry.has_bytes]

@@ -35,7 +35,7 @@ class Content(msgspec.Struct, frozen=True, array_like=True, gc=False):
 EMPTY = Content(0, FILE_BLOCK_BYTES, ZERO_ID)
 
 
-def block_id(key: bytes, block: bytes) -> bytes:
+def block_id(key: bytes, block: bytes | memoryview) -> bytes:
     return ZERO_ID if _ZEROS.startswith(block) else blake3(block, key=key).digest(ID_BYTES)
 
 

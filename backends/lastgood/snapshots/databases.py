@@ -190,7 +190,7 @@ def count_rows(live: Path, wanted: Callable[[str], bool]) -> int:
 def page_size(copy: Path) -> int:
     with open(copy, "rb") as file:
         size = int.from_bytes(file.read(18)[16:])
-    return size if size > 1 else 65536
+    return size if size >= 512 else 65536
 
 
 def record_tables(connection: apsw.Connection) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,8 +42,7 @@ def write_out(entries: Sequence[Placed], batches: Iterable[list[Piece]], destina
             destination.mkdir(0o700, parents=True, exist_ok=True)
             durable.remove_tree(destination / _UNFINISHED)
             writer = TreeWriter(destination / _UNFINISHED, entries)
-            for pieces in batches:
-                writer.write(pieces)
+            _write_meanwhile(writer, batches)
             writer.complete()
         except BaseException:
             with suppress(OSError):
@@ -52,6 +52,16 @@ def write_out(entries: Sequence[Placed], batches: Iterable[list[Piece]], destina
             raise
         writer.move_into(destination)
         return destination, writer.finish()
+
+
+def _write_meanwhile(writer: TreeWriter, batches: Iterable[list[Piece]]) -> None:
+    """Each batch is written while the next is fetched."""
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(writer.write, [])
+        for pieces in batches:
+            writing.result()
+            writing = thread.submit(writer.write, pieces)
+        writing.result()
 
 
 def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:

@@ -117,7 +117,7 @@ class Packer:
 
     def flush(self) -> None:
         if self._blocks:
-            pack = packs.Plain(bytes(self._table), b"".join(self._blocks))
+            pack = packs.Plain(bytes(self._table), memoryview(b"".join(self._blocks)))
             size = len(pack.blocks)
             self._table, self._blocks, self._pending_bytes = bytearray(), [], 0
             self._sender.send(pack, self._is_tree, lambda sent: self._uses.append(PackUse(sent, size, size)))

@@ -27,7 +27,7 @@ ROW = struct.Struct(f">{ID_BYTES}sI")
 class Plain(msgspec.Struct, array_like=True):
     #: One `ROW` for each block.
     table: bytes
-    blocks: bytes
+    blocks: memoryview
 
 
 class Sealed(msgspec.Struct, array_like=True):
@@ -55,7 +55,7 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
     try:
         if not 0 <= zstandard.frame_content_size(compressed) <= MAX_OPEN_BYTES:
             raise malformed(f"pack {pack.name} is over the size limit")
-        data = zstandard.decompress(compressed)
+        data = memoryview(zstandard.decompress(compressed))
         magic, version, count = _HEADER.unpack_from(data)
     except (zstandard.ZstdError, struct.error):
         raise malformed(f"pack {pack.name} does not decompress") from None
@@ -64,7 +64,7 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
     start = position = _HEADER.size + count * ROW.size
     if magic != _MAGIC or start > len(data):
         raise malformed(f"pack {pack.name} has no table")
-    table = data[_HEADER.size : start]
+    table = bytes(data[_HEADER.size : start])
     for expected, length in ROW.iter_unpack(table):
         block = data[position : position + length]
         if len(block) != length or block_id(block_key, block) != expected:

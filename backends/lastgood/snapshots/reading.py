@@ -75,7 +75,7 @@ class SnapshotReader:
         for name, pack in self._open_packs([name for name in needs.tree if name not in tree.packs]):
             tree.packs.add(name)
             for block_id, start, length in _rows(pack):
-                self._tree_blocks.setdefault(block_id, (pack.blocks[start : start + length], name))
+                self._tree_blocks.setdefault(block_id, (bytes(pack.blocks[start : start + length]), name))
         self.root = stored.decode(self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another.")
         if self.root.top.kind is not Kind.FOLDER:
             raise malformed("its root is not a folder")

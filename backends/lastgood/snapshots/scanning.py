@@ -1,9 +1,13 @@
 """One pass over the live state, turning it into blocks."""
 
 import errno
+import functools
 import os
 import stat
+from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import apsw
@@ -12,6 +16,7 @@ import msgspec
 from lastgood.errors import LastgoodError, OutOfTime, Refused, explained
 from lastgood.snapshots import blocks, databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
+from lastgood.snapshots.copying import Copying
 from lastgood.snapshots.hints import FolderHint, Hints
 from lastgood.snapshots.packing import Packer
 from lastgood.snapshots.selection import Selection, Verdict
@@ -19,20 +24,39 @@ from lastgood.snapshots.tree import (
     MAX_DEPTH,
     MAX_ENTRIES,
     MAX_PATH_BYTES,
-    DatabaseFacts,
     Entry,
     Kind,
     Note,
     Remark,
     entry_of,
 )
-from lastgood.snapshots.walking import Found, list_folder, opened_folder
+from lastgood.snapshots.walking import Found, is_folder, list_folder, opened_folder
 
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
 
 
 class _OutOfReach(OSError):
     """A database that is sound, for all we know."""
+
+
+@dataclass
+class _Folder:
+    descriptor: int
+    unvisited: OrderedDict[bytes, Found]
+    known: FolderHint
+    learned: FolderHint = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+
+
+@dataclass
+class _Database:
+    """One that has been found, and is still being copied."""
+
+    found: Found
+    status: os.stat_result
+    folder: _Folder
+    sidecars: list[Found]
+    copying: Copying
 
 
 class Scan:
@@ -64,6 +88,8 @@ class Scan:
         self._advance = advance
         self._what_is_unknown = what_is_unknown
         self._hard_links: dict[tuple[int, int], Entry] = {}
+        #: One at a time, so that the scratch folder needs room for the largest only.
+        self._database: _Database | None = None
 
     def run(self) -> Entry | None:
         """The entry of the root, or None if it is not there."""
@@ -72,22 +98,26 @@ class Scan:
                 return self._folder(self._root, None, b"", b"")
             except (FileNotFoundError, NotADirectoryError):
                 return None
+            finally:
+                self.notes.sort(key=lambda note: note.path)
+                if self._database:
+                    self._database.copying.close()
 
     def _folder(self, opened_as: bytes | Path, parent: int | None, path: bytes, name: bytes) -> Entry:
         with opened_folder(opened_as, parent) as descriptor:
             status = os.fstat(descriptor)
-            known, learned = self._hints.folder(path), FolderHint()
-            entries: list[Entry] = []
-            sidecars: set[bytes] = set()
+            # Files first, so that a database is copied while the folders beside it are read.
+            listed = sorted(list_folder(descriptor, path, self._selection), key=lambda found: is_folder(found.status))
+            folder = _Folder(descriptor, OrderedDict((found.name, found) for found in listed), self._hints.folder(path))
             try:
-                for found in list_folder(descriptor, path, self._selection):
-                    if found.name not in sidecars and (entry := self._visit(found, descriptor, known, learned)):
-                        entries.append(entry)
-                        if entry.kind is Kind.DATABASE:
-                            sidecars.update(entry.name + suffix for suffix in databases.SIDECARS)
+                while folder.unvisited:
+                    self._visit(folder.unvisited.popitem(last=False)[1], folder)
+                if self._database and self._database.folder is folder:
+                    self._finish_database()
             except OutOfTime:
-                self._hints.put_folder(path, known | learned)
+                self._hints.put_folder(path, folder.known | folder.learned)
                 raise
+        entries = sorted(folder.entries, key=lambda entry: entry.name)
         self._entry_count += len(entries)
         self._block_count += sum(entry.content.block_count for entry in entries if entry.has_bytes)
         if self._entry_count >= MAX_ENTRIES or self._block_count > blocks.MAX_BLOCKS:
@@ -95,71 +125,81 @@ class Scan:
                 f"It is more than a snapshot can hold: {MAX_ENTRIES:,} entries, or {blocks.MAX_BLOCKS:,} blocks.",
                 "Leave the bulk out with 'exclude', or set it up as several agents.",
             )
-        if learned != known:
-            self._hints.put_folder(path, learned)
+        if folder.learned != folder.known:
+            self._hints.put_folder(path, folder.learned)
         self.folders.add(path)
         listing = self._tree.put_document(msgspec.json.encode(entries)) if entries else blocks.EMPTY
         return entry_of(name, Kind.FOLDER, status, listing)
 
-    def _visit(self, found: Found, folder: int, known: FolderHint, learned: FolderHint) -> Entry | None:
+    def _visit(self, found: Found, folder: _Folder) -> None:
         if found.verdict is not Verdict.KEEP:
             if found.verdict in _LEFT_OUT:
                 self.notes.append(Note(found.path, _LEFT_OUT[found.verdict]))
-            return None
+            return
         try:
             if isinstance(found.status, OSError):
                 raise found.status
             if len(found.path) > MAX_PATH_BYTES or found.path.count(b"/") >= MAX_DEPTH:
                 raise OSError(errno.ENAMETOOLONG, "the path is too long or too deep")
             if stat.S_ISREG(found.status.st_mode):
-                return self._counted(found.path, self._regular(found, found.status, folder, known, learned))
-            if stat.S_ISDIR(found.status.st_mode):
-                return self._folder(found.name, folder, found.path, found.name)
-            if stat.S_ISLNK(found.status.st_mode):
-                target = Path(os.path.realpath(self._root / os.fsdecode(found.path)))
-                if not target.is_relative_to(self._root) and (
-                    os.path.isdir(target) or databases.is_named_like_one(target)
-                ):
-                    self.notes.append(Note(found.path, Remark.LEADS_OUT))
-                link = entry_of(found.name, Kind.LINK, found.status)
-                return msgspec.structs.replace(link, target=os.readlink(found.name, dir_fd=folder))
-            self.notes.append(Note(found.path, Remark.SPECIAL))
-        except FileNotFoundError:
-            self.notes.append(Note(found.path, Remark.VANISHED))
+                self._regular(found, found.status, folder)
+            elif stat.S_ISDIR(found.status.st_mode):
+                folder.entries.append(self._folder(found.name, folder.descriptor, found.path, found.name))
+            elif stat.S_ISLNK(found.status.st_mode):
+                folder.entries.append(self._link(found, found.status, folder))
+            else:
+                self.notes.append(Note(found.path, Remark.SPECIAL))
         except OSError as error:
+            self._note_failure(found, error)
+
+    def _note_failure(self, found: Found, error: OSError) -> None:
+        if isinstance(error, FileNotFoundError):
+            self.notes.append(Note(found.path, Remark.VANISHED))
+        else:
             remark = Remark.LOCKED if isinstance(error, _OutOfReach) else Remark.UNREADABLE
             self.notes.append(Note(found.path, remark, error.strerror or str(error)))
-        return None
 
-    def _counted(self, path: bytes, entry: Entry) -> Entry:
-        self.files[path] = entry
+    def _link(self, found: Found, status: os.stat_result, folder: _Folder) -> Entry:
+        target = Path(os.path.realpath(self._root / os.fsdecode(found.path)))
+        if not target.is_relative_to(self._root) and (os.path.isdir(target) or databases.is_named_like_one(target)):
+            self.notes.append(Note(found.path, Remark.LEADS_OUT))
+        link = entry_of(found.name, Kind.LINK, status)
+        return msgspec.structs.replace(link, target=os.readlink(found.name, dir_fd=folder.descriptor))
+
+    def _add_file(self, found: Found, status: os.stat_result, folder: _Folder, entry: Entry) -> None:
+        if status.st_nlink > 1:
+            first = msgspec.structs.replace(entry, link_group=found.path)
+            first = self._hard_links.setdefault((status.st_dev, status.st_ino), first)
+            entry = msgspec.structs.replace(first, name=found.name)
+        folder.entries.append(entry)
+        self.files[found.path] = entry
         self.databases += entry.kind is Kind.DATABASE
         self.bytes += entry.content.size
-        return entry
 
-    def _regular(
-        self, found: Found, status: os.stat_result, folder: int, known: FolderHint, learned: FolderHint
-    ) -> Entry:
-        if status.st_nlink == 1:
-            return self._file(found, status, folder, known, learned)
-        inode = status.st_dev, status.st_ino
-        if inode not in self._hard_links:
-            first = self._file(found, status, folder, known, learned)
-            self._hard_links[inode] = msgspec.structs.replace(first, link_group=found.path)
-        return msgspec.structs.replace(self._hard_links[inode], name=found.name)
+    def _regular(self, found: Found, status: os.stat_result, folder: _Folder) -> None:
+        if status.st_nlink > 1:
+            # It may be that database under another name, and closing it here would drop SQLite's locks.
+            self._finish_database()
+        entry = self._hard_links.get((status.st_dev, status.st_ino)) or self._plain_file(found, status, folder)
+        if entry is None:
+            self._begin_database(found, status, folder)
+            return
+        if entry.kind is Kind.DATABASE:
+            _take_sidecars(found, folder)
+        self._add_file(found, status, folder, entry)
 
-    def _file(self, found: Found, status: os.stat_result, folder: int, known: FolderHint, learned: FolderHint) -> Entry:
-        # A database never gets a hint, so it is never skipped for looking unchanged.
-        hint = known.get(found.name)
+    def _plain_file(self, found: Found, status: os.stat_result, folder: _Folder) -> Entry | None:
+        """None for a database. That never gets a hint, so it is never skipped for looking unchanged."""
+        hint = folder.known.get(found.name)
         if hint and hint[0] == files.stamp(status) and self._data.reuse(hint[1], status.st_size):
-            learned[found.name] = hint
+            folder.learned[found.name] = hint
             self._advance(status.st_size)
             return self._file_entry(found.name, files.Reading(hint[1], status.st_size, status, stable=True))
-        if reading := self._read(found, folder, unless_database=True):
-            if reading.stable:
-                learned[found.name] = files.stamp(reading.status), reading.ids
-            return self._file_entry(found.name, reading)
-        return self._database(found, status, folder)
+        if (reading := self._read(found, folder.descriptor, unless_database=True)) is None:
+            return None
+        if reading.stable:
+            folder.learned[found.name] = files.stamp(reading.status), reading.ids
+        return self._file_entry(found.name, reading)
 
     def _read(self, found: Found, folder: int, *, unless_database: bool) -> files.Reading | None:
         descriptor = os.open(found.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
@@ -184,37 +224,57 @@ class Scan:
         content = blocks.fold(reading.ids, reading.size, FILE_BLOCK_BYTES, self._tree.put)
         return entry_of(name, Kind.FILE, reading.status, content)
 
-    def _database(self, found: Found, status: os.stat_result, folder: int) -> Entry:
-        live = self._root / os.fsdecode(found.path)
+    def _begin_database(self, found: Found, status: os.stat_result, folder: _Folder) -> None:
+        self._finish_database()
+        unknown = functools.partial(self._what_is_unknown, found.path)
+        copying = Copying(self._root / os.fsdecode(found.path), self._scratch / "database", unknown)
+        self._database = _Database(found, status, folder, _take_sidecars(found, folder), copying)
+
+    def _finish_database(self) -> None:
+        while database := self._database:
+            self._database, entry = None, None
+            try:
+                entry = self._database_entry(database)
+                self._add_file(database.found, database.status, database.folder, entry)
+            except OSError as error:
+                self._note_failure(database.found, error)
+            for sidecar in () if entry and entry.kind is Kind.DATABASE else database.sidecars:
+                self._visit(sidecar, database.folder)
+
+    def _database_entry(self, database: _Database) -> Entry:
+        found = database.found
         try:
-            with databases.consistent_copy(live, self._scratch / "database") as copy:
-                content, facts, problem = self._read_copy(found.path, copy)
-            entry = msgspec.structs.replace(entry_of(found.name, Kind.DATABASE, status, content), database=facts)
+            with closing(database.copying) as copying:
+                content = self._read_copy(copying.copy.result())
+                facts, problem, unknown = copying.examined.result()
+            entry = entry_of(found.name, Kind.DATABASE, database.status, content)
+            entry = msgspec.structs.replace(entry, database=facts)
         except (apsw.FullError, apsw.IOError) as error:
             raise LastgoodError(
-                f"Could not copy the database {live} to {self._scratch}: {error}.",
+                f"Could not copy the database {self._root / os.fsdecode(found.path)} to {self._scratch}: {error}.",
                 "That disk needs room for the largest database. Free some space, then run the command again.",
             ) from error
         except (*databases.DAMAGE, apsw.SQLError):
             # SQLite cannot read it, so its bytes and its sidecars are saved as they lie, as evidence.
-            reading = self._read(found, folder, unless_database=False)
+            reading = self._read(found, database.folder.descriptor, unless_database=False)
             assert reading is not None
-            entry, problem = self._file_entry(found.name, reading), "SQLite cannot open it"
+            entry, problem, unknown = self._file_entry(found.name, reading), "SQLite cannot open it", ""
         except apsw.Error as error:
             is_locked = isinstance(error, apsw.BusyError | apsw.LockedError)
             raise _OutOfReach(
                 errno.EBUSY, "another process keeps it locked" if is_locked else type(error).__name__
             ) from error
-        if problem:
-            self.notes.append(Note(found.path, Remark.DAMAGED, problem))
+        remarks = {Remark.DAMAGED: problem, Remark.UNKNOWN_SCHEMA: unknown}
+        self.notes += [Note(found.path, remark, detail) for remark, detail in remarks.items() if detail]
         return entry
 
-    def _read_copy(self, path: bytes, copy: Path) -> tuple[Content, DatabaseFacts | None, str]:
-        with databases.reading_copy(copy) as connection:
-            facts, problem = databases.examine(connection)
-            if facts and (unknown := self._what_is_unknown(path, connection)):
-                self.notes.append(Note(path, Remark.UNKNOWN_SCHEMA, unknown))
+    def _read_copy(self, copy: Path) -> Content:
         page_size = databases.page_size(copy)
         with open(copy, "rb", buffering=0) as file:
             ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), page_size, self._put)
-        return blocks.fold(ids, size, page_size, self._tree.put), facts, problem
+        return blocks.fold(ids, size, page_size, self._tree.put)
+
+
+def _take_sidecars(database: Found, folder: _Folder) -> list[Found]:
+    beside = (folder.unvisited.get(database.name + suffix) for suffix in databases.SIDECARS)
+    return [folder.unvisited.pop(found.name) for found in beside if found and not is_folder(found.status)]

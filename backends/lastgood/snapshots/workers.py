@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
+from lastgood import allocator
 from lastgood.home import Home
 from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.hosts.local import LocalHost
 from lastgood.hosts.operations import P, Query, R, Session
 
 Item = TypeVar("Item")
-_WORTH_A_PROCESS_BYTES = 512 << 10
+#: For one pack, and for all of a run's packs together.
+_WORTH_A_MESSAGE_BYTES = 512 << 10
+_WORTH_A_PROCESS_BYTES = 16 << 20
 
 
 def core_count() -> int:
@@ -22,7 +25,9 @@ def core_count() -> int:
 
 class Workers:
     def __init__(self, home: Home) -> None:
+        allocator.tune_for_packs()
         self._home = home
+        self._asked_bytes = 0
         self._host = LocalHost(home)
         #: The most packs in flight, which is what bounds memory: one for each worker, and two on their way.
         self.window = core_count() + 2
@@ -33,7 +38,8 @@ class Workers:
 
     def ask(self, size: int, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """`size` is that of the data. For very little, starting a process would cost more than the work."""
-        if size < _WORTH_A_PROCESS_BYTES:
+        self._asked_bytes += size
+        if size < _WORTH_A_MESSAGE_BYTES or self._asked_bytes < _WORTH_A_PROCESS_BYTES:
             return query.function(Session(self._home), *args, **kwargs)
         worker = self._idle.get()
         try:

@@ -16,12 +16,14 @@ from lastgood.snapshots.blocks import malformed
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
 from lastgood.snapshots.walking import opened_folder
 
+_EARLY_FLUSH_BYTES = 256 << 10
+
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
     #: An index into the list of entries.
     number: int
     offset: int
-    data: bytes
+    data: memoryview
 
 
 def first_of_each_link_group(entries: Sequence[Placed]) -> Iterator[int]:
@@ -64,7 +66,7 @@ class TreeWriter:
                     source, target = self._entries[first].path, self._entries[number].path
                     os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
                 elif number not in self._created:
-                    self._write(top, Piece(number, 0, b""))
+                    self._write(top, Piece(number, 0, memoryview(b"")))
             for placed in self._entries:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
@@ -109,7 +111,9 @@ class TreeWriter:
                 os.ftruncate(descriptor, placed.entry.content.size)
             written = 0
             while written < len(piece.data):
-                written += os.pwrite(descriptor, memoryview(piece.data)[written:], piece.offset + written)
+                written += os.pwrite(descriptor, piece.data[written:], piece.offset + written)
+            if written >= _EARLY_FLUSH_BYTES:
+                durable.begin_flush(descriptor, piece.offset, written)
         finally:
             os.close(descriptor)
 

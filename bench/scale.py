@@ -1,0 +1,120 @@
+"""Memory, a large state, a long history, and what a backup or a restore costs the agent."""
+
+import sqlite3
+import statistics
+import subprocess
+import threading
+import time
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import workload
+from measuring import LASTGOOD, init, next_day, options, place_state, run, run_watched, scratch, size_of
+
+from lastgood import text
+from lastgood.hosts.operations import Session
+from lastgood.operator import Operator
+from lastgood.snapshots.backup_operation import Order, run_backup
+
+
+def median_of(given, *command, statuses=(0,)):
+    return statistics.median(run(LASTGOOD, *command, statuses=statuses) for _ in range(given.runs))
+
+
+def memory(folder, given, scale=1.0):
+    state = given.large if scale > 1 else given.state
+    place_state(state, root := folder / "state", scale)
+    init("ada", root, folder / "vault")
+    print(f"The state: {size_of(root) / 1e6:.0f} MB")
+    for label, *command in (
+        ("First backup", "backup", "ada"),
+        ("Next day's backup", "backup", "ada"),
+        ("Extract", "extract", "ada", "latest", folder / "out"),
+        ("Drill", "drill", "ada"),
+    ):
+        if label.startswith("Next"):
+            next_day(given.day, root)
+        print("{}: {:.1f} s, {:.0f} MB".format(label, *run_watched(LASTGOOD, *command)), flush=True)
+
+
+def large(folder, given):
+    memory(folder, given, 10.0)
+
+
+def year(folder, given):
+    """At a tenth of the size to begin with. Nothing expires, which is the worst case for listing."""
+    workload.make(root := folder / "state", 0.1)
+    init("old", root, folder / "vault")
+    operator = Operator()
+    session = Session(operator.home)
+    with session.resources:
+        for days_ago in range(365, 0, -1):
+            workload.day(root)
+            run_backup.function(session, operator.agent("old"), Order(dated=text.now() - timedelta(days=days_ago)))
+    init("fresh", root, folder / "vault")
+    run(LASTGOOD, "backup", "fresh")
+    print(f"The state after 365 days: {size_of(root) / 1e6:.0f} MB")
+    seconds = {(job, name): [] for job in ("Backup", "Extract") for name in ("old", "fresh")}
+    for number in range(given.runs):
+        workload.day(root)
+        for name in ("old", "fresh"):
+            seconds["Backup", name].append(run(LASTGOOD, "backup", name))
+            seconds["Extract", name].append(run(LASTGOOD, "extract", name, "latest", folder / f"{name}-{number}"))
+    for job in ("Backup", "Extract"):
+        old, fresh = (statistics.median(seconds[job, name]) for name in ("old", "fresh"))
+        print(f"{job}: {old:.2f} s, against {fresh:.2f} s with a fresh vault: {old / fresh:.2f} times")
+    for command in ("snapshots", "check"):
+        print(f"{command}: {median_of(given, command, 'old', statuses=(0, 1, 2)):.2f} s")
+
+
+def costs(folder, given):
+    place_state(given.state, root := folder / "state")
+    init("ada", root, vault := folder / "vault")
+    print(f"Slowest commit of a live writer, with no backup: {slowest_commit(root, lambda: time.sleep(5)):.0f} ms")
+    print(f"During a first backup: {slowest_commit(root, lambda: run(LASTGOOD, 'backup', 'ada')):.0f} ms")
+    next_day(given.day, root)
+    subprocess.run(["sqlite3", root / "state.db", "VACUUM"], check=True)
+    before, seconds = size_of(vault), run(LASTGOOD, "backup", "ada")
+    print(f"A day with VACUUM: {seconds:.1f} s, {(size_of(vault) - before) / 1e6:.0f} MB sent")
+    seconds = run(LASTGOOD, "restore", "ada", "--until", "canary", "--confirm", "ada", statuses=(0, 1))
+    assert Operator().latest_restore("ada").next_step == "reopen"
+    print(f"From stop to canary, less the agent's own stop and start: {seconds:.1f} s")
+    print(f"lastgood --help: {1000 * statistics.median(run(LASTGOOD, '--help') for _ in range(15)):.0f} ms")
+
+
+def slowest_commit(root, meanwhile):
+    """In milliseconds, of a writer that commits a row 200 times a second."""
+    done, seconds = threading.Event(), []
+
+    def write():
+        with closing(sqlite3.connect(root / "state.db", isolation_level=None, timeout=60)) as database:
+            database.executescript("PRAGMA synchronous = NORMAL; CREATE TABLE IF NOT EXISTS beats (at)")
+            while not done.wait(0.005):
+                started = time.perf_counter()
+                database.execute("INSERT INTO beats VALUES (?)", [started])
+                seconds.append(time.perf_counter() - started)
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        meanwhile()
+    finally:
+        done.set()
+        writer.join()
+    return 1000 * max(seconds)
+
+
+def main():
+    parts = {part.__name__: part for part in (memory, large, year, costs)}
+    parser = options(__doc__)
+    parser.add_argument("--large", type=Path, help="A state ten times the size. By default one is made up.")
+    parser.add_argument("--only", choices=parts, action="append")
+    given = parser.parse_args()
+    for name in given.only or parts:
+        print(f"== {name}", flush=True)
+        with scratch() as folder:
+            parts[name](folder, given)
+
+
+if __name__ == "__main__":
+    main()
