@@ -56,7 +56,8 @@ def test_the_journal_the_quarantine_and_held_work_open_and_the_restore_goes_on(f
     [item] = operator.held_work("ada")
     assert (item.verdict, item.fate) == ("already done", "held")
     assert [(fact.key, fact.value) for fact in operator.facts("ada")] == [("notes", "lie in notes/")]
-    assert "is finished" in frozen.restore("--take-over", "the home has moved", status=None).text
+    moved = [word for option in ("--take-over", "--vouch", "--override") for word in (option, "it has moved")]
+    assert "is finished" in frozen.restore(*moved, status=None).text
     assert trees.sql(frozen.root / "state.db", "SELECT count(*) FROM messages") == [(30,)]
     assert frozen.backup().seq == 4
 

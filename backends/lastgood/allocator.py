@@ -13,6 +13,6 @@ def tune_for_packs() -> None:
     """glibc gives each freed pack back to the kernel, which must then clear its pages for the next one."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         mallopt(_M_ARENA_MAX, 1)
     gc.set_threshold(_YOUNG_OBJECTS)

@@ -33,12 +33,6 @@ def sync_file_system(folder: Path) -> None:
         os.close(descriptor)
 
 
-def begin_flush(descriptor: int, offset: int, length: int) -> None:
-    """Only advice: the disk can then work while we do, and the flush that counts has less left."""
-    if sys.platform == "linux":
-        os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
-
-
 def make_folders(folder: Path, mode: int = 0o700) -> None:
     if not folder.is_dir():
         make_folders(folder.parent, mode)

@@ -7,16 +7,16 @@ can be read by its owner alone.
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 
 from lastgood import durable
 from lastgood.snapshots.blocks import malformed
+from lastgood.snapshots.direct import DirectWriter
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
 from lastgood.snapshots.walking import opened_folder
-
-_EARLY_FLUSH_BYTES = 256 << 10
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
@@ -47,7 +47,9 @@ class TreeWriter:
         self._folder = folder
         self._entries = entries
         self._created: set[int] = set()
+        self._direct = DirectWriter()
         folder.mkdir(0o700)
+        self._made_as = folder.stat().st_uid, folder.stat().st_gid
         with opened_folder(folder) as top:
             for placed in entries[1:]:
                 if placed.entry.kind is Kind.FOLDER:
@@ -86,18 +88,27 @@ class TreeWriter:
 
     def finish(self) -> list[bytes]:
         """Set owners, modes and times, and flush. Returns the paths whose set-id bits were dropped."""
-        disarmed = []
+        with ThreadPoolExecutor(1) as thread:
+            # The bytes go to the disk meanwhile.
+            flushing = thread.submit(durable.sync_file_system, self._folder)
+            disarmed = self._set_attributes()
+            flushing.result()
+        durable.sync_file_system(self._folder)
+        return disarmed
+
+    def _set_attributes(self) -> list[bytes]:
+        disarmed, is_root = [], os.geteuid() == 0
         with opened_folder(self._folder) as top:
             for placed in reversed(self._entries):
                 entry, path = placed.entry, placed.path or b"."
-                if os.geteuid() == 0:
+                if is_root and (not placed.path or (entry.uid, entry.gid) != self._made_as):
                     os.chown(path, entry.uid, entry.gid, dir_fd=top, follow_symlinks=False)
                 os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=top, follow_symlinks=False)
                 if entry.kind is not Kind.LINK:
-                    os.chmod(path, _safe_mode(entry), dir_fd=top)
-                    if _safe_mode(entry) != entry.mode:
+                    mode = _disarmed(entry) if is_root else entry.mode
+                    os.chmod(path, mode, dir_fd=top)
+                    if mode != entry.mode:
                         disarmed.append(placed.path)
-        durable.sync_file_system(self._folder)
         return disarmed
 
     def _write(self, top: int, piece: Piece) -> None:
@@ -109,20 +120,14 @@ class TreeWriter:
             self._created.add(piece.number)
             if is_new and len(piece.data) != placed.entry.content.size:
                 os.ftruncate(descriptor, placed.entry.content.size)
-            written = 0
-            while written < len(piece.data):
-                written += os.pwrite(descriptor, piece.data[written:], piece.offset + written)
-            if written >= _EARLY_FLUSH_BYTES:
-                durable.begin_flush(descriptor, piece.offset, written)
+            self._direct.write(descriptor, piece.data, piece.offset)
         finally:
             os.close(descriptor)
 
 
-def _safe_mode(entry: Entry) -> int:
+def _disarmed(entry: Entry) -> int:
     """Restored by root, a set-id program from a compromised agent would hand it the machine."""
-    if entry.has_bytes and os.geteuid() == 0:
-        return entry.mode & ~(stat.S_ISUID | stat.S_ISGID)
-    return entry.mode
+    return entry.mode & ~(stat.S_ISUID | stat.S_ISGID) if entry.has_bytes else entry.mode
 
 
 def _check_paths(entries: Sequence[Placed]) -> None:
