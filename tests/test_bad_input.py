@@ -156,3 +156,10 @@ def test_a_name_cannot_act_on_the_terminal(site):
     plan = site.run("restore", "ada", status=2).text
     assert "\\x1b[2J\\u202e.env" in plan
     assert not {"\x1b", "\u202e"} & set(plan)
+
+
+def test_a_mistake_in_one_agents_table_costs_no_other_its_backup(site):
+    site.machine.configure("bob", root="/bob", vaults=["/vault"], owner="x", exclud=["a"])
+    assert "exclude" in refusal(site, "backup", "bob")
+    site.run("backup", "ada")
+    site.run("drill", "ada")

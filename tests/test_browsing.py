@@ -109,3 +109,9 @@ def test_bash_completes_agents_and_snapshots(three_snapshots):
         _lastgood_completion lastgood; echo "${{COMPREPLY[*]}}"
     done"""
     assert subprocess.check_output(["bash", "-c", script], text=True).split() == ["drill", "ada", "2"]
+
+
+def test_brackets_in_a_name_are_found_as_they_are(site):
+    site.write({"[draft] letter.md": "x", "data": "y"})
+    site.backup()
+    assert [one.file.path for one in site.operator.find("ada", "[draft]").versions] == ["[draft] letter.md"]

@@ -172,7 +172,10 @@ def test_with_no_agent_the_console_guides_through_the_set_up(machine):
         for key in "23456789":
             await hands.press(key)
             assert "Choose an agent first" in hands.screen
-        await hands.press("1", "s", "enter", "enter", "enter", "enter")
+        await hands.press("1", "s", "end", "x", "enter", "end", "backspace", "enter", "enter", "enter")
+        assert "Set up, 1 of 5" in hands.screen
+        assert "is not a folder" in hands.screen
+        await hands.press("end", "backspace", "enter", "enter", "enter", "enter")
         assert "Runtime: Hermes Agent" in hands.screen
         await hands.type("yes")
         assert "off this machine now" in hands.screen

@@ -184,3 +184,11 @@ def test_a_receipt_names_no_file_in_the_clear(site):
     assert not [path for path in site.stored.glob("receipts/*/*") if b"MARKER" in path.read_bytes()]
     [drill] = [signed.event for signed in site.operator.overview("ada").receipts if isinstance(signed.event, Drill)]
     assert "MARKER.json" in site.operator.drill_details("ada", drill)[0].message
+
+
+def test_a_queue_that_a_restore_could_not_hold_is_told_of_before_the_incident(site):
+    trees.make_database(site.root / "state.db")
+    site.configure(queues=[{"database": "state.db", "table": "messages", "where": "body IS NUL"}])
+    site.backup()
+    assert "no such column: NUL" in site.run("drill", "ada", status=1).text
+    assert site.states() == ["proven"]

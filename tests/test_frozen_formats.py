@@ -24,7 +24,7 @@ def frozen(request, tmp_path, machine):
     subprocess.run(["tar", "-xpf", request.param, "--no-same-owner", "-C", tmp_path], check=True)
     site = Site(tmp_path, machine)
     site.expected = json.loads((tmp_path / "expected.json").read_text())
-    site.configure(root=str(site.root), vaults=[str(site.vault)])
+    site.configure(root=str(site.root), vaults=[str(site.vault)], confirm_wait=0)
     return site
 
 
@@ -56,8 +56,8 @@ def test_the_journal_the_quarantine_and_held_work_open_and_the_restore_goes_on(f
     [item] = operator.held_work("ada")
     assert (item.verdict, item.fate) == ("already done", "held")
     assert [(fact.key, fact.value) for fact in operator.facts("ada")] == [("notes", "lie in notes/")]
-    moved = [word for option in ("--take-over", "--vouch", "--override") for word in (option, "it has moved")]
-    assert "is finished" in frozen.restore(*moved, status=None).text
+    assert "--vouch" in frozen.restore("--take-over", "it has moved", status=2).stderr
+    assert "is finished" in frozen.restore("--vouch", "the old host is off", status=None).stdout
     assert trees.sql(frozen.root / "state.db", "SELECT count(*) FROM messages") == [(30,)]
     assert frozen.backup().seq == 4
 

@@ -10,6 +10,7 @@ from lastgood import durable
 from lastgood.demo.life import FIRST_MESSAGE
 from lastgood.hosts.operations import Session
 from lastgood.recovery import promotion
+from lastgood.recovery.stages import Step
 from support import rich_state, trees
 from support.machine import LASTGOOD, Machine, without_root_powers
 from support.programs import eventually, lacking, program
@@ -288,3 +289,11 @@ def test_damage_in_what_a_partial_restore_keeps_is_not_blamed_on_the_snapshot(si
     trees.zero_page(site.root / "state.db", "messages")
     assert "Restore that too: --path state.db" in site.restore("--path", "notes", status=2).stderr
     assert site.states() == ["unproven"]
+
+
+def test_rows_that_were_edited_in_place_are_named_before_they_go_back_and_so_is_the_part(site):
+    trees.make_database(site.root / "state.db")
+    site.backup()
+    trees.sql(site.root / "state.db", "UPDATE messages SET body = 'edited' WHERE id = 150")
+    assert "table messages: rows differ" in site.restore("--path", "state.db", "--until", "validate").stdout
+    assert "Only state.db goes back" in site.operator.latest_restore("ada").record(Step.PROMOTE).plan[0]

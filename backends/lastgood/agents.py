@@ -10,7 +10,7 @@ from lastgood.text import suggestion
 
 
 def names(home: Home) -> list[str]:
-    return sorted({*settings_file.load(home.settings_file), *hosted.names(home)})
+    return sorted({*settings_file.names(home.settings_file), *hosted.names(home)})
 
 
 def every(home: Home) -> list[Agent]:
@@ -21,9 +21,8 @@ def every(home: Home) -> list[Agent]:
 
 
 def find(home: Home, name: str) -> Agent:
-    configured = settings_file.load(home.settings_file)
-    if name in configured:
-        return resolve(home.config, name, configured[name])
+    if name in settings_file.names(home.settings_file):
+        return resolve(home.config, name, settings_file.load_agent(home.settings_file, name))
     if name in hosted.names(home) and (enrolment := hosted.find(home, name)):
         return enrolment.agent
     known = names(home)

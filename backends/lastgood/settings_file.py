@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -30,32 +30,44 @@ class _File(Section, frozen=True, kw_only=True):
 
 
 def load(path: Path) -> dict[str, AgentSettings]:
-    return dict(_load(path).agents)
+    return {name: load_agent(path, name) for name in names(path)}
 
 
-def load_notify(path: Path) -> Notify:
-    return _load(path).notify
+def names(path: Path) -> list[str]:
+    return list(_parsed(path, typed_files.read(path)).tables)
 
 
-def _load(path: Path) -> _File:
-    return _checked(path, typed_files.read(path))
-
-
-@functools.lru_cache(maxsize=1)
-def _checked(path: Path, text: str) -> _File:
-    """`text` is only the key: a console with many agents asks for the settings all the time."""
-    document = typed_files.parse(path, _File)
-    tables = document.pop("agents", {})
-    if not isinstance(tables, dict):
-        raise BadSettings(f"{path}: 'agents' must be a table.", "Write one [agents.NAME] table for each agent.")
-    rest = typed_files.convert(document, _File, path, "")
-    agents = {name: typed_files.convert(table, AgentSettings, path, f"agents.{name}") for name, table in tables.items()}
-    for name, settings in agents.items():
+def load_agent(path: Path, name: str) -> AgentSettings:
+    """A mistake in another agent's table or profile must not cost this one its backup."""
+    parsed = _parsed(path, typed_files.read(path))
+    if name not in parsed.checked:
+        settings = typed_files.convert(parsed.tables[name], AgentSettings, path, f"agents.{name}")
         try:
             check_agent(path.parent, name, settings)
         except BadSettings as error:
             raise BadSettings(f"{path}, [agents.{name}]: {error.message}", error.hint) from error
-    return msgspec.structs.replace(rest, agents=agents)
+        parsed.checked[name] = settings
+    return parsed.checked[name]
+
+
+def load_notify(path: Path) -> Notify:
+    return _parsed(path, typed_files.read(path)).notify
+
+
+class _Parsed(NamedTuple):
+    notify: Notify
+    tables: dict[str, Any]
+    checked: dict[str, AgentSettings]
+
+
+@functools.lru_cache(maxsize=1)
+def _parsed(path: Path, text: str) -> _Parsed:
+    """`text` is only the key: a console with many agents asks for the settings all the time."""
+    document = typed_files.parse(path)
+    tables = document.pop("agents", {})
+    if not isinstance(tables, dict):
+        raise BadSettings(f"{path}: 'agents' must be a table.", "Write one [agents.NAME] table for each agent.")
+    return _Parsed(typed_files.convert(document, _File, path, "").notify, tables, {})
 
 
 def check_agent(config: Path, name: str, own: AgentSettings) -> None:

@@ -1,5 +1,6 @@
 """Reading a TOML file that a person has typed. Each mistake is named, with its file."""
 
+import functools
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ FORMAT = 1
 SectionType = TypeVar("SectionType", bound=Section)
 
 
-def parse(path: Path, kind: type[Section]) -> dict[str, Any]:
+def parse(path: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(read(path))
     except tomllib.TOMLDecodeError as error:
@@ -23,7 +24,6 @@ def parse(path: Path, kind: type[Section]) -> dict[str, Any]:
         ) from error
     if isinstance(version := document.get("format"), int):
         require_format(str(path), version, FORMAT)
-    _check_names(document, msgspec.inspect.type_info(kind), path, "")
     return document
 
 
@@ -38,6 +38,7 @@ def read(path: Path) -> str:
 
 
 def convert(table: object, kind: type[SectionType], path: Path, where: str) -> SectionType:
+    _check_names(table, _shape_of(kind), path, f"{where}." * bool(where))
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
@@ -47,6 +48,11 @@ def convert(table: object, kind: type[SectionType], path: Path, where: str) -> S
             f"{path}, {setting}: {problem.replace('Object missing required field', 'missing')}.",
             'Text is written "so", a list ["so", "so"], and a number without quotes.',
         ) from error
+
+
+@functools.cache
+def _shape_of(kind: type[Section]) -> msgspec.inspect.Type:
+    return msgspec.inspect.type_info(kind)
 
 
 def _check_names(value: object, kind: msgspec.inspect.Type, path: Path, where: str) -> None:

@@ -12,6 +12,7 @@ from textual.command import CommandPalette
 from textual.screen import Screen
 from textual.widgets import ContentSwitcher
 
+from lastgood import settings_file
 from lastgood.auditor import Auditor
 from lastgood.errors import LastgoodError, own_fault
 from lastgood.hosts.host_keys import UnknownHostKey
@@ -218,7 +219,7 @@ class Console(App[None]):
 
 def run_console(engine: Auditor, story: str = "") -> None:
     # A mistake in the settings is easier to read and mend from the shell.
-    engine.agent_names()
+    settings_file.load(engine.home.settings_file)
     console = Console(engine, story)
     console.run()
     if console.fault:

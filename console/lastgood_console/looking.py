@@ -184,7 +184,7 @@ class Looking:
 
         body = [
             f"{path} comes back from {_called(self.snapshot)}.",
-            "The live file goes to quarantine. The agent runs on.",
+            "Any live file of that name goes to quarantine. The agent runs on.",
         ]
         in_steps = Options(part=Part(paths=(path,)))
         return [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from textual.content import Content
 
+from lastgood.errors import LastgoodError
 from lastgood.operator import Operator
 from lastgood.settings import AgentSettings
 from lastgood_console import wording
@@ -18,12 +19,16 @@ if TYPE_CHECKING:
     from lastgood.runtimes.proposing import Proposal
     from lastgood.runtimes.recognising import Installed
 
+_WHICH_FOLDER = "Which folder holds its state?"
+
 
 class SettingUp:
     def __init__(self, desk: Desk, operator: Operator) -> None:
         self._desk = desk
         self._operator = operator
         self._answers: list[str] = []
+        #: Those of an attempt that failed.
+        self._earlier: list[str] = []
 
     def begin(self) -> None:
         self._desk.tasks.start(Task("Looking for agents", lambda _: self._operator.installed_agents(), self._ask_root))
@@ -33,12 +38,18 @@ class SettingUp:
             self._answers.append(typed)
             then()
 
+        default = self._earlier[len(self._answers)] if self._earlier else default
         self._desk.ask(Ask(f"Set up, {len(self._answers) + 1} of 5", body, prompt, default=default), answered)
 
     def _ask_root(self, found: "list[Installed]") -> None:
         body = [f"Found {one.title} in {one.root}." for one in found] or ["No known agent was found on this machine."]
         body.append("For one on another machine, type SSH_HOST:FOLDER.")
-        self._ask(body, "Which folder holds its state?", found[0].root if found else "", self._ask_name)
+        self._ask(body, _WHICH_FOLDER, found[0].root if found else "", self._ask_name)
+
+    def _ask_again(self, error: LastgoodError) -> None:
+        self._earlier, self._answers = self._answers, []
+        body = [error.message, error.hint, "Enter keeps each answer that was right."]
+        self._ask(body, _WHICH_FOLDER, "", self._ask_name)
 
     def _ask_name(self) -> None:
         name = Path(self._answers[0]).name.lstrip(".")
@@ -56,13 +67,21 @@ class SettingUp:
         place, name, vault, _ = self._answers
         host, _, root = place.partition(":") if ":" in place.partition("/")[0] else ("", "", place)
         wanted = AgentSettings(root=root, vaults=(vault,), owner="", host=host or None)
-        self._desk.tasks.start(Task("Looking at it", lambda _: self._operator.propose(name, wanted), self._confirm))
+        self._desk.tasks.start(
+            Task("Looking at it", lambda _: self._operator.propose(name, wanted), self._confirm, self._ask_again)
+        )
 
     def _confirm(self, proposal: "Proposal") -> None:
         def init(_: str) -> None:
             name, kit = self._answers[1], Path(self._answers[3])
             self._desk.tasks.start(
-                Task("Setting up", lambda _: self._operator.init(name, proposal.settings, kit), self._done, writes=True)
+                Task(
+                    "Setting up",
+                    lambda _: self._operator.init(name, proposal.settings, kit),
+                    self._done,
+                    self._ask_again,
+                    writes=True,
+                )
             )
 
         body = [*proposal.lines(), "The kit gets no passphrase here. For one, use 'lastgood init'."]

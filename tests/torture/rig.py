@@ -136,7 +136,7 @@ class Rig:
         elif operation == "repair":
             operator.repair("ada")
         elif operation == "drill":
-            self.verdict = operator.drill("ada").verdict
+            self.drilled = operator.drill("ada")
         elif operation == "restore":
             planned = operator.plan_restore("ada", str(self.target))
             operator.run_restore(planned, planned.steps_until(Step.REOPEN), confirm="ada")
@@ -147,7 +147,7 @@ class Rig:
         self.run(operation)
         self._learn()
         assert state_of(self.site.root) == self.after, "the live state is not what it should be"
-        assert operation != "drill" or self.verdict == "passed"
+        assert operation != "drill" or self.drilled.verdict == "passed", self.drilled
         assert operation != "expire" or not self.findings, self.findings
 
     def _learn(self):

@@ -44,14 +44,17 @@ def _difference(then: Entry, now: Entry) -> str:
     before, after = (entry.database.rows if entry.database else {} for entry in (then, now))
     growth = {table: after.get(table, 0) - before.get(table, 0) for table in sorted(before | after)}
     rows = [f"{table} {count:+,}" for table, count in growth.items() if count]
-    return f"rows: {text.some(rows)}" if rows else f"{text.size(then.content.size)} → {text.size(now.content.size)}"
+    is_migrated = then.database and now.database and then.database.schema != now.database.schema
+    told = "; ".join([f"rows: {text.some(rows)}"] * bool(rows) + ["another schema"] * bool(is_migrated))
+    return told or f"{text.size(then.content.size)} → {text.size(now.content.size)}"
 
 
 def changes_in(old: Side, new: Side, typed: str) -> list[str]:
     path = from_root(typed)
     entries = [entry if entry and entry.has_bytes else None for entry in _at(path, old, new)]
     if not any(entries):
-        raise Refused(f"Neither side has a file '{text.printable(typed)}'.", "Give the path from the agent's root.")
+        hint = "Name one file, by its path from the agent's root. With no path, all that differ are listed."
+        raise Refused(f"Neither side has a file '{text.printable(typed)}'.", hint)
     with ExitStack() as stack:
         before, after = (
             stack.enter_context(side.copy_of(path)) if entry else None

@@ -38,7 +38,8 @@ class Found(msgspec.Struct, frozen=True):
 
 def find(access: Access, pattern: str, progress: Progress) -> Found:
     """A pattern with no wildcard or slash matches any name that holds it."""
-    matcher = Matcher([pattern if set(pattern) & set("*?[/") else f"*{pattern}*"])
+    pattern = pattern if set(pattern) & set("*?\\") else pattern.replace("[", "\\[")
+    matcher = Matcher([pattern if set(pattern) & set("*?/") else f"*{pattern}*"])
     versions: dict[tuple[bytes, bytes], Version] = {}
     # Most folders are the same from one day to the next.
     seen: dict[tuple[bytes, bytes], list[Placed]] = {}

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import stat
 from contextlib import suppress
 from datetime import datetime
@@ -119,13 +120,18 @@ def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
 def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: bytes, source: str) -> str | None:
     """Returns where the file that it replaced now lies."""
     places, name, file = Places(agent), text.printable(path), _saved_file(session, agent, path)
-    controlled = f"Restore it in steps: lastgood restore {agent.name} --path PATH"
     with locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'"):
         if marker.read(places.marker):
             raise Refused("A restore is under way.", "Finish or leave that first.")
         is_database = data.startswith(databases.HEADER) or (file.is_file() and databases.is_database(file))
-        if is_database or losses.makes_it_act(agent).file(path) or file.is_dir() or file in open_paths(places.root):
-            raise Refused(f"{name} is a database, queue, schedule or folder, or it is in use.", controlled)
+        obstacles = {
+            "a database": is_database,
+            "a queue, schedule or lock": losses.makes_it_act(agent).file(path),
+            "now a folder": file.is_dir(),
+            "in use": file in open_paths(places.root),
+        }
+        for words in filter(obstacles.get, obstacles):
+            raise Refused(f"{name} is {words}.", in_steps(agent.name, source, name))
         with explained(f"put {name} back"):
             replaced = (
                 _copy_to_quarantine(places, file, f"{name} was replaced from {source}.") if file.exists() else None
@@ -138,6 +144,10 @@ def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: by
             for one in (file, *made):
                 copy_owner(status, one)
         return replaced
+
+
+def in_steps(agent: str, source: str, path: str) -> str:
+    return f"Restore it in steps: lastgood restore {agent} --snapshot {source.split()[-1]} --path {shlex.quote(path)}"
 
 
 def _copy_to_quarantine(places: Places, file: Path, reason: str) -> str:

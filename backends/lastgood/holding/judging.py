@@ -74,7 +74,7 @@ def set_aside(session: Session, agent: Agent, restore_id: str, heard: list[Testi
             if not skip_broken:
                 raise Blocked(
                     f"Could not set aside the pending work of '{name_of(queue)}': {text.printable(str(error))}.",
-                    "Mend that entry under 'queues' in the settings. Without it, that work may be done twice.",
+                    "Mend that entry under 'queues' in the settings or the profile, or that work may be done twice.",
                 ) from error
     stored.save(staged_file(staging), HeldWork(items=items))
     return items
@@ -84,7 +84,7 @@ def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collect
     file, from_live = staging.folder / "pending.json", staging.status().from_live
     found = stored.load(file, _Found, STAGE_AGAIN) or _Found()
     pending = found.rows.setdefault(name_of(queue), {})
-    staged = dict(_staged_rows(queue, staging, unknown))
+    staged = dict(_rows_in(queue, staging.files, staging.places.root, unknown))
     # A queue that a partial restore took from the live state is up to date, so it needs no review.
     to_hold = {
         store: waiting
@@ -115,13 +115,21 @@ def left_behind(agent: Agent, undone: Path, scratch: Path, restore_id: str) -> I
         yield from (item for item in judge.newer(known) if not item.changed)
 
 
-def _staged_rows(queue: Queue, staging: Staging, unknown: Collection[str]) -> Iterator[tuple[Store, list[Row]]]:
-    paths = stores.paths_of(queue, staging.files)
+def unreadable_queues(agent: Agent, top: Path) -> Iterator[str]:
+    """What would stop a restore of the copy `top`, so that a drill can tell of it before the incident."""
+    unknown = schemas.not_to_edit(agent, top)
+    for queue in agent.queues:
+        try:
+            list(_rows_in(queue, top, top, unknown))
+        except _UNREADABLE as error:
+            yield text.printable(f"'{name_of(queue)}': {error}")
+
+
+def _rows_in(queue: Queue, top: Path, root: Path, unknown: Collection[str]) -> Iterator[tuple[Store, list[Row]]]:
+    paths = stores.paths_of(queue, top)
     if not (paths or queue.optional or queue.files):
         raise ValueError(f"the state has no {stores.pattern_of(queue)}")
-    for store in (
-        stores.store_at(queue, staging.files, path, staging.places.root) for path in paths if path not in unknown
-    ):
+    for store in (stores.store_at(queue, top, path, root) for path in paths if path not in unknown):
         try:
             yield store, store.rows()
         except apsw.SQLError as error:

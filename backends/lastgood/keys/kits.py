@@ -60,7 +60,7 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
     settings = absolute_paths(msgspec.structs.replace(kit.settings, **changes))
     profile.put_back(home.config, settings.runtime, kit.profile)
     settings_file.check_agent(home.config, name, settings)
-    if name in settings_file.load(home.settings_file):
+    if name in settings_file.names(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Point LASTGOOD_HOME at an empty folder.")
     # A keyring without settings is from a recovery that was killed, or holds old keys. Either way they are kept.
     earlier = (
@@ -132,7 +132,7 @@ def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rot
     kit = msgspec.structs.replace(
         kit,
         identities=tuple(dict.fromkeys((*kit.identities, *access.keyring().identities))),
-        settings=settings_file.load(access.home.settings_file)[kit.agent],
+        settings=settings_file.load_agent(access.home.settings_file, kit.agent),
         profile=profile.for_kit(access.home.config, access.agent.runtime),
         key_record=access.ledger.keys.current.seq,
         marks=access.ledger.remembered().marks,

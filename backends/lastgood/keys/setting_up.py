@@ -1,6 +1,7 @@
 """`init`: keys, kit, enrolment and the first record of the key log."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -22,6 +23,7 @@ from lastgood.ledger.snapshot import History
 from lastgood.local.audit_log import actor
 from lastgood.recovery import live
 from lastgood.runtimes.profile import for_kit, resolve
+from lastgood.runtimes.recognising import require_folder
 from lastgood.settings import Agent, AgentSettings
 from lastgood.settings_file import absolute_paths
 from lastgood.vaults import layout
@@ -99,6 +101,8 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
 
 def follow(home: Home, name: str, owner: str, vaults: Sequence[str]) -> History:
     settings = absolute_paths(AgentSettings(root="/", vaults=tuple(vaults), owner=owner.strip(), vault_only=True))
+    if not re.fullmatch(r"ed25519:[A-Za-z0-9+/]{43}=", settings.owner):
+        raise BadSettings("That is not a whole public key.", "Ask the operator for the line 'owner' of the settings.")
     settings_file.check_agent(home.config, name, settings)
     _require_new(home, name)
     with ReadOnlyAccess(home, resolve(home.config, name, settings)) as access:
@@ -110,7 +114,7 @@ def follow(home: Home, name: str, owner: str, vaults: Sequence[str]) -> History:
 
 
 def _require_new(home: Home, name: str, *files: Path) -> None:
-    if name in settings_file.load(home.settings_file):
+    if name in settings_file.names(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Choose another name.")
     for path in (*files, home.keyring_file(name)):
         if os.path.lexists(path):
@@ -135,10 +139,7 @@ def check_places(agent: Agent, host: Connection) -> hosted.Surroundings:
 
 def _check_first_places(agent: Agent, host: Connection, kit_file: Path) -> None:
     found = check_places(agent, host)
-    if not found.root_is_folder:
-        raise BadSettings(
-            f"The root {agent.root} is not a folder on {agent.place}.", "Give the folder of the agent's state."
-        )
+    require_folder(agent, found.root_is_folder)
     if found.enrolled_for and agent.host:
         raise Refused(
             f"{agent.place} already backs up an agent named '{agent.name}'.",

@@ -79,7 +79,7 @@ class BrowsingWork(Work):
             saved = Saved(access, snapshot, progress)
             placed = saved.file_at(path)
             if placed.entry.content.size > live.LARGEST_SINGLE_FILE:
-                hint = f"Restore it in steps: lastgood restore {name} --path PATH"
+                hint = live.in_steps(name, saved.name, path)
                 raise Refused(f"It has more than {text.size(live.LARGEST_SINGLE_FILE)}.", hint)
             with saved.copy_of(placed.path) as copy, access.host.connect() as host:
                 old = host.run(live.put_back, access.agent, placed.path, placed.entry, copy.read_bytes(), saved.name)

@@ -195,6 +195,11 @@ class Driller:
         )
         if seen.unparsed_other:
             self._findings.append(Finding(Level.WARNING, f"{text.some(seen.unparsed_other)}.", _TOLERATE, "parsing"))
+        for fault in found.unreadable_queues:
+            hint = "Mend that entry under 'queues' in the settings or the profile."
+            self._findings.append(
+                Finding(Level.WARNING, f"A restore could not hold the work of {fault}.", hint, "queue")
+            )
         self._findings += self._index_findings(found)
 
     def _index_findings(self, found: scratch.Findings) -> Iterator[Finding]:

@@ -31,7 +31,10 @@ class Overview:
 
 
 def overview(access: ReadOnlyAccess) -> Overview:
-    history, settings = access.history(), settings_file.load(access.home.settings_file).get(access.agent.name)
+    history, file, name = access.history(), access.home.settings_file, access.agent.name
+    # Only an operator has the settings that the kit should hold.
+    is_operated = name in settings_file.names(file) and not access.agent.vault_only
+    settings = settings_file.load_agent(file, name) if is_operated else None
     return Overview(
         Check(access.assessment, history).run(*_local_findings(access), *kit_findings(access.ledger, settings)),
         history,

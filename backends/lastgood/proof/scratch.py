@@ -9,6 +9,7 @@ import msgspec
 
 from lastgood import durable, locks, text
 from lastgood.errors import LastgoodError, explained
+from lastgood.holding.judging import unreadable_queues
 from lastgood.hosts.operations import LONG, Session, command
 from lastgood.progress import Tick
 from lastgood.proof import examining
@@ -24,6 +25,7 @@ WRITER = "drill"
 class Findings(msgspec.Struct, frozen=True):
     examination: Examination
     mendings: dict[str, Mending]
+    unreadable_queues: list[str]
 
 
 @command("drill.begin", LONG)
@@ -80,9 +82,10 @@ def examine(session: Session, agent: Agent) -> Findings:
             if entry.kind is Kind.DATABASE and (name := text.printable(path)) in examination.databases:
                 session.progress(Tick(f"Checking the indexes of {name}"))
                 mendings[name] = examining.mend_database(folder / os.fsdecode(path), path, agent, always_refill=False)
+        queues = [] if examination.corrupt else list(unreadable_queues(agent, folder))
     except (apsw.FullError, apsw.IOError) as error:
         raise LastgoodError(f"Could not work in {folder}: {error}.", "Check that disk, and its free space.") from error
-    return Findings(examination, mendings)
+    return Findings(examination, mendings, queues)
 
 
 @command("drill.clear", LONG)

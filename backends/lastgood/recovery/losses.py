@@ -1,12 +1,15 @@
 """What the live state has that the snapshot lacks."""
 
 import filecmp
+import operator
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
+import apsw
 import msgspec
 
 from lastgood import text
@@ -34,6 +37,8 @@ class DatabaseChange(msgspec.Struct, frozen=True, kw_only=True):
     versions: tuple[int, int] = (0, 0)
     #: For each table that differs: its rows now, and in the snapshot.
     rows: dict[str, tuple[int, int]] = {}
+    #: The tables with as many rows as before, but not the same ones.
+    edited: tuple[str, ...] = ()
 
 
 class Losses(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,11 +70,14 @@ class Losses(msgspec.Struct, frozen=True, kw_only=True):
                 f"{database.path}, table {table}: {now:,} rows now, {then:,} in {other}."
                 for table, (now, then) in database.rows.items()
             ]
+            found += [
+                f"{database.path}, table {table}: rows differ from those in {other}." for table in database.edited
+            ]
         found += [
             f"The schedule {name}: {now:,} entries now, {then:,} in {other}."
             for name, (now, then) in self.schedules.items()
         ]
-        return found or [f"No file and no row count differs between the live state and {other}."]
+        return found or [f"No file and no row differs between the live state and {other}."]
 
 
 def compare(agent: Agent, home: Home, top: Path, entries: list[Placed]) -> Losses:
@@ -86,7 +94,7 @@ def compare(agent: Agent, home: Home, top: Path, entries: list[Placed]) -> Losse
         if entry is None:
             only_live += [found.path] * (not _is_sidecar(root, found.path) and not volatile.file(found.path))
         elif entry.database and stat.S_ISREG(status.st_mode):
-            changes.append(_compare_database(file, found.path, entry.database, home))
+            changes.append(_compare_database(file, top / os.fsdecode(found.path), found.path, entry.database, home))
         elif _differs(file, status, top / os.fsdecode(found.path), entry):
             changed.append(found.path)
     return Losses(
@@ -150,17 +158,38 @@ def _schedules(
             yield f"{table} in {change.path}", change.rows.pop(table)
 
 
-def _compare_database(file: Path, path: bytes, then: DatabaseFacts, home: Home) -> DatabaseChange:
+def _compare_database(file: Path, other: Path, path: bytes, then: DatabaseFacts, home: Home) -> DatabaseChange:
     now, problem = examine_stopped(file, home)
     if now is None:
         return DatabaseChange(path=text.printable(path), problem=problem)
     counts = {table: (now.rows.get(table, 0), then.rows.get(table, 0)) for table in sorted(now.rows | then.rows)}
+    alike = {
+        table: set(now.columns[table]).intersection(then.columns.get(table, ()))
+        for table, pair in counts.items()
+        if pair[0] == pair[1] > 0
+    }
     return DatabaseChange(
         path=text.printable(path),
         same_schema=(now.schema, now.version) == (then.schema, then.version),
         versions=(now.version, then.version),
         rows={text.printable(table): pair for table, pair in counts.items() if pair[0] != pair[1]},
+        edited=tuple(map(text.printable, _edited(file, other, alike, home))) if alike else (),
     )
+
+
+def _edited(one: Path, other: Path, tables: dict[str, set[str]], home: Home) -> Iterator[str]:
+    """`tables` gives the columns that both have."""
+    with ExitStack() as stack:
+        copies = (stack.enter_context(databases.stopped_copy(file, home.cache)) for file in (one, other))
+        connections = [stack.enter_context(databases.editing_copy(copy)) for copy in copies]
+        for table, columns in tables.items():
+            values = ", ".join(f"CAST({databases.quoted(name)} AS BLOB)" for name in columns) or "1"
+            query = f"SELECT {values} FROM {databases.quoted(table)} NOT INDEXED"
+            try:
+                is_same = all(map(operator.eq, *(connection.execute(query) for connection in connections)))
+            except apsw.Error:
+                is_same = False
+            yield from [table] * (not is_same)
 
 
 def examine_stopped(database: Path, home: Home) -> tuple[DatabaseFacts | None, str]:

@@ -123,9 +123,8 @@ class Restore(msgspec.Struct, kw_only=True):
             span = text.span(losses.newest_change - self.snapshot.time)
             lines.insert(0, f"The live state has {span} of later work, up to {text.stamp(losses.newest_change)}.")
         if losses.intact and not self.options.keep:
-            lines.append(
-                f"Intact, so they can be kept (--keep PATTERN): {text.some([*map(text.printable, losses.intact)])}."
-            )
+            names = text.some([*map(text.printable, losses.intact)])
+            lines.append(f"Intact, so they can be kept (key K, or --keep PATTERN): {names}.")
         return lines
 
     def record(self, step: Step) -> StepRecord:

@@ -25,10 +25,15 @@ def plan_of(step: Step, agent: Agent, restore: Restore) -> list[str]:
     }[step](agent, restore)
 
 
+def _only_a_part(restore: Restore) -> list[str]:
+    return [f"Only {restore.part} goes back. The rest stays as it is."] * bool(restore.part)
+
+
 def _stop(agent: Agent, restore: Restore) -> list[str]:
     stop, origin = agent.commands.stop, restore.origin
     closing = [] if agent.restart_to_switch else gates.switches(agent)
     return [
+        *_only_a_part(restore),
         *(
             [f"The agent moves. This is done at its old place, {origin.root} on {origin.host or 'this machine'}:"]
             if origin
@@ -47,7 +52,7 @@ def _restore(agent: Agent, restore: Restore) -> list[str]:
         return ["Take a snapshot of the stopped agent, drill it, hold it, and write it to a staging folder."]
     return [
         *doubt,
-        *[f"Only {restore.part} goes back. The rest stays as it is."] * bool(restore.part),
+        *_only_a_part(restore),
         *restore.remarks,
         f"Write {restore.source} of {text.stamp(target.time)} ({text.count(target.files, 'file')}, "
         f"{text.size(target.bytes)}) to a staging folder beside the root, verifying every block.",
@@ -83,9 +88,10 @@ def _rebuild(agent: Agent, restore: Restore) -> list[str]:
 def _promote(agent: Agent, restore: Restore) -> list[str]:
     survey = restore.survey
     lines = [
+        *_only_a_part(restore),
         f"Move {survey.root} whole to {survey.quarantine}, and put the staged state in its place."
         if survey.root_exists
-        else f"{survey.root} is missing. Put the staged state there."
+        else f"{survey.root} is missing. Put the staged state there.",
     ]
     if survey.carried:
         lines.append(f"Carry over what backups leave out: {text.some(survey.carried, _NAMES_SHOWN)}.")

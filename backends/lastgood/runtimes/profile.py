@@ -81,7 +81,7 @@ def _built_in() -> dict[str, Path]:
 
 @functools.cache
 def _load(file: Path, modified: int) -> Profile:
-    return typed_files.convert(typed_files.parse(file, Profile), Profile, file, "")
+    return typed_files.convert(typed_files.parse(file), Profile, file, "")
 
 
 def _merged(base: Any, own: Value) -> Value:

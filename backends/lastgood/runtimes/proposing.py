@@ -8,7 +8,7 @@ from lastgood.hosts.base import open_host
 from lastgood.runtimes import profile, recognising
 from lastgood.runtimes.profile import Identity, Profile
 from lastgood.runtimes.recognising import Installed, Preview
-from lastgood.settings import AgentSettings
+from lastgood.settings import AgentSettings, check_name
 from lastgood.settings_file import absolute_paths
 
 
@@ -44,6 +44,7 @@ def installed(home: Home, host: str | None, host_program: str) -> list[Installed
 
 def propose(home: Home, name: str, wanted: AgentSettings, runtime: str | None) -> Proposal:
     """What `wanted` sets stays as it is. With no `runtime`, it is recognised from the root."""
+    check_name(name)
     wanted = absolute_paths(wanted)
     profiles = {runtime: profile.profile_of(home.config, runtime)} if runtime else _profiles(home)
     with open_host(home, wanted.host, wanted.host_program) as machine, machine.connect_read_only() as link:

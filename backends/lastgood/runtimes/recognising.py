@@ -16,6 +16,7 @@ import apsw
 import msgspec
 import psutil
 
+from lastgood.errors import BadSettings
 from lastgood.hosts.operations import LONG, Session, query
 from lastgood.recovery.holders import open_paths
 from lastgood.runtimes import schemas
@@ -160,9 +161,17 @@ def _supervisor(root: Path, profile: Profile) -> Supervisor:
     return Supervisor(kind="process" if profile.supervisor.run and not profile.supervisor.kind else None)
 
 
+def require_folder(agent: Agent, is_folder: bool) -> None:
+    if not is_folder:
+        raise BadSettings(
+            f"The root {agent.root} is not a folder on {agent.place}.", "Give the folder of the agent's state."
+        )
+
+
 @query("recognition.preview", LONG)
 def preview(session: Session, agent: Agent) -> Preview:
     root, sizes, files = real_root(agent), Counter[str](), 0
+    require_folder(agent, root.is_dir())
     left_out: dict[str, list[str]] = {}
     found_databases, unknown = [], []
     for found in walk(root, selection_for(agent, session.home)):

@@ -65,7 +65,7 @@ def hold(access: Access, snapshot: Snapshot, note: str, *, release: bool) -> Non
 
 def add_vault(access: Access, address: str, progress: Progress) -> list[Finding]:
     home, name = access.home, access.agent.name
-    settings = settings_file.load(home.settings_file)[name]
+    settings = settings_file.load_agent(home.settings_file, name)
     address = settings_file.absolute_paths(msgspec.structs.replace(settings, vaults=(address,))).vaults[0]
     settings = msgspec.structs.replace(settings, vaults=tuple(dict.fromkeys((*settings.vaults, address))))
     settings_file.check_agent(home.config, name, settings)

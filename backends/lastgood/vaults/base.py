@@ -56,8 +56,8 @@ class VaultReader(ABC):
     def _not_there(self, agent: str) -> LastgoodError:
         return LastgoodError(
             f"The vault {self.address} is not there, or has no folder '{agent}'.",
-            f"If it lies on a disk or share, mount that first. If it is new or was emptied, run 'lastgood vault add "
-            f"{agent} VAULT'.",
+            "Check both names. If it lies on a disk or share, mount that first. If it is new or was emptied, run "
+            f"'lastgood vault add {agent} VAULT'.",
         )
 
 

@@ -184,7 +184,7 @@ class AskedOfHost(ListView[Row]):
 
     def enter(self) -> None:
         super().enter()
-        if self.desk.chosen is None:
+        if self.desk.chosen is None or self.desk.chosen.agent.vault_only:
             return
         name = self.desk.chosen.agent.name
 
@@ -202,6 +202,8 @@ class AskedOfHost(ListView[Row]):
     def contents(self) -> tuple[Lines, Sequence[Row]]:
         if self.desk.chosen is None:
             return [CHOOSE_AN_AGENT], ()
+        if self.desk.chosen.agent.vault_only:
+            return ["This lies on the agent's host, and this machine only follows the vault. Press 9 for the log."], ()
         name = self.desk.chosen.agent.name
         rows, failure = self._answers.get(name), failure_lines(self._failures.get(name))
         if rows is None:

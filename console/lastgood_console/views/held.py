@@ -35,7 +35,8 @@ class HeldView(AskedOfHost[Item]):
 
     def summary(self, rows: Sequence[Item]) -> str:
         waiting = [item for item in rows if item.fate is Fate.HELD]
-        return f"Waiting for your decision: {tally(waiting)}." if waiting else "Every item has been decided on."
+        back = " Press 5 to go on with the restore." * bool(self.desk.chosen and self.desk.chosen.is_restoring)
+        return (f"Held until you decide: {tally(waiting)}." if waiting else "Every item has been decided on.") + back
 
     def details(self, row: Item) -> Lines:
         decided = [wording.field("Decided", f"{text.stamp(row.decided)} by {row.decided_by}")] if row.decided else []

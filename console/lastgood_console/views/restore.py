@@ -57,8 +57,8 @@ class RestoreView(ListView[StepRecord]):
         if restore is None:
             how = "" if self.desk.is_read_only else " To start one, press 2, choose a snapshot, and press r."
             return [f"This agent has not been restored from this machine.{how}"], ()
-        target = restore.snapshot
-        which = wording.strong(f"{restore.source.capitalize()} of {text.stamp(target.time)}: ")
+        target, part = restore.snapshot, f", only {restore.part}" * bool(restore.part)
+        which = wording.strong(f"{restore.source.capitalize()} of {text.stamp(target.time)}{part}: ")
         heading = wording.joined(which, wording.state(restore.status), ". ", self._guidance(restore))
         lines = [heading, _gates(restore)]
         history, report = self.desk.chosen.history, self.desk.engine.home.incident_report(restore.agent, restore.id)
