@@ -26,7 +26,7 @@ class Terminal:
     def __init__(self):
         self._end, theirs = os.openpty()
         termios.tcsetwinsize(theirs, (40, 120))
-        self.peak, self._seen, self._since = 0, b"", time.perf_counter()
+        self.peak, self._seen, self._since = (0, 0), b"", time.perf_counter()
         environment = os.environ | {"TERM": "xterm-256color"}
         self._process = psutil.Popen([LASTGOOD], stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
         os.close(theirs)
@@ -40,7 +40,7 @@ class Terminal:
     def until(self, pattern):
         """Seconds from the last key, or from the launch, until those words are drawn."""
         while not re.search(pattern.encode(), re.sub(rb"\x1b\[[\d;?]*\w", b"", self._seen)):
-            if time.perf_counter() - self._since > 120:
+            if time.perf_counter() - self._since > 30:
                 raise TimeoutError(pattern)
             self._listen(0.05)
         return time.perf_counter() - self._since
@@ -54,7 +54,7 @@ class Terminal:
         if select.select([self._end], [], [], seconds)[0]:
             self._seen += os.read(self._end, 1 << 16)
         else:
-            self.peak = max(self.peak, memory_of(self._process))
+            self.peak = max(self.peak, (memory_of(self._process), self._process.memory_info().rss / 1e6))
 
     def open_agent(self, name):
         self.press("1").press(f"/{name}").press("\r").idle(0.5)
@@ -122,7 +122,7 @@ def main():
                 [terminal.press("j").until(f">note-{step:06}") for step in range(1, PRESSES)],
             )
             report("To the last of them", [terminal.press("G").until(f">note-{MANY - 1:06}")])
-            print(f"Peak memory, with its helper processes: {terminal.peak:.0f} MB")
+            print("Peak memory: {:.0f} MB with its helper processes, {:.0f} MB of it its own".format(*terminal.peak))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from textual import events
 
 from lastgood import durable, text
 from lastgood.demo.life import FIRST_MESSAGE
@@ -283,3 +284,14 @@ def test_a_part_an_override_an_abort_and_an_upgrade_by_keys(site):
 
     drive(site.operator, script)
     assert (site.root / "migrated").exists()
+
+
+def test_keys_that_arrive_in_one_burst_act_in_order(three_snapshots):
+    async def script(hands):
+        for key in ("j", "slash", *"bad"):
+            hands.app.post_message(events.Key(key, "/" if key == "slash" else key))
+        await hands.settle()
+        assert (hands.app.focused.value, len(hands.app.screen_stack)) == ("bad", 1)
+
+    drive(three_snapshots.operator, script)
+    assert three_snapshots.states() == ["unproven"] * 3

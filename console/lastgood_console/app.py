@@ -10,7 +10,7 @@ from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.command import CommandPalette
 from textual.screen import Screen
-from textual.widgets import ContentSwitcher
+from textual.widgets import ContentSwitcher, Input
 
 from lastgood import settings_file
 from lastgood.auditor import Auditor
@@ -67,13 +67,21 @@ class Console(App[None]):
         if len(self.tasks.running) < _BUSY_TASKS:
             self._keep_up()
 
-    def on_key(self, event: events.Key) -> None:
-        if len(self.screen_stack) == 1:
-            for action in self.actions():
-                if action.key == event.key:
-                    event.stop()
-                    self.perform(action)
-                    return
+    async def on_event(self, event: events.Event) -> None:
+        """A key acts before the next is looked at. Otherwise words typed fast after '/' would run as commands."""
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            self.tasks.note_key()
+            if not isinstance(self.focused, Input) and self.on_key(event):
+                return
+        await super().on_event(event)
+
+    def on_key(self, event: events.Key) -> bool:
+        for action in self.actions() if len(self.screen_stack) == 1 else ():
+            if action.key == event.key:
+                event.stop()
+                self.perform(action)
+                return True
+        return False
 
     def actions(self) -> list[Action]:
         idle = "" if self.tasks.foremost else "Nothing is under way."
@@ -221,6 +229,8 @@ def run_console(engine: Auditor, story: str = "") -> None:
     # A mistake in the settings is easier to read and mend from the shell.
     settings_file.load(engine.home.settings_file)
     console = Console(engine, story)
+    # The screen's thread waits this long for the GIL after each call to the system.
+    sys.setswitchinterval(0.001)
     console.run()
     if console.fault:
         print(

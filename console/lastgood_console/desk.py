@@ -102,8 +102,7 @@ class Desk:
             for urgent in [dossier for dossier in dossiers if dossier.is_restoring][:1]:
                 self.choose(urgent)
                 self.open_view("restore")
-            for dossier in dossiers:
-                self.read_history(dossier, in_turn=True)
+            self.tasks.once_drawn(lambda: [self.read_history(dossier, in_turn=True) for dossier in dossiers])
 
         self.tasks.start(Task("Reading the settings", from_cache, show))
 

@@ -35,12 +35,16 @@ class Column(Generic[Row]):
 class Rows(ScrollView, Generic[Row], can_focus=True):
     COMPONENT_CLASSES: ClassVar[set[str]] = {"rows--heading", "rows--cursor", *(f"rows--{tone}" for tone in Tone)}
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)"),
-        Binding("up,k", "move(-1)"),
-        Binding("pagedown", "page(1)"),
-        Binding("pageup", "page(-1)"),
-        Binding("home,g", "end(-1)"),
-        Binding("end,G", "end(1)"),
+        # With priority, the cursor has moved before the next key acts on its row.
+        Binding(keys, action, priority=True)
+        for keys, action in (
+            ("down,j", "move(1)"),
+            ("up,k", "move(-1)"),
+            ("pagedown", "page(1)"),
+            ("pageup", "page(-1)"),
+            ("home,g", "end(-1)"),
+            ("end,G", "end(1)"),
+        )
     ]
 
     class Moved(Message):

@@ -1,5 +1,6 @@
 """Slow work, off the screen's thread."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -16,6 +17,8 @@ from lastgood_console.pace import Pace
 
 R = TypeVar("R")
 _AT_ONCE = 2
+#: For this long after a key, polls leave the screen a core.
+_IN_USE_SECONDS = 2.0
 #: A poll that takes longer is waiting on someone, and gives its turn up.
 _TURN_SECONDS = 1.0
 
@@ -52,6 +55,7 @@ class Tasks:
         self._on_failure = on_failure
         self._waiting: deque[Task[Any]] = deque()
         self._turns: dict[Task[Any], float] = {}
+        self._last_key = -math.inf
 
     @property
     def writing(self) -> Task[Any] | None:
@@ -65,10 +69,14 @@ class Tasks:
         else:
             threading.Thread(target=self._run, args=(task,), daemon=True).start()
 
+    def note_key(self) -> None:
+        self._last_key = time.monotonic()
+
     def give_turns(self) -> None:
         now = time.monotonic()
+        at_once = 1 if now - self._last_key < _IN_USE_SECONDS else _AT_ONCE
         self._turns = {task: began for task, began in self._turns.items() if now - began < _TURN_SECONDS}
-        while self._waiting and len(self._turns) < _AT_ONCE:
+        while self._waiting and len(self._turns) < at_once:
             self._turns[task := self._waiting.popleft()] = now
             threading.Thread(target=self._run, args=(task,), daemon=True).start()
 
@@ -82,6 +90,10 @@ class Tasks:
         task.is_cancelled = True
         if not task.writes:
             self.running.remove(task)
+
+    def once_drawn(self, call: Callable[[], object]) -> None:
+        """Threads that start sooner would take the GIL from the first screen."""
+        self._screen.call_after_refresh(call)
 
     def later(self, call: Callable[[], object]) -> None:
         self._screen.post_message(Later(call))

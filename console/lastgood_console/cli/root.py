@@ -1,5 +1,6 @@
 """The `lastgood` command itself, and the one place where errors become exit statuses."""
 
+import gc
 import io
 import os
 import signal
@@ -38,6 +39,8 @@ def lastgood(invocation: Invocation, audit: bool) -> None:
 
 
 def main() -> NoReturn:
+    # With Python's own threshold, a tenth of the start goes into looking for garbage that is not there.
+    gc.set_threshold(20_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)

@@ -82,7 +82,7 @@ class ListView(View, Generic[Row]):
         yield self._filter
 
     def enter(self) -> None:
-        self.rows.focus()
+        self.screen.set_focus(self.rows)
 
     def draw(self) -> None:
         summary, rows = self.contents()
@@ -115,7 +115,7 @@ class ListView(View, Generic[Row]):
 
     def on_input_submitted(self) -> None:
         self._filter.display = bool(self._filter.value)
-        self.rows.focus()
+        self.screen.set_focus(self.rows)
 
     def on_key(self, event: events.Key) -> None:
         # Enter in the filter must not also open a row.
@@ -154,7 +154,7 @@ class ListView(View, Generic[Row]):
         self._filter.clear()
         self._filter.display = False
         self.rows.filter("")
-        self.rows.focus()
+        self.screen.set_focus(self.rows)
 
     def go_back(self) -> None:
         self.desk.open_view("agents" if self.id in ("history", "agents") else "history")

@@ -35,7 +35,7 @@ class HistoryView(SnapshotsView):
 
     def columns(self) -> Sequence[Column[Snapshot]]:
         return (
-            Column("seq", 5, lambda row: str(row.seq), flush_right=True),
+            Column("seq", 6, lambda row: str(row.seq), flush_right=True),
             Column("state", 8, lambda row: row.state),
             Column("taken (UTC)", 16, lambda row: text.stamp(row.time).removesuffix(" UTC") if row.time else ""),
             Column("files", 7, lambda row: f"{row.totals.files:,}", flush_right=True),
