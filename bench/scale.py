@@ -1,5 +1,6 @@
 """Memory, a large state, a long history, and what a backup or a restore costs the agent."""
 
+import os
 import sqlite3
 import statistics
 import subprocess
@@ -22,6 +23,14 @@ def median_of(given, *command, statuses=(0,)):
     return statistics.median(run(LASTGOOD, *command, statuses=statuses) for _ in range(given.runs))
 
 
+def evict(folder):
+    """The large state may not fit into the page cache, so both sizes are read from the disk."""
+    os.sync()
+    for file in (file for file in folder.rglob("*") if file.is_file()):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def memory(folder, given, scale=1.0):
     state = given.large if scale > 1 else given.state
     place_state(state, root := folder / "state", scale)
@@ -35,6 +44,7 @@ def memory(folder, given, scale=1.0):
     ):
         if label.startswith("Next"):
             next_day(given.day, root)
+        evict(folder)
         print("{}: {:.1f} s, {:.0f} MB".format(label, *run_watched(LASTGOOD, *command)), flush=True)
 
 
@@ -54,7 +64,7 @@ def year(folder, given):
             run_backup.function(session, operator.agent("old"), Order(dated=text.now() - timedelta(days=days_ago)))
     init("fresh", root, folder / "vault")
     run(LASTGOOD, "backup", "fresh")
-    print(f"The state after 365 days: {size_of(root) / 1e6:.0f} MB")
+    print(f"The state after 365 days: {size_of(root) / 1e6:.0f} MB", flush=True)
     seconds = {(job, name): [] for job in ("Backup", "Extract") for name in ("old", "fresh")}
     for number in range(given.runs):
         workload.day(root)

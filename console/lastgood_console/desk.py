@@ -102,7 +102,11 @@ class Desk:
             for urgent in [dossier for dossier in dossiers if dossier.is_restoring][:1]:
                 self.choose(urgent)
                 self.open_view("restore")
-            self.tasks.once_drawn(lambda: [self.read_history(dossier, in_turn=True) for dossier in dossiers])
+            self.tasks.once_drawn(poll)
+
+        def poll() -> None:
+            for dossier in self.dossiers or ():
+                self.read_history(dossier, in_turn=True)
 
         self.tasks.start(Task("Reading the settings", from_cache, show))
 

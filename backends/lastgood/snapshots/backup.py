@@ -228,7 +228,7 @@ class _Backup:
         unknown = functools.partial(schemas.what_is_unknown, self._agent)
         scan = Scan(self._root, selection, data, tree, self._hints, key, self._scratch, self._advance, unknown)
         top = scan.run()
-        data.flush()
+        data.finish()
         self._sender.drain()
         root = Root(
             top=top or _NO_ROOT,
@@ -237,7 +237,7 @@ class _Backup:
         )
         directory = Directory(tables={use.pack.name: tree.put_document(use.pack.table) for use in data.used})
         contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
-        tree.flush()
+        tree.finish()
         self._sender.drain()
         return _Pass(scan, top is not None, contents[0], contents[1], data.used + tree.used)
 

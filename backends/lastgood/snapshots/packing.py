@@ -93,7 +93,7 @@ class Packer:
             self._blocks.append(block)
             self._pending_bytes += len(block) + packs.ROW.size
             if self._pending_bytes >= packs.TARGET_BYTES:
-                self.flush()
+                self._flush()
         elif use := self._places[block_id]:
             self._places[block_id] = None
             use.live_bytes += len(block)
@@ -115,7 +115,12 @@ class Packer:
             size -= blocks.FILE_BLOCK_BYTES
         return True
 
-    def flush(self) -> None:
+    def finish(self) -> None:
+        """For a large state, knowing every block takes more memory than all else."""
+        self._flush()
+        self._places.clear()
+
+    def _flush(self) -> None:
         if self._blocks:
             pack = packs.Plain(bytes(self._table), memoryview(b"".join(self._blocks)))
             size = len(pack.blocks)
