@@ -65,6 +65,8 @@ def _write_meanwhile(writer: TreeWriter, batches: Iterable[list[Piece]]) -> None
 
 
 def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
+    if not paths:
+        reader.expect_all()
     entries = reader.entries(paths)
     destination, disarmed = write_out(entries, reader.pieces(entries, progress), destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]

@@ -80,6 +80,9 @@ class SnapshotReader:
         if self.root.top.kind is not Kind.FOLDER:
             raise malformed("its root is not a folder")
 
+    def expect_all(self) -> None:
+        self._workers.expect(sum(self._needs.data.values()))
+
     def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
         """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""
         wanted = set(map(from_root, paths)) or {b""}

@@ -5,6 +5,7 @@ import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Self, TypeVar
 
 from lastgood import allocator
@@ -41,10 +42,27 @@ class Workers:
         self._asked_bytes += size
         if size < _WORTH_A_MESSAGE_BYTES or self._asked_bytes < _WORTH_A_PROCESS_BYTES:
             return query.function(Session(self._home), *args, **kwargs)
+        with self._worker() as worker:
+            return worker.ask(query, *args, **kwargs)
+
+    def expect(self, size: int) -> None:
+        """That much is about to come, so the processes can start while the caller gets ready."""
+
+        def start() -> None:
+            with self._worker():
+                pass
+
+        if size >= _WORTH_A_PROCESS_BYTES:
+            self._asked_bytes += size
+            for _ in range(core_count()):
+                self.threads.submit(start)
+
+    @contextmanager
+    def _worker(self) -> Iterator[ReadOnlyConnection]:
         worker = self._idle.get()
         try:
             worker = worker or self._host.connect_read_only()
-            return worker.ask(query, *args, **kwargs)
+            yield worker
         finally:
             self._idle.put(worker)
 

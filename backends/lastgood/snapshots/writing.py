@@ -1,7 +1,7 @@
 """Writing a snapshot's files into a fresh, private folder.
 
-Symbolic links are made last, so nothing is ever written through one. Until `finish`, every file and folder
-can be read by its owner alone.
+Symbolic links are made last, so nothing is ever written through one. Until `finish`, every folder is open to
+its owner alone, who can read and write every file.
 """
 
 import os
@@ -47,6 +47,7 @@ class TreeWriter:
         self._folder = folder
         self._entries = entries
         self._created: set[int] = set()
+        self._finished: set[int] = set()
         self._direct = DirectWriter()
         folder.mkdir(0o700)
         self._made_as = folder.stat().st_uid, folder.stat().st_gid
@@ -74,7 +75,7 @@ class TreeWriter:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
 
     def make_runnable(self) -> None:
-        """Give programs their x bit, and nothing else."""
+        """Give programs their x bit."""
         with opened_folder(self._folder) as top:
             for placed in self._entries:
                 if placed.entry.has_bytes and placed.entry.mode & stat.S_IXUSR:
@@ -99,7 +100,7 @@ class TreeWriter:
     def _set_attributes(self) -> list[bytes]:
         disarmed, is_root = [], os.geteuid() == 0
         with opened_folder(self._folder) as top:
-            for placed in reversed(self._entries):
+            for placed in reversed([one for number, one in enumerate(self._entries) if number not in self._finished]):
                 entry, path = placed.entry, placed.path or b"."
                 if is_root and (not placed.path or (entry.uid, entry.gid) != self._made_as):
                     os.chown(path, entry.uid, entry.gid, dir_fd=top, follow_symlinks=False)
@@ -111,6 +112,9 @@ class TreeWriter:
                         disarmed.append(placed.path)
         return disarmed
 
+    def _is_ordinary(self, entry: Entry) -> bool:
+        return entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as and not entry.link_group
+
     def _write(self, top: int, piece: Piece) -> None:
         placed = self._entries[piece.number]
         is_new = piece.number not in self._created
@@ -121,6 +125,11 @@ class TreeWriter:
             if is_new and len(piece.data) != placed.entry.content.size:
                 os.ftruncate(descriptor, placed.entry.content.size)
             self._direct.write(descriptor, piece.data, piece.offset)
+            if len(piece.data) == placed.entry.content.size and self._is_ordinary(placed.entry):
+                # Most files are, and this spares finding each again by its path.
+                os.utime(descriptor, ns=(placed.entry.mtime_ns,) * 2)
+                os.fchmod(descriptor, placed.entry.mode)
+                self._finished.add(piece.number)
         finally:
             os.close(descriptor)
 

@@ -48,7 +48,10 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    sys.exit(_run())
+    status = _run()
+    # Nor need it look once more on the way out.
+    gc.freeze()
+    sys.exit(status)
 
 
 def _run() -> int:
