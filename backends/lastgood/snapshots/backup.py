@@ -126,7 +126,7 @@ class _Backup:
         self._commit(manifest, whole)
         # After a night on which the state was gone, the packs of the night before are worth remembering.
         if not manifest.suspect:
-            # Forgetting a mostly dead pack makes the next run send its live blocks again.
+            # Forgetting a pack makes the next run send its live blocks again.
             self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
             self._hints.keep_only_folders(result.scan.folders)
         vault_faults += self._catch_up()
@@ -316,4 +316,5 @@ class _Backup:
 
 
 def _worth_resending(use: PackUse) -> bool:
-    return use.is_mostly_dead and use.total_bytes - use.live_bytes > _TOLERATED_DEAD_BYTES // 16
+    """With a quarter dead. Waiting for half left a restore after a year two fifths more to read."""
+    return use.total_bytes - use.live_bytes > max(use.total_bytes // 4, _TOLERATED_DEAD_BYTES // 16)

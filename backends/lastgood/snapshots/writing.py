@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -58,8 +59,8 @@ class TreeWriter:
 
     def write(self, pieces: Sequence[Piece]) -> None:
         with opened_folder(self._folder) as top:
-            for piece in pieces:
-                self._write(top, piece)
+            for number, of_one_file in groupby(pieces, lambda piece: piece.number):
+                self._write(top, number, list(of_one_file))
 
     def complete(self) -> None:
         """Make what has no bytes to write: empty files, hard links and symbolic links."""
@@ -69,7 +70,7 @@ class TreeWriter:
                     source, target = self._entries[first].path, self._entries[number].path
                     os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
                 elif number not in self._created:
-                    self._write(top, Piece(number, 0, memoryview(b"")))
+                    self._write(top, number, [])
             for placed in self._entries:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
@@ -115,21 +116,22 @@ class TreeWriter:
     def _is_ordinary(self, entry: Entry) -> bool:
         return entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as and not entry.link_group
 
-    def _write(self, top: int, piece: Piece) -> None:
-        placed = self._entries[piece.number]
-        is_new = piece.number not in self._created
+    def _write(self, top: int, number: int, pieces: list[Piece]) -> None:
+        path, entry = self._entries[number].path, self._entries[number].entry
+        is_new, is_whole = number not in self._created, sum(len(piece.data) for piece in pieces) == entry.content.size
         flags = os.O_WRONLY | os.O_NOFOLLOW | (os.O_CREAT | os.O_EXCL if is_new else 0)
-        descriptor = os.open(placed.path, flags, 0o600, dir_fd=top)
+        descriptor = os.open(path, flags, 0o600, dir_fd=top)
         try:
-            self._created.add(piece.number)
-            if is_new and len(piece.data) != placed.entry.content.size:
-                os.ftruncate(descriptor, placed.entry.content.size)
-            self._direct.write(descriptor, piece.data, piece.offset)
-            if len(piece.data) == placed.entry.content.size and self._is_ordinary(placed.entry):
+            self._created.add(number)
+            if is_new and not is_whole:
+                os.ftruncate(descriptor, entry.content.size)
+            for piece in pieces:
+                self._direct.write(descriptor, piece.data, piece.offset)
+            if is_whole and self._is_ordinary(entry):
                 # Most files are, and this spares finding each again by its path.
-                os.utime(descriptor, ns=(placed.entry.mtime_ns,) * 2)
-                os.fchmod(descriptor, placed.entry.mode)
-                self._finished.add(piece.number)
+                os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
+                os.fchmod(descriptor, entry.mode)
+                self._finished.add(number)
         finally:
             os.close(descriptor)
 
