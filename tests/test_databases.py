@@ -1,5 +1,6 @@
 """Live SQLite databases."""
 
+import errno
 import sqlite3
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from lastgood import durable
+from lastgood.errors import LastgoodError
+from lastgood.snapshots import databases
 from support import trees
 from support.programs import eventually
 from support.writers import moving_money
@@ -149,3 +152,14 @@ def test_a_database_that_stays_locked_is_called_that(site, monkeypatch):
         [finding] = back_up().findings
         writer.kill()
     assert "keeps it locked" in finding.message
+
+
+def test_a_fault_of_the_scratch_disk_fails_the_backup_and_leaves_no_database_out(site, monkeypatch):
+    def no_room(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    trees.make_database(site.root / "state.db")
+    monkeypatch.setattr(databases, "editing_copy", no_room)
+    with site.in_process() as back_up, pytest.raises(LastgoodError, match="Could not copy the database"):
+        back_up()
+    assert site.states() == []

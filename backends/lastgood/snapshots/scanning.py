@@ -249,7 +249,10 @@ class Scan:
                 facts, problem, unknown = copying.examined.result()
             entry = entry_of(found.name, Kind.DATABASE, database.status, content)
             entry = msgspec.structs.replace(entry, database=facts)
-        except (apsw.FullError, apsw.IOError) as error:
+        except (FileNotFoundError, PermissionError):
+            raise
+        except (apsw.FullError, apsw.IOError, OSError) as error:
+            # Trouble with the scratch disk must not pass for a database that cannot be read.
             raise LastgoodError(
                 f"Could not copy the database {self._root / os.fsdecode(found.path)} to {self._scratch}: {error}.",
                 "That disk needs room for the largest database. Free some space, then run the command again.",
