@@ -8,6 +8,7 @@ from lastgood import durable
 from lastgood.errors import LastgoodError
 from lastgood.findings import Level
 from lastgood.keys import signing
+from lastgood.ledger.keylog import Retention
 from lastgood.settings import AgentSettings
 from support import forging, trees
 from torture.rig import rig
@@ -73,6 +74,8 @@ class Vandal:
 def damages(seed, count=100, kinds=Vandal.KINDS):
     with rig(seed, vaults=1) as subject:
         site, folder = subject.site, subject.folder
+        # A pack that the policy no longer promises may be gone, and that is no damage.
+        site.operator.set_retention("ada", Retention(daily=30))
         shutil.copytree(site.stored, folder / "earlier")
         for operation in ("backup", "drill", "backup"):
             subject.prepare(operation)

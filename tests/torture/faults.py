@@ -75,6 +75,8 @@ class _Saboteur:
                 error = sqlite3.OperationalError("database or disk is full")
                 error.sqlite_errorcode = sqlite3.SQLITE_FULL
                 raise error
+            if name in _WRITES[hints.Hints]:
+                raise LastgoodError("Could not use the cache.", "Its SQLite errors are always reported like this.")
             number = errno.EIO if self._is_after else errno.ENOSPC
             raise OSError(number, os.strerror(number))
         self._one_at_a_time.acquire()
