@@ -23,9 +23,9 @@ def resigned(site, source, secret, /, **changes):
 
 
 def back_up_with_listing(site, monkeypatch, change):
-    """A real, signed snapshot in which `change` has rewritten each entry."""
-    honest = scanning.Scan._visit
+    """A real, signed snapshot in which `change` has rewritten each file's entry."""
+    honest = scanning.Scan._add_file
     with monkeypatch.context() as patch:
-        patch.setattr(scanning.Scan, "_visit", lambda *arguments: change(honest(*arguments)))
+        patch.setattr(scanning.Scan, "_add_file", lambda *arguments: honest(*arguments[:-1], change(arguments[-1])))
         with site.in_process() as back_up:
             back_up()

@@ -44,7 +44,7 @@ def timeline(restore: Restore, history: History | None, held: Sequence[Item]) ->
 def _moments(restore: Restore, history: History | None) -> Iterator[tuple[datetime, str]]:
     yield restore.snapshot.time, f"{restore.source.capitalize()} was taken. It is the one restored."
     for one in history.snapshots if history else ():
-        if one.time and restore.snapshot.time < one.time <= restore.started:
+        if one.time and one.seq > restore.snapshot.seq and restore.snapshot.time <= one.time <= restore.started:
             yield one.time, f"Snapshot {one.seq} was taken, and is {'; '.join((one.state, *one.reasons))}."
     if restore.losses and restore.losses.newest_change:
         yield restore.losses.newest_change, "The replaced state was last written to."

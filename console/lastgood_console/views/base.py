@@ -170,6 +170,7 @@ class AskedOfHost(ListView[Row]):
 
     EMPTY: ClassVar[str]
     WAITING: ClassVar[str] = "Asking the host"
+    NEEDS_HOST: ClassVar[bool] = True
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -184,7 +185,7 @@ class AskedOfHost(ListView[Row]):
 
     def enter(self) -> None:
         super().enter()
-        if self.desk.chosen is None or self.desk.chosen.agent.vault_only:
+        if self.desk.chosen is None or (self.NEEDS_HOST and self.desk.chosen.agent.vault_only):
             return
         name = self.desk.chosen.agent.name
 
@@ -202,7 +203,7 @@ class AskedOfHost(ListView[Row]):
     def contents(self) -> tuple[Lines, Sequence[Row]]:
         if self.desk.chosen is None:
             return [CHOOSE_AN_AGENT], ()
-        if self.desk.chosen.agent.vault_only:
+        if self.NEEDS_HOST and self.desk.chosen.agent.vault_only:
             return ["This lies on the agent's host, and this machine only follows the vault. Press 9 for the log."], ()
         name = self.desk.chosen.agent.name
         rows, failure = self._answers.get(name), failure_lines(self._failures.get(name))

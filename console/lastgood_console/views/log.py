@@ -24,6 +24,7 @@ class LogView(AskedOfHost["Deed"]):
     HELP = "Each signed record in the vault, and this machine's own log. Filter it with /, such as by 'override'."
     EMPTY = "Nothing is on record yet."
     WAITING = "Reading the vault"
+    NEEDS_HOST = False
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
