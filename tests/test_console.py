@@ -135,6 +135,7 @@ def test_keys_are_answered_while_the_vault_hangs(site):
         await hands.pilot.press("escape")
         assert "^X cancels" in hands.screen
         release.set()
+        await hands.settle()
 
     drive(operator, script)
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from incident import BILL, INVOICE, let_it_catch_up, live_through, stays_silent, verdicts
@@ -58,12 +59,12 @@ def test_a_move_with_a_named_profile_keeps_sessions_and_releases_what_was_not_do
     schedule = json.loads((hermes.root / "cron/jobs.json").read_text())
     schedule["jobs"][0]["next_run_at"] = "2020-01-01T00:00:00+00:00"
     trees.write(hermes.root, {"cron/jobs.json": json.dumps(schedule)})
-    (hermes.root / "profiles/work/sessions/sessions.json").unlink()
+    (hermes.root / "profiles/work" / "sessions/sessions.json").unlink()
     site.run("backup", "ada")
 
     old, hermes.root = hermes.root, hermes.root.with_name("moved")
     site.restore("--to-root", hermes.root, "--until", "promote", status=None)
-    for name in (".env", "profiles/work/.env"):
+    for name in (".env", Path("profiles/work", ".env")):
         (hermes.root / name).write_bytes((old / name).read_bytes())
     site.restore("--until", "canary")
     assert verdicts(site) == dict.fromkeys((INVOICE, "digest", "sweep the hive"), "not done")

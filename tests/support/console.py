@@ -1,6 +1,8 @@
 """Pressing the console's keys."""
 
 import asyncio
+import threading
+import time
 
 from lastgood_console.app import Console
 
@@ -62,4 +64,9 @@ def drive(engine, script, size=(80, 24), story="", *, from_launch=False):
             await script(hands)
         assert app.fault is None
 
+    before = set(threading.enumerate())
     asyncio.run(session())
+    # A task may still be writing, and the test's folder is about to go.
+    give_up = time.monotonic() + 3
+    for thread in set(threading.enumerate()) - before:
+        thread.join(max(0, give_up - time.monotonic()))
