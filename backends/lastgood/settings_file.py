@@ -30,7 +30,8 @@ class _File(Section, frozen=True, kw_only=True):
 
 
 def load(path: Path) -> dict[str, AgentSettings]:
-    return {name: load_agent(path, name) for name in names(path)}
+    parsed = _parsed(path, typed_files.read(path))
+    return {name: _checked(path, parsed, name) for name in parsed.tables}
 
 
 def names(path: Path) -> list[str]:
@@ -39,7 +40,10 @@ def names(path: Path) -> list[str]:
 
 def load_agent(path: Path, name: str) -> AgentSettings:
     """A mistake in another agent's table or profile must not cost this one its backup."""
-    parsed = _parsed(path, typed_files.read(path))
+    return _checked(path, _parsed(path, typed_files.read(path)), name)
+
+
+def _checked(path: Path, parsed: "_Parsed", name: str) -> AgentSettings:
     if name not in parsed.checked:
         settings = typed_files.convert(parsed.tables[name], AgentSettings, path, f"agents.{name}")
         try:

@@ -1,6 +1,5 @@
 """The live state as a backup would see it, and putting one file back into it. On the agent's host."""
 
-import functools
 import os
 import shlex
 import stat
@@ -19,8 +18,8 @@ from lastgood.recovery import losses, marker, quarantine
 from lastgood.recovery.holders import find_holders, open_paths
 from lastgood.recovery.places import Places, copy_owner, inside
 from lastgood.settings import Agent
-from lastgood.snapshots import blocks, databases, files
-from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
+from lastgood.snapshots import databases, files
+from lastgood.snapshots.blocks import FILE_BLOCK_BYTES
 from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Entry, Kind, entry_of
 from lastgood.snapshots.walking import real_root, selection_for, walk
@@ -77,22 +76,16 @@ def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key
 
 
 def _read_entry(session: Session, file: Path, name: bytes, status: os.stat_result, key: bytes) -> Entry:
-    def content_of(path: Path, block_size: int) -> Content:
-        name_of = functools.partial(blocks.block_id, key)
-        with open(path, "rb", buffering=0) as opened:
-            ids, size = files.read_blocks(opened.fileno(), os.fstat(opened.fileno()), block_size, name_of)
-        return blocks.fold(ids, size, block_size, name_of)
-
     if databases.is_database(file):
         with (
             suppress(apsw.Error),
             databases.scratch_folder(session.home.cache) as folder,
             databases.consistent_copy(file, folder / "copy") as copy,
         ):
-            entry = entry_of(name, Kind.DATABASE, status, content_of(copy, databases.page_size(copy)))
+            entry = entry_of(name, Kind.DATABASE, status, files.content_of(copy, databases.page_size(copy), key))
             with databases.reading_copy(copy) as connection:
                 return msgspec.structs.replace(entry, database=databases.examine(connection)[0])
-    return entry_of(name, Kind.FILE, status, content_of(file, FILE_BLOCK_BYTES))
+    return entry_of(name, Kind.FILE, status, files.content_of(file, FILE_BLOCK_BYTES, key))
 
 
 def _saved_file(session: Session, agent: Agent, path: bytes) -> Path:

@@ -14,7 +14,7 @@ from lastgood.progress import Progress, Tick, counter
 from lastgood.proof import indexes, parsing, requirements
 from lastgood.proof.indexes import IndexReport
 from lastgood.settings import Agent
-from lastgood.snapshots import blocks, databases, files
+from lastgood.snapshots import databases, files
 from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind, Note, Placed, Remark
 
 
@@ -88,16 +88,11 @@ def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
 
 
 def _altered(top: Path, held: dict[bytes, Entry], key: bytes, progress: Progress) -> Iterator[str]:
-    def name_of(block: bytes) -> bytes:
-        return blocks.block_id(key, block)
-
     advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
     for path, entry in held.items():
         content = entry.content
         try:
-            with open(bytes(top) + b"/" + path, "rb", buffering=0) as file:
-                ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), content.block_size, name_of)
-            if blocks.fold(ids, size, content.block_size, name_of) != content:
+            if files.content_of(bytes(top) + b"/" + path, content.block_size, key) != content:
                 yield text.printable(path)
         except PermissionError:
             # Its own mode forbids reading. Its blocks were verified on their way here.

@@ -82,7 +82,7 @@ class Losses(msgspec.Struct, frozen=True, kw_only=True):
 
 def compare(agent: Agent, home: Home, top: Path, entries: list[Placed]) -> Losses:
     """`entries` describe the files in `top`."""
-    root, volatile = real_root(agent), Matcher(agent.volatile)
+    root, volatile, acts = real_root(agent), Matcher(agent.volatile), makes_it_act(agent)
     staged = {placed.path: placed.entry for placed in entries if placed.entry.kind is not Kind.FOLDER}
     only_live, changed, changes, newest = [], [], [], 0.0
     for found in walk(root, selection_for(agent, home)):
@@ -104,7 +104,7 @@ def compare(agent: Agent, home: Home, top: Path, entries: list[Placed]) -> Losse
         databases=tuple(changes),
         schedules=dict(_schedules(agent, root, top, [*only_live, *changed, *staged], changes)),
         newest_change=datetime.fromtimestamp(int(min(newest, text.now().timestamp())), UTC) if newest else None,
-        intact=tuple(path for path in (*only_live, *changed) if _is_intact(agent, root, path)),
+        intact=tuple(path for path in (*only_live, *changed) if _is_intact(agent, root, path, acts)),
     )
 
 
@@ -129,9 +129,9 @@ def makes_it_act(agent: Agent) -> Matcher:
     return Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
 
 
-def _is_intact(agent: Agent, root: Path, path: bytes) -> bool:
+def _is_intact(agent: Agent, root: Path, path: bytes, acts: Matcher) -> bool:
     """A database, queue or schedule is never kept this way."""
-    file, acts = root / os.fsdecode(path), makes_it_act(agent)
+    file = root / os.fsdecode(path)
     try:
         if file.is_symlink() or not file.is_file() or acts.file(path) or databases.is_database(file):
             return False

@@ -1,12 +1,14 @@
 """Reading a file that its owner may be writing."""
 
 import errno
+import functools
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
-from lastgood.snapshots.blocks import ZERO_ID, split
+from lastgood.snapshots.blocks import ZERO_ID, Content, block_id, fold, split
 
 _CHUNK_BYTES = 1 << 20
 _ATTEMPTS = 4
@@ -56,6 +58,14 @@ def read_blocks(descriptor: int, status: os.stat_result, block_size: int, put: P
         if len(chunk) < wanted:
             break
     return bytes(ids), position
+
+
+def content_of(path: Path | bytes, block_size: int, block_key: bytes) -> Content:
+    """What a snapshot would call the file's bytes. Nothing is stored."""
+    name_of = functools.partial(block_id, block_key)
+    with open(path, "rb", buffering=0) as file:
+        ids, size = read_blocks(file.fileno(), os.fstat(file.fileno()), block_size, name_of)
+    return fold(ids, size, block_size, name_of)
 
 
 def read_stable(descriptor: int, status: os.stat_result, block_size: int, put: Put, name_only: Put) -> Reading:
