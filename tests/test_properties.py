@@ -14,7 +14,7 @@ from lastgood.keys import signing
 from lastgood.ledger import records, retention
 from lastgood.ledger.keylog import Retention
 from lastgood.recovery.salvage import salvage
-from lastgood.snapshots import blocks
+from lastgood.snapshots import block_index, blocks
 from support import trees
 
 DAY = 86400
@@ -31,6 +31,17 @@ def test_any_content_comes_back_from_its_one_id(whole_blocks, tail):
 
     content = blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
     assert blocks.join_blocks(blocks.unfold(content, stored.get), len(data), 512, stored.get) == data
+
+
+@with_fixtures
+@given(st.lists(st.tuples(st.integers(0, 16), st.sampled_from([0, 1, 0x01010101]))))
+def test_the_block_index_is_a_dict_even_where_an_id_appears_astride_two_others(monkeypatch, additions):
+    monkeypatch.setattr(block_index, "_LAST_BUCKET", 0)
+    index, model = block_index.BlockIndex(), {}
+    for ones, number in additions:
+        block_id = (b"\1" * ones).ljust(blocks.ID_BYTES, b"\0")[:: 1 if ones % 2 else -1]
+        assert index.get(block_id) == index.add(block_id, number) == model.get(block_id)
+        model.setdefault(block_id, number)
 
 
 @given(st.binary() | st.text())

@@ -32,6 +32,7 @@ _MODULES = {
     "drill": "lastgood.proof.scratch",
     "enrolment": "lastgood.keys.hosted",
     "facts": "lastgood.world.facts",
+    "filling": "lastgood.snapshots.filling",
     "held": "lastgood.holding.judging",
     "holding": "lastgood.holding.ledger",
     "live": "lastgood.recovery.live",

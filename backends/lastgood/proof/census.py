@@ -1,4 +1,4 @@
-"""Taking the measures of a state that has been scanned."""
+"""Taking the measures of a state while it is scanned. Only a few files are remembered, however many there are."""
 
 import heapq
 import json
@@ -13,9 +13,12 @@ from blake3 import blake3
 
 from lastgood.patterns import Matcher
 from lastgood.proof.measures import DatabaseMeasure, Measures, TableMeasure
+from lastgood.proof.requirements import Requirements
 from lastgood.settings import Agent
+from lastgood.snapshots.databases import is_named_like_one
 from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind
 from lastgood.text import printable
+from lastgood.world.environment import is_git_head
 
 _RECENT_FILES = 8
 _LARGEST_FOLDERS = 50
@@ -23,10 +26,22 @@ _LARGEST_SCHEDULE_BYTES = 16 << 20
 
 
 class Census:
-    def __init__(self, agent: Agent, root: Path, block_key: bytes, entries: dict[bytes, Entry]) -> None:
+    def __init__(self, agent: Agent, root: Path, block_key: bytes, baseline: Measures | None) -> None:
         #: What each keyed name stands for, as far as this state can tell.
         self.names: dict[str, str] = {}
-        self.entries = entries
+        #: When each file that the baseline names was last changed, by keyed name.
+        self.modified: dict[str, int] = {}
+        self.files = self.bytes = 0
+        #: The databases, and the files that are named like one.
+        self.databases: dict[bytes, Entry] = {}
+        self.repositories: list[bytes] = []
+        self.requirements = Requirements(agent.required)
+        self._watched = {*baseline.recent, *baseline.databases, *baseline.folders} if baseline else set()
+        self._filled = self._plain_bytes = self._largest = 0
+        self._folders: Counter[bytes] = Counter()
+        #: A heap. Of files with one time, the first stays.
+        self._recent: list[tuple[int, int, bytes]] = []
+        self._schedule_files: dict[bytes, Entry] = {}
         self._root = root
         self._key = blake3(block_key, derive_key_context="lastgood 1 measures").digest()
         self._volatile = Matcher(
@@ -45,31 +60,50 @@ class Census:
         self._schedules = Matcher(agent.schedules)
         self._passing = [queue for queue in agent.queues if queue.file and queue.removed_when_done]
 
-    def modified(self) -> dict[str, int]:
-        """When each file was last changed, by keyed name."""
-        return {self._keyed(path): entry.mtime_ns // 10**9 for path, entry in self.entries.items()}
+    def add(self, path: bytes, entry: Entry) -> None:
+        self.files += 1
+        self.bytes += entry.content.size
+        if entry.kind is Kind.DATABASE or is_named_like_one(path):
+            self.databases[path] = entry
+        if is_git_head(path):
+            self.repositories.append(path)
+        if self.requirements.unmet:
+            self.requirements.see(path, entry)
+        if self._watched and self._hash(path + b"\0") in self._watched:
+            self.modified[self._keyed(path)] = entry.mtime_ns // 10**9
+        if not self._volatile.file(name := os.fsdecode(path)):
+            self._add_lasting(path, entry)
+            if entry.database or self._schedules.file(name):
+                self._schedule_files[path] = entry
+
+    def _add_lasting(self, path: bytes, entry: Entry) -> None:
+        if not (size := entry.content.size):
+            return
+        self._filled += 1
+        folder, slash, _ = path.partition(b"/")
+        if slash:
+            self._folders[folder] += 1
+        if entry.kind is Kind.FILE:
+            self._plain_bytes += size
+            self._largest = max(self._largest, size)
+        if entry.mtime_ns <= time.time_ns():
+            push = heapq.heappush if len(self._recent) < _RECENT_FILES else heapq.heappushpop
+            push(self._recent, (entry.mtime_ns, -self.files, path))
 
     def measures(self) -> Measures:
-        lasting = {path: entry for path, entry in self.entries.items() if not self._volatile.file(path)}
-        filled = [path for path, entry in lasting.items() if entry.content.size]
-        folders = Counter(path.partition(b"/")[0] for path in filled if b"/" in path)
-        sizes = [entry.content.size for entry in lasting.values() if entry.kind is Kind.FILE]
-        now_ns = time.time_ns()
-        past = (path for path in filled if lasting[path].mtime_ns <= now_ns)
-        recent = heapq.nlargest(_RECENT_FILES, past, key=lambda path: lasting[path].mtime_ns)
-        for name in folders:
+        for name in self._folders:
             self._keyed(name)
         return Measures(
-            files=len(filled),
-            bytes=sum(sizes) - max(sizes, default=0),
-            folders={self._keyed(name): count for name, count in folders.most_common(_LARGEST_FOLDERS)},
-            recent={self._keyed(path): lasting[path].mtime_ns // 10**9 for path in recent},
+            files=self._filled,
+            bytes=self._plain_bytes - self._largest,
+            folders={self._keyed(name): count for name, count in self._folders.most_common(_LARGEST_FOLDERS)},
+            recent={self._keyed(path): mtime_ns // 10**9 for mtime_ns, _, path in sorted(self._recent, reverse=True)},
             databases={
                 self._keyed(path): self._database(path, entry, entry.database)
-                for path, entry in lasting.items()
-                if entry.database
+                for path, entry in self.databases.items()
+                if entry.database and not self._volatile.file(path)
             },
-            schedules={name: count for path, entry in lasting.items() for name, count in self._scheduled(path, entry)},
+            schedules=dict(one for path, entry in self._schedule_files.items() for one in self._scheduled(path, entry)),
         )
 
     def _keyed(self, path: bytes, table: str = "") -> str:
@@ -105,7 +139,7 @@ class Census:
         if entry.database:
             rows = entry.database.rows
             return [(self._keyed(path, table), rows[table]) for table in rows if self._schedules.table(path, table)]
-        if not self._schedules.file(path) or entry.content.size > _LARGEST_SCHEDULE_BYTES:
+        if entry.content.size > _LARGEST_SCHEDULE_BYTES:
             return []
         return [(self._keyed(path), max(0, jobs_in(self._root / os.fsdecode(path)) - self._passing_jobs(path)))]
 

@@ -14,7 +14,7 @@ from lastgood.recovery import custody, salvage
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, extracting
 from lastgood.snapshots.tree import Placed
-from lastgood.snapshots.writing import Piece
+from lastgood.snapshots.writing import Piece, TreeWriter
 
 _BATCH_BYTES = 8 << 20
 
@@ -36,18 +36,16 @@ def export(host: ReadOnlyConnection, agent: Agent, entry_id: str, destination: P
     entries = host.ask(custody.files, agent, entry_id)
     advance = counter(progress, "Copying", sum(one.entry.content.size for one in entries))
 
-    def pieces() -> Iterator[list[Piece]]:
+    def write(writer: TreeWriter) -> None:
         for batch in _batches(entries):
             read = host.ask(
                 custody.read, agent, entry_id, [(entries[number].path, at, size) for number, at, size in batch]
             )
             advance(sum(map(len, read)))
-            yield [
-                Piece(number, at, memoryview(data)[:size])
-                for (number, at, size), data in zip(batch, read, strict=False)
-            ]
+            paired = zip(batch, read, strict=False)
+            writer.write([Piece(number, at, memoryview(data)[:size]) for (number, at, size), data in paired])
 
-    destination, _ = extracting.write_out(entries, pieces(), destination)
+    destination, _ = extracting.write_out(entries, write, destination)
     files = [destination / os.fsdecode(one.path) for one in entries if one.entry.has_bytes]
     salvaged = {text.printable(bytes(target)): rows for file in files for target, rows in _salvaged(file, destination)}
     return Export(destination=text.printable(bytes(destination)), files=len(files), salvaged=salvaged)

@@ -25,7 +25,7 @@ from lastgood.ledger.snapshot import State
 from lastgood.progress import Tick, counter
 from lastgood.proof.census import Census
 from lastgood.proof.measures import Measures
-from lastgood.proof.suspicion import Suspicion
+from lastgood.proof.suspicion import Suspicion, past_of
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import judging
@@ -36,7 +36,6 @@ from lastgood.snapshots.packing import Packer, PackUse, Sender
 from lastgood.snapshots.scanning import Scan
 from lastgood.snapshots.tree import Directory, Entry, Kind, Remark, Root
 from lastgood.snapshots.walking import real_root, selection_for
-from lastgood.snapshots.workers import Workers
 from lastgood.upkeep import catching_up, leaning
 from lastgood.vaults import layout
 from lastgood.vaults.address import open_vault
@@ -53,6 +52,7 @@ _NO_ROOT = Entry(name=b"", kind=Kind.FOLDER, mode=0o700, uid=os.getuid(), gid=os
 @dataclass
 class _Pass:
     scan: Scan
+    census: Census
     root_found: bool
     root: Content
     directory: Content
@@ -78,8 +78,7 @@ def back_up(session: Session, agent: Agent, order: Order) -> BackupResult:
             durable.remove_tree(cache / "scratch")
             durable.make_folders(cache / "scratch")
         hints = stack.enter_context(closing(Hints(cache)))
-        workers = session.keep("workers", lambda: session.resources.enter_context(Workers(home)))
-        return _Backup(session, agent, enrolment, copies, hints, workers, cache / "scratch", budget).run(order)
+        return _Backup(session, agent, enrolment, copies, hints, cache / "scratch", budget).run(order)
 
 
 class _Backup:
@@ -90,7 +89,6 @@ class _Backup:
         enrolment: hosted.Enrolment,
         copies: Copies[Vault],
         hints: Hints,
-        workers: Workers,
         scratch: Path,
         budget: Budget,
     ) -> None:
@@ -106,7 +104,8 @@ class _Backup:
         self._last_signed = hosted.folder_of(session.home, agent.name) / "last-signed.json"
         self._root = real_root(agent)
         self._ledger = self._read_ledger()
-        self._sender = Sender(copies, workers, hints, self._ledger.keys.current.recipient_keys)
+        self._sender = Sender(copies, hints, self._ledger.keys.current.recipient_keys)
+        self._past = past_of(self._ledger)
         self._done_bytes = 0
 
     def run(self, order: Order) -> BackupResult:
@@ -115,7 +114,7 @@ class _Backup:
         try:
             result, pack_list, whole = self._store_state()
         finally:
-            self._sender.settle()
+            self._sender.close()
         vault_faults = [finding for finding in self._ledger.findings() if finding.level is not Level.NOTE]
         measures, suspicions = self._judge(result)
         manifest = self._manifest(result, pack_list, measures, suspicions, dated)
@@ -226,20 +225,20 @@ class _Backup:
         selection = selection_for(self._agent, self._session.home)
         self._done_bytes = 0
         unknown = functools.partial(schemas.what_is_unknown, self._agent)
-        scan = Scan(self._root, selection, data, tree, self._hints, key, self._scratch, self._advance, unknown)
+        census = Census(self._agent, self._root, key, self._past.baseline.measures if self._past.baseline else None)
+        scan = Scan(
+            self._root, selection, data, tree, self._hints, key, self._scratch, self._advance, census.add, unknown
+        )
         top = scan.run()
-        data.finish()
-        self._sender.drain()
+        uses = data.finish()
         root = Root(
             top=top or _NO_ROOT,
             notes=tuple(scan.notes),
-            environment=observe_environment(self._agent, self._root, scan.files),
+            environment=observe_environment(self._agent, self._root, census.repositories),
         )
-        directory = Directory(tables={use.pack.name: tree.put_document(use.pack.table) for use in data.used})
+        directory = Directory(tables={use.pack.name: tree.put_document(use.pack.table) for use in uses})
         contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
-        tree.finish()
-        self._sender.drain()
-        return _Pass(scan, top is not None, contents[0], contents[1], data.used + tree.used)
+        return _Pass(scan, census, top is not None, contents[0], contents[1], uses + tree.finish())
 
     def _advance(self, byte_count: int) -> None:
         self._budget.check()
@@ -261,11 +260,10 @@ class _Backup:
         return layout.digest(pack_list)
 
     def _judge(self, result: _Pass) -> tuple[Measures, list[Suspicion]]:
-        census = Census(self._agent, self._root, self._enrolment.block_key, result.scan.files)
-        measures = census.measures()
-        found = census if result.root_found else None
+        measures = result.census.measures()
+        found = result.census if result.root_found else None
         return measures, [
-            *judging.suspicions(self._agent, self._root, found, measures, result.scan.notes, self._ledger),
+            *judging.suspicions(self._agent, self._root, found, measures, result.scan.notes, self._past),
             *judging.restore_under_way(self._agent, self._root),
             *judging.host_rollback(self._ledger, self._signer, self._last_signed),
         ]
@@ -274,7 +272,7 @@ class _Backup:
         self, result: _Pass, pack_list: str, measures: Measures, suspicions: list[Suspicion], dated: datetime
     ) -> Manifest:
         seq, previous = self._ledger.next_link(self._ledger.chain)
-        scan = result.scan
+        census = result.census
         return Manifest(
             agent=self._agent.name,
             seq=seq,
@@ -283,12 +281,12 @@ class _Backup:
             signer=self._signer,
             keys=self._ledger.keys.head.digest,
             totals=Totals(
-                files=len(scan.files),
-                databases=scan.databases,
-                rows=sum(sum(entry.database.rows.values()) for entry in scan.files.values() if entry.database),
-                bytes=scan.bytes,
+                files=census.files,
+                databases=sum(entry.kind is Kind.DATABASE for entry in census.databases.values()),
+                rows=sum(sum(entry.database.rows.values()) for entry in census.databases.values() if entry.database),
+                bytes=census.bytes,
                 sent_bytes=self._sender.sent_bytes,
-                unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.LOCKED) for note in scan.notes),
+                unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.LOCKED) for note in result.scan.notes),
             ),
             suspect=tuple(dict.fromkeys(reason.value for reason, _ in suspicions)),
             measures=measures,

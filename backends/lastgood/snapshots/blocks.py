@@ -1,6 +1,8 @@
 """Blocks, their keyed ids, and the tree of id lists that gives any content one short name."""
 
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Annotated
 
 import msgspec
@@ -18,6 +20,7 @@ ZERO_ID = bytes(ID_BYTES)
 MAX_BLOCKS = 1 << 24
 
 _ZEROS = bytes(FILE_BLOCK_BYTES)
+_ID = struct.Struct(f"{ID_BYTES}s")
 
 
 class Content(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -43,6 +46,10 @@ def split(data: bytes, size: int) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
 
+def each_id(ids: bytes) -> Iterator[bytes]:
+    return chain.from_iterable(_ID.iter_unpack(ids))
+
+
 def fold(ids: bytes, size: int, block_size: int, put_list: Callable[[bytes], bytes]) -> Content:
     """Name content by its block ids. `put_list` takes each list that this needs, and returns its id."""
     while len(ids) > ID_BYTES:
@@ -52,6 +59,8 @@ def fold(ids: bytes, size: int, block_size: int, put_list: Callable[[bytes], byt
 
 def unfold(content: Content, get_list: Callable[[bytes], bytes]) -> bytes:
     """The block ids of some content, joined."""
+    if 0 < content.size <= content.block_size:
+        return content.id
     if content.block_count > MAX_BLOCKS:
         raise malformed(f"a file of {content.size:,} bytes is over the limit")
     lengths = [content.block_count * ID_BYTES]

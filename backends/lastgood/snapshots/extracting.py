@@ -1,8 +1,7 @@
 """A snapshot's files, written to a folder on this machine."""
 
 import os
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from lastgood.findings import Finding, Level
 from lastgood.progress import Progress
 from lastgood.snapshots.reading import SnapshotReader
 from lastgood.snapshots.tree import Placed
-from lastgood.snapshots.writing import Piece, TreeWriter
+from lastgood.snapshots.writing import TreeWriter
 
 _UNFINISHED = ".lastgood-unfinished"
 
@@ -33,7 +32,9 @@ def check_destination(destination: Path) -> None:
             raise Refused(f"{destination} is not an empty folder.", "Name a new or empty one: nothing is overwritten.")
 
 
-def write_out(entries: Sequence[Placed], batches: Iterable[list[Piece]], destination: Path) -> tuple[Path, list[bytes]]:
+def write_out(
+    entries: Sequence[Placed], write: Callable[[TreeWriter], None], destination: Path
+) -> tuple[Path, list[bytes]]:
     """Files appear under their own names only once all are there. Returns the real path, and what `finish` does."""
     destination = destination.resolve()
     existed = destination.exists()
@@ -42,7 +43,7 @@ def write_out(entries: Sequence[Placed], batches: Iterable[list[Piece]], destina
             destination.mkdir(0o700, parents=True, exist_ok=True)
             durable.remove_tree(destination / _UNFINISHED)
             writer = TreeWriter(destination / _UNFINISHED, entries)
-            _write_meanwhile(writer, batches)
+            write(writer)
             writer.complete()
         except BaseException:
             with suppress(OSError):
@@ -54,21 +55,11 @@ def write_out(entries: Sequence[Placed], batches: Iterable[list[Piece]], destina
         return destination, writer.finish()
 
 
-def _write_meanwhile(writer: TreeWriter, batches: Iterable[list[Piece]]) -> None:
-    """Each batch is written while the next is fetched."""
-    with ThreadPoolExecutor(1) as thread:
-        writing = thread.submit(writer.write, [])
-        for pieces in batches:
-            writing.result()
-            writing = thread.submit(writer.write, pieces)
-        writing.result()
-
-
 def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
     if not paths:
         reader.expect_all()
     entries = reader.entries(paths)
-    destination, disarmed = write_out(entries, reader.pieces(entries, progress), destination)
+    destination, disarmed = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]
     return Extraction(
         seq=reader.manifest.seq,

@@ -8,12 +8,10 @@ from lastgood import stored, text
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
 from lastgood.patterns import Matcher
-from lastgood.proof import requirements
 from lastgood.proof.census import Census
 from lastgood.proof.measures import Measures
-from lastgood.proof.suspicion import Comparison, Reason, Suspicion, past_of
+from lastgood.proof.suspicion import Comparison, Past, Reason, Suspicion
 from lastgood.settings import Agent
-from lastgood.snapshots.databases import is_named_like_one
 from lastgood.snapshots.tree import Kind, Note, Remark
 from lastgood.snapshots.walking import AREA_IN_ROOT
 
@@ -35,13 +33,13 @@ class LastSigned(stored.Versioned, frozen=True, kw_only=True):
 
 
 def suspicions(
-    agent: Agent, root: Path, census: Census | None, measures: Measures, notes: list[Note], ledger: Ledger
+    agent: Agent, root: Path, census: Census | None, measures: Measures, notes: list[Note], past: Past
 ) -> list[Suspicion]:
     """`census` is None if the root is missing."""
     shown = text.printable(bytes(root))
     if census is None:
         return [Suspicion(Reason.NO_ROOT, f"The root {shown} is missing.")]
-    if not census.entries:
+    if not census.files:
         return [Suspicion(Reason.EMPTY_ROOT, f"The root {shown} holds no file to back up.")]
     volatile = Matcher(agent.volatile)
     lasting = [note for note in notes if not volatile.file(note.path)]
@@ -57,18 +55,17 @@ def suspicions(
     ]
     found += [
         Suspicion(Reason.NO_HEADER, f"The database {text.printable(path)} has lost its header.")
-        for path, entry in census.entries.items()
+        for path, entry in census.databases.items()
         if entry.kind is Kind.FILE
-        and is_named_like_one(path)
         and not volatile.file(path)
         and not any(note.path == path and note.remark is Remark.DAMAGED for note in notes)
         and _was_a_database(root, path)
     ]
-    compared = Comparison(agent.suspect, census.names, census.modified()).suspicions(past_of(ledger), measures)
+    compared = Comparison(agent.suspect, census.names, census.modified).suspicions(past, measures)
     found = found or [one for one in compared if one.reason is Reason.NO_HEADER]
     # A database that cannot be read has no tables either. That is one fault, and not several.
     consequences = (Reason.NO_HEADER, Reason.ROWS, Reason.SCHEDULE, Reason.UNRESOLVED) if found else ()
-    unmet = () if found else requirements.unmet(agent.required, census.entries)
+    unmet = () if found else census.requirements.unmet
     found += [one for one in compared if one.reason not in consequences]
     return found + [Suspicion(Reason.REQUIRED, f"{name} is required, and missing.") for name in unmet]
 

@@ -2,13 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, compress
 
+from lastgood import allocator
 from lastgood.snapshots import blocks, packs
-from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID, Content
+from lastgood.snapshots.block_index import BlockIndex
+from lastgood.snapshots.blocks import ZERO_ID, Content
 from lastgood.snapshots.hints import Hints, SentPack
-from lastgood.snapshots.workers import Workers
+from lastgood.snapshots.workers import core_count
 from lastgood.vaults import layout
 from lastgood.vaults.base import Vault
 from lastgood.vaults.copies import Copies, store
@@ -17,8 +20,8 @@ from lastgood.vaults.copies import Copies, store
 @dataclass
 class PackUse:
     pack: SentPack
-    total_bytes: int = 0
-    live_bytes: int = 0
+    total_bytes: int
+    live_bytes: int
 
     @property
     def is_mostly_dead(self) -> bool:
@@ -26,27 +29,32 @@ class PackUse:
 
 
 class Sender:
-    def __init__(self, copies: Copies[Vault], workers: Workers, hints: Hints, recipients: list[str]) -> None:
+    """Seals on threads. zstd is most of that work and needs no GIL, so processes would only add copying."""
+
+    def __init__(self, copies: Copies[Vault], hints: Hints, recipients: list[str]) -> None:
+        allocator.tune_for_packs()
         self.recipients = " ".join(recipients)
         self.sent_bytes = 0
         self._copies = copies
-        self._workers = workers
         self._hints = hints
+        #: The most packs in flight, which is what bounds memory: one for each core, and one on its way out.
+        self._window = core_count() + 1
+        self._threads = ThreadPoolExecutor(self._window)
         self._in_flight: deque[tuple[Future[SentPack], Callable[[SentPack], None]]] = deque()
 
-    def send(self, pack: packs.Plain, is_tree: bool, then: Callable[[SentPack], None]) -> None:
+    def send(self, table: bytes, blocks: list[bytes], is_tree: bool, then: Callable[[SentPack], None]) -> None:
         """Waits while the window is full. `then` runs on this thread, once the pack is stored."""
-        while len(self._in_flight) >= self._workers.window - 1:
+        while len(self._in_flight) >= self._window:
             self._finish_oldest()
-        self._in_flight.append((self._workers.threads.submit(self._seal_and_store, pack, is_tree), then))
+        self._in_flight.append((self._threads.submit(self._seal_and_store, table, blocks, is_tree), then))
 
     def drain(self) -> None:
         while self._in_flight:
             self._finish_oldest()
 
-    def settle(self) -> None:
-        """Let the packs in flight land or fail, after the run itself has failed."""
-        wait([future for future, _ in self._in_flight])
+    def close(self) -> None:
+        """Should the run have failed, the packs in flight still land or fail."""
+        self._threads.shutdown()
 
     def _finish_oldest(self) -> None:
         future, then = self._in_flight.popleft()
@@ -54,9 +62,9 @@ class Sender:
         self.sent_bytes += sent.size
         then(sent)
 
-    def _seal_and_store(self, pack: packs.Plain, is_tree: bool) -> SentPack:
-        sealed = self._workers.ask(len(pack.blocks), packs.seal, pack, self.recipients.split())
-        sent = SentPack(sealed.name, is_tree, len(sealed.data), self.recipients, pack.table)
+    def _seal_and_store(self, table: bytes, blocks: list[bytes], is_tree: bool) -> SentPack:
+        sealed = packs.seal(table, blocks, self.recipients.split())
+        sent = SentPack(sealed.name, is_tree, len(sealed.data), self.recipients, table)
         # The hint comes first. One without its pack is dropped by the next run; a pack without one is sent again.
         self._hints.add_pack(sent)
         store(self._copies, layout.pack(sealed.name), sealed.data)
@@ -70,59 +78,62 @@ class Packer:
         self._sender = sender
         self._key = block_key
         self._is_tree = is_tree
-        self._uses = [PackUse(pack) for pack in stored if pack.is_tree == is_tree]
-        # Where each block lies. None once this snapshot has counted it.
-        self._places: dict[bytes, PackUse | None] = {ZERO_ID: None}
-        for use in self._uses:
-            for block_id, length in packs.ROW.iter_unpack(use.pack.table):
-                self._places[block_id] = use
-                use.total_bytes += length
+        # Newest first, since a block that was sent again is counted where it is found first.
+        self._stored = [pack for pack in reversed(stored) if pack.is_tree == is_tree]
+        self._sent: list[PackUse] = []
+        self._index = BlockIndex()
+        for number, block_id in enumerate(chain.from_iterable(packs.ids_in(pack.table) for pack in self._stored)):
+            self._index.add(block_id, number)
+        #: By a block's number, whether this snapshot needs it.
+        self._is_live = bytearray(sum(len(pack.table) for pack in self._stored) // packs.ROW.size)
         self._table = bytearray()
         self._blocks: list[bytes] = []
         self._pending_bytes = 0
 
-    @property
-    def used(self) -> list[PackUse]:
-        return [use for use in self._uses if use.live_bytes]
-
     def put(self, block: bytes) -> bytes:
         block_id = blocks.block_id(self._key, block)
-        if block_id not in self._places:
-            self._places[block_id] = None
+        if (number := self._index.get(block_id)) is not None:
+            self._is_live[number] = True
+        elif block_id != ZERO_ID:
+            self._index.add(block_id, len(self._is_live))
+            self._is_live.append(True)
             self._table += packs.ROW.pack(block_id, len(block))
             self._blocks.append(block)
             self._pending_bytes += len(block) + packs.ROW.size
             if self._pending_bytes >= packs.TARGET_BYTES:
                 self._flush()
-        elif use := self._places[block_id]:
-            self._places[block_id] = None
-            use.live_bytes += len(block)
         return block_id
 
     def put_document(self, data: bytes) -> Content:
         ids = b"".join(map(self.put, blocks.split(data, blocks.FILE_BLOCK_BYTES)))
         return blocks.fold(ids, len(data), blocks.FILE_BLOCK_BYTES, self.put)
 
-    def reuse(self, ids: bytes, size: int) -> bool:
+    def reuse(self, ids: bytes) -> bool:
         """Lean on a file's blocks without reading it. False if any of them is not stored."""
-        block_ids = blocks.split(ids, ID_BYTES)
-        if not all(map(self._places.__contains__, block_ids)):
-            return False
-        for block_id in block_ids:
-            if use := self._places[block_id]:
-                self._places[block_id] = None
-                use.live_bytes += min(size, blocks.FILE_BLOCK_BYTES)
-            size -= blocks.FILE_BLOCK_BYTES
+        numbers = []
+        for block_id in blocks.each_id(ids):
+            if (number := self._index.get(block_id)) is not None:
+                numbers.append(number)
+            elif block_id != ZERO_ID:
+                return False
+        for number in numbers:
+            self._is_live[number] = True
         return True
 
-    def finish(self) -> None:
-        """For a large state, knowing every block takes more memory than all else."""
+    def finish(self) -> list[PackUse]:
+        """The packs that the snapshot needs, once all are stored."""
         self._flush()
-        self._places.clear()
+        uses, first = [], 0
+        for pack in self._stored:
+            lengths = [length for _, length in packs.ROW.iter_unpack(pack.table)]
+            if live_bytes := sum(compress(lengths, self._is_live[first : first + len(lengths)])):
+                uses.append(PackUse(pack, sum(lengths), live_bytes))
+            first += len(lengths)
+        self._sender.drain()
+        return uses[::-1] + self._sent
 
     def _flush(self) -> None:
         if self._blocks:
-            pack = packs.Plain(bytes(self._table), memoryview(b"".join(self._blocks)))
-            size = len(pack.blocks)
+            table, pending, size = bytes(self._table), self._blocks, self._pending_bytes - len(self._table)
             self._table, self._blocks, self._pending_bytes = bytearray(), [], 0
-            self._sender.send(pack, self._is_tree, lambda sent: self._uses.append(PackUse(sent, size, size)))
+            self._sender.send(table, pending, self._is_tree, lambda sent: self._sent.append(PackUse(sent, size, size)))

@@ -1,9 +1,8 @@
-"""A pack: blocks behind a table of their ids and lengths, as one zstd frame inside one age file.
-
-pyrage holds the GIL, so sealing and opening are operations that run in worker processes.
-"""
+"""A pack: blocks behind a table of their ids and lengths, as one zstd frame inside one age file."""
 
 import struct
+from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 import zstandard
@@ -22,6 +21,7 @@ _ZSTD_LEVEL = 2
 _MAGIC = b"lastgood"
 _HEADER = struct.Struct(">8sII")
 ROW = struct.Struct(f">{ID_BYTES}sI")
+_ID_OF_ROW = struct.Struct(f"{ID_BYTES}s4x")
 
 
 class Plain(msgspec.Struct, array_like=True):
@@ -35,11 +35,24 @@ class Sealed(msgspec.Struct, array_like=True):
     data: bytes
 
 
-@query("pack.seal", 5 * MINUTE)
-def seal(session: Session, pack: Plain, recipients: list[str]) -> Sealed:
-    compressor = session.keep("compressor", lambda: zstandard.ZstdCompressor(level=_ZSTD_LEVEL))
-    header = _HEADER.pack(_MAGIC, FORMAT, len(pack.table) // ROW.size)
-    data = encryption.seal(compressor.compress(b"".join((header, pack.table, pack.blocks))), recipients)
+def ids_in(table: bytes) -> Iterator[bytes]:
+    return chain.from_iterable(_ID_OF_ROW.iter_unpack(table))
+
+
+def rows_of(table: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Each block's id, start and length."""
+    start = 0
+    for one_id, length in ROW.iter_unpack(table):
+        yield one_id, start, length
+        start += length
+
+
+def seal(table: bytes, blocks: list[bytes], recipients: list[str]) -> Sealed:
+    """Empties `blocks`, and keeps no stage longer than it must: several packs are sealed at once."""
+    data = b"".join((_HEADER.pack(_MAGIC, FORMAT, len(blocks)), table, *blocks))
+    blocks.clear()
+    data = zstandard.compress(data, _ZSTD_LEVEL)
+    data = encryption.seal(data, recipients)
     return Sealed(digest(data), data)
 
 

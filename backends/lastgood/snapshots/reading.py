@@ -1,8 +1,8 @@
 """Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from operator import countOf
 from typing import NamedTuple
 
 import msgspec
@@ -10,9 +10,9 @@ import msgspec
 from lastgood import stored, text
 from lastgood.errors import Damaged, Refused
 from lastgood.ledger.manifest import Manifest, PackList
-from lastgood.progress import Progress, Tick
-from lastgood.snapshots import blocks, packs
-from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID, Content, malformed
+from lastgood.progress import Progress, counter
+from lastgood.snapshots import blocks, filling, packs
+from lastgood.snapshots.blocks import ZERO_ID, Content, malformed
 from lastgood.snapshots.tree import (
     MAX_DEPTH,
     MAX_DOCUMENT_BYTES,
@@ -27,13 +27,12 @@ from lastgood.snapshots.tree import (
     is_plain_name,
     join,
 )
+from lastgood.snapshots.wanted import Wanted
 from lastgood.snapshots.workers import Workers
-from lastgood.snapshots.writing import Piece, first_of_each_link_group
+from lastgood.snapshots.writing import Piece, TreeWriter, first_of_each_link_group
 from lastgood.vaults import layout
 from lastgood.vaults.base import VaultReader
 from lastgood.vaults.copies import Copies
-
-_BLOCK_NUMBER_BITS = blocks.MAX_BLOCKS.bit_length()
 
 
 class Decryption(NamedTuple):
@@ -74,7 +73,7 @@ class SnapshotReader:
         self._tree_packs_used: set[str] = set()
         for name, pack in self._open_packs([name for name in needs.tree if name not in tree.packs]):
             tree.packs.add(name)
-            for block_id, start, length in _rows(pack):
+            for block_id, start, length in packs.rows_of(pack.table):
                 self._tree_blocks.setdefault(block_id, (bytes(pack.blocks[start : start + length]), name))
         self.root = stored.decode(self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another.")
         if self.root.top.kind is not Kind.FOLDER:
@@ -130,7 +129,7 @@ class SnapshotReader:
         total = 0
         for number in first_of_each_link_group(entries):
             content = entries[number].entry.content
-            holes = blocks.split(blocks.unfold(content, self._tree_block), ID_BYTES).count(ZERO_ID)
+            holes = countOf(blocks.each_id(blocks.unfold(content, self._tree_block)), ZERO_ID)
             total += max(0, content.size - holes * content.block_size)
         return total
 
@@ -138,40 +137,57 @@ class SnapshotReader:
         self, entries: Sequence[Placed], progress: Progress, *, every_pack: bool = False
     ) -> Iterator[list[Piece]]:
         """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files."""
-        # The file's and the block's number share one int, which keeps this map small for large states.
-        first: dict[bytes, int] = {}
-        further: dict[bytes, list[int]] = defaultdict(list)
-        total = done = 0
-        for number in first_of_each_link_group(entries):
-            content = entries[number].entry.content
-            total += content.size
-            ids = blocks.split(blocks.unfold(content, self._tree_block), ID_BYTES)
-            for place, block_id in enumerate(ids, number << _BLOCK_NUMBER_BITS):
-                if block_id != ZERO_ID and first.setdefault(block_id, place) != place:
-                    further[block_id].append(place)
-        for _, pack in self._open_packs(list(self._needs.data) if every_pack else self._packs_holding(first)):
-            for batch in _scatter(pack, entries, first, further):
-                done += sum(len(piece.data) for piece in batch)
-                progress(Tick("Restoring", done, total))
-                yield batch
-        if first:
-            places = [*first.values(), *(place for more in further.values() for place in more)]
-            paths = sorted({text.printable(entries[place >> _BLOCK_NUMBER_BITS].path) for place in places})
-            raise self._incomplete(f"the content of {text.some(paths)}")
+        wanted = Wanted(entries, self._tree_block)
+        advance = counter(progress, "Restoring", wanted.total_bytes)
+        for _, pack in self._open_packs(list(self._needs.data) if every_pack else self._packs_holding(wanted)):
+            for runs in wanted.take(pack.table):
+                advance(sum(run.end - run.start for run in runs))
+                yield [Piece(run.number, run.offset, pack.blocks[run.start : run.end]) for run in runs]
+        self._require_complete(wanted)
         if every_pack and self._skipped:
             raise self._skipped[0]
+
+    def write_to(self, writer: TreeWriter, entries: Sequence[Placed], progress: Progress) -> None:
+        """For a tree on this machine. The worker that opens a pack writes it, which spares sending the bytes back."""
+        wanted = Wanted(entries, self._tree_block)
+        advance = counter(progress, "Restoring", wanted.total_bytes)
+
+        def write_one(name: str) -> int:
+            written = 0
+            with ExitStack() as stack:
+                try:
+                    sealed = self._fetch(name)
+                    worker = stack.enter_context(self._workers.one(len(sealed.data)))
+                    table = worker.run(filling.hold, sealed, *self.keys)
+                except Damaged as error:
+                    self._skipped.append(error)
+                    return 0
+                del sealed
+                for runs in wanted.take(table):
+                    worker.run(filling.write, bytes(writer.folder), writer.assign(runs))
+                    written += sum(run.end - run.start for run in runs)
+            return written
+
+        with closing(self._workers.ahead(write_one, self._packs_holding(wanted))) as sizes:
+            for size in sizes:
+                advance(size)
+        self._require_complete(wanted)
+
+    def _require_complete(self, wanted: Wanted) -> None:
+        if paths := sorted(map(text.printable, wanted.incomplete_paths())):
+            raise self._incomplete(f"the content of {text.some(paths)}")
 
     def packs_in_use(self, directories: Sequence[Content]) -> PackList:
         """Those of its packs that the snapshot cannot do without. Raises Damaged if together they lack a block."""
         entries = self.entries()
         lists = (blocks.unfold(placed.entry.content, self._tree_block) for placed in entries if placed.entry.has_bytes)
-        wanted = {block_id for ids in lists for block_id in blocks.split(ids, ID_BYTES)} - {ZERO_ID}
+        wanted = {block_id for ids in lists for block_id in blocks.each_id(ids)} - {ZERO_ID}
         tree = {name: size for name, size in self._needs.tree.items() if name in self._tree_packs_used}
         tables = {name: table for directory in directories for name, table in self._tables(directory).items()}
         tables |= {name: pack.table for name, pack in self._open_packs([*self._needs.data.keys() - tables.keys()])}
         data = {}
         for name, size in self._needs.data.items():
-            if held := wanted.intersection(_ids_in(tables.get(name, b""))):
+            if held := wanted.intersection(packs.ids_in(tables.get(name, b""))):
                 wanted -= held
                 data[name] = size
         if wanted:
@@ -184,22 +200,24 @@ class SnapshotReader:
         with suppress(Damaged):
             for name, table in stored.decode(self._document(directory), Directory, "", "").tables.items():
                 with suppress(Damaged):
+                    if table.size % packs.ROW.size:
+                        continue
                     found[name] = self._document(table)
         return found
 
-    def _packs_holding(self, wanted: dict[bytes, int]) -> list[str]:
+    def _packs_holding(self, wanted: Wanted) -> list[str]:
         tables = self._tables(self.manifest.directory)
-        return [
-            name
-            for name in self._needs.data
-            if name not in tables or not wanted.keys().isdisjoint(_ids_in(tables[name]))
-        ]
+        return [name for name in self._needs.data if name not in tables or wanted.is_in(tables[name])]
+
+    def _fetch(self, name: str) -> packs.Sealed:
+        return packs.Sealed(name, self._copies.fetch(layout.pack(name)))
 
     def _open_packs(self, names: list[str]) -> Iterator[tuple[str, packs.Plain]]:
         def open_one(name: str) -> tuple[str, packs.Plain] | None:
             try:
-                sealed = packs.Sealed(name, self._copies.fetch(layout.pack(name)))
-                return name, self._workers.ask(len(sealed.data), packs.open_pack, sealed, *self.keys)
+                sealed = self._fetch(name)
+                with self._workers.one(len(sealed.data)) as worker:
+                    return name, worker.ask(packs.open_pack, sealed, *self.keys)
             except Damaged as error:
                 self._skipped.append(error)
                 return None
@@ -249,45 +267,3 @@ class SnapshotReader:
 def _require_bearable(entries: int, block_count: int) -> None:
     if entries > MAX_ENTRIES or block_count > blocks.MAX_BLOCKS:
         raise malformed(f"it has too many {'entries' if entries > MAX_ENTRIES else 'blocks'}")
-
-
-def _ids_in(table: bytes) -> Iterator[bytes]:
-    return (table[start : start + ID_BYTES] for start in range(0, len(table), packs.ROW.size))
-
-
-def _rows(pack: packs.Plain) -> Iterator[tuple[bytes, int, int]]:
-    start = 0
-    for block_id, length in packs.ROW.iter_unpack(pack.table):
-        yield block_id, start, length
-        start += length
-
-
-def _scatter(
-    pack: packs.Plain, entries: Sequence[Placed], first: dict[bytes, int], further: dict[bytes, list[int]]
-) -> Iterator[list[Piece]]:
-    """Take the pack's blocks off the wanted maps. Neighbours in both pack and file become one piece."""
-    runs: list[list[int]] = []
-    size = 0
-
-    def batch() -> list[Piece]:
-        return [Piece(number, offset, pack.blocks[start:end]) for number, offset, start, end in runs]
-
-    for block_id, start, length in _rows(pack):
-        if block_id not in first:
-            continue
-        for place in (first.pop(block_id), *further.pop(block_id, ())):
-            number, block_number = divmod(place, 1 << _BLOCK_NUMBER_BITS)
-            content = entries[number].entry.content
-            offset = block_number * content.block_size
-            if length != min(content.block_size, content.size - offset):
-                raise malformed("a block has the wrong length")
-            last = runs[-1] if runs else None
-            if last and last[0] == number and last[3] == start and last[1] + start - last[2] == offset:
-                last[3] += length
-            else:
-                runs.append([number, offset, start, start + length])
-            size += length
-            if size > 2 * packs.TARGET_BYTES:
-                yield batch()
-                runs, size = [], 0
-    yield batch()

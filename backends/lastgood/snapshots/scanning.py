@@ -17,6 +17,7 @@ from lastgood.errors import LastgoodError, OutOfTime, Refused, explained
 from lastgood.snapshots import blocks, databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
 from lastgood.snapshots.copying import Copying
+from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.hints import FolderHint, Hints
 from lastgood.snapshots.packing import Packer
 from lastgood.snapshots.selection import Selection, Verdict
@@ -30,7 +31,7 @@ from lastgood.snapshots.tree import (
     Remark,
     entry_of,
 )
-from lastgood.snapshots.walking import Found, is_folder, list_folder, opened_folder
+from lastgood.snapshots.walking import Found, is_folder, list_folder
 
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
 
@@ -70,12 +71,11 @@ class Scan:
         block_key: bytes,
         scratch: Path,
         advance: Callable[[int], None],
+        count_in: Callable[[bytes, Entry], None],
         what_is_unknown: Callable[[bytes, apsw.Connection], str],
     ) -> None:
-        """`advance` is told of each stretch of bytes that was dealt with."""
+        """`advance` is told of each stretch of bytes that was dealt with, and `count_in` of each file."""
         self.notes: list[Note] = []
-        self.files: dict[bytes, Entry] = {}
-        self.databases = self.bytes = 0
         self._entry_count = self._block_count = 0
         self.folders: set[bytes] = set()
         self._root = root
@@ -86,6 +86,7 @@ class Scan:
         self._key = block_key
         self._scratch = scratch
         self._advance = advance
+        self._count_in = count_in
         self._what_is_unknown = what_is_unknown
         self._hard_links: dict[tuple[int, int], Entry] = {}
         #: One at a time, so that the scratch folder needs room for the largest only.
@@ -172,9 +173,7 @@ class Scan:
             first = self._hard_links.setdefault((status.st_dev, status.st_ino), first)
             entry = msgspec.structs.replace(first, name=found.name)
         folder.entries.append(entry)
-        self.files[found.path] = entry
-        self.databases += entry.kind is Kind.DATABASE
-        self.bytes += entry.content.size
+        self._count_in(found.path, entry)
 
     def _regular(self, found: Found, status: os.stat_result, folder: _Folder) -> None:
         if status.st_nlink > 1:
@@ -191,7 +190,7 @@ class Scan:
     def _plain_file(self, found: Found, status: os.stat_result, folder: _Folder) -> Entry | None:
         """None for a database. That never gets a hint, so it is never skipped for looking unchanged."""
         hint = folder.known.get(found.name)
-        if hint and hint[0] == files.stamp(status) and self._data.reuse(hint[1], status.st_size):
+        if hint and hint[0] == files.stamp(status) and self._data.reuse(hint[1]):
             folder.learned[found.name] = hint
             self._advance(status.st_size)
             return self._file_entry(found.name, files.Reading(hint[1], status.st_size, status, stable=True))

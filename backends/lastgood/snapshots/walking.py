@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import msgspec
 
 from lastgood.home import Home
 from lastgood.settings import Agent, Scope
+from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import MAX_DEPTH, join
 from lastgood.vaults.address import is_path
@@ -41,15 +41,6 @@ def selection_for(agent: Agent, home: Home) -> Selection:
         agent, credentials=agent.credentials + literal, junk=(*agent.junk, f"/{AREA_IN_ROOT}/", "/lost+found/")
     )
     return Selection(scope)
-
-
-@contextmanager
-def opened_folder(name: bytes | Path, parent: int | None = None) -> Iterator[int]:
-    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def list_folder(descriptor: int, path: bytes, selection: Selection) -> list[Found]:

@@ -1,27 +1,40 @@
-"""One worker process for each core, started when first needed."""
+"""Processes that open packs, started when first needed. pyrage holds the GIL, so threads would not do."""
 
 import os
 import queue
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
 from lastgood import allocator
 from lastgood.home import Home
-from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.hosts.connection import Connection
 from lastgood.hosts.local import LocalHost
-from lastgood.hosts.operations import P, Query, R, Session
+from lastgood.hosts.operations import Operation, P, R, Session
 
 Item = TypeVar("Item")
 #: For one pack, and for all of a run's packs together.
 _WORTH_A_MESSAGE_BYTES = 512 << 10
 _WORTH_A_PROCESS_BYTES = 16 << 20
+#: Each takes memory, and more would only wait for the one thread that feeds them.
+_MOST_CORES = 4
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many of this machine's cores are put to work."""
+    return min(_MOST_CORES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+class _ThisProcess:
+    def __init__(self, home: Home) -> None:
+        self._session = Session(home)
+
+    def run(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return operation.function(self._session, *args, **kwargs)
+
+    ask = run
 
 
 class Workers:
@@ -31,56 +44,67 @@ class Workers:
         self._asked_bytes = 0
         self._host = LocalHost(home)
         #: The most packs in flight, which is what bounds memory: one for each worker, and two on their way.
-        self.window = core_count() + 2
-        self.threads = ThreadPoolExecutor(self.window)
-        self._idle: queue.LifoQueue[ReadOnlyConnection | None] = queue.LifoQueue()
+        self._window = core_count() + 2
+        self._threads = ThreadPoolExecutor(self._window)
+        self._idle: queue.LifoQueue[Connection | None] = queue.LifoQueue()
         for _ in range(core_count()):
             self._idle.put(None)
 
-    def ask(self, size: int, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    @contextmanager
+    def one(self, size: int) -> Iterator[Connection | _ThisProcess]:
         """`size` is that of the data. For very little, starting a process would cost more than the work."""
         self._asked_bytes += size
         if size < _WORTH_A_MESSAGE_BYTES or self._asked_bytes < _WORTH_A_PROCESS_BYTES:
-            return query.function(Session(self._home), *args, **kwargs)
-        with self._worker() as worker:
-            return worker.ask(query, *args, **kwargs)
+            yield _ThisProcess(self._home)
+        else:
+            with self._process() as worker:
+                yield worker
 
     def expect(self, size: int) -> None:
         """That much is about to come, so the processes can start while the caller gets ready."""
 
         def start() -> None:
-            with self._worker():
+            with self._process():
                 pass
 
         if size >= _WORTH_A_PROCESS_BYTES:
             self._asked_bytes += size
             for _ in range(core_count()):
-                self.threads.submit(start)
+                self._threads.submit(start)
 
     @contextmanager
-    def _worker(self) -> Iterator[ReadOnlyConnection]:
+    def _process(self) -> Iterator[Connection]:
         worker = self._idle.get()
         try:
-            worker = worker or self._host.connect_read_only()
+            worker = worker or self._host.connect()
             yield worker
         finally:
             self._idle.put(worker)
 
-    def ahead(self, function: Callable[[Item], R], items: Iterable[Item]) -> Iterator[R]:
-        """Like `map`, working a window ahead of the consumer and no further."""
+    def ahead(self, function: Callable[[Item], R], items: Iterable[Item]) -> Generator[R, None, None]:
+        """Like `map`, working a window ahead of the consumer and no further. Once closed, nothing of it runs."""
         pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(self.threads.submit(function, item))
-            if len(pending) >= self.window:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        try:
+            for item in items:
+                pending.append(self._threads.submit(function, item))
+                if len(pending) >= self._window:
+                    yield _first_result(pending)
+            while pending:
+                yield _first_result(pending)
+        finally:
+            wait([future for future in pending if not future.cancel()])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.threads.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)
         while not self._idle.empty():
             if worker := self._idle.get():
                 worker.close()
+
+
+def _first_result(pending: deque[Future[R]]) -> R:
+    """It stays pending if the wait is interrupted."""
+    wait([pending[0]])
+    return pending.popleft().result()

@@ -6,6 +6,7 @@ its owner alone, who can read and write every file.
 
 import os
 import stat
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -16,8 +17,9 @@ import msgspec
 from lastgood import durable
 from lastgood.snapshots.blocks import malformed
 from lastgood.snapshots.direct import DirectWriter
+from lastgood.snapshots.filling import NEW_FILE, Assignment, Target, fill
+from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
-from lastgood.snapshots.walking import opened_folder
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
@@ -27,28 +29,35 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     data: memoryview
 
 
+class Run(msgspec.Struct, gc=False):
+    """A piece whose bytes are still in their pack."""
+
+    number: int
+    offset: int
+    start: int
+    end: int
+
+
 def first_of_each_link_group(entries: Sequence[Placed]) -> Iterator[int]:
     """The numbers of the entries whose bytes must be written. The others become hard links to these."""
-    return (number for number, first in _link_targets(entries).items() if number == first)
+    return (number for number, first in _link_targets(entries) if number == first)
 
 
-def _link_targets(entries: Sequence[Placed]) -> dict[int, int]:
+def _link_targets(entries: Sequence[Placed]) -> Iterator[tuple[int, int]]:
     groups: dict[bytes, int] = {}
-    return {
-        number: groups.setdefault(placed.entry.link_group, number) if placed.entry.link_group else number
-        for number, placed in enumerate(entries)
-        if placed.entry.has_bytes
-    }
+    for number, placed in enumerate(entries):
+        if placed.entry.has_bytes:
+            yield number, groups.setdefault(placed.entry.link_group, number) if placed.entry.link_group else number
 
 
 class TreeWriter:
     def __init__(self, folder: Path, entries: Sequence[Placed]) -> None:
         """`folder` must not exist yet."""
         _check_paths(entries)
-        self._folder = folder
+        self.folder = folder
         self._entries = entries
-        self._created: set[int] = set()
-        self._finished: set[int] = set()
+        self._is_created, self._is_finished = bytearray(len(entries)), bytearray(len(entries))
+        self._one_assigner = threading.Lock()
         self._direct = DirectWriter()
         folder.mkdir(0o700)
         self._made_as = folder.stat().st_uid, folder.stat().st_gid
@@ -58,50 +67,61 @@ class TreeWriter:
                     os.mkdir(placed.path, 0o700, dir_fd=top)
 
     def write(self, pieces: Sequence[Piece]) -> None:
-        with opened_folder(self._folder) as top:
+        with opened_folder(self.folder) as top:
             for number, of_one_file in groupby(pieces, lambda piece: piece.number):
-                self._write(top, number, list(of_one_file))
+                parts = [(piece.offset, piece.data) for piece in of_one_file]
+                fill(top, self._target(top, number, sum(len(data) for _, data in parts)), parts, self._direct)
+
+    def assign(self, runs: Sequence[Run]) -> list[Assignment]:
+        """For whoever holds their pack, who must then write them."""
+        assignments = []
+        with self._one_assigner, opened_folder(self.folder) as top:
+            for number, of_one_file in groupby(runs, lambda run: run.number):
+                stretches = [(run.offset, run.start, run.end) for run in of_one_file]
+                size = sum(end - start for _, start, end in stretches)
+                assignments.append((self._target(top, number, size), stretches))
+        return assignments
 
     def complete(self) -> None:
         """Make what has no bytes to write: empty files, hard links and symbolic links."""
-        with opened_folder(self._folder) as top:
-            for number, first in _link_targets(self._entries).items():
+        with opened_folder(self.folder) as top:
+            for number, first in _link_targets(self._entries):
                 if number != first:
                     source, target = self._entries[first].path, self._entries[number].path
                     os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
-                elif number not in self._created:
-                    self._write(top, number, [])
+                elif not self._is_created[number]:
+                    fill(top, self._target(top, number, 0), [], self._direct)
             for placed in self._entries:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
 
     def make_runnable(self) -> None:
         """Give programs their x bit."""
-        with opened_folder(self._folder) as top:
+        with opened_folder(self.folder) as top:
             for placed in self._entries:
                 if placed.entry.has_bytes and placed.entry.mode & stat.S_IXUSR:
                     os.chmod(placed.path, stat.S_IRWXU, dir_fd=top)
 
     def move_into(self, folder: Path) -> None:
-        for name in os.listdir(self._folder):
-            os.rename(self._folder / name, folder / name)
-        self._folder.rmdir()
-        self._folder = folder
+        for name in os.listdir(self.folder):
+            os.rename(self.folder / name, folder / name)
+        self.folder.rmdir()
+        self.folder = folder
 
     def finish(self) -> list[bytes]:
         """Set owners, modes and times, and flush. Returns the paths whose set-id bits were dropped."""
         with ThreadPoolExecutor(1) as thread:
             # The bytes go to the disk meanwhile.
-            flushing = thread.submit(durable.sync_file_system, self._folder)
+            flushing = thread.submit(durable.sync_file_system, self.folder)
             disarmed = self._set_attributes()
             flushing.result()
-        durable.sync_file_system(self._folder)
+        durable.sync_file_system(self.folder)
         return disarmed
 
     def _set_attributes(self) -> list[bytes]:
         disarmed, is_root = [], os.geteuid() == 0
-        with opened_folder(self._folder) as top:
-            for placed in reversed([one for number, one in enumerate(self._entries) if number not in self._finished]):
+        with opened_folder(self.folder) as top:
+            for placed in reversed([one for number, one in enumerate(self._entries) if not self._is_finished[number]]):
                 entry, path = placed.entry, placed.path or b"."
                 if is_root and (not placed.path or (entry.uid, entry.gid) != self._made_as):
                     os.chown(path, entry.uid, entry.gid, dir_fd=top, follow_symlinks=False)
@@ -116,24 +136,18 @@ class TreeWriter:
     def _is_ordinary(self, entry: Entry) -> bool:
         return entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as and not entry.link_group
 
-    def _write(self, top: int, number: int, pieces: list[Piece]) -> None:
+    def _target(self, top: int, number: int, size: int) -> Target:
+        """`size` bytes of the file are about to be written. One that comes in parts is created here."""
         path, entry = self._entries[number].path, self._entries[number].entry
-        is_new, is_whole = number not in self._created, sum(len(piece.data) for piece in pieces) == entry.content.size
-        flags = os.O_WRONLY | os.O_NOFOLLOW | (os.O_CREAT | os.O_EXCL if is_new else 0)
-        descriptor = os.open(path, flags, 0o600, dir_fd=top)
-        try:
-            self._created.add(number)
-            if is_new and not is_whole:
-                os.ftruncate(descriptor, entry.content.size)
-            for piece in pieces:
-                self._direct.write(descriptor, piece.data, piece.offset)
-            if is_whole and self._is_ordinary(entry):
-                # Most files are, and this spares finding each again by its path.
-                os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
-                os.fchmod(descriptor, entry.mode)
-                self._finished.add(number)
-        finally:
-            os.close(descriptor)
+        is_new, self._is_created[number] = not self._is_created[number], True
+        if size == entry.content.size:
+            # Most files are ordinary, and this spares finding each again by its path.
+            self._is_finished[number] = is_ordinary = self._is_ordinary(entry)
+            return Target(path, True, (entry.mode, entry.mtime_ns) if is_ordinary else None)
+        if is_new:
+            with open(os.open(path, NEW_FILE, 0o600, dir_fd=top), "wb", buffering=0) as file:
+                os.ftruncate(file.fileno(), entry.content.size)
+        return Target(path, False)
 
 
 def _disarmed(entry: Entry) -> int:

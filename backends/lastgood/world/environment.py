@@ -17,13 +17,17 @@ _SECONDS = 10
 _MOST_REPOSITORIES = 20
 
 
+def is_git_head(path: bytes) -> bool:
+    return (b"/" + path).endswith(b"/.git/HEAD")
+
+
 def observe_environment(agent: Agent, root: Path, paths: Iterable[bytes]) -> dict[str, str]:
     """`paths` are those of the files in the root. The programs that are asked all come from the settings."""
     looks: dict[str, Callable[[], str]] = {"interpreter": functools.partial(_tool, agent.interpreter, root)}
     looks |= {f"tool {tool}": functools.partial(_tool, tool, root) for tool in agent.tools}
     if agent.version:
         looks["agent version"] = functools.partial(looking.said_by, ["/bin/sh", "-c", agent.version], root, _SECONDS)
-    repositories = [path[: -len(b".git/HEAD")] for path in paths if (b"/" + path).endswith(b"/.git/HEAD")]
+    repositories = [path[: -len(b".git/HEAD")] for path in paths if is_git_head(path)]
     for path in repositories[:_MOST_REPOSITORIES]:
         looks[f"git {printable(path.rstrip(b'/') or b'.')}"] = functools.partial(
             looking.git_state, root / os.fsdecode(path), _SECONDS

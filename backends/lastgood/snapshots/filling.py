@@ -1,0 +1,68 @@
+"""Putting bytes into the files of a tree that is being written. A worker does it straight from the pack it opened."""
+
+import fcntl
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from lastgood.errors import explained
+from lastgood.hosts.operations import MINUTE, Session, command
+from lastgood.snapshots import packs
+from lastgood.snapshots.direct import DirectWriter
+from lastgood.snapshots.folders import opened_folder
+
+NEW_FILE = os.O_WRONLY | os.O_NOFOLLOW | os.O_CREAT | os.O_EXCL
+
+
+class Target(msgspec.Struct, array_like=True, gc=False):
+    path: bytes
+    #: All its bytes come at once, so the file is not there yet.
+    is_whole: bool
+    #: The mode and mtime to leave it with.
+    attributes: tuple[int, int] | None = None
+
+
+#: For each stretch: its offset in the file, and its start and end in the pack.
+Assignment = tuple[Target, list[tuple[int, int, int]]]
+
+
+def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]], writer: DirectWriter) -> None:
+    descriptor = os.open(target.path, NEW_FILE if target.is_whole else os.O_WRONLY | os.O_NOFOLLOW, 0o600, dir_fd=top)
+    try:
+        if not target.is_whole:
+            # Direct and cached writes to one file must not run at once.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        for offset, data in parts:
+            writer.write(descriptor, data, offset)
+        if target.attributes:
+            mode, mtime_ns = target.attributes
+            os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+            os.fchmod(descriptor, mode)
+    finally:
+        os.close(descriptor)
+
+
+class _Held:
+    def __init__(self) -> None:
+        self.blocks = memoryview(b"")
+        self.writer = DirectWriter()
+
+
+@command("filling.hold", 5 * MINUTE)
+def hold(session: Session, pack: packs.Sealed, identities: list[str], block_key: bytes) -> bytes:
+    """Opens the pack and keeps its blocks, in place of the last one's. Returns its table."""
+    held = session.keep(_Held, _Held)
+    held.blocks = memoryview(b"")
+    opened = packs.open_pack.function(session, pack, identities, block_key)
+    held.blocks = opened.blocks
+    return opened.table
+
+
+@command("filling.write", 30 * MINUTE)
+def write(session: Session, folder: bytes, assignments: list[Assignment]) -> None:
+    held, path = session.keep(_Held, _Held), Path(os.fsdecode(folder))
+    with explained(f"write into {path}"), opened_folder(path) as top:
+        for target, stretches in assignments:
+            fill(top, target, [(offset, held.blocks[start:end]) for offset, start, end in stretches], held.writer)

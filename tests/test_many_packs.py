@@ -1,0 +1,62 @@
+"""A state large enough that worker processes open its packs, and write them side by side."""
+
+import os
+import resource
+
+import psutil
+import pytest
+
+from lastgood.errors import Damaged
+from support import trees
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def large(site):
+    repeated = trees.noise(3 * MIB, 1)
+    site.write({f"small/{number}": trees.noise(3000, number % 150) for number in range(300)})
+    site.write({"a long": trees.noise(30 * MIB + 7), "one": repeated, "z/twice": repeated * 2 + b"end"})
+    with open(site.root / "holes", "wb") as file:
+        file.write(repeated[:MIB])
+        file.seek(20 * MIB)
+        file.write(b"far behind")
+    os.link(site.root / "one", site.root / "z/one again")
+    (site.root / "a long").chmod(0o440)
+    site.backup()
+    return site
+
+
+def test_shared_blocks_holes_and_files_that_span_packs_come_back_exactly(large):
+    with open(large.root / "z/twice", "r+b") as file:
+        file.seek(MIB)
+        file.write(trees.noise(MIB, 2))
+    large.backup()
+    out, before, workers = large.folder / "out", set(psutil.Process().children()), set()
+    large.operator.extract("ada", "latest", out, progress=lambda _: workers.update(psutil.Process().children()))
+    assert workers - before
+    assert trees.picture(out) == trees.picture(large.root)
+    assert (out / "one").samefile(out / "z/one again")
+    assert (out / "holes").stat().st_blocks * 512 < 2 * MIB
+
+
+@pytest.mark.parametrize("harm", [os.unlink, trees.flip_bit])
+def test_a_bad_pack_names_the_files_it_costs_and_leaves_nothing_half_written(large, harm):
+    harm(max(large.packs(), key=lambda pack: pack.stat().st_size))
+    with pytest.raises(Damaged, match=r"lacks the content of .*a long"):
+        large.extract()
+    assert not list(large.folder.glob("extracted-*"))
+    assert trees.picture(large.extract("latest", "small") / "small") == trees.picture(large.root / "small")
+
+
+def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site):
+    site.write({f"many/{number}": trees.noise(MIB, number) for number in range(20)})
+    site.backup()
+
+    def only_small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB // 2,) * 2)
+
+    failed = site.run("extract", "ada", "latest", out := site.folder / "out", status=2, preexec_fn=only_small_files)
+    assert ("File too large" in failed.stderr, out.exists()) == (True, False)
+    site.run("extract", "ada", "latest", out)
+    assert trees.picture(out) == trees.picture(site.root)
