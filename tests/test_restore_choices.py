@@ -1,5 +1,6 @@
 """Parts, other places, interruptions, and ways back."""
 
+import errno
 import itertools
 import subprocess
 from pathlib import Path
@@ -9,8 +10,10 @@ import pytest
 from lastgood import durable
 from lastgood.demo.life import FIRST_MESSAGE
 from lastgood.hosts.operations import Session
-from lastgood.recovery import promotion
+from lastgood.recovery import losses, promotion
 from lastgood.recovery.stages import Step
+from lastgood.snapshots import databases
+from lastgood.snapshots.walking import selection_for
 from support import rich_state, trees
 from support.machine import LASTGOOD, Machine, without_root_powers
 from support.programs import eventually, lacking, program
@@ -297,3 +300,20 @@ def test_rows_that_were_edited_in_place_are_named_before_they_go_back_and_so_is_
     trees.sql(site.root / "state.db", "UPDATE messages SET body = 'edited' WHERE id = 150")
     assert "table messages: rows differ" in site.restore("--path", "state.db", "--until", "validate").stdout
     assert "Only state.db goes back" in site.operator.latest_restore("ada").record(Step.PROMOTE).plan[0]
+
+
+def test_no_room_to_compare_rows_is_said_and_does_not_stop_a_restore(site, monkeypatch):
+    trees.make_database(site.root / "state.db")
+    site.backup()
+    staged, agent, home = site.extract(), site.operator.agent("ada"), site.operator.home
+    entries, room = losses.describe_stopped(staged, selection_for(agent, home), home), [databases.copy_stopped] * 2
+
+    def copy_while_there_is_room(*arguments):
+        if not room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return room.pop()(*arguments)
+
+    monkeypatch.setattr(databases, "copy_stopped", copy_while_there_is_room)
+    [line] = losses.compare(agent, home, staged, entries).lines()
+    assert line.startswith("The live state.db cannot be compared")
+    assert "No space left" in line

@@ -168,12 +168,16 @@ def _compare_database(file: Path, other: Path, path: bytes, then: DatabaseFacts,
         for table, pair in counts.items()
         if pair[0] == pair[1] > 0
     }
+    try:
+        edited = tuple(map(text.printable, _edited(file, other, alike, home))) if alike else ()
+    except OSError as error:
+        return DatabaseChange(path=text.printable(path), problem=text.printable(str(error)))
     return DatabaseChange(
         path=text.printable(path),
         same_schema=(now.schema, now.version) == (then.schema, then.version),
         versions=(now.version, then.version),
         rows={text.printable(table): pair for table, pair in counts.items() if pair[0] != pair[1]},
-        edited=tuple(map(text.printable, _edited(file, other, alike, home))) if alike else (),
+        edited=edited,
     )
 
 
