@@ -1,12 +1,14 @@
 """A state large enough that worker processes open its packs, and write them side by side."""
 
+import errno
 import os
 import resource
 
 import psutil
 import pytest
 
-from lastgood.errors import Damaged
+from lastgood import durable
+from lastgood.errors import Damaged, LastgoodError
 from support import trees
 
 MIB = 1 << 20
@@ -60,3 +62,17 @@ def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site
     assert ("File too large" in failed.stderr, out.exists()) == (True, False)
     site.run("extract", "ada", "latest", out)
     assert trees.picture(out) == trees.picture(site.root)
+
+
+def test_a_disk_error_that_only_an_early_flush_sees_fails_the_extraction(large, monkeypatch):
+    errors = [OSError(errno.EIO, os.strerror(errno.EIO))]
+
+    def fail_once(folder):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(durable, "_FLUSH_SECONDS", 0.001)
+    monkeypatch.setattr(durable, "sync_file_system", fail_once)
+    with pytest.raises(LastgoodError, match="Input/output error"):
+        large.extract()
+    assert not list(large.folder.glob("extracted-*"))

@@ -7,9 +7,14 @@ import secrets
 import shutil
 import stat
 import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 TEMPORARY_PREFIX = ".lastgood-tmp-"
+_FLUSH_SECONDS = 0.5
 
 
 def sync_folder(folder: Path) -> None:
@@ -31,6 +36,25 @@ def sync_file_system(folder: Path) -> None:
             raise _last_c_error(folder)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def flushing(folder: Path) -> Iterator[None]:
+    """Keeps the disk busy while the block writes, so that the flush which must follow has little left to do."""
+    done = threading.Event()
+
+    def flush() -> None:
+        while not done.wait(_FLUSH_SECONDS):
+            sync_file_system(folder)
+
+    with ThreadPoolExecutor(1) as thread:
+        flushes = thread.submit(flush)
+        try:
+            yield
+        finally:
+            done.set()
+    # The kernel reports a failed write to one flush only.
+    flushes.result()
 
 
 def make_folders(folder: Path, mode: int = 0o700) -> None:

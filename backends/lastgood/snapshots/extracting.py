@@ -43,7 +43,8 @@ def write_out(
             destination.mkdir(0o700, parents=True, exist_ok=True)
             durable.remove_tree(destination / _UNFINISHED)
             writer = TreeWriter(destination / _UNFINISHED, entries)
-            write(writer)
+            with durable.flushing(destination):
+                write(writer)
             writer.complete()
         except BaseException:
             with suppress(OSError):
@@ -57,7 +58,7 @@ def write_out(
 
 def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
     if not paths:
-        reader.expect_all()
+        reader.expect_to_write_all()
     entries = reader.entries(paths)
     destination, disarmed = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]

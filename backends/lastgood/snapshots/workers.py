@@ -18,8 +18,12 @@ Item = TypeVar("Item")
 #: For one pack, and for all of a run's packs together.
 _WORTH_A_MESSAGE_BYTES = 512 << 10
 _WORTH_A_PROCESS_BYTES = 16 << 20
-#: Each takes memory, and more would only wait for the one thread that feeds them.
+#: With one for each worker, these are the packs in flight, which is what bounds memory.
+_ON_THEIR_WAY = 2
+#: More would only wait for the one thread that feeds them.
 _MOST_CORES = 4
+#: Each takes 85 MB.
+_MOST_WORKERS = 2
 
 
 def core_count() -> int:
@@ -43,11 +47,14 @@ class Workers:
         self._home = home
         self._asked_bytes = 0
         self._host = LocalHost(home)
-        #: The most packs in flight, which is what bounds memory: one for each worker, and two on their way.
-        self._window = core_count() + 2
-        self._threads = ThreadPoolExecutor(self._window)
+        self._count, self._usual_count = 0, min(_MOST_WORKERS, core_count())
+        self._threads = ThreadPoolExecutor(self._usual_count + 1 + _ON_THEIR_WAY)
         self._idle: queue.LifoQueue[Connection | None] = queue.LifoQueue()
-        for _ in range(core_count()):
+        self._allow(self._usual_count)
+
+    def _allow(self, count: int) -> None:
+        while self._count < count:
+            self._count += 1
             self._idle.put(None)
 
     @contextmanager
@@ -60,8 +67,8 @@ class Workers:
             with self._process() as worker:
                 yield worker
 
-    def expect(self, size: int) -> None:
-        """That much is about to come, so the processes can start while the caller gets ready."""
+    def expect_to_write(self, size: int) -> None:
+        """The processes start while the caller gets ready. There is one more, for the time that others wait on disk."""
 
         def start() -> None:
             with self._process():
@@ -69,7 +76,8 @@ class Workers:
 
         if size >= _WORTH_A_PROCESS_BYTES:
             self._asked_bytes += size
-            for _ in range(core_count()):
+            self._allow(self._usual_count + 1)
+            for _ in range(self._count):
                 self._threads.submit(start)
 
     @contextmanager
@@ -87,7 +95,7 @@ class Workers:
         try:
             for item in items:
                 pending.append(self._threads.submit(function, item))
-                if len(pending) >= self._window:
+                if len(pending) >= self._count + _ON_THEIR_WAY:
                     yield _first_result(pending)
             while pending:
                 yield _first_result(pending)

@@ -8,7 +8,6 @@ import os
 import stat
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
@@ -110,11 +109,7 @@ class TreeWriter:
 
     def finish(self) -> list[bytes]:
         """Set owners, modes and times, and flush. Returns the paths whose set-id bits were dropped."""
-        with ThreadPoolExecutor(1) as thread:
-            # The bytes go to the disk meanwhile.
-            flushing = thread.submit(durable.sync_file_system, self.folder)
-            disarmed = self._set_attributes()
-            flushing.result()
+        disarmed = self._set_attributes()
         durable.sync_file_system(self.folder)
         return disarmed
 
