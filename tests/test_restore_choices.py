@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import resource
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 from lastgood import durable
 from lastgood.demo.life import FIRST_MESSAGE
 from lastgood.hosts.operations import Session
-from lastgood.recovery import losses, promotion
+from lastgood.recovery import losses, preparing, promotion
+from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.stages import Step
 from lastgood.snapshots import databases
 from lastgood.snapshots.walking import selection_for
@@ -317,3 +319,21 @@ def test_no_room_to_compare_rows_is_said_and_does_not_stop_a_restore(site, monke
     [line] = losses.compare(agent, home, staged, entries).lines()
     assert line.startswith("The live state.db cannot be compared")
     assert "No space left" in line
+
+
+def test_a_full_disk_while_paths_are_rewritten_leaves_the_file_for_the_next_try(site):
+    site.write({"config.txt": b"/old/root/notes\n" * 100})
+    (file := site.root / "config.txt").chmod(0o440)
+    site.configure(relocate=["config.txt"])
+    files = {one.path: one.entry for one in describe_tree(site.root) if one.entry.has_bytes}
+    arguments = site.operator.agent("ada"), site.root, files, Path("/new/root"), "/old/root"
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, usual[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            preparing.prepare(*arguments)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    preparing.prepare(*arguments)
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"/new/root/notes\n" * 100, 0o440)
+    assert not list(site.root.glob(f"{durable.TEMPORARY_PREFIX}*"))

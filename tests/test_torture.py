@@ -9,7 +9,7 @@ from lastgood.errors import LastgoodError
 from lastgood.keys import signing
 from lastgood.vaults import layout
 from torture.damages import Vandal, damages
-from torture.faults import failed_writes, kills, power_cuts
+from torture.faults import cuts_at_renames, failed_writes, kills, power_cuts
 from torture.links import bad_links
 
 
@@ -19,6 +19,10 @@ def test_kills():
 
 def test_power_cuts():
     assert power_cuts(0, 6) == 6
+
+
+def test_power_cuts_in_a_partial_restore_that_leave_names_without_their_bytes():
+    assert cuts_at_renames(4, step=13) > 3
 
 
 def test_failed_writes():

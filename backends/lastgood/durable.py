@@ -87,6 +87,29 @@ def write(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -
     sync_folder(path.parent)
 
 
+def rewrite(path: Path, data: bytes) -> None:
+    """For a file that nothing else writes. The next try removes the draft that a kill has left."""
+    draft = path.with_name(f"{TEMPORARY_PREFIX}draft")
+    try:
+        draft.unlink(missing_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        supersede(path, draft)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def supersede(path: Path, draft: Path) -> None:
+    """`draft` takes the file's place, with its owner and mode."""
+    status = path.stat()
+    with open(draft, "rb") as file:
+        if os.geteuid() == 0:
+            os.fchown(file.fileno(), status.st_uid, status.st_gid)
+        os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+        os.fsync(file.fileno())
+    rename(draft, path)
+
+
 def _publish_new(temporary: Path, path: Path) -> None:
     # Removable disks (FAT, exFAT) have no hard links, and NFS has no exclusive rename.
     if not _rename_with(temporary, path, linux_flag=1, darwin_flag=4):

@@ -8,11 +8,11 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from torture.damages import damages
-from torture.faults import failed_writes, kills, power_cuts
+from torture.faults import cuts_at_renames, failed_writes, kills, power_cuts
 from torture.links import bad_links
 
 #: How many episodes of each kind. Their seeds count up from the first.
-EPISODES = {kills: 40, power_cuts: 16, failed_writes: 12, damages: 10, bad_links: 6}
+EPISODES = {kills: 40, power_cuts: 16, cuts_at_renames: 6, failed_writes: 16, damages: 10, bad_links: 6}
 KINDS = {kind.__name__: kind for kind in EPISODES}
 
 

@@ -29,6 +29,7 @@ _WRITES = {
     hints.Hints: ("add_pack", "put_folder"),
 }
 _RENAMES = ("rename", "replace", "_rename_with")
+_POWER = ("power", "power at a rename")
 _EPISODE = 25
 
 
@@ -36,7 +37,7 @@ class _Saboteur:
     def __init__(self, subject, fault, at, is_after):
         self.count = 0
         self._fault, self._at, self._is_after = fault, at, is_after
-        self._disk = Disk(subject.folder) if fault == "power" else None
+        self._disk = Disk(subject.folder) if fault in _POWER else None
         self._one_at_a_time = threading.RLock()
         self._patch = pytest.MonkeyPatch()
         # The disk holds every file open, and there is no agent that could.
@@ -48,8 +49,9 @@ class _Saboteur:
     def _wrapped(self, name, original):
         def write(*arguments, **options):
             with self._one_at_a_time:
-                self.count += 1
-                is_now = self.count == self._at
+                is_counted = name in _RENAMES or self._fault != "power at a rename"
+                self.count += is_counted
+                is_now = is_counted and self.count == self._at
                 if is_now and not (self._is_after and self._fault != "error"):
                     self.strike(name)
                 result = original(*arguments, **options)
@@ -99,7 +101,7 @@ def _run_in_child(subject, operation, fault, at, *, is_after=False, seconds=None
                 if fault != "error" or saboteur.count < at:
                     raise
             os.write(writing, pickle.dumps((saboteur.count, subject.acknowledged)))
-            if fault == "power":
+            if fault in _POWER and at:
                 saboteur.strike()
             os._exit(0)
         except BaseException:
@@ -121,10 +123,10 @@ def _run_in_child(subject, operation, fault, at, *, is_after=False, seconds=None
     return count
 
 
-def _measure(subject, operation):
+def _measure(subject, operation, fault="kill"):
     subject.prepare(operation)
     started = time.monotonic()
-    writes = _run_in_child(subject, operation, "kill", 0)
+    writes = _run_in_child(subject, operation, fault, 0)
     seconds = time.monotonic() - started
     subject.check_snapshots()
     return writes, seconds
@@ -150,7 +152,7 @@ def _at_random(seed, count, fault):
                 ended = _run_in_child(subject, operation, fault, 0 if timer else at, is_after=is_after, seconds=timer)
                 struck += ended is None or fault == "power"
                 subject.check_after_fault(operation)
-            except (AssertionError, LastgoodError) as error:
+            except Exception as error:
                 error.add_note(f"{fault} in '{operation}' at write {at} of about {writes}, after={is_after}, {timer=}")
                 raise
     return struck
@@ -164,21 +166,31 @@ def power_cuts(seed, count=_EPISODE):
     return _at_random(seed, count, "power")
 
 
-def failed_writes(seed, step=1):
-    """Each write of one operation in turn. The seed picks the operation, and a full disk or an I/O error."""
-    operation, is_io_error = Rig.OPERATIONS[seed % len(Rig.OPERATIONS)], bool(seed // len(Rig.OPERATIONS) % 2)
+def _in_turn(seed, operations, fault, step):
+    """The seed picks the operation, and which of the fault's two forms it meets."""
+    operation, is_after = operations[seed % len(operations)], bool(seed // len(operations) % 2)
     at, tried, writes = 1, 0, 1
     while at <= writes:
         with rig(seed) as subject:
-            writes = _measure(subject, operation)[0]
+            writes = _measure(subject, operation, fault)[0]
             for at in range(at, min(writes + 1, at + _EPISODE * step), step):  # noqa: B020
                 subject.prepare(operation)
                 try:
-                    _run_in_child(subject, operation, "error", at, is_after=is_io_error)
+                    _run_in_child(subject, operation, fault, at, is_after=is_after)
                     subject.check_after_fault(operation)
-                except (AssertionError, LastgoodError) as error:
-                    error.add_note(f"a failed write in '{operation}', number {at} of about {writes}")
+                except Exception as error:
+                    error.add_note(f"{fault} in '{operation}', number {at} of about {writes}")
                     raise
                 tried += 1
             at += step
     return tried
+
+
+def failed_writes(seed, step=1):
+    """A full disk or an I/O error at each write of one operation."""
+    return _in_turn(seed, Rig.OPERATIONS, "error", step)
+
+
+def cuts_at_renames(seed, step=1):
+    """A rename is where a restore says that something is done, which a rerun then believes."""
+    return _in_turn(seed, Rig.RESTORES, "power at a rename", step)

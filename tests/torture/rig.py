@@ -10,12 +10,15 @@ from pathlib import Path
 import pytest
 
 from lastgood import durable
-from lastgood.errors import explained
+from lastgood.errors import LastgoodError, explained
 from lastgood.findings import Level
 from lastgood.hosts.local import LocalHost
 from lastgood.hosts.operations import Session
 from lastgood.ledger.keylog import Retention
 from lastgood.progress import silent
+from lastgood.recovery.layers import Part
+from lastgood.recovery.model import Options
+from lastgood.recovery.quarantine import Cause
 from lastgood.recovery.stages import Step
 from lastgood.snapshots import databases, packs
 from lastgood.upkeep import expiring
@@ -65,7 +68,9 @@ def state_of(folder):
 
 
 class Rig:
-    OPERATIONS = ("backup", "expire", "repair", "drill", "restore", "undo")
+    #: Of a whole snapshot; of a part, with a migration; and of a quarantine entry.
+    RESTORES = ("restore", "part", "entry")
+    OPERATIONS = ("backup", "expire", "repair", "drill", "undo", *RESTORES)
 
     def __init__(self, folder, patch, seed, *, vaults=2):
         self.random = random.Random(seed)
@@ -105,16 +110,30 @@ class Rig:
         if operation == "repair":
             self._damage_one_copy()
             return
-        if operation in ("backup", "restore"):
+        if operation == "entry" and Cause.REPLACED not in (one.cause for one in self.site.quarantine()):
+            self.prepare("restore")
+            self.finish("restore")
+        if operation in ("backup", *self.RESTORES):
             self.calendar.next_day()
             self.site.write(
                 {f"files/{self.random.randrange(8)}": self.random.randbytes(self.random.randrange(1, 90_000))}
             )
             trees.sql(self.site.root / "state.db", "INSERT INTO messages (body) VALUES (?)", str(self.random.random()))
         self.before = self.after = state_of(self.site.root)
-        if operation == "restore":
-            self.target = self.site.history().last_good.seq
-            self.after = self.expected[self.target]
+        if operation in self.RESTORES:
+            self._choose_restore(operation)
+
+    def _choose_restore(self, operation):
+        seq = self.site.history().last_good.seq
+        self.choice, self.after = (str(seq), Options()), self.expected[seq]
+        if operation == "part":
+            self.choice = str(seq), Options(part=Part(paths=("files",)), migrate="printf yes > migrated")
+            kept = {name: held for name, held in self.before.items() if not name.startswith("files/")}
+            back = {name: held for name, held in self.after.items() if name.startswith("files/")}
+            self.after = kept | back | {"migrated": b"yes"}
+        elif operation == "entry":
+            entry = self.random.choice([one for one in self.site.quarantine() if one.cause is Cause.REPLACED])
+            self.choice, self.after = (None, Options(entry=entry.id)), state_of(Path(entry.path))
 
     def _damage_one_copy(self):
         self.before = self.after = state_of(self.site.root)
@@ -137,8 +156,8 @@ class Rig:
             operator.repair("ada")
         elif operation == "drill":
             self.drilled = operator.drill("ada")
-        elif operation == "restore":
-            planned = operator.plan_restore("ada", str(self.target))
+        elif operation in self.RESTORES:
+            planned = operator.plan_restore("ada", *self.choice)
             operator.run_restore(planned, planned.steps_until(Step.REOPEN), confirm="ada")
         else:
             operator.undo("ada", confirm="ada")
@@ -160,8 +179,14 @@ class Rig:
     def check_after_fault(self, operation):
         assert state_of(self.site.root) in (self.before, self.after), "the live state is neither the old nor the new"
         self.check_snapshots()
-        self.finish(operation)
-        if operation in ("restore", "undo"):
+        try:
+            self.finish(operation)
+        except LastgoodError as error:
+            # No one knows how far it got. That is said once, and the next run starts from the snapshot.
+            if "interrupted migration" not in error.message:
+                raise
+            self.finish(operation)
+        if operation in ("undo", *self.RESTORES):
             kept = [state_of(Path(entry.path)) for entry in self.site.quarantine()]
             assert self.before in kept, "the replaced state is not in quarantine"
         # One vault may lag after a fault, and the operator's routine for that is `repair`.

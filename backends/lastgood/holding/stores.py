@@ -200,9 +200,7 @@ class JsonStore(_FileStore):
                 if not self.queue.hold:
                     del elements[position]
         with writable(self.file.parent):
-            status = self.file.stat()
-            durable.write(self.file, _encoded(document), mode=status.st_mode & 0o777)
-            copy_owner(status, self.file)
+            durable.rewrite(self.file, _encoded(document))
 
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         def with_item() -> bytes:
@@ -266,6 +264,7 @@ class FolderStore(_FileStore):
     def hold(self, rows: Sequence[Row]) -> None:
         with writable(self.file.parent):
             self.file.unlink()
+            durable.sync_folder(self.file.parent)
 
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         def content() -> bytes:

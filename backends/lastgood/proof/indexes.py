@@ -1,6 +1,5 @@
 """FTS5 search indexes: checking them against their records, and rebuilding them. For copies only."""
 
-import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -139,11 +138,7 @@ class _Index:
                 with connection:
                     self._fill(connection)
                 connection.pragma("journal_mode", journal_mode)
-            status = self._path.stat()
-            if os.geteuid() == 0:
-                os.chown(fresh, status.st_uid, status.st_gid)
-            shutil.copymode(self._path, fresh)
-            fresh.replace(self._path)
+            durable.supersede(self._path, fresh)
         finally:
             _remove(cut, fresh)
 

@@ -6,6 +6,7 @@ Copies and not moves: the state that goes to quarantine stays whole.
 import os
 import shutil
 import stat
+from collections.abc import Container
 from pathlib import Path
 
 from lastgood import durable
@@ -35,11 +36,11 @@ def carry_over(agent: Agent, staging: Staging, paths: list[bytes], replacing: li
     return sorted(set(paths) - set(possible))
 
 
-def fill_in(source: Path, target: Path, paths: list[bytes]) -> None:
+def fill_in(source: Path, target: Path, paths: list[bytes], replacing: Container[bytes] = ()) -> None:
     """Copy each of `paths` that `target` lacks. They come parents first, and a folder comes without its content."""
     unfinished = target.with_name(f"{target.name}.copying")
     everything = Selection(Scope())
-    for path in (path for path in paths if _has_room(target, path, set())):
+    for path in (path for path in paths if _has_room(target, path, replacing)):
         old, new = (top / os.fsdecode(path) for top in (source, target))
         _make_like(new.parent, old.parent)
         if stat.S_ISDIR(old.lstat().st_mode):
@@ -51,11 +52,11 @@ def fill_in(source: Path, target: Path, paths: list[bytes]) -> None:
                 unfinished.rename(new)
 
 
-def _has_room(top: Path, path: bytes, carried_earlier: set[bytes]) -> bool:
+def _has_room(top: Path, path: bytes, replacing: Container[bytes]) -> bool:
     parent = inside(top, os.path.dirname(path))
     if parent is None or not next(folder for folder in (parent, *parent.parents) if folder.exists()).is_dir():
         return False
-    return path in carried_earlier or not os.path.lexists(top / os.fsdecode(path))
+    return path in replacing or not os.path.lexists(top / os.fsdecode(path))
 
 
 def _copy(source: Path, target: Path, path: bytes, junk: Selection) -> bool:

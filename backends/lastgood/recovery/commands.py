@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import processes
+from lastgood import durable, processes
 from lastgood.hosts.operations import LONG, Session, command
 from lastgood.recovery.places import Places
 from lastgood.settings import Agent
@@ -56,4 +56,7 @@ def run_command(
     places = Places(agent)
     root = places.staged(in_staging) if in_staging else places.root
     ended = run_line(agent, line, root, channel, patiently=patiently or bool(in_staging))
+    if in_staging:
+        # What it wrote is not checked again once the journal says that it has run.
+        durable.sync_file_system(places.staging(in_staging))
     return Outcome(ended.status, "".join(ended.last_lines[-1:])[-_LONGEST_LINE:])

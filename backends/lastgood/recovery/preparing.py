@@ -10,7 +10,7 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood import text
+from lastgood import durable, text
 from lastgood.errors import Blocked
 from lastgood.patterns import Matcher
 from lastgood.recovery.places import inside, writable
@@ -60,6 +60,7 @@ def _clear(agent: Agent, top: Path, files: dict[bytes, Entry]) -> Iterator[str]:
         if stale.file(path) or is_pid_lock(file):
             with writable(file.parent):
                 file.unlink()
+                durable.sync_folder(file.parent)
             yield f"Cleared the lock {text.printable(path)}."
         elif entry.database and (tables := [table for table in entry.database.rows if stale.table(path, table)]):
             with writable(file.parent), databases.editing_copy(file) as connection:
@@ -80,7 +81,8 @@ def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new:
         file = top / os.fsdecode(path)
         changed, count = whole_path.subn(lambda _: os.fsencode(new), file.read_bytes())
         if count:
-            file.write_bytes(changed)
+            with writable(file.parent):
+                durable.rewrite(file, changed)
             yield f"Pointed {text.count(count, 'path')} in {text.printable(path)} at the new root."
 
 

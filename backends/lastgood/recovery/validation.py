@@ -29,6 +29,8 @@ from lastgood.snapshots.walking import selection_for, walk
 
 
 def _describe_anew(staging: Staging) -> None:
+    """From here on the files are trusted as they are, so they go to the disk first."""
+    durable.sync_file_system(staging.folder)
     contents = msgspec.structs.replace(staging.contents(), entries=describe_copy(staging.files))
     stored.save(staging.folder / "contents.json", contents)
 
@@ -85,7 +87,8 @@ def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents,
         for one in walk(root, selection_for(agent, session.home))
         if one.verdict is Verdict.KEEP and one.path not in sidecars and not _is_replaced(sorter, root, one.path)
     ]
-    carrying.fill_in(root, staging.files, rest)
+    # A power cut may have left what an earlier attempt copied without its bytes.
+    carrying.fill_in(root, staging.files, rest, replacing=set(rest).difference(one.path for one in contents.entries))
     _describe_anew(staging)
 
 
