@@ -44,22 +44,23 @@ class Server:
         with self._session.resources:
             while True:
                 try:
-                    message = wire.read_frame(lambda buffer: os.readv(0, [buffer]), self._request_limit)
+                    inbox = [wire.read_frame(lambda buffer: os.readv(0, [buffer]), self._request_limit)]
                 except (EOFError, ConnectionError):
                     return
                 except Refused as error:
                     self._send(wire.frame(_failure(error)))
                     return
                 self._session.tick, self._busy = None, True
-                reply = self._answer(message)
+                reply = self._answer(inbox.pop())
                 self._busy = False
                 self._send(reply)
-                # Each can be a whole pack.
-                del message, reply
+                del reply
 
     def _answer(self, message: bytearray) -> bytearray:
+        """Message and reply can each be a whole pack, so neither is kept longer than it must be."""
         try:
             operation, arguments = self._parse(message)
+            del message
             with explained(f"carry out '{operation.name}'"):
                 return wire.frame(("result", operation.function(self._session, *arguments)))
         except LastgoodError as error:
