@@ -10,7 +10,7 @@ import pytest
 
 from lastgood import durable
 from lastgood.ledger.receipts import Drill
-from lastgood.proof import drilling
+from lastgood.proof import drilling, indexes
 from support import rich_state, trees
 from support.programs import eventually
 
@@ -85,6 +85,15 @@ def test_a_damaged_index_is_a_note_with_proof_and_the_restore_rebuilds_it(site, 
     for check, expected in (("integrity_check", "ok"), ("journal_mode", "wal")):
         assert trees.sql(restored, f"PRAGMA {check}") == [(expected,)]
     assert trees.sql(restored, "SELECT rowid FROM loose") == [(77,)]
+
+
+def test_a_kill_just_after_a_rebuild_leaves_no_working_copy_in_the_state(site, monkeypatch):
+    make_indexed(site, "external content")
+    trees.zero_page(database := site.root / "notes.db", "idx_data")
+    left, rename = [], durable.rename
+    monkeypatch.setattr(durable, "rename", lambda *names: (rename(*names), left.append(os.listdir(site.root))))
+    indexes.mend_indexes(database, {}, always_refill=False)
+    assert left == [os.listdir(site.root)]
 
 
 def test_no_rebuild_hides_damage_to_the_records(site):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import sqlite3
 import tempfile
 from contextlib import closing, contextmanager
@@ -16,6 +17,7 @@ from lastgood.hosts.local import LocalHost
 from lastgood.hosts.operations import Session
 from lastgood.ledger.keylog import Retention
 from lastgood.progress import silent
+from lastgood.proof.suspicion import Reason
 from lastgood.recovery.layers import Part
 from lastgood.recovery.model import Options
 from lastgood.recovery.quarantine import Cause
@@ -26,6 +28,9 @@ from support import trees
 from support.calendar import Calendar
 from support.machine import Machine
 from support.site import Site
+
+#: By a restore. A kill while it publishes the briefing leaves a draft, which `quarantine sweep` finds.
+_ADDED = re.compile(rf"RESTORE-BRIEFING.*|\.lastgood/.*|state\.db-.*|{re.escape(durable.TEMPORARY_PREFIX)}[0-9a-f]+")
 
 
 class SameProcess:
@@ -62,7 +67,7 @@ def state_of(folder):
         if name.endswith(".db"):
             with databases.stopped_copy(file, folder.parent / "scratch") as copy, closing(sqlite3.connect(copy)) as db:
                 found[name] = db.execute("SELECT * FROM messages").fetchall()
-        elif not name.startswith(("RESTORE-BRIEFING", ".lastgood", "state.db-")):
+        elif not _ADDED.fullmatch(name):
             found[name] = file.read_bytes()
     return found
 
@@ -92,12 +97,15 @@ class Rig:
         #: What each snapshot must restore as, by number.
         self.expected = {}
         self.acknowledged = set()
+        self._is_reinstated = False
         for _ in range(2):
             self.prepare("backup")
             self.finish("backup")
 
     def prepare(self, operation):
         """Gives the operation something to do."""
+        if operation == "backup" and self._is_reinstated:
+            self._accept_reinstated_state()
         if operation == "expire":
             for _ in range(2):
                 self.prepare("backup")
@@ -134,6 +142,17 @@ class Rig:
         elif operation == "entry":
             entry = self.random.choice([one for one in self.site.quarantine() if one.cause is Cause.REPLACED])
             self.choice, self.after = (None, Options(entry=entry.id)), state_of(Path(entry.path))
+            self._is_reinstated = True
+
+    def _accept_reinstated_state(self):
+        """An entry is no snapshot, so the next backup is rightly suspect if the entry is older than the last one."""
+        self._is_reinstated = False
+        self.calendar.next_day()
+        self.before = self.after = state_of(self.site.root)
+        self.finish("backup")
+        if (newest := self.site.history().snapshots[-1]).state == "suspect":
+            assert newest.reasons == (Reason.ROLLED_BACK,), newest
+            self.site.operator.accept("ada", str(newest.seq), "reinstated")
 
     def _damage_one_copy(self):
         self.before = self.after = state_of(self.site.root)

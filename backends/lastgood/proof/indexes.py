@@ -134,6 +134,8 @@ class _Index:
             with editing_copy(cut) as connection:
                 # Unlike a plain VACUUM, this keeps every rowid.
                 connection.execute("VACUUM INTO CAST(? AS TEXT)", (bytes(fresh),))
+            # A rerun that finds the index sound would not come here, and the copy would go live.
+            _remove(cut)
             with editing_copy(fresh) as connection:
                 with connection:
                     self._fill(connection)
