@@ -39,16 +39,19 @@ class _Saboteur:
         self._fault, self._at, self._is_after = fault, at, is_after
         self._disk = Disk(subject.folder) if fault in _POWER else None
         self._one_at_a_time = threading.RLock()
-        self._patch = pytest.MonkeyPatch()
+        self._has_struck = False
+        patch = pytest.MonkeyPatch()
         # The disk holds every file open, and there is no agent that could.
-        self._patch.setattr(holders, "_open_files", lambda process: ())
+        patch.setattr(holders, "_open_files", lambda process: ())
         for owner, names in _WRITES.items():
             for name in names:
-                self._patch.setattr(owner, name, self._wrapped(name, getattr(owner, name)))
+                patch.setattr(owner, name, self._wrapped(name, getattr(owner, name)))
 
     def _wrapped(self, name, original):
         def write(*arguments, **options):
             with self._one_at_a_time:
+                if self._has_struck:
+                    return original(*arguments, **options)
                 is_counted = name in _RENAMES or self._fault != "power at a rename"
                 self.count += is_counted
                 is_now = is_counted and self.count == self._at
@@ -81,8 +84,9 @@ class _Saboteur:
                 raise LastgoodError("Could not use the cache.", "Its SQLite errors are always reported like this.")
             number = errno.EIO if self._is_after else errno.ENOSPC
             raise OSError(number, os.strerror(number))
+        # For good, so that no other thread writes to a disk that has no power.
         self._one_at_a_time.acquire()
-        self._patch.undo()
+        self._has_struck = True
         if self._disk:
             self._disk.lose_power(names_survive=self._is_after)
         os.kill(os.getpid(), signal.SIGKILL)
