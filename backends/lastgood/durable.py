@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 TEMPORARY_PREFIX = ".lastgood-tmp-"
-_FLUSH_SECONDS = 0.5
+_FLUSH_SECONDS = 0.1
 
 
 def sync_folder(folder: Path) -> None:

@@ -58,7 +58,7 @@ def write_out(
 
 def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
     if not paths:
-        reader.expect_to_write_all()
+        reader.expect_all()
     entries = reader.entries(paths)
     destination, disarmed = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]

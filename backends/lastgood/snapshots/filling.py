@@ -1,6 +1,5 @@
 """Putting bytes into the files of a tree that is being written. A worker does it straight from the pack it opened."""
 
-import fcntl
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +9,6 @@ import msgspec
 from lastgood.errors import explained
 from lastgood.hosts.operations import MINUTE, Session, command
 from lastgood.snapshots import packs
-from lastgood.snapshots.direct import DirectWriter
 from lastgood.snapshots.folders import opened_folder
 
 NEW_FILE = os.O_WRONLY | os.O_NOFOLLOW | os.O_CREAT | os.O_EXCL
@@ -28,14 +26,13 @@ class Target(msgspec.Struct, array_like=True, gc=False):
 Assignment = tuple[Target, list[tuple[int, int, int]]]
 
 
-def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]], writer: DirectWriter) -> None:
+def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]]) -> None:
     descriptor = os.open(target.path, NEW_FILE if target.is_whole else os.O_WRONLY | os.O_NOFOLLOW, 0o600, dir_fd=top)
     try:
-        if not target.is_whole:
-            # Direct and cached writes to one file must not run at once.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
         for offset, data in parts:
-            writer.write(descriptor, data, offset)
+            written = 0
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], offset + written)
         if target.attributes:
             mode, mtime_ns = target.attributes
             os.utime(descriptor, ns=(mtime_ns, mtime_ns))
@@ -47,7 +44,6 @@ def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]], writ
 class _Held:
     def __init__(self) -> None:
         self.blocks = memoryview(b"")
-        self.writer = DirectWriter()
 
 
 @command("filling.hold", 5 * MINUTE)
@@ -65,4 +61,4 @@ def write(session: Session, folder: bytes, assignments: list[Assignment]) -> Non
     held, path = session.keep(_Held, _Held), Path(os.fsdecode(folder))
     with explained(f"write into {path}"), opened_folder(path) as top:
         for target, stretches in assignments:
-            fill(top, target, [(offset, held.blocks[start:end]) for offset, start, end in stretches], held.writer)
+            fill(top, target, [(offset, held.blocks[start:end]) for offset, start, end in stretches])

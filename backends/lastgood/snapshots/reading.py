@@ -79,8 +79,8 @@ class SnapshotReader:
         if self.root.top.kind is not Kind.FOLDER:
             raise malformed("its root is not a folder")
 
-    def expect_to_write_all(self) -> None:
-        self._workers.expect_to_write(sum(self._needs.data.values()))
+    def expect_all(self) -> None:
+        self._workers.expect(sum(self._needs.data.values()))
 
     def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
         """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""

@@ -47,14 +47,10 @@ class Workers:
         self._home = home
         self._asked_bytes = 0
         self._host = LocalHost(home)
-        self._count, self._usual_count = 0, min(_MOST_WORKERS, core_count())
-        self._threads = ThreadPoolExecutor(self._usual_count + 1 + _ON_THEIR_WAY)
+        self._count = min(_MOST_WORKERS, core_count())
+        self._threads = ThreadPoolExecutor(self._count + _ON_THEIR_WAY)
         self._idle: queue.LifoQueue[Connection | None] = queue.LifoQueue()
-        self._allow(self._usual_count)
-
-    def _allow(self, count: int) -> None:
-        while self._count < count:
-            self._count += 1
+        for _ in range(self._count):
             self._idle.put(None)
 
     @contextmanager
@@ -67,8 +63,8 @@ class Workers:
             with self._process() as worker:
                 yield worker
 
-    def expect_to_write(self, size: int) -> None:
-        """The processes start while the caller gets ready. There is one more, for the time that others wait on disk."""
+    def expect(self, size: int) -> None:
+        """That much is about to come, so the processes can start while the caller gets ready."""
 
         def start() -> None:
             with self._process():
@@ -76,7 +72,6 @@ class Workers:
 
         if size >= _WORTH_A_PROCESS_BYTES:
             self._asked_bytes += size
-            self._allow(self._usual_count + 1)
             for _ in range(self._count):
                 self._threads.submit(start)
 

@@ -15,7 +15,6 @@ import msgspec
 
 from lastgood import durable
 from lastgood.snapshots.blocks import malformed
-from lastgood.snapshots.direct import DirectWriter
 from lastgood.snapshots.filling import NEW_FILE, Assignment, Target, fill
 from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
@@ -57,7 +56,6 @@ class TreeWriter:
         self._entries = entries
         self._is_created, self._is_finished = bytearray(len(entries)), bytearray(len(entries))
         self._one_assigner = threading.Lock()
-        self._direct = DirectWriter()
         folder.mkdir(0o700)
         self._made_as = folder.stat().st_uid, folder.stat().st_gid
         with opened_folder(folder) as top:
@@ -69,7 +67,7 @@ class TreeWriter:
         with opened_folder(self.folder) as top:
             for number, of_one_file in groupby(pieces, lambda piece: piece.number):
                 parts = [(piece.offset, piece.data) for piece in of_one_file]
-                fill(top, self._target(top, number, sum(len(data) for _, data in parts)), parts, self._direct)
+                fill(top, self._target(top, number, sum(len(data) for _, data in parts)), parts)
 
     def assign(self, runs: Sequence[Run]) -> list[Assignment]:
         """For whoever holds their pack, who must then write them."""
@@ -89,7 +87,7 @@ class TreeWriter:
                     source, target = self._entries[first].path, self._entries[number].path
                     os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
                 elif not self._is_created[number]:
-                    fill(top, self._target(top, number, 0), [], self._direct)
+                    fill(top, self._target(top, number, 0), [])
             for placed in self._entries:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
