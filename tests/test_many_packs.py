@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 
 import psutil
 import pytest
@@ -49,6 +50,18 @@ def test_a_bad_pack_names_the_files_it_costs_and_leaves_nothing_half_written(lar
         large.extract()
     assert not list(large.folder.glob("extracted-*"))
     assert trees.picture(large.extract("latest", "small") / "small") == trees.picture(large.root / "small")
+
+
+def test_packs_that_a_worker_cannot_take_from_the_first_vault_come_from_the_second(large):
+    shutil.copytree(large.vault, second := large.folder / "second")
+    large.configure(vaults=[str(large.vault), str(second)])
+    flipped, impostor, pipe, sound = large.packs()[:4]
+    trees.flip_bit(flipped)
+    # It decrypts, and its blocks match their ids: only its name gives it away.
+    impostor.write_bytes(sound.read_bytes())
+    pipe.unlink()
+    os.mkfifo(pipe)
+    assert trees.picture(large.extract()) == trees.picture(large.root)
 
 
 def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site):

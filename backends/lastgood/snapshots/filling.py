@@ -10,6 +10,8 @@ from lastgood.errors import explained
 from lastgood.hosts.operations import MINUTE, Session, command
 from lastgood.snapshots import packs
 from lastgood.snapshots.folders import opened_folder
+from lastgood.vaults import layout
+from lastgood.vaults.base import read_file
 
 NEW_FILE = os.O_WRONLY | os.O_NOFOLLOW | os.O_CREAT | os.O_EXCL
 
@@ -54,6 +56,16 @@ def hold(session: Session, pack: packs.Sealed, identities: list[str], block_key:
     opened = packs.open_pack.function(session, pack, identities, block_key)
     held.blocks = opened.blocks
     return opened.table
+
+
+@command("filling.hold_file", 5 * MINUTE)
+def hold_file(session: Session, name: str, path: bytes, identities: list[str], block_key: bytes) -> bytes | None:
+    """Like `hold`, and spares sending the pack here. None if the file is not a sound copy of it."""
+    try:
+        pack = packs.Sealed(name, read_file(Path(os.fsdecode(path))))
+    except OSError:
+        return None
+    return hold.function(session, pack, identities, block_key) if layout.matches(name, pack.data) else None
 
 
 @command("filling.write", 30 * MINUTE)

@@ -1,7 +1,7 @@
 """Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from operator import countOf
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from lastgood.snapshots.tree import (
     join,
 )
 from lastgood.snapshots.wanted import Wanted
-from lastgood.snapshots.workers import Workers
+from lastgood.snapshots.workers import Worker, Workers
 from lastgood.snapshots.writing import Piece, TreeWriter, first_of_each_link_group
 from lastgood.vaults import layout
 from lastgood.vaults.base import VaultReader
@@ -156,13 +156,10 @@ class SnapshotReader:
             written = 0
             with ExitStack() as stack:
                 try:
-                    sealed = self._fetch(name)
-                    worker = stack.enter_context(self._workers.one(len(sealed.data)))
-                    table = worker.run(filling.hold, sealed, *self.keys)
+                    worker, table = stack.enter_context(self._held(name))
                 except Damaged as error:
                     self._skipped.append(error)
                     return 0
-                del sealed
                 for runs in wanted.take(table):
                     worker.run(filling.write, bytes(writer.folder), writer.assign(runs))
                     written += sum(run.end - run.start for run in runs)
@@ -172,6 +169,22 @@ class SnapshotReader:
             for size in sizes:
                 advance(size)
         self._require_complete(wanted)
+
+    @contextmanager
+    def _held(self, name: str) -> Iterator[tuple[Worker, bytes]]:
+        """A worker that has the pack open, and its table. A file that will not do is left to `fetch` to judge."""
+        for vault in self._copies.to_ask_for(layout.pack(name))[:1]:
+            if path := vault.file_of(layout.pack(name)):
+                with self._workers.one(self._needs.data[name]) as worker:
+                    if (table := worker.run(filling.hold_file, name, bytes(path), *self.keys)) is not None:
+                        self._copies.sources.add(vault.address)
+                        yield worker, table
+                        return
+        sealed = self._fetch(name)
+        with self._workers.one(len(sealed.data)) as worker:
+            table = worker.run(filling.hold, sealed, *self.keys)
+            del sealed
+            yield worker, table
 
     def _require_complete(self, wanted: Wanted) -> None:
         if paths := sorted(map(text.printable, wanted.incomplete_paths())):

@@ -17,6 +17,9 @@ MAX_PATH_BYTES = 4000
 MAX_ENTRIES = 1_000_000
 MAX_DOCUMENT_BYTES = 256 << 20
 
+#: Looking for a number in bytes is several times quicker than looking for a string.
+_SLASH = ord("/")
+
 Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
@@ -25,6 +28,9 @@ class Kind(StrEnum):
     DATABASE = "database"
     FOLDER = "folder"
     LINK = "link"
+
+
+_WITH_BYTES = (Kind.FILE, Kind.DATABASE)
 
 
 class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,7 +63,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
 
     @property
     def has_bytes(self) -> bool:
-        return self.kind in (Kind.FILE, Kind.DATABASE)
+        return self.kind in _WITH_BYTES
 
 
 class Remark(StrEnum):
@@ -106,7 +112,7 @@ def join(folder: bytes, name: bytes) -> bytes:
 
 
 def is_plain_name(name: bytes) -> bool:
-    return name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name
+    return name not in (b"", b".", b"..") and _SLASH not in name and 0 not in name
 
 
 def entry_of(name: bytes, kind: Kind, status: os.stat_result, content: Content = EMPTY) -> Entry:

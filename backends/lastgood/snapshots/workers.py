@@ -41,6 +41,9 @@ class _ThisProcess:
     ask = run
 
 
+Worker = Connection | _ThisProcess
+
+
 class Workers:
     def __init__(self, home: Home) -> None:
         allocator.tune_for_packs()
@@ -54,7 +57,7 @@ class Workers:
             self._idle.put(None)
 
     @contextmanager
-    def one(self, size: int) -> Iterator[Connection | _ThisProcess]:
+    def one(self, size: int) -> Iterator[Worker]:
         """`size` is that of the data. For very little, starting a process would cost more than the work."""
         self._asked_bytes += size
         if size < _WORTH_A_MESSAGE_BYTES or self._asked_bytes < _WORTH_A_PROCESS_BYTES:

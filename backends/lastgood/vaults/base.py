@@ -1,9 +1,11 @@
 """What every kind of vault can do for one agent. Objects are created once, and never changed."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -43,6 +45,10 @@ class VaultReader(ABC):
             except NotFound:
                 continue
         return found
+
+    def file_of(self, name: str) -> Path | None:
+        """Where another process on this machine can read the object, with `read_file`."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Only kinds that hold a connection have anything to close."""
@@ -94,6 +100,12 @@ class Keeper(Vault):
 
     @abstractmethod
     def overwrite(self, name: str, data: bytes) -> None: ...
+
+
+def read_file(path: Path) -> bytes:
+    # A FIFO under an object's name must not make us wait.
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, MAX_OBJECT_BYTES + 1)) or b""
 
 
 def check_object_name(name: str, *, or_leftover: bool = False) -> str:

@@ -22,7 +22,7 @@ class Copies(Generic[V_co]):
         self.held: dict[str, dict[str, Stored]] = {}
         #: The address and name of each object that was fetched and did not match its name.
         self.corrupt: set[tuple[str, str]] = set()
-        #: The vaults that `fetch` has taken something from.
+        #: The vaults that something was taken from.
         self.sources: set[str] = set()
         #: If set, `fetch` asks no other.
         self.only_source: str | None = None
@@ -67,11 +67,14 @@ class Copies(Generic[V_co]):
             if name in objects and size in (None, objects[name].size) and (address, name) not in self.corrupt
         ]
 
+    def to_ask_for(self, name: str) -> list[V_co]:
+        """Those that are known to hold it come first."""
+        asked = [vault for vault in self.working if self.only_source in (None, vault.address)]
+        return sorted(asked, key=lambda vault: vault.address not in self.holders(name))
+
     def fetch(self, name: str) -> bytes:
         """An object that is named by its hash, from the first vault whose copy is sound."""
-        # Those that are known to hold it come first.
-        asked = [vault for vault in self.working if self.only_source in (None, vault.address)]
-        for vault in sorted(asked, key=lambda vault: vault.address not in self.holders(name)):
+        for vault in self.to_ask_for(name):
             try:
                 data = vault.read(name)
             except NotFound:

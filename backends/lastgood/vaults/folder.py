@@ -12,7 +12,7 @@ from lastgood.errors import explained
 from lastgood.settings import check_name
 from lastgood.text import printable
 from lastgood.vaults import layout
-from lastgood.vaults.base import MAX_DEPTH, MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
+from lastgood.vaults.base import MAX_DEPTH, Keeper, Stored, Vault, VaultReader, check_object_name, read_file
 
 
 class FolderReader(VaultReader):
@@ -28,15 +28,15 @@ class FolderReader(VaultReader):
     def read(self, name: str) -> bytes:
         with explained(f"read {name} in the vault {self.address}"):
             try:
-                # A FIFO under an object's name must not make us wait.
-                with open(os.open(self._path(name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                    size = os.fstat(file.fileno()).st_size
-                    return file.read(min(size, MAX_OBJECT_BYTES + 1)) or b""
+                return read_file(self._path(name))
             except OSError as error:
                 # A bad sector loses one object. It must not take the rest of the vault with it.
                 if error.errno not in (errno.ENOENT, errno.EISDIR, errno.EIO):
                     raise
                 raise self._not_found(name, error.strerror or "") from None
+
+    def file_of(self, name: str) -> Path:
+        return self._path(name).absolute()
 
     def _path(self, name: str) -> Path:
         return self.folder / check_object_name(name)
