@@ -9,9 +9,10 @@ AGENTS ?= hermes libraries openclaw
 demo: $(READY)
 	$(BIN)/lastgood demo
 
+# The tests spend a quarter of their time waiting, so there is one worker more than there are cores.
 test: $(READY)
 	$(BIN)/python -m compileall -q backends console
-	$(BIN)/pytest -n auto --dist loadgroup
+	$(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadgroup
 
 test-agents: $(READY)
 	tests/agents/run "$(AGENTS)" $(BIN)/pytest -n 2 $(AGENTS:%=tests/agents/test_%.py)
