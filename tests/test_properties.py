@@ -34,9 +34,8 @@ def test_any_content_comes_back_from_its_one_id(whole_blocks, tail):
 
 
 @with_fixtures
-@given(st.lists(st.tuples(st.integers(0, 16), st.sampled_from([0, 1, 0x01010101]))), st.integers(0, 4))
-def test_the_block_index_is_a_dict_even_where_an_id_appears_astride_two_others(monkeypatch, additions, in_dict):
-    monkeypatch.setattr(block_index, "_MOST_IN_DICT", in_dict)
+@given(st.lists(st.tuples(st.integers(0, 16), st.sampled_from([0, 1, 0x01010101]))))
+def test_the_block_index_is_a_dict_even_where_an_id_appears_astride_two_others(monkeypatch, additions):
     monkeypatch.setattr(block_index, "_LAST_BUCKET", 0)
     index, model = block_index.BlockIndex(), {}
     for ones, number in additions:

@@ -48,11 +48,6 @@ class _Held:
         self.blocks = memoryview(b"")
 
 
-@command("filling.get_ready", MINUTE)
-def get_ready(session: Session) -> None:
-    """To find this, a worker imports all that it needs for packs."""
-
-
 @command("filling.hold", 5 * MINUTE)
 def hold(session: Session, pack: packs.Sealed, identities: list[str], block_key: bytes) -> bytes:
     """Opens the pack and keeps its blocks, in place of the last one's. Returns its table."""

@@ -80,7 +80,7 @@ class SnapshotReader:
             raise malformed("its root is not a folder")
 
     def expect_all(self) -> None:
-        self._workers.expect(sum(self._needs.data.values()), filling.get_ready)
+        self._workers.expect(sum(self._needs.data.values()))
 
     def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
         """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""

@@ -12,7 +12,7 @@ from lastgood import allocator
 from lastgood.home import Home
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.local import LocalHost
-from lastgood.hosts.operations import Command, Operation, P, R, Session
+from lastgood.hosts.operations import Operation, P, R, Session
 
 Item = TypeVar("Item")
 #: For one pack, and for all of a run's packs together.
@@ -66,12 +66,12 @@ class Workers:
             with self._process() as worker:
                 yield worker
 
-    def expect(self, size: int, get_ready: Command[[], None]) -> None:
+    def expect(self, size: int) -> None:
         """That much is about to come, so the processes can start while the caller gets ready."""
 
         def start() -> None:
-            with self._process() as worker:
-                worker.run(get_ready)
+            with self._process():
+                pass
 
         if size >= _WORTH_A_PROCESS_BYTES:
             self._asked_bytes += size
