@@ -1,6 +1,7 @@
 """What must hold for any input."""
 
 import itertools
+import os
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
@@ -10,11 +11,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lastgood import text
+from lastgood.errors import Damaged
 from lastgood.keys import signing
 from lastgood.ledger import records, retention
 from lastgood.ledger.keylog import Retention
 from lastgood.recovery.salvage import salvage
-from lastgood.snapshots import block_index, blocks
+from lastgood.snapshots import blocks, packs
+from lastgood.snapshots.block_index import BlockIndex
+from lastgood.snapshots.tree import Kind, Placed, entry_of
+from lastgood.snapshots.wanted import Wanted
 from support import trees
 
 DAY = 86400
@@ -33,15 +38,70 @@ def test_any_content_comes_back_from_its_one_id(whole_blocks, tail):
     assert blocks.join_blocks(blocks.unfold(content, stored.get), len(data), 512, stored.get) == data
 
 
-@with_fixtures
-@given(st.lists(st.tuples(st.integers(0, 16), st.sampled_from([0, 1, 0x01010101]))))
-def test_the_block_index_is_a_dict_even_where_an_id_appears_astride_two_others(monkeypatch, additions):
-    monkeypatch.setattr(block_index, "_LAST_BUCKET", 0)
-    index, model = block_index.BlockIndex(), {}
-    for ones, number in additions:
-        block_id = (b"\1" * ones).ljust(blocks.ID_BYTES, b"\0")[:: 1 if ones % 2 else -1]
-        assert index.get(block_id) == index.add(block_id, number) == model.get(block_id)
-        model.setdefault(block_id, number)
+@given(st.lists(st.integers(0, 30)), st.integers(0, 1500))
+def test_the_block_index_numbers_ids_as_a_list_would_however_it_grows(given_at_once, added):
+    ids = [number.to_bytes(blocks.ID_BYTES) for number in given_at_once]
+    index, numbers = BlockIndex(bytearray().join(ids)), {}
+    for block_id in (number.to_bytes(blocks.ID_BYTES) for number in range(added)):
+        if index.get(block_id) is None:
+            index.add(block_id)
+            ids.append(block_id)
+    for number, block_id in enumerate(ids):
+        numbers.setdefault(block_id, []).append(number)
+    assert len(index) == len(ids)
+    assert len(numbers) == len({*given_at_once, *range(added)})
+    for block_id, (first, *others) in numbers.items():
+        assert (index.get(block_id), list(index.repeats.get(first, ()))) == (first, others)
+    assert index.get(b"\xff" * blocks.ID_BYTES) is None
+
+
+def wanted_for(files):
+    stored = {}
+
+    def put(block):
+        stored[block_id := blocks.block_id(bytes(32), block)] = block
+        return block_id
+
+    entries = []
+    for number, data in enumerate(files):
+        content = blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
+        entries.append(Placed(b"%d" % number, entry_of(b"%d" % number, Kind.FILE, os.stat(__file__), content)))
+    return Wanted(entries, stored.get)
+
+
+def table_of(pack):
+    return b"".join(packs.ROW.pack(blocks.block_id(bytes(32), block), len(block)) for block in pack)
+
+
+some_blocks = st.lists(st.integers(0, 9).map(lambda byte: bytes([byte]) * 512), max_size=8).map(b"".join)
+small_files = st.lists(st.tuples(some_blocks, st.sampled_from([b"", b"\0", b"a", b"bc"])).map(b"".join), max_size=6)
+
+
+@given(small_files, st.data())
+def test_each_byte_is_written_once_and_in_its_place_however_the_packs_hold_the_blocks(files, data):
+    in_order = [block for file in files for block in blocks.split(file, 512) if any(block)] + [b"of no file"]
+    stretches = st.slices(len(in_order)).map(in_order.__getitem__)
+    held = data.draw(st.lists(st.lists(stretches, max_size=3).map(lambda some: [*itertools.chain(*some)])))
+    wanted, written = wanted_for(files), [bytearray(len(file)) for file in files]
+    for pack in held:
+        assert wanted.is_in(table_of(pack)) == bool(set(pack) - {b"of no file"})
+        for run in itertools.chain(*wanted.take(table_of(pack))):
+            place = slice(run.offset, run.offset + run.end - run.start)
+            assert not any(written[run.number][place])
+            written[run.number][place] = b"".join(pack)[run.start : run.end]
+    there = {*itertools.chain(*held)}
+    assert written == [
+        b"".join(block if block in there else bytes(len(block)) for block in blocks.split(file, 512)) for file in files
+    ]
+    assert wanted.incomplete_paths() == [b"%d" % number for number, file in enumerate(files) if written[number] != file]
+
+
+@pytest.mark.parametrize("lengths", [(511, 513, 1), (512, 512, 2), (512, 512, 0), (0, 512, 1), (1024, 512, 1)])
+def test_a_block_of_another_length_than_its_place_is_refused(lengths):
+    pack = [b"a" * 512, b"b" * 512, b"c"]
+    table = b"".join(map(packs.ROW.pack, packs.ids_in(table_of(pack)), lengths))
+    with pytest.raises(Damaged, match="wrong length"):
+        list(wanted_for([b"".join(pack)]).take(table))
 
 
 @given(st.binary() | st.text())

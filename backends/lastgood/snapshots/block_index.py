@@ -1,30 +1,51 @@
-"""A number for each block id, in a fifth of the memory that a dict would take."""
+"""Block ids, numbered in order, in a fifth of the memory that a dict would take."""
 
-import struct
+from array import array
+from collections import defaultdict
 
-from lastgood.snapshots.blocks import ID_BYTES
+from lastgood.snapshots.blocks import ID_BYTES, each_id
 
-_RECORD = struct.Struct(f"={ID_BYTES}sI")
-_RECORD_BYTES, _pack, _unpack_from = _RECORD.size, _RECORD.pack, _RECORD.unpack_from
-_LAST_BUCKET = 0xFFFF
+_FREE = -1
 
 
 class BlockIndex:
-    def __init__(self) -> None:
-        # A snapshot can name any ids it likes. Python's salted hash spreads even those.
-        self._buckets = [b""] * (_LAST_BUCKET + 1)
+    """A hash table of numbers, with linear probing. A snapshot can name any ids: Python's salted hash spreads them."""
+
+    def __init__(self, ids: bytearray) -> None:
+        #: End to end, by number.
+        self.ids = ids
+        #: The further numbers of each id that comes more than once, by its first.
+        self.repeats: dict[int, array[int]] = defaultdict(lambda: array("i"))
+        self._make_room(2)
+
+    def __len__(self) -> int:
+        return len(self.ids) // ID_BYTES
 
     def get(self, block_id: bytes) -> int | None:
-        records = self._buckets[hash(block_id) & _LAST_BUCKET]
-        at = records.find(block_id)
-        while at > 0 and at % _RECORD_BYTES:
-            at = records.find(block_id, at + 1)
-        return None if at < 0 else _unpack_from(records, at)[1]
+        """Its first number."""
+        number = self._slots[self._slot_of(block_id)]
+        return None if number == _FREE else number
 
-    def add(self, block_id: bytes, number: int) -> int | None:
-        """An id that is there keeps its number, which is then returned."""
-        bucket = hash(block_id) & _LAST_BUCKET
-        if self._buckets[bucket].find(block_id) >= 0 and (known := self.get(block_id)) is not None:
-            return known
-        self._buckets[bucket] += _pack(block_id, number)
-        return None
+    def add(self, block_id: bytes) -> None:
+        """One that is not there yet."""
+        self._slots[self._slot_of(block_id)] = count = len(self)
+        self.ids += block_id
+        if 3 * count > 2 * len(self._slots):
+            self._make_room(4)
+
+    def _slot_of(self, block_id: bytes) -> int:
+        """The one that holds it, or else the one that would."""
+        slot = hash(block_id) % len(self._slots)
+        while (number := self._slots[slot]) != _FREE and not self.ids.startswith(block_id, number * ID_BYTES):
+            # Below zero, it goes on from the end.
+            slot -= 1
+        return slot
+
+    def _make_room(self, slots_per_id: int) -> None:
+        self._slots = slots = array("i", [_FREE]) * (size := slots_per_id * len(self) + 1024)
+        self.repeats.clear()
+        for number, block_id in enumerate(each_id(self.ids)):
+            if slots[slot := hash(block_id) % size] == _FREE or slots[slot := self._slot_of(block_id)] == _FREE:
+                slots[slot] = number
+            else:
+                self.repeats[slots[slot]].append(number)

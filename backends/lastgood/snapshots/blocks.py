@@ -46,7 +46,7 @@ def split(data: bytes, size: int) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
 
-def each_id(ids: bytes) -> Iterator[bytes]:
+def each_id(ids: bytes | bytearray) -> Iterator[bytes]:
     return chain.from_iterable(_ID.iter_unpack(ids))
 
 

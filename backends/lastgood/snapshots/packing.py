@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import compress
 
 from lastgood import allocator
 from lastgood.snapshots import blocks, packs
@@ -81,11 +81,9 @@ class Packer:
         # Newest first, since a block that was sent again is counted where it is found first.
         self._stored = [pack for pack in reversed(stored) if pack.is_tree == is_tree]
         self._sent: list[PackUse] = []
-        self._index = BlockIndex()
-        for number, block_id in enumerate(chain.from_iterable(packs.ids_in(pack.table) for pack in self._stored)):
-            self._index.add(block_id, number)
+        self._index = BlockIndex(bytearray().join(b"".join(packs.ids_in(pack.table)) for pack in self._stored))
         #: By a block's number, whether this snapshot needs it.
-        self._is_live = bytearray(sum(len(pack.table) for pack in self._stored) // packs.ROW.size)
+        self._is_live = bytearray(len(self._index))
         self._table = bytearray()
         self._blocks: list[bytes] = []
         self._pending_bytes = 0
@@ -95,7 +93,7 @@ class Packer:
         if (number := self._index.get(block_id)) is not None:
             self._is_live[number] = True
         elif block_id != ZERO_ID:
-            self._index.add(block_id, len(self._is_live))
+            self._index.add(block_id)
             self._is_live.append(True)
             self._table += packs.ROW.pack(block_id, len(block))
             self._blocks.append(block)
@@ -125,7 +123,7 @@ class Packer:
         self._flush()
         uses, first = [], 0
         for pack in self._stored:
-            lengths = [length for _, length in packs.ROW.iter_unpack(pack.table)]
+            lengths = list(packs.lengths_in(pack.table))
             if live_bytes := sum(compress(lengths, self._is_live[first : first + len(lengths)])):
                 uses.append(PackUse(pack, sum(lengths), live_bytes))
             first += len(lengths)

@@ -22,6 +22,7 @@ _MAGIC = b"lastgood"
 _HEADER = struct.Struct(">8sII")
 ROW = struct.Struct(f">{ID_BYTES}sI")
 _ID_OF_ROW = struct.Struct(f"{ID_BYTES}s4x")
+_LENGTH_OF_ROW = struct.Struct(f">{ID_BYTES}xI")
 
 
 class Plain(msgspec.Struct, array_like=True):
@@ -37,6 +38,10 @@ class Sealed(msgspec.Struct, array_like=True):
 
 def ids_in(table: bytes) -> Iterator[bytes]:
     return chain.from_iterable(_ID_OF_ROW.iter_unpack(table))
+
+
+def lengths_in(table: bytes) -> Iterator[int]:
+    return chain.from_iterable(_LENGTH_OF_ROW.iter_unpack(table))
 
 
 def rows_of(table: bytes) -> Iterator[tuple[bytes, int, int]]:

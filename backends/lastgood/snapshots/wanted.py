@@ -3,15 +3,24 @@
 import threading
 from array import array
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
+
+import msgspec
 
 from lastgood.snapshots import blocks, packs
 from lastgood.snapshots.block_index import BlockIndex
-from lastgood.snapshots.blocks import ZERO_ID, malformed
+from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID, malformed
 from lastgood.snapshots.tree import Placed
 from lastgood.snapshots.writing import Run, first_of_each_link_group
+
+
+class _Stretch(msgspec.Struct, gc=False):
+    """Blocks that follow each other both in a pack and among the places."""
+
+    place: int
+    row: int
+    count: int = 1
 
 
 class Wanted:
@@ -22,66 +31,87 @@ class Wanted:
         self._entries = entries
         self._one_taker = threading.Lock()
         #: For each file with bytes: its number among the entries, and its first place.
-        self._files, self._starts = array("i"), array("i")
-        #: The first place of each block, and by that, any further ones.
-        self._first = BlockIndex()
-        self._further: dict[int, array[int]] = defaultdict(lambda: array("i"))
-        self._is_waiting = bytearray()
+        self._files, self._starts = array("i"), array("i", [0])
+        ids = bytearray()
         for number in first_of_each_link_group(entries):
-            content, start = entries[number].entry.content, len(self._is_waiting)
-            self.total_bytes += content.size
-            self._files.append(number)
-            self._starts.append(start)
-            for place, block_id in enumerate(blocks.each_id(blocks.unfold(content, get_list)), start):
-                self._is_waiting.append(block_id != ZERO_ID)
-                if block_id != ZERO_ID and (first := self._first.add(block_id, place)) is not None:
-                    self._further[first].append(place)
-        self._starts.append(len(self._is_waiting))
+            if (content := entries[number].entry.content).size:
+                self.total_bytes += content.size
+                ids += blocks.unfold(content, get_list)
+                self._files.append(number)
+                self._starts.append(len(ids) // ID_BYTES)
+        self._places = BlockIndex(ids)
+        #: Only a block's first place waits. Its repeats are filled along with that.
+        self._is_waiting = bytearray([True]) * len(self._places)
+        for place in chain.from_iterable(self._places.repeats.values()):
+            self._is_waiting[place] = False
+        if (hole := self._places.get(ZERO_ID)) is not None:
+            self._is_waiting[hole] = False
 
     def is_in(self, table: bytes) -> bool:
-        return any(self._first.get(block_id) is not None for block_id in packs.ids_in(table))
+        return any(self._places.get(block_id) is not None for block_id in packs.ids_in(table))
 
     def incomplete_paths(self) -> list[bytes]:
-        if not self._is_waiting.count(True):
+        if True not in self._is_waiting:
             return []
+        is_lacking = self._is_waiting.copy()
+        for first, repeats in self._places.repeats.items():
+            for place in repeats:
+                is_lacking[place] = is_lacking[first]
         spans = zip(self._files, pairwise(self._starts), strict=True)
-        return [self._entries[number].path for number, span in spans if self._is_waiting.count(True, *span)]
+        return [self._entries[number].path for number, span in spans if is_lacking.count(True, *span)]
 
     def take(self, table: bytes) -> Iterator[list[Run]]:
-        """Where a pack's blocks go, in batches. Neighbours in both pack and file become one run."""
+        """Where a pack's blocks go, in batches."""
+        edges = list(accumulate(packs.lengths_in(table), initial=0))
+        claimed = self._claim(table)
         runs: list[Run] = []
-        size = number = file_start = file_end = 0
-        content, last_place = blocks.EMPTY, None
-        for place, start, length in self._claim(table):
-            if not file_start <= place < file_end:
-                file = bisect_right(self._starts, place) - 1
-                number, file_start, file_end = self._files[file], self._starts[file], self._starts[file + 1]
-                content, last_place = self._entries[number].entry.content, None
-            offset = (place - file_start) * content.block_size
-            if length != (content.block_size if place + 1 < file_end else content.size - offset):
-                raise malformed("a block has the wrong length")
-            if runs and last_place == place - 1 and runs[-1].end == start:
-                runs[-1].end += length
-            else:
-                runs.append(Run(number, offset, start, start + length))
-            size, last_place = size + length, place
+        size = 0
+        for stretch in chain(claimed, self._repeats_of(claimed)):
+            runs += self._by_file(stretch, edges)
+            size += edges[stretch.row + stretch.count] - edges[stretch.row]
             if size > 2 * packs.TARGET_BYTES:
                 yield runs
                 runs, size = [], 0
         yield runs
 
-    def _claim(self, table: bytes) -> Iterator[tuple[int, int, int]]:
-        """The place of each block that is waited for, and its start and length in the pack."""
-        claimed, start = [], 0
+    def _claim(self, table: bytes) -> list[_Stretch]:
+        """The first places of the blocks that are waited for."""
+        claimed: list[_Stretch] = []
+        ids, is_waiting = self._places.ids, self._is_waiting
+        #: Most blocks lie in a pack as they do in the files, and so need not be looked up.
+        next_place = nowhere = len(is_waiting)
         # A block can lie in two packs, and both may be open at once.
         with self._one_taker:
-            for block_id, length in packs.ROW.iter_unpack(table):
-                if (place := self._first.get(block_id)) is not None and self._is_waiting[place]:
-                    self._is_waiting[place] = False
-                    claimed.append((place, start, length))
-                start += length
-        yield from claimed
-        for first, start, length in claimed if self._further else ():
-            for place in self._further.pop(first, ()):
-                self._is_waiting[place] = False
-                yield place, start, length
+            for row, block_id in enumerate(packs.ids_in(table)):
+                if ids.startswith(block_id, next_place * ID_BYTES) and is_waiting[next_place]:
+                    claimed[-1].count += 1
+                elif (place := self._places.get(block_id)) is not None and is_waiting[place]:
+                    claimed.append(_Stretch(next_place := place, row))
+                else:
+                    next_place = nowhere
+                    continue
+                is_waiting[next_place] = False
+                next_place += 1
+        return claimed
+
+    def _repeats_of(self, claimed: list[_Stretch]) -> Iterator[_Stretch]:
+        repeats = self._places.repeats
+        for stretch in claimed if repeats else ():
+            for step in range(stretch.count):
+                for place in repeats.get(stretch.place + step, ()):
+                    yield _Stretch(place, stretch.row + step)
+
+    def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[Run]:
+        """`edges` are where the pack's blocks start, and where the last one ends."""
+        row, last_row = stretch.row, stretch.row + stretch.count
+        file = bisect_right(self._starts, stretch.place) - 1
+        passed = stretch.place - self._starts[file]
+        while row < last_row:
+            content = self._entries[number := self._files[file]].entry.content
+            offset, start = passed * content.block_size, edges[row]
+            end = start + min((last_row - row) * content.block_size, content.size - offset)
+            expected = [*range(start, end, content.block_size), end]
+            if edges[row : row + len(expected)] != expected:
+                raise malformed("a block has the wrong length")
+            yield Run(number, offset, start, end)
+            row, file, passed = row + len(expected) - 1, file + 1, 0
