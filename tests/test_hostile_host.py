@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from contextlib import closing, suppress
 
 import pytest
@@ -165,6 +166,8 @@ def test_an_open_bucket_is_called_unprotected_and_can_be_expired(bare_site, s3):
     site.operator.set_retention("ada", Retention(daily=1))
     for number in range(3):
         site.write({"data": trees.noise(1000, number)})
+        # S3 tells the time in whole seconds, and expiry spares what may have come after the newest record.
+        time.sleep(1)
         site.backup()
     [result] = expire_vault(address, ["ada"], dry_run=False)
     assert (list(result.kept), result.expired) == ([1, 3], (2,))
