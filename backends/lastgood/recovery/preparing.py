@@ -76,7 +76,9 @@ def is_pid_lock(file: Path) -> bool:
 
 
 def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new: str) -> Iterator[str]:
-    wanted, whole_path = Matcher(agent.relocate), re.compile(re.escape(os.fsencode(old)) + rb"(?![\w.-])")
+    # The root /data is not meant in /mnt/data, ~/data, ${HOME}/data or /data-2.
+    whole_path = re.compile(rb"(?<![\w.~}])" + re.escape(os.fsencode(old)) + rb"(?![\w.-])")
+    wanted = Matcher(agent.relocate)
     for path in (path for path, entry in files.items() if wanted.file(path) and not entry.database):
         file = top / os.fsdecode(path)
         changed, count = whole_path.subn(lambda _: os.fsencode(new), file.read_bytes())

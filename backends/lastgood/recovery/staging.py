@@ -25,6 +25,7 @@ class Status(stored.Versioned, frozen=True, kw_only=True):
     merged: bool = False
     #: The databases and queue files that a partial restore took from the live state.
     from_live: tuple[str, ...] = ()
+    relocating: bool = False
     relocated: bool = False
     migration: Literal["", "begun", "done"] = ""
     migration_losses: list[tuple[str, str]] = []

@@ -165,9 +165,12 @@ def unknown_schemas(session: Session, agent: Agent, restore_id: str) -> list[str
 def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> preparing.Prepared:
     staging = Staging(agent, restore_id)
     root = staging.places.root
-    # Where the new root lies below the old, a second run would rewrite the paths twice.
-    old_root = str(root) if staging.status().relocated else old_root
-    staging.update(edited=True)
+    status = staging.status()
+    old_root = str(root) if status.relocated else old_root
+    # Where the new root's path contains the old, a second run would rewrite the paths twice.
+    if status.relocating and old_root != str(root) and old_root in str(root):
+        raise LastgoodError("Pointing the paths at the new root was interrupted.", STAGE_AGAIN)
+    staging.update(edited=True, relocating=True)
     prepared = preparing.prepare(agent, staging.files, staging.contents().files, root, old_root)
     staging.update(relocated=True)
     return prepared
