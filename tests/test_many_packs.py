@@ -8,7 +8,7 @@ import shutil
 import psutil
 import pytest
 
-from lastgood import durable
+from lastgood import durable, page_cache
 from lastgood.errors import Damaged, LastgoodError
 from support import trees
 
@@ -89,3 +89,11 @@ def test_a_disk_error_that_only_an_early_flush_sees_fails_the_extraction(large, 
     with pytest.raises(LastgoodError, match="Input/output error"):
         large.extract()
     assert not list(large.folder.glob("extracted-*"))
+
+
+def test_a_kernel_that_cannot_write_past_its_cache_gets_the_same_files(site, monkeypatch):
+    site.write({"small enough for this process": trees.noise(MIB)})
+    site.backup()
+    unknown_flag = 1 << 30
+    monkeypatch.setattr(page_cache, "_RWF_DONTCACHE", unknown_flag)
+    assert trees.picture(site.extract()) == trees.picture(site.root)

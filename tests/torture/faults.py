@@ -21,7 +21,7 @@ from torture.power import Disk
 from torture.rig import Rig, rig
 
 _WRITES = {
-    os: ("fsync", "pwrite", "ftruncate", "mkdir", "rmdir", "rename", "replace", "link", "unlink", "chmod"),
+    os: ("fsync", "pwrite", "pwritev", "ftruncate", "mkdir", "rmdir", "rename", "replace", "link", "unlink", "chmod"),
     durable: ("_rename_with", "sync_file_system"),
     shutil: ("copyfile",),
     databases: ("editing_copy",),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from lastgood import page_cache
 from lastgood.errors import explained
 from lastgood.hosts.operations import MINUTE, Session, command
 from lastgood.snapshots import packs
@@ -28,13 +29,14 @@ class Target(msgspec.Struct, array_like=True, gc=False):
 Assignment = tuple[Target, list[tuple[int, int, int]]]
 
 
-def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]]) -> None:
+def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]], *, is_read_next: bool = True) -> None:
+    write_at = os.pwrite if is_read_next else page_cache.write_and_forget
     descriptor = os.open(target.path, NEW_FILE if target.is_whole else os.O_WRONLY | os.O_NOFOLLOW, 0o600, dir_fd=top)
     try:
         for offset, data in parts:
             written = 0
             while written < len(data):
-                written += os.pwrite(descriptor, data[written:], offset + written)
+                written += write_at(descriptor, data[written:], offset + written)
         if target.attributes:
             mode, mtime_ns = target.attributes
             os.utime(descriptor, ns=(mtime_ns, mtime_ns))
@@ -73,4 +75,5 @@ def write(session: Session, folder: bytes, assignments: list[Assignment]) -> Non
     held, path = session.keep(_Held, _Held), Path(os.fsdecode(folder))
     with explained(f"write into {path}"), opened_folder(path) as top:
         for target, stretches in assignments:
-            fill(top, target, [(offset, held.blocks[start:end]) for offset, start, end in stretches])
+            parts = [(offset, held.blocks[start:end]) for offset, start, end in stretches]
+            fill(top, target, parts, is_read_next=False)
