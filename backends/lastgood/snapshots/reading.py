@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from lastgood import stored, text
+from lastgood import page_cache, stored, text
 from lastgood.errors import Damaged, Refused
 from lastgood.ledger.manifest import Manifest, PackList
 from lastgood.progress import Progress, counter
@@ -175,6 +175,8 @@ class SnapshotReader:
         """A worker that has the pack open, and its table. A file that will not do is left to `fetch` to judge."""
         for vault in self._copies.to_ask_for(layout.pack(name))[:1]:
             if path := vault.file_of(layout.pack(name)):
+                # The disk is busy with the files, and a worker that waited for it would leave a core idle.
+                page_cache.read_ahead(path, packs.MAX_OPEN_BYTES)
                 with self._workers.one(self._needs.data[name]) as worker:
                     if (table := worker.run(filling.hold_file, name, bytes(path), *self.keys)) is not None:
                         self._copies.sources.add(vault.address)
