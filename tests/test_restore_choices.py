@@ -341,11 +341,11 @@ def test_a_full_disk_while_paths_are_rewritten_leaves_the_file_for_the_next_try(
 
 def test_a_move_leaves_alone_the_paths_that_only_end_like_the_old_root(site):
     others = "/mnt/data/a ~/data ${HOME}/data ./data https://example.org/data /data-2"
-    site.write({"config.txt": f'"/data" file:///data/a ${{STATE:-/data}} {others}'})
+    site.write({"config.txt": f'"/data\\n/data" file:///data/a ${{STATE:-/data}} {others}'})
     site.configure(relocate=["config.txt"])
     files = {one.path: one.entry for one in describe_tree(site.root) if one.entry.has_bytes}
     preparing.prepare(site.operator.agent("ada"), site.root, files, Path("/new"), "/data")
-    assert (site.root / "config.txt").read_text() == f'"/new" file:///new/a ${{STATE:-/new}} {others}'
+    assert (site.root / "config.txt").read_text() == f'"/new\\n/new" file:///new/a ${{STATE:-/new}} {others}'
 
 
 def test_paths_are_not_rewritten_twice_when_a_move_to_below_the_old_root_is_interrupted(site):

@@ -76,8 +76,8 @@ def is_pid_lock(file: Path) -> bool:
 
 
 def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new: str) -> Iterator[str]:
-    # The root /data is not meant in /mnt/data, ~/data, ${HOME}/data or /data-2.
-    whole_path = re.compile(rb"(?<![\w.~}])" + re.escape(os.fsencode(old)) + rb"(?![\w.-])")
+    # The root /data is not meant in /mnt/data, ~/data, ${HOME}/data or /data-2. It is after JSON's \n.
+    whole_path = re.compile(rb"(?:(?<![\w.~}])|(?<=\\[nrt]))" + re.escape(os.fsencode(old)) + rb"(?![\w.-])")
     wanted = Matcher(agent.relocate)
     for path in (path for path, entry in files.items() if wanted.file(path) and not entry.database):
         file = top / os.fsdecode(path)
