@@ -26,15 +26,18 @@ DAY = 86400
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-@given(st.lists(st.sampled_from([bytes(512), b"a" * 512, b"b" * 512]), max_size=200), st.binary(max_size=511))
-def test_any_content_comes_back_from_its_one_id(whole_blocks, tail):
-    data, stored = b"".join(whole_blocks) + tail, {}
-
+def content_of(data, stored):
     def put(block):
         stored[block_id := blocks.block_id(bytes(32), block)] = block
         return block_id
 
-    content = blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
+    return blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
+
+
+@given(st.lists(st.sampled_from([bytes(512), b"a" * 512, b"b" * 512]), max_size=200), st.binary(max_size=511))
+def test_any_content_comes_back_from_its_one_id(whole_blocks, tail):
+    data, stored = b"".join(whole_blocks) + tail, {}
+    content = content_of(data, stored)
     assert blocks.join_blocks(blocks.unfold(content, stored.get), len(data), 512, stored.get) == data
 
 
@@ -56,15 +59,9 @@ def test_the_block_index_numbers_ids_as_a_list_would_however_it_grows(given_at_o
 
 
 def wanted_for(files):
-    stored = {}
-
-    def put(block):
-        stored[block_id := blocks.block_id(bytes(32), block)] = block
-        return block_id
-
-    entries = []
+    stored, entries = {}, []
     for number, data in enumerate(files):
-        content = blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
+        content = content_of(data, stored)
         entries.append(Placed(b"%d" % number, entry_of(b"%d" % number, Kind.FILE, os.stat(__file__), content)))
     return Wanted(entries, stored.get)
 

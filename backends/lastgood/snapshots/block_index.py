@@ -45,6 +45,7 @@ class BlockIndex:
         self._slots = slots = array("i", [_FREE]) * (size := slots_per_id * len(self) + 1024)
         self.repeats.clear()
         for number, block_id in enumerate(each_id(self.ids)):
+            # Most first probes find a free slot, and making those here spares a call for each id.
             if slots[slot := hash(block_id) % size] == _FREE or slots[slot := self._slot_of(block_id)] == _FREE:
                 slots[slot] = number
             else:
