@@ -10,6 +10,7 @@ import pytest
 
 from lastgood import durable, page_cache
 from lastgood.errors import Damaged, LastgoodError
+from lastgood.progress import silent
 from support import trees
 
 MIB = 1 << 20
@@ -77,15 +78,16 @@ def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site
     assert trees.picture(out) == trees.picture(site.root)
 
 
-def test_a_disk_error_that_only_an_early_flush_sees_fails_the_extraction(large, monkeypatch):
+@pytest.mark.parametrize("flush", ["sync_folder", "sync_file_system"])
+def test_a_disk_error_that_only_one_flush_sees_leaves_no_file_under_its_name(large, monkeypatch, flush):
     errors = [OSError(errno.EIO, os.strerror(errno.EIO))]
 
     def fail_once(folder):
-        if errors:
+        if errors and folder.name.startswith("extracted-"):
             raise errors.pop()
 
     monkeypatch.setattr(durable, "_FLUSH_SECONDS", 0.001)
-    monkeypatch.setattr(durable, "sync_file_system", fail_once)
+    monkeypatch.setattr(durable, flush, fail_once)
     with pytest.raises(LastgoodError, match="Input/output error"):
         large.extract()
     assert not list(large.folder.glob("extracted-*"))
@@ -97,3 +99,11 @@ def test_a_kernel_that_cannot_write_past_its_cache_gets_the_same_files(site, mon
     unknown_flag = 1 << 30
     monkeypatch.setattr(page_cache, "_RWF_DONTCACHE", unknown_flag)
     assert trees.picture(site.extract()) == trees.picture(site.root)
+
+
+def test_a_reader_that_has_let_go_of_the_listings_to_restore_can_list_again(large):
+    with large.operator._task("ada", "extract") as access:
+        reader = access.open_snapshot(access.history().pick("latest"))
+        entries = reader.entries()
+        assert sum(len(piece.data) for batch in reader.pieces(entries, silent) for piece in batch) > 30 * MIB
+        assert reader.entries() == entries

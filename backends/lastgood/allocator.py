@@ -16,3 +16,9 @@ def tune_for_packs() -> None:
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         mallopt(_M_ARENA_MAX, 1)
     gc.set_threshold(_YOUNG_OBJECTS)
+
+
+def give_back() -> None:
+    """Return to the kernel what has been freed, wherever in the heap it lies."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)

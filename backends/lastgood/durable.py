@@ -40,12 +40,15 @@ def sync_file_system(folder: Path) -> None:
 
 @contextmanager
 def flushing(folder: Path) -> Iterator[None]:
-    """Keeps the disk busy while the block writes, so that the flush which must follow has little left to do."""
+    """Has the disk empty its own cache while the block writes, which shortens the flush that must follow.
+
+    Any fsync does that. One of the whole file system would also lock the folders in which files are being made.
+    """
     done = threading.Event()
 
     def flush() -> None:
         while not done.wait(_FLUSH_SECONDS):
-            sync_file_system(folder)
+            sync_folder(folder)
 
     with ThreadPoolExecutor(1) as thread:
         flushes = thread.submit(flush)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 #: From Linux 6.14, on some file systems.
 _RWF_DONTCACHE = 0x80
-_HAS_WRITE_FLAGS = sys.platform == "linux" and hasattr(os, "RWF_SYNC")
+_HAS_WRITE_FLAGS = hasattr(os, "RWF_SYNC")
 #: Each such write goes to the disk at once, so smaller ones are better gathered in the cache.
-_WORTH_ITS_OWN_TRIP_BYTES = 192 << 10
+_WORTH_ITS_OWN_TRIP_BYTES = 32 << 10
 #: The kernel cuts a longer piece of advice short, to what the device takes in one request.
 _ADVICE_BYTES = 512 << 10
 
@@ -29,11 +29,16 @@ def read_ahead(path: Path, at_most: int) -> None:
 
 
 def write_and_forget(descriptor: int, data: memoryview, offset: int) -> int:
-    """Like `os.pwrite`. The kernel uses the same few pages again, which is quicker than taking new ones."""
-    if _HAS_WRITE_FLAGS and len(data) >= _WORTH_ITS_OWN_TRIP_BYTES:
+    """Like `os.pwrite`, but the bytes set off for the disk, so that the flush at the end has little left to do."""
+    if sys.platform != "linux" or len(data) < _WORTH_ITS_OWN_TRIP_BYTES:
+        return os.pwrite(descriptor, data, offset)
+    if _HAS_WRITE_FLAGS:
         try:
+            # The kernel then uses the same few pages again, which is quicker than taking new ones.
             return os.pwritev(descriptor, [data], offset, _RWF_DONTCACHE)
         except OSError as error:
             if error.errno != errno.EOPNOTSUPP:
                 raise
-    return os.pwrite(descriptor, data, offset)
+    written = os.pwrite(descriptor, data, offset)
+    os.posix_fadvise(descriptor, offset, written, os.POSIX_FADV_DONTNEED)
+    return written

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from lastgood import text
+from lastgood import allocator, text
 from lastgood.access import Access
 from lastgood.errors import Damaged, LastgoodError, Refused
 from lastgood.findings import Finding, Level
@@ -155,6 +155,8 @@ class Driller:
             machine.connect(self._progress) as host,
         ):
             self._restore(reader, host)
+            # No more packs will pass through, and the host may need their memory.
+            allocator.give_back()
             found = host.run(scratch.examine, self._agent)
             host.run(scratch.clear)
         self._judge_content(found)

@@ -35,7 +35,7 @@ def check_destination(destination: Path) -> None:
 def write_out(
     entries: Sequence[Placed], write: Callable[[TreeWriter], None], destination: Path
 ) -> tuple[Path, list[bytes]]:
-    """Files appear under their own names only once all are there. Returns the real path, and what `finish` does."""
+    """Files get their own names only once all are on the disk. Returns the real path, and what `finish` does."""
     destination = destination.resolve()
     existed = destination.exists()
     with explained(f"extract into {destination}"):
@@ -46,6 +46,7 @@ def write_out(
             with durable.flushing(destination):
                 write(writer)
             writer.complete()
+            durable.sync_file_system(destination)
         except BaseException:
             with suppress(OSError):
                 durable.remove_tree(destination / _UNFINISHED)

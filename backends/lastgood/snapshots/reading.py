@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
+from itertools import islice
 from operator import countOf
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from lastgood import page_cache, stored, text
+from lastgood import allocator, page_cache, stored, text
 from lastgood.errors import Damaged, Refused
 from lastgood.ledger.manifest import Manifest, PackList
 from lastgood.progress import Progress, counter
@@ -33,6 +36,9 @@ from lastgood.snapshots.writing import Piece, TreeWriter, first_of_each_link_gro
 from lastgood.vaults import layout
 from lastgood.vaults.base import VaultReader
 from lastgood.vaults.copies import Copies
+
+#: A flush can keep the disk from reading for most of a second, and the workers need this many packs meanwhile.
+_PACKS_READ_AHEAD = 16
 
 
 class Decryption(NamedTuple):
@@ -69,12 +75,8 @@ class SnapshotReader:
         self._needs = needs
         #: What went wrong with each pack that was skipped. It matters only if one of its blocks is needed.
         self._skipped: list[Damaged] = []
-        self._tree_blocks = tree.blocks
+        self._tree = tree
         self._tree_packs_used: set[str] = set()
-        for name, pack in self._open_packs([name for name in needs.tree if name not in tree.packs]):
-            tree.packs.add(name)
-            for block_id, start, length in packs.rows_of(pack.table):
-                self._tree_blocks.setdefault(block_id, (bytes(pack.blocks[start : start + length]), name))
         self.root = stored.decode(self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another.")
         if self.root.top.kind is not Kind.FOLDER:
             raise malformed("its root is not a folder")
@@ -137,9 +139,9 @@ class SnapshotReader:
         self, entries: Sequence[Placed], progress: Progress, *, every_pack: bool = False
     ) -> Iterator[list[Piece]]:
         """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files."""
-        wanted = Wanted(entries, self._tree_block)
+        wanted, names = self._plan(entries, every_pack=every_pack)
         advance = counter(progress, "Restoring", wanted.total_bytes)
-        for _, pack in self._open_packs(list(self._needs.data) if every_pack else self._packs_holding(wanted)):
+        for _, pack in self._open_packs(names):
             for runs in wanted.take(pack.table):
                 advance(sum(run.end - run.start for run in runs))
                 yield [Piece(run.number, run.offset, pack.blocks[run.start : run.end]) for run in runs]
@@ -149,14 +151,19 @@ class SnapshotReader:
 
     def write_to(self, writer: TreeWriter, entries: Sequence[Placed], progress: Progress) -> None:
         """For a tree on this machine. The worker that opens a pack writes it, which spares sending the bytes back."""
-        wanted = Wanted(entries, self._tree_block)
+        wanted, names = self._plan(entries)
         advance = counter(progress, "Restoring", wanted.total_bytes)
+        unread = iter(names)
 
-        def write_one(name: str) -> int:
+        def write_one(number: int) -> int:
+            # The lead builds up by one at a time, so that the first packs need not wait for it.
+            for coming in islice(unread, 2 if number < _PACKS_READ_AHEAD else 1):
+                for _, path in self._file_of(coming):
+                    page_cache.read_ahead(path, packs.MAX_OPEN_BYTES)
             written = 0
             with ExitStack() as stack:
                 try:
-                    worker, table = stack.enter_context(self._held(name))
+                    worker, table = stack.enter_context(self._held(names[number]))
                 except Damaged as error:
                     self._skipped.append(error)
                     return 0
@@ -165,23 +172,36 @@ class SnapshotReader:
                     written += sum(run.end - run.start for run in runs)
             return written
 
-        with closing(self._workers.ahead(write_one, self._packs_holding(wanted))) as sizes:
+        with closing(self._workers.ahead(write_one, range(len(names)))) as sizes:
             for size in sizes:
                 advance(size)
         self._require_complete(wanted)
 
+    def _plan(self, entries: Sequence[Placed], *, every_pack: bool = False) -> tuple[Wanted, list[str]]:
+        """The blocks of `entries`, and the packs to open for them."""
+        wanted = Wanted(entries, self._tree_block)
+        names = list(self._needs.data) if every_pack else self._packs_holding(wanted)
+        # Whoever reads one file is browsing, and will want the listings again. Others need the memory for packs.
+        if len(entries) > 1:
+            self._tree = TreeBlocks()
+            vars(self).pop("_tree_blocks", None)
+            allocator.give_back()
+        return wanted, names
+
+    def _file_of(self, name: str) -> list[tuple[str, Path]]:
+        """The vault that is asked first for a pack, and the pack's file, if that lies on this machine."""
+        first = self._copies.to_ask_for(layout.pack(name))[:1]
+        return [(vault.address, path) for vault in first if (path := vault.file_of(layout.pack(name)))]
+
     @contextmanager
     def _held(self, name: str) -> Iterator[tuple[Worker, bytes]]:
         """A worker that has the pack open, and its table. A file that will not do is left to `fetch` to judge."""
-        for vault in self._copies.to_ask_for(layout.pack(name))[:1]:
-            if path := vault.file_of(layout.pack(name)):
-                # The disk is busy with the files, and a worker that waited for it would leave a core idle.
-                page_cache.read_ahead(path, packs.MAX_OPEN_BYTES)
-                with self._workers.one(self._needs.data[name]) as worker:
-                    if (table := worker.run(filling.hold_file, name, bytes(path), *self.keys)) is not None:
-                        self._copies.sources.add(vault.address)
-                        yield worker, table
-                        return
+        for address, path in self._file_of(name):
+            with self._workers.one(self._needs.data[name]) as worker:
+                if (table := worker.run(filling.hold_file, name, bytes(path), *self.keys)) is not None:
+                    self._copies.sources.add(address)
+                    yield worker, table
+                    return
         sealed = self._fetch(name)
         with self._workers.one(len(sealed.data)) as worker:
             table = worker.run(filling.hold, sealed, *self.keys)
@@ -198,7 +218,7 @@ class SnapshotReader:
         lists = (blocks.unfold(placed.entry.content, self._tree_block) for placed in entries if placed.entry.has_bytes)
         wanted = {block_id for ids in lists for block_id in blocks.each_id(ids)} - {ZERO_ID}
         tree = {name: size for name, size in self._needs.tree.items() if name in self._tree_packs_used}
-        tables = {name: table for directory in directories for name, table in self._tables(directory).items()}
+        tables = {name: table for directory in directories for name, table in self._tables(directory)}
         tables |= {name: pack.table for name, pack in self._open_packs([*self._needs.data.keys() - tables.keys()])}
         data = {}
         for name, size in self._needs.data.items():
@@ -209,29 +229,26 @@ class SnapshotReader:
             raise self._incomplete(text.count(len(wanted), "block"))
         return PackList(tree=tree, data=data)
 
-    def _tables(self, directory: Content) -> dict[str, bytes]:
+    def _tables(self, directory: Content) -> Iterator[tuple[str, bytes]]:
         """As far as they can be read. Without its table, a pack has to be opened to see what it holds."""
-        found = {}
         with suppress(Damaged):
             for name, table in stored.decode(self._document(directory), Directory, "", "").tables.items():
                 with suppress(Damaged):
-                    if table.size % packs.ROW.size:
-                        continue
-                    found[name] = self._document(table)
-        return found
+                    if table.size % packs.ROW.size == 0:
+                        yield name, self._document(table)
 
     def _packs_holding(self, wanted: Wanted) -> list[str]:
-        tables = self._tables(self.manifest.directory)
-        return [name for name in self._needs.data if name not in tables or wanted.is_in(tables[name])]
+        useless = {name for name, table in self._tables(self.manifest.directory) if not wanted.is_in(table)}
+        return [name for name in self._needs.data if name not in useless]
 
     def _fetch(self, name: str) -> packs.Sealed:
         return packs.Sealed(name, self._copies.fetch(layout.pack(name)))
 
-    def _open_packs(self, names: list[str]) -> Iterator[tuple[str, packs.Plain]]:
+    def _open_packs(self, names: list[str], *, here: bool = False) -> Iterator[tuple[str, packs.Plain]]:
         def open_one(name: str) -> tuple[str, packs.Plain] | None:
             try:
                 sealed = self._fetch(name)
-                with self._workers.one(len(sealed.data)) as worker:
+                with self._workers.one(0 if here else len(sealed.data)) as worker:
                     return name, worker.ask(packs.open_pack, sealed, *self.keys)
             except Damaged as error:
                 self._skipped.append(error)
@@ -254,6 +271,16 @@ class SnapshotReader:
             raise malformed("a listing is over the size limit")
         ids = blocks.unfold(content, self._tree_block)
         return blocks.join_blocks(ids, content.size, content.block_size, self._tree_block)
+
+    @cached_property
+    def _tree_blocks(self) -> dict[bytes, tuple[bytes, str]]:
+        unopened = [name for name in self._needs.tree if name not in self._tree.packs]
+        # A worker keeps the memory that a pack took, and the time to plan is when this process needs most.
+        for name, pack in self._open_packs(unopened, here=True):
+            self._tree.packs.add(name)
+            for block_id, start, length in packs.rows_of(pack.table):
+                self._tree.blocks.setdefault(block_id, (bytes(pack.blocks[start : start + length]), name))
+        return self._tree.blocks
 
     def _tree_block(self, block_id: bytes) -> bytes:
         if block_id not in self._tree_blocks:
