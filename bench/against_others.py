@@ -103,6 +103,19 @@ def start_servers(folder, stack):
         server.introduce(Machine(folder), alias, known, f"IdentityFile {folder}/.ssh/{alias}", port=at)
 
 
+def print_table(figures):
+    print("| Median (lowest to highest) | lastgood | restic | Borg | Ratio to restic |\n|---|---|---|---|---|")
+    for label, runs in figures.items():
+        cells = [
+            f"{statistics.median(runs[name]):.1f} ({min(runs[name]):.1f} to {max(runs[name]):.1f})"
+            if runs[name]
+            else ""
+            for name in ("Lastgood", "Restic", "Borg")
+        ]
+        ratio = statistics.median(runs["Lastgood"]) / statistics.median(runs["Restic"])
+        print(f"| {label} | {' | '.join(cells)} | {ratio:.3f} |", flush=True)
+
+
 def main():
     parser = options(__doc__)
     parser.add_argument("--local", action="store_true", help="Leave SSH out.")
@@ -125,16 +138,8 @@ def main():
                 first_backup_and_extract(
                     [kind for kind in kinds if kind is not Borg], place / host, root, figures, label, host
                 )
-    print("| Median (lowest to highest) | lastgood | restic | Borg | Ratio to restic |\n|---|---|---|---|---|")
-    for label, runs in figures.items():
-        cells = [
-            f"{statistics.median(runs[name]):.1f} ({min(runs[name]):.1f} to {max(runs[name]):.1f})"
-            if runs[name]
-            else ""
-            for name in ("Lastgood", "Restic", "Borg")
-        ]
-        ratio = statistics.median(runs["Lastgood"]) / statistics.median(runs["Restic"])
-        print(f"| {label} | {' | '.join(cells)} | {ratio:.2f} |")
+            print(f"\nAfter {number + 1} of {given.runs} runs:")
+            print_table(figures)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
@@ -34,18 +35,24 @@ def evict(folder):
 def memory(folder, given, scale=1.0):
     state = given.large if scale > 1 else given.state
     place_state(state, root := folder / "state", scale)
-    init("ada", root, folder / "vault")
     print(f"The state: {size_of(root) / 1e6:.0f} MB")
-    for label, *command in (
-        ("First backup", "backup", "ada"),
-        ("Next day's backup", "backup", "ada"),
-        ("Extract", "extract", "ada", "latest", folder / "out"),
-        ("Drill", "drill", "ada"),
-    ):
-        if label.startswith("Next"):
-            next_day(given.day, root)
-        evict(folder)
-        print("{}: {:.1f} s, {:.0f} MB".format(label, *run_watched(LASTGOOD, *command)), flush=True)
+    figures = defaultdict(list)
+    for name in (f"run-{number}" for number in range(given.runs)):
+        init(name, root, folder / "vault")
+        for label, *command in (
+            ("First backup", "backup", name),
+            ("Next day's backup", "backup", name),
+            ("Extract", "extract", name, "latest", folder / name),
+            ("Drill", "drill", name),
+        ):
+            if label.startswith("Next"):
+                next_day(given.day, root)
+            evict(folder)
+            figures[label].append(run_watched(LASTGOOD, *command))
+    for label, runs in figures.items():
+        seconds, peaks = zip(*runs, strict=True)
+        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
+        print(f"{label}: {statistics.median(seconds):.1f} s ({spread}), {statistics.median(peaks):.0f} MB", flush=True)
 
 
 def large(folder, given):
@@ -68,7 +75,7 @@ def year(folder, given):
     seconds = {(job, name): [] for job in ("Backup", "Extract") for name in ("old", "fresh")}
     for number in range(given.runs):
         workload.day(root)
-        for name in ("old", "fresh"):
+        for name in ("old", "fresh")[:: -1 if number % 2 else 1]:
             seconds["Backup", name].append(run(LASTGOOD, "backup", name))
             seconds["Extract", name].append(run(LASTGOOD, "extract", name, "latest", folder / f"{name}-{number}"))
     for job in ("Backup", "Extract"):
