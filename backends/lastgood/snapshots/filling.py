@@ -1,7 +1,8 @@
 """Putting bytes into the files of a tree that is being written. A worker does it straight from the pack it opened."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -14,13 +15,18 @@ from lastgood.snapshots.folders import opened_folder
 from lastgood.vaults import layout
 from lastgood.vaults.base import read_file
 
-NEW_FILE = os.O_WRONLY | os.O_NOFOLLOW | os.O_CREAT | os.O_EXCL
+_FOR_WRITING = os.O_WRONLY | os.O_NOFOLLOW
+
+
+class Blank(msgspec.Struct, array_like=True, gc=False):
+    """A file as it starts out: one hole of its full size."""
+
+    path: bytes
+    size: int
 
 
 class Target(msgspec.Struct, array_like=True, gc=False):
     path: bytes
-    #: All its bytes come at once, so the file is not there yet.
-    is_whole: bool
     #: The mode and mtime to leave it with.
     attributes: tuple[int, int] | None = None
 
@@ -29,9 +35,18 @@ class Target(msgspec.Struct, array_like=True, gc=False):
 Assignment = tuple[Target, list[tuple[int, int, int]]]
 
 
+def make(top: int, blanks: Iterable[Blank]) -> None:
+    for blank in blanks:
+        descriptor = os.open(blank.path, _FOR_WRITING | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=top)
+        try:
+            os.ftruncate(descriptor, blank.size)
+        finally:
+            os.close(descriptor)
+
+
 def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]], *, is_read_next: bool = True) -> None:
     write_at = os.pwrite if is_read_next else page_cache.write_and_forget
-    descriptor = os.open(target.path, NEW_FILE if target.is_whole else os.O_WRONLY | os.O_NOFOLLOW, 0o600, dir_fd=top)
+    descriptor = os.open(target.path, _FOR_WRITING, dir_fd=top)
     try:
         for offset, data in parts:
             written = 0
@@ -70,10 +85,22 @@ def hold_file(session: Session, name: str, path: bytes, identities: list[str], b
     return hold.function(session, pack, identities, block_key) if layout.matches(name, pack.data) else None
 
 
+@command("filling.prepare", 30 * MINUTE)
+def prepare(session: Session, folder: bytes, blanks: list[Blank]) -> None:
+    with _writing_into(folder) as top:
+        make(top, blanks)
+
+
 @command("filling.write", 30 * MINUTE)
 def write(session: Session, folder: bytes, assignments: list[Assignment]) -> None:
-    held, path = session.keep(_Held, _Held), Path(os.fsdecode(folder))
-    with explained(f"write into {path}"), opened_folder(path) as top:
+    held = session.keep(_Held, _Held)
+    with _writing_into(folder) as top:
         for target, stretches in assignments:
             parts = [(offset, held.blocks[start:end]) for offset, start, end in stretches]
             fill(top, target, parts, is_read_next=False)
+
+
+@contextmanager
+def _writing_into(folder: bytes) -> Iterator[int]:
+    with explained(f"write into {os.fsdecode(folder)}"), opened_folder(folder) as top:
+        yield top

@@ -1,5 +1,6 @@
 """Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
@@ -39,6 +40,7 @@ from lastgood.vaults.copies import Copies
 
 #: A flush can keep the disk from reading for most of a second, and the workers need this many packs meanwhile.
 _PACKS_READ_AHEAD = 16
+_BLANKS_AT_ONCE = 4096
 
 
 class Decryption(NamedTuple):
@@ -151,7 +153,17 @@ class SnapshotReader:
 
     def write_to(self, writer: TreeWriter, entries: Sequence[Placed], progress: Progress) -> None:
         """For a tree on this machine. The worker that opens a pack writes it, which spares sending the bytes back."""
-        wanted, names = self._plan(entries)
+
+        def prepare(numbers: Sequence[int]) -> None:
+            blanks = writer.blanks(numbers)
+            with self._workers.one(sum(blank.size for blank in blanks)) as worker:
+                worker.run(filling.prepare, bytes(writer.folder), blanks)
+
+        # Once the disk is busy, making a file waits for it whenever its folder is being written out.
+        files = array("i", first_of_each_link_group(entries))
+        batches = (files[start : start + _BLANKS_AT_ONCE] for start in range(0, len(files), _BLANKS_AT_ONCE))
+        with self._workers.meanwhile(prepare, batches):
+            wanted, names = self._plan(entries)
         advance = counter(progress, "Restoring", wanted.total_bytes)
         unread = iter(names)
 

@@ -98,7 +98,18 @@ class Workers:
             while pending:
                 yield _first_result(pending)
         finally:
-            wait([future for future in pending if not future.cancel()])
+            _give_up(pending)
+
+    @contextmanager
+    def meanwhile(self, function: Callable[[Item], None], items: Iterable[Item]) -> Iterator[None]:
+        """Works through the items while the block runs. Once it is left, nothing of that runs."""
+        pending = deque(self._threads.submit(function, item) for item in items)
+        try:
+            yield
+            while pending:
+                _first_result(pending)
+        finally:
+            _give_up(pending)
 
     def __enter__(self) -> Self:
         return self
@@ -114,3 +125,7 @@ def _first_result(pending: deque[Future[R]]) -> R:
     """It stays pending if the wait is interrupted."""
     wait([pending[0]])
     return pending.popleft().result()
+
+
+def _give_up(pending: deque[Future[R]]) -> None:
+    wait([future for future in pending if not future.cancel()])

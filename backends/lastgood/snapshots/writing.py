@@ -6,8 +6,7 @@ its owner alone, who can read and write every file.
 
 import os
 import stat
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import msgspec
 
 from lastgood import durable
 from lastgood.snapshots.blocks import malformed
-from lastgood.snapshots.filling import NEW_FILE, Assignment, Target, fill
+from lastgood.snapshots.filling import Assignment, Blank, Target, fill, make
 from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
 
@@ -55,7 +54,6 @@ class TreeWriter:
         self.folder = folder
         self._entries = entries
         self._is_created, self._is_finished = bytearray(len(entries)), bytearray(len(entries))
-        self._one_assigner = threading.Lock()
         folder.mkdir(0o700)
         self._made_as = folder.stat().st_uid, folder.stat().st_gid
         with opened_folder(folder) as top:
@@ -63,20 +61,29 @@ class TreeWriter:
                 if placed.entry.kind is Kind.FOLDER:
                     os.mkdir(placed.path, 0o700, dir_fd=top)
 
+    def blanks(self, numbers: Iterable[int]) -> list[Blank]:
+        """Those of the files that are not there yet. The caller must make them."""
+        blanks = []
+        for number in numbers:
+            if not self._is_created[number]:
+                self._is_created[number] = True
+                blanks.append(Blank(self._entries[number].path, self._entries[number].entry.content.size))
+        return blanks
+
     def write(self, pieces: Sequence[Piece]) -> None:
         with opened_folder(self.folder) as top:
+            make(top, self.blanks(piece.number for piece in pieces))
             for number, of_one_file in groupby(pieces, lambda piece: piece.number):
                 parts = [(piece.offset, piece.data) for piece in of_one_file]
-                fill(top, self._target(top, number, sum(len(data) for _, data in parts)), parts)
+                fill(top, self._target(number, sum(len(data) for _, data in parts)), parts)
 
     def assign(self, runs: Sequence[Run]) -> list[Assignment]:
-        """For whoever holds their pack, who must then write them."""
+        """For whoever holds their pack, who must then write them. The files must be there."""
         assignments = []
-        with self._one_assigner, opened_folder(self.folder) as top:
-            for number, of_one_file in groupby(runs, lambda run: run.number):
-                stretches = [(run.offset, run.start, run.end) for run in of_one_file]
-                size = sum(end - start for _, start, end in stretches)
-                assignments.append((self._target(top, number, size), stretches))
+        for number, of_one_file in groupby(runs, lambda run: run.number):
+            stretches = [(run.offset, run.start, run.end) for run in of_one_file]
+            size = sum(end - start for _, start, end in stretches)
+            assignments.append((self._target(number, size), stretches))
         return assignments
 
     def complete(self) -> None:
@@ -87,7 +94,7 @@ class TreeWriter:
                     source, target = self._entries[first].path, self._entries[number].path
                     os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
                 elif not self._is_created[number]:
-                    fill(top, self._target(top, number, 0), [])
+                    make(top, self.blanks([number]))
             for placed in self._entries:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
@@ -129,18 +136,12 @@ class TreeWriter:
     def _is_ordinary(self, entry: Entry) -> bool:
         return entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as and not entry.link_group
 
-    def _target(self, top: int, number: int, size: int) -> Target:
-        """`size` bytes of the file are about to be written. One that comes in parts is created here."""
+    def _target(self, number: int, size: int) -> Target:
+        """`size` bytes of the file are about to be written."""
         path, entry = self._entries[number].path, self._entries[number].entry
-        is_new, self._is_created[number] = not self._is_created[number], True
-        if size == entry.content.size:
-            # Most files are ordinary, and this spares finding each again by its path.
-            self._is_finished[number] = is_ordinary = self._is_ordinary(entry)
-            return Target(path, True, (entry.mode, entry.mtime_ns) if is_ordinary else None)
-        if is_new:
-            with open(os.open(path, NEW_FILE, 0o600, dir_fd=top), "wb", buffering=0) as file:
-                os.ftruncate(file.fileno(), entry.content.size)
-        return Target(path, False)
+        # Most files are ordinary and come whole, and this spares finding each again by its path.
+        self._is_finished[number] = is_finished = size == entry.content.size and self._is_ordinary(entry)
+        return Target(path, (entry.mode, entry.mtime_ns) if is_finished else None)
 
 
 def _disarmed(entry: Entry) -> int:
