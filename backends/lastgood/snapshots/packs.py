@@ -9,7 +9,7 @@ import zstandard
 
 from lastgood.errors import WrongKey, require_format
 from lastgood.hosts.operations import MINUTE, Session, query
-from lastgood.keys import encryption
+from lastgood.keys import age_reader, encryption
 from lastgood.snapshots.blocks import ID_BYTES, block_id, malformed
 from lastgood.vaults.layout import digest
 
@@ -64,7 +64,7 @@ def seal(table: bytes, blocks: list[bytes], recipients: list[str]) -> Sealed:
 @query("pack.open", 5 * MINUTE)
 def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: bytes) -> Plain:
     """Every block is checked against its id."""
-    compressed = encryption.unseal(pack.data, identities)
+    compressed = age_reader.decrypt(pack.data, identities)
     if compressed is None:
         raise WrongKey(
             f"This machine's decryption key does not open pack {pack.name}.",
