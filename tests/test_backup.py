@@ -113,7 +113,7 @@ def test_a_file_written_just_now_is_read_only_after_its_clock_tick_has_passed(tm
             file.fileno(),
             os.fstat(file.fileno()),
             4096,
-            lambda block: waits.append(files.seconds_until_settled(os.fstat(file.fileno()))) or bytes(16),
+            lambda batch: waits.append(files.seconds_until_settled(os.fstat(file.fileno()))) or bytes(16),
             bytes,
         )
     assert waits == [0]

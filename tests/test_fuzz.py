@@ -72,12 +72,12 @@ def manifest(root=blocks.EMPTY):
 
 
 class Tree(TreeBlocks):
-    def put(self, block):
-        self.blocks[name := blocks.block_id(KEY, block)] = block, "pack"
-        return name
+    def put(self, batch):
+        self.blocks |= {blocks.block_ids(KEY, [block]): (block, "pack") for block in batch}
+        return blocks.block_ids(KEY, batch)
 
     def document(self, data):
-        ids = b"".join(map(self.put, blocks.split(data, blocks.FILE_BLOCK_BYTES)))
+        ids = self.put(blocks.split(data, blocks.FILE_BLOCK_BYTES))
         return blocks.fold(ids, len(data), blocks.FILE_BLOCK_BYTES, self.put)
 
     def reader(self, listing):
@@ -100,7 +100,7 @@ def sealed(plain):
 
 PACK = (
     b"lastgood\0\0\0\1\0\0\0\2"
-    + b"".join(packs.ROW.pack(blocks.block_id(KEY, one), 3) for one in (b"one", b"two"))
+    + b"".join(packs.ROW.pack(blocks.block_ids(KEY, [one]), 3) for one in (b"one", b"two"))
     + b"onetwo"
 )
 

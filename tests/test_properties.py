@@ -27,11 +27,11 @@ with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 
 def content_of(data, stored):
-    def put(block):
-        stored[block_id := blocks.block_id(bytes(32), block)] = block
-        return block_id
+    def put(batch):
+        stored.update({blocks.block_ids(bytes(32), [block]): block for block in batch})
+        return blocks.block_ids(bytes(32), batch)
 
-    return blocks.fold(b"".join(map(put, blocks.split(data, 512))), len(data), 512, put)
+    return blocks.fold(put(blocks.split(data, 512)), len(data), 512, put)
 
 
 @given(st.lists(st.sampled_from([bytes(512), b"a" * 512, b"b" * 512]), max_size=200), st.binary(max_size=511))
@@ -55,6 +55,7 @@ def test_the_block_index_numbers_ids_as_a_list_would_however_it_grows(given_at_o
     assert len(numbers) == len({*given_at_once, *range(added)})
     for block_id, (first, *others) in numbers.items():
         assert (index.get(block_id), list(index.repeats.get(first, ()))) == (first, others)
+    assert [index.get(block_id) for block_id in ids] == [numbers[block_id][0] for block_id in ids]
     assert index.get(b"\xff" * blocks.ID_BYTES) is None
 
 
@@ -67,7 +68,7 @@ def wanted_for(files):
 
 
 def table_of(pack):
-    return b"".join(packs.ROW.pack(blocks.block_id(bytes(32), block), len(block)) for block in pack)
+    return b"".join(packs.ROW.pack(blocks.block_ids(bytes(32), [block]), len(block)) for block in pack)
 
 
 some_blocks = st.lists(st.integers(0, 9).map(lambda byte: bytes([byte]) * 512), max_size=8).map(b"".join)

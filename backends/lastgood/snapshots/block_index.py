@@ -16,20 +16,28 @@ class BlockIndex:
         self.ids = ids
         #: The further numbers of each id that comes more than once, by its first.
         self.repeats: dict[int, array[int]] = defaultdict(lambda: array("i"))
+        #: By number, whether no id before it is the same.
+        self.is_first = bytearray([True]) * len(self)
+        self._after_last_found = 0
         self._make_room(2)
 
     def __len__(self) -> int:
         return len(self.ids) // ID_BYTES
 
     def get(self, block_id: bytes) -> int | None:
-        """Its first number."""
-        number = self._slots[self._slot_of(block_id)]
-        return None if number == _FREE else number
+        """Its first number. Most ids are asked for in the order they have here, so the next one is tried first."""
+        number = self._after_last_found
+        is_next = self.ids.startswith(block_id, number * ID_BYTES) and self.is_first[number]
+        if not is_next and (number := self._slots[self._slot_of(block_id)]) == _FREE:
+            return None
+        self._after_last_found = number + 1
+        return number
 
     def add(self, block_id: bytes) -> None:
         """One that is not there yet."""
         self._slots[self._slot_of(block_id)] = count = len(self)
         self.ids += block_id
+        self.is_first.append(True)
         if 3 * count > 2 * len(self._slots):
             self._make_room(4)
 
@@ -50,3 +58,4 @@ class BlockIndex:
                 slots[slot] = number
             else:
                 self.repeats[slots[slot]].append(number)
+                self.is_first[number] = False

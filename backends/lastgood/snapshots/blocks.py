@@ -1,7 +1,7 @@
 """Blocks, their keyed ids, and the tree of id lists that gives any content one short name."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Annotated
 
@@ -36,10 +36,17 @@ class Content(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 EMPTY = Content(0, FILE_BLOCK_BYTES, ZERO_ID)
+#: Takes blocks, and returns their ids, joined.
+Put = Callable[[list[bytes]], bytes]
 
 
-def block_id(key: bytes, block: bytes | memoryview) -> bytes:
-    return ZERO_ID if _ZEROS.startswith(block) else blake3(block, key=key).digest(ID_BYTES)
+def block_ids(key: bytes, blocks: Iterable[bytes | memoryview]) -> bytes:
+    """Joined. They share one hasher, since making one costs a quarter of what hashing a page does."""
+    hasher, ids = blake3(key=key), []
+    for block in blocks:
+        hasher.reset()
+        ids.append(ZERO_ID if _ZEROS.startswith(block) else hasher.update(block).digest(ID_BYTES))
+    return b"".join(ids)
 
 
 def split(data: bytes, size: int) -> list[bytes]:
@@ -50,10 +57,10 @@ def each_id(ids: bytes | bytearray) -> Iterator[bytes]:
     return chain.from_iterable(_ID.iter_unpack(ids))
 
 
-def fold(ids: bytes, size: int, block_size: int, put_list: Callable[[bytes], bytes]) -> Content:
-    """Name content by its block ids. `put_list` takes each list that this needs, and returns its id."""
+def fold(ids: bytes, size: int, block_size: int, put_lists: Put) -> Content:
+    """Name content by its block ids. `put_lists` is given the lists that this needs."""
     while len(ids) > ID_BYTES:
-        ids = b"".join(map(put_list, split(ids, LIST_BYTES)))
+        ids = put_lists(split(ids, LIST_BYTES))
     return Content(size, block_size, ids or ZERO_ID)
 
 

@@ -4,18 +4,15 @@ import errno
 import functools
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from lastgood.snapshots.blocks import ZERO_ID, Content, block_id, fold, split
+from lastgood.snapshots.blocks import ZERO_ID, Content, Put, block_ids, fold, split
 
 _CHUNK_BYTES = 1 << 20
 _ATTEMPTS = 4
 
 Stamp = tuple[int, int, int, int]
-#: Takes a block, and returns its id.
-Put = Callable[[bytes], bytes]
 
 
 class Reading(NamedTuple):
@@ -42,7 +39,7 @@ def read_blocks(descriptor: int, status: os.stat_result, block_size: int, put: P
     size = status.st_size
     if size <= block_size:
         block = os.pread(descriptor, size, 0)
-        return (put(block) if block else b""), len(block)
+        return (put([block]) if block else b""), len(block)
     ids = bytearray()
     sparse = status.st_blocks * 512 < size
     position = 0
@@ -53,7 +50,7 @@ def read_blocks(descriptor: int, status: os.stat_result, block_size: int, put: P
             continue
         wanted = min(_CHUNK_BYTES, size - position)
         chunk = _read_fully(descriptor, wanted, position)
-        ids += b"".join(map(put, split(chunk, block_size)))
+        ids += put(split(chunk, block_size))
         position += len(chunk)
         if len(chunk) < wanted:
             break
@@ -62,7 +59,7 @@ def read_blocks(descriptor: int, status: os.stat_result, block_size: int, put: P
 
 def content_of(path: Path | bytes, block_size: int, block_key: bytes) -> Content:
     """What a snapshot would call the file's bytes. Nothing is stored."""
-    name_of = functools.partial(block_id, block_key)
+    name_of = functools.partial(block_ids, block_key)
     with open(path, "rb", buffering=0) as file:
         ids, size = read_blocks(file.fileno(), os.fstat(file.fileno()), block_size, name_of)
     return fold(ids, size, block_size, name_of)

@@ -88,22 +88,18 @@ class Packer:
         self._blocks: list[bytes] = []
         self._pending_bytes = 0
 
-    def put(self, block: bytes) -> bytes:
-        block_id = blocks.block_id(self._key, block)
-        if (number := self._index.get(block_id)) is not None:
-            self._is_live[number] = True
-        elif block_id != ZERO_ID:
-            self._index.add(block_id)
-            self._is_live.append(True)
-            self._table += packs.ROW.pack(block_id, len(block))
-            self._blocks.append(block)
-            self._pending_bytes += len(block) + packs.ROW.size
-            if self._pending_bytes >= packs.TARGET_BYTES:
-                self._flush()
-        return block_id
+    def put(self, batch: list[bytes]) -> bytes:
+        """Returns their ids, joined."""
+        ids = blocks.block_ids(self._key, batch)
+        for block_id, block in zip(blocks.each_id(ids), batch, strict=True):
+            if (number := self._index.get(block_id)) is not None:
+                self._is_live[number] = True
+            elif block_id != ZERO_ID:
+                self._add(block_id, block)
+        return ids
 
     def put_document(self, data: bytes) -> Content:
-        ids = b"".join(map(self.put, blocks.split(data, blocks.FILE_BLOCK_BYTES)))
+        ids = self.put(blocks.split(data, blocks.FILE_BLOCK_BYTES))
         return blocks.fold(ids, len(data), blocks.FILE_BLOCK_BYTES, self.put)
 
     def reuse(self, ids: bytes) -> bool:
@@ -129,6 +125,15 @@ class Packer:
             first += len(lengths)
         self._sender.drain()
         return uses[::-1] + self._sent
+
+    def _add(self, block_id: bytes, block: bytes) -> None:
+        self._index.add(block_id)
+        self._is_live.append(True)
+        self._table += packs.ROW.pack(block_id, len(block))
+        self._blocks.append(block)
+        self._pending_bytes += len(block) + packs.ROW.size
+        if self._pending_bytes >= packs.TARGET_BYTES:
+            self._flush()
 
     def _flush(self) -> None:
         if self._blocks:

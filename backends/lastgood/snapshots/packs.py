@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 
 import msgspec
 import zstandard
@@ -10,7 +10,7 @@ import zstandard
 from lastgood.errors import WrongKey, require_format
 from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.keys import age_reader, encryption
-from lastgood.snapshots.blocks import ID_BYTES, block_id, malformed
+from lastgood.snapshots.blocks import ID_BYTES, block_ids, malformed
 from lastgood.vaults.layout import digest
 
 FORMAT = 1
@@ -79,13 +79,12 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
         raise malformed(f"pack {pack.name} does not decompress") from None
     if magic == _MAGIC:
         require_format(f"Pack {pack.name}", version, FORMAT)
-    start = position = _HEADER.size + count * ROW.size
+    start = _HEADER.size + count * ROW.size
     if magic != _MAGIC or start > len(data):
         raise malformed(f"pack {pack.name} has no table")
     table = bytes(data[_HEADER.size : start])
-    for expected, length in ROW.iter_unpack(table):
-        block = data[position : position + length]
-        if len(block) != length or block_id(block_key, block) != expected:
-            raise malformed(f"a block in pack {pack.name} does not match its id")
-        position += length
-    return Plain(table, data[start:position])
+    edges = list(accumulate(lengths_in(table), initial=start))
+    blocks = (data[low:high] for low, high in pairwise(edges))
+    if edges[-1] > len(data) or block_ids(block_key, blocks) != b"".join(ids_in(table)):
+        raise malformed(f"a block in pack {pack.name} does not match its id")
+    return Plain(table, data[start : edges[-1]])

@@ -207,7 +207,7 @@ class Scan:
             if unless_database and os.pread(descriptor, len(databases.HEADER), 0) == databases.HEADER:
                 return None
             reading = files.read_stable(
-                descriptor, status, FILE_BLOCK_BYTES, self._put, lambda block: blocks.block_id(self._key, block)
+                descriptor, status, FILE_BLOCK_BYTES, self._put, functools.partial(blocks.block_ids, self._key)
             )
         finally:
             os.close(descriptor)
@@ -215,9 +215,9 @@ class Scan:
             self.notes.append(Note(found.path, Remark.CHANGING))
         return reading
 
-    def _put(self, block: bytes) -> bytes:
-        self._advance(len(block))
-        return self._data.put(block)
+    def _put(self, batch: list[bytes]) -> bytes:
+        self._advance(sum(map(len, batch)))
+        return self._data.put(batch)
 
     def _file_entry(self, name: bytes, reading: files.Reading) -> Entry:
         content = blocks.fold(reading.ids, reading.size, FILE_BLOCK_BYTES, self._tree.put)

@@ -41,9 +41,7 @@ class Wanted:
                 self._starts.append(len(ids) // ID_BYTES)
         self._places = BlockIndex(ids)
         #: Only a block's first place waits. Its repeats are filled along with that.
-        self._is_waiting = bytearray([True]) * len(self._places)
-        for place in chain.from_iterable(self._places.repeats.values()):
-            self._is_waiting[place] = False
+        self._is_waiting = self._places.is_first.copy()
         if (hole := self._places.get(ZERO_ID)) is not None:
             self._is_waiting[hole] = False
 
@@ -77,29 +75,26 @@ class Wanted:
     def _claim(self, table: bytes) -> list[_Stretch]:
         """The first places of the blocks that are waited for."""
         claimed: list[_Stretch] = []
-        ids, is_waiting = self._places.ids, self._is_waiting
-        #: Most blocks lie in a pack as they do in the files, and so need not be looked up.
-        next_place = nowhere = len(is_waiting)
+        is_waiting, expected = self._is_waiting, None
         # A block can lie in two packs, and both may be open at once.
         with self._one_taker:
-            for row, block_id in enumerate(packs.ids_in(table)):
-                if ids.startswith(block_id, next_place * ID_BYTES) and is_waiting[next_place]:
-                    claimed[-1].count += 1
-                elif (place := self._places.get(block_id)) is not None and is_waiting[place]:
-                    claimed.append(_Stretch(next_place := place, row))
-                else:
-                    next_place = nowhere
+            for row, place in enumerate(map(self._places.get, packs.ids_in(table))):
+                if place is None or not is_waiting[place]:
+                    expected = None
                     continue
-                is_waiting[next_place] = False
-                next_place += 1
+                if place == expected:
+                    claimed[-1].count += 1
+                else:
+                    claimed.append(_Stretch(place, row))
+                is_waiting[place], expected = False, place + 1
         return claimed
 
     def _repeats_of(self, claimed: list[_Stretch]) -> Iterator[_Stretch]:
         repeats = self._places.repeats
         for stretch in claimed if repeats else ():
-            for step in range(stretch.count):
-                for place in repeats.get(stretch.place + step, ()):
-                    yield _Stretch(place, stretch.row + step)
+            for first in filter(repeats.__contains__, range(stretch.place, stretch.place + stretch.count)):
+                for place in repeats[first]:
+                    yield _Stretch(place, stretch.row + first - stretch.place)
 
     def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[Run]:
         """`edges` are where the pack's blocks start, and where the last one ends."""

@@ -36,15 +36,21 @@ class Run(msgspec.Struct, gc=False):
 
 
 def first_of_each_link_group(entries: Sequence[Placed]) -> Iterator[int]:
-    """The numbers of the entries whose bytes must be written. The others become hard links to these."""
-    return (number for number, first in _link_targets(entries) if number == first)
+    """The numbers of the entries whose bytes must be written."""
+    links = _hard_links(entries)
+    return (number for number, placed in enumerate(entries) if placed.entry.has_bytes and number not in links)
 
 
-def _link_targets(entries: Sequence[Placed]) -> Iterator[tuple[int, int]]:
-    groups: dict[bytes, int] = {}
-    for number, placed in enumerate(entries):
-        if placed.entry.has_bytes:
-            yield number, groups.setdefault(placed.entry.link_group, number) if placed.entry.link_group else number
+def _hard_links(entries: Sequence[Placed]) -> dict[int, int]:
+    """For each further name of a file, the number of its first."""
+    firsts: dict[bytes, int] = {}
+    return {
+        number: first
+        for number, placed in enumerate(entries)
+        if placed.entry.link_group
+        and placed.entry.has_bytes
+        and (first := firsts.setdefault(placed.entry.link_group, number)) != number
+    }
 
 
 class TreeWriter:
@@ -89,12 +95,9 @@ class TreeWriter:
     def complete(self) -> None:
         """Make what has no bytes to write: empty files, hard links and symbolic links."""
         with opened_folder(self.folder) as top:
-            for number, first in _link_targets(self._entries):
-                if number != first:
-                    source, target = self._entries[first].path, self._entries[number].path
-                    os.link(source, target, src_dir_fd=top, dst_dir_fd=top)
-                elif not self._is_created[number]:
-                    make(top, self.blanks([number]))
+            make(top, self.blanks(first_of_each_link_group(self._entries)))
+            for number, first in _hard_links(self._entries).items():
+                os.link(self._entries[first].path, self._entries[number].path, src_dir_fd=top, dst_dir_fd=top)
             for placed in self._entries:
                 if placed.entry.kind is Kind.LINK:
                     os.symlink(placed.entry.target, placed.path, dir_fd=top)
