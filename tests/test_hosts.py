@@ -3,11 +3,13 @@
 import os
 import subprocess
 
+import psutil
 import pytest
 
 from lastgood.errors import LastgoodError, Refused, Unreachable
 from lastgood.hosts import connection
 from lastgood.hosts.base import open_host
+from lastgood.hosts.local import LocalHost, started_early
 from lastgood.keys import hosted
 from lastgood.recovery import staging
 from support import trees
@@ -131,3 +133,15 @@ def test_the_process_behind_a_read_only_connection_refuses_to_write(site, host):
         assert not hasattr(link, "run")
         with pytest.raises(Refused, match="may not do"):
             link.ask(staging.clear, site.operator.agent("ada"))
+
+
+def test_helpers_that_were_started_early_do_the_work_and_unused_ones_are_ended(site):
+    before = set(psutil.Process().children())
+    with started_early(site.machine.home, "lastgood.snapshots.backup", count=2):
+        early = set(psutil.Process().children()) - before
+        with LocalHost(site.machine.home).connect_read_only():
+            assert len(set(psutil.Process().children()) - before - early) == 1
+        assert site.backup().seq == 1
+        assert sorted(helper.is_running() for helper in early) == [False, True]
+    assert set(psutil.Process().children()) == before
+    assert site.backup().seq == 2

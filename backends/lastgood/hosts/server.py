@@ -1,5 +1,6 @@
 """The serving side of the wire, on standard input and output."""
 
+import importlib
 import os
 import sys
 import threading
@@ -106,6 +107,8 @@ def serve_host(home: Home, *, read_only: bool) -> None:
 
 
 if __name__ == "__main__":
+    for module in sys.argv[5:]:
+        importlib.import_module(module)
     serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")
     # All is closed, and the caller waits. Taking the interpreter apart would cost a tenth of a second.
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Processes that open packs, started when first needed. pyrage holds the GIL, so threads would not do."""
+"""Processes that open packs, started when first needed. Checking each block takes the GIL, so threads would not do."""
 
 import os
 import queue

@@ -31,6 +31,7 @@ def backup(invocation: Invocation, name: str, budget: str | None, scheduled: boo
 
     started = time.monotonic()
     allowed = None if budget is None else text.parse_duration(budget)
+    invocation.start_helpers("lastgood.snapshots.backup")
     operator = invocation.operator()
     left = None if allowed is None else allowed - timedelta(seconds=time.monotonic() - started)
     with output.progress() as progress:
@@ -106,6 +107,8 @@ def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths:
     """
     from lastgood.findings import exit_status
 
+    if not paths:
+        invocation.start_helpers("lastgood.snapshots.filling", count=2)
     operator = invocation.operator()
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.extract(name, snapshot, dest, paths, progress=progress))

@@ -37,6 +37,14 @@ class Invocation:
 
         return Operator(passphrase=self.passphrase if may_prompt else lambda path: self._given_passphrase())
 
+    def start_helpers(self, module: str, count: int = 1) -> None:
+        """Before `operator`, for a command whose work is done by helper processes."""
+        self.refuse_under_audit()
+        from lastgood.home import Home
+        from lastgood.hosts.local import started_early
+
+        click.get_current_context().with_resource(started_early(Home.default(), module, count))
+
     def refuse_under_audit(self) -> None:
         if self.audit:
             command = click.get_current_context().command_path
