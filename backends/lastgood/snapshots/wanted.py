@@ -20,7 +20,7 @@ class _Stretch(msgspec.Struct, gc=False):
 
     place: int
     row: int
-    count: int = 1
+    count: int
 
 
 class Wanted:
@@ -75,26 +75,37 @@ class Wanted:
     def _claim(self, table: bytes) -> list[_Stretch]:
         """The first places of the blocks that are waited for."""
         claimed: list[_Stretch] = []
-        is_waiting, expected = self._is_waiting, None
+        ids, row = b"".join(packs.ids_in(table)), 0
         # A block can lie in two packs, and both may be open at once.
         with self._one_taker:
-            for row, place in enumerate(map(self._places.get, packs.ids_in(table))):
-                if place is None or not is_waiting[place]:
-                    expected = None
+            while block_id := ids[row * ID_BYTES : (row + 1) * ID_BYTES]:
+                if (place := self._places.get(block_id)) is None or not self._is_waiting[place]:
+                    row += 1
                     continue
-                if place == expected:
-                    claimed[-1].count += 1
-                else:
-                    claimed.append(_Stretch(place, row))
-                is_waiting[place], expected = False, place + 1
+                count = self._length_of_stretch(ids, row, place)
+                self._is_waiting[place : place + count] = bytes(count)
+                claimed.append(_Stretch(place, row, count))
+                row += count
         return claimed
+
+    def _length_of_stretch(self, ids: bytes, row: int, place: int) -> int:
+        """Most blocks lie in a pack as they do in the files, so they are compared in steps that double."""
+        count = step = 1
+        while step:
+            in_pack, in_files, length = (row + count) * ID_BYTES, (place + count) * ID_BYTES, step * ID_BYTES
+            all_wait = self._is_waiting.count(True, place + count, place + count + step) == step
+            if all_wait and ids[in_pack : in_pack + length] == self._places.ids[in_files : in_files + length]:
+                count, step = count + step, 2 * step
+            else:
+                step //= 2
+        return count
 
     def _repeats_of(self, claimed: list[_Stretch]) -> Iterator[_Stretch]:
         repeats = self._places.repeats
         for stretch in claimed if repeats else ():
             for first in filter(repeats.__contains__, range(stretch.place, stretch.place + stretch.count)):
                 for place in repeats[first]:
-                    yield _Stretch(place, stretch.row + first - stretch.place)
+                    yield _Stretch(place, stretch.row + first - stretch.place, 1)
 
     def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[Run]:
         """`edges` are where the pack's blocks start, and where the last one ends."""
@@ -105,7 +116,8 @@ class Wanted:
             content = self._entries[number := self._files[file]].entry.content
             offset, start = passed * content.block_size, edges[row]
             end = start + min((last_row - row) * content.block_size, content.size - offset)
-            expected = [*range(start, end, content.block_size), end]
+            is_one_block = end - start <= content.block_size
+            expected = [start, end] if is_one_block else [*range(start, end, content.block_size), end]
             if edges[row : row + len(expected)] != expected:
                 raise malformed("a block has the wrong length")
             yield Run(number, offset, start, end)
