@@ -9,7 +9,7 @@ import zstandard
 
 from lastgood.errors import WrongKey, require_format
 from lastgood.hosts.operations import MINUTE, Session, query
-from lastgood.keys import age_reader, encryption
+from lastgood.keys import encryption
 from lastgood.snapshots.blocks import ID_BYTES, block_ids, malformed
 from lastgood.vaults.layout import digest
 
@@ -64,6 +64,8 @@ def seal(table: bytes, blocks: list[bytes], recipients: list[str]) -> Sealed:
 @query("pack.open", 5 * MINUTE)
 def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: bytes) -> Plain:
     """Every block is checked against its id."""
+    from lastgood.keys import age_reader
+
     compressed = age_reader.decrypt(pack.data, identities)
     if compressed is None:
         raise WrongKey(
@@ -74,6 +76,7 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
         if not 0 <= zstandard.frame_content_size(compressed) <= MAX_OPEN_BYTES:
             raise malformed(f"pack {pack.name} is over the size limit")
         data = memoryview(zstandard.decompress(compressed))
+        del compressed
         magic, version, count = _HEADER.unpack_from(data)
     except (zstandard.ZstdError, struct.error):
         raise malformed(f"pack {pack.name} does not decompress") from None
