@@ -116,8 +116,7 @@ class Wanted:
             content = self._entries[number := self._files[file]].entry.content
             offset, start = passed * content.block_size, edges[row]
             end = start + min((last_row - row) * content.block_size, content.size - offset)
-            is_one_block = end - start <= content.block_size
-            expected = [start, end] if is_one_block else [*range(start, end, content.block_size), end]
+            expected = [*range(start, end, content.block_size), end]
             if edges[row : row + len(expected)] != expected:
                 raise malformed("a block has the wrong length")
             yield Run(number, offset, start, end)
