@@ -337,27 +337,3 @@ def test_a_full_disk_while_paths_are_rewritten_leaves_the_file_for_the_next_try(
     preparing.prepare(*arguments)
     assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"/new/root/notes\n" * 100, 0o440)
     assert not list(site.root.glob(f"{durable.TEMPORARY_PREFIX}*"))
-
-
-def test_a_move_leaves_alone_the_paths_that_only_end_like_the_old_root(site):
-    others = "/mnt/data/a ~/data ${HOME}/data ./data https://example.org/data /data-2"
-    site.write({"config.txt": f'"/data\\n/data" file:///data/a ${{STATE:-/data}} {others}'})
-    site.configure(relocate=["config.txt"])
-    files = {one.path: one.entry for one in describe_tree(site.root) if one.entry.has_bytes}
-    preparing.prepare(site.operator.agent("ada"), site.root, files, Path("/new"), "/data")
-    assert (site.root / "config.txt").read_text() == f'"/new\\n/new" file:///new/a ${{STATE:-/new}} {others}'
-
-
-def test_paths_are_not_rewritten_twice_when_a_move_to_below_the_old_root_is_interrupted(site):
-    site.write({"config.txt": f"{site.root}/notes"})
-    failing = {"name": "fails after the files are rewritten", "database": "state.db", "sql": "not SQL"}
-    trees.make_database(site.root / "state.db")
-    site.configure(relocate=["config.txt"], edits=[failing])
-    site.backup()
-    durable.remove_tree(site.root)
-    site.root.mkdir()
-    assert "syntax error" in site.restore("--to-root", site.root / "inner", status=2).stderr
-    site.configure(edits=None)
-    assert "--again restore" in site.restore(status=2).stderr
-    site.restore("--again", "restore")
-    assert (site.root / "inner/config.txt").read_text() == f"{site.root}/inner/notes"

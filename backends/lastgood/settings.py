@@ -84,7 +84,7 @@ class Queue(Section, frozen=True, kw_only=True):
 
 
 class Statement(Section, frozen=True, kw_only=True):
-    """SQL for a staged database. It may use :root, :old_root, :host, :user and :now."""
+    """SQL for a staged database. It may use :root, :old_root, :host, :user, :now and moved(text)."""
 
     name: Words
     database: Words

@@ -27,6 +27,21 @@ class Prepared(msgspec.Struct, frozen=True):
     doubts: list[str]
 
 
+class _Move:
+    def __init__(self, old_root: str, root: str) -> None:
+        # The root /data is not meant in /mnt/data, ~/data, ${HOME}/data or /data-2. It is after JSON's \n.
+        old = re.escape(os.fsencode(old_root))
+        self._whole_path = re.compile(rb"(?:(?<![\w.~}])|(?<=\\[nrt]))" + old + rb"(?![\w.-])")
+        self._root = os.fsencode(root)
+
+    def in_bytes(self, data: bytes) -> tuple[bytes, int]:
+        """With how many paths that changed."""
+        return self._whole_path.subn(lambda _: self._root, data)
+
+    def in_value(self, value: "apsw.SQLiteValue") -> "apsw.SQLiteValue":
+        return self.in_bytes(value.encode())[0].decode() if isinstance(value, str) else value
+
+
 def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_root: str) -> Prepared:
     bound = {
         "root": str(root),
@@ -41,13 +56,15 @@ def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_
         for path, entry in files.items()
         if path not in unknown and (at := inside(top, path)) and at.exists()
     }
+    move = _Move(old_root, str(root))
     done = list(_clear(agent, top, present))
     if old_root != str(root):
-        done += _relocate(agent, top, present, old_root, str(root))
-    done += [f"{one.name}: done in {path}." for one, path, rows in _run(agent.edits, top, present, bound) if rows]
+        done += _relocate(agent, top, present, move)
+    edits = _run(agent.edits, top, present, bound, move)
+    done += [f"{one.name}: done in {path}." for one, path, rows in edits if rows]
     doubts = [
         f"{one.name}: not so for {text.count(rows, 'row')} in {path}."
-        for one, path, rows in _run(agent.checks, top, present, bound)
+        for one, path, rows in _run(agent.checks, top, present, bound, move)
         if rows
     ]
     return Prepared(done, doubts)
@@ -75,13 +92,11 @@ def is_pid_lock(file: Path) -> bool:
     return file.suffix == ".lock" and file.stat().st_size <= _PID_BYTES and file.read_bytes().strip().isdigit()
 
 
-def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new: str) -> Iterator[str]:
-    # The root /data is not meant in /mnt/data, ~/data, ${HOME}/data or /data-2. It is after JSON's \n.
-    whole_path = re.compile(rb"(?:(?<![\w.~}])|(?<=\\[nrt]))" + re.escape(os.fsencode(old)) + rb"(?![\w.-])")
+def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], move: _Move) -> Iterator[str]:
     wanted = Matcher(agent.relocate)
     for path in (path for path, entry in files.items() if wanted.file(path) and not entry.database):
         file = top / os.fsdecode(path)
-        changed, count = whole_path.subn(lambda _: os.fsencode(new), file.read_bytes())
+        changed, count = move.in_bytes(file.read_bytes())
         if count:
             with writable(file.parent):
                 durable.rewrite(file, changed)
@@ -89,7 +104,7 @@ def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], old: str, new:
 
 
 def _run(
-    statements: tuple[Statement, ...], top: Path, files: dict[bytes, Entry], bound: dict[str, object]
+    statements: tuple[Statement, ...], top: Path, files: dict[bytes, Entry], bound: dict[str, object], move: _Move
 ) -> Iterator[tuple[Statement, str, int]]:
     """With the rows that each changed or returned. Agents make some tables on first use, so one may be missing."""
     for statement in statements:
@@ -98,6 +113,7 @@ def _run(
             file = top / os.fsdecode(path)
             try:
                 with writable(file.parent), databases.editing_copy(file) as connection, connection:
+                    connection.create_scalar_function("moved", lambda *given: move.in_value(*given), 1)
                     rows = len(connection.execute(statement.sql, bound).fetchall()) + connection.total_changes()
             except (apsw.Error, KeyError) as error:
                 if "no such table" in str(error):
