@@ -78,6 +78,20 @@ def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site
     assert trees.picture(out) == trees.picture(site.root)
 
 
+def test_a_write_that_fails_once_the_files_are_made_leaves_nothing_behind(site):
+    site.write({"long": trees.noise(80 * MIB)})
+    site.backup()
+    before = set(psutil.Process().children())
+
+    def limit_the_workers(tick):
+        for worker in set(psutil.Process().children()) - before if tick.done else ():
+            worker.rlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+
+    with pytest.raises(LastgoodError, match=r"write into .*File too large"):
+        site.operator.extract("ada", "latest", out := site.folder / "out", progress=limit_the_workers)
+    assert not out.exists()
+
+
 @pytest.mark.parametrize("flush", ["sync_folder", "sync_file_system"])
 def test_a_disk_error_that_only_one_flush_sees_leaves_no_file_under_its_name(large, monkeypatch, flush):
     errors = [OSError(errno.EIO, os.strerror(errno.EIO))]
