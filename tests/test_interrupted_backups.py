@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from lastgood.budget import Budget
+from lastgood.cores import core_count
 from lastgood.errors import OutOfTime, Unreachable
 from lastgood.hosts import connection
 from lastgood.snapshots import packs
-from lastgood.snapshots.workers import core_count
 from lastgood.vaults import retrying
 from lastgood.vaults.folder import FolderVault
 from support import trees

@@ -21,9 +21,9 @@ _WAITING: dict[Home, list["ProcessStream"]] = {}
 
 
 @contextmanager
-def started_early(home: Home, module: str, count: int = 1) -> Iterator[None]:
-    """For a program that has yet to import the engine. Its next helpers import `module` meanwhile, on another core."""
-    _WAITING[home] = [_start_server(home, "write", module) for _ in range(count)]
+def started_early(home: Home, *modules: str, count: int = 1) -> Iterator[None]:
+    """For a program that has yet to import the engine. Its next helpers import `modules` meanwhile, on another core."""
+    _WAITING[home] = [_start_server(home, "write", *modules) for _ in range(count)]
     try:
         yield
     finally:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import compress
 
 from lastgood import allocator
+from lastgood.cores import core_count
 from lastgood.snapshots import blocks, packs
 from lastgood.snapshots.block_index import BlockIndex
 from lastgood.snapshots.blocks import ZERO_ID, Content
 from lastgood.snapshots.hints import Hints, SentPack
-from lastgood.snapshots.workers import core_count
 from lastgood.vaults import layout
 from lastgood.vaults.base import Vault
 from lastgood.vaults.copies import Copies, store

@@ -1,6 +1,5 @@
 """Processes that open packs, started when first needed. Checking each block takes the GIL, so threads would not do."""
 
-import os
 import queue
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -8,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
-from lastgood import allocator
+from lastgood import allocator, cores
 from lastgood.home import Home
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.local import LocalHost
@@ -20,15 +19,6 @@ _WORTH_A_MESSAGE_BYTES = 512 << 10
 _WORTH_A_PROCESS_BYTES = 16 << 20
 #: With one for each worker, these are the packs in flight, which is what bounds memory.
 _ON_THEIR_WAY = 2
-#: More would only wait for the one thread that feeds them.
-_MOST_CORES = 4
-#: Each takes 85 MB.
-_MOST_WORKERS = 2
-
-
-def core_count() -> int:
-    """How many of this machine's cores are put to work."""
-    return min(_MOST_CORES, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 class _ThisProcess:
@@ -50,7 +40,7 @@ class Workers:
         self._home = home
         self._asked_bytes = 0
         self._host = LocalHost(home)
-        self._count = min(_MOST_WORKERS, core_count())
+        self._count = cores.worker_count()
         self._threads = ThreadPoolExecutor(self._count + _ON_THEIR_WAY)
         self._idle: queue.LifoQueue[Connection | None] = queue.LifoQueue()
         for _ in range(self._count):

@@ -105,10 +105,11 @@ def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths:
 
     SNAPSHOT is a number, 'latest' or 'last-good'. Each PATH is given from the agent's root.
     """
+    from lastgood.cores import worker_count
     from lastgood.findings import exit_status
 
     if not paths:
-        invocation.start_helpers("lastgood.snapshots.filling", count=2)
+        invocation.start_helpers("lastgood.snapshots.filling", "lastgood.keys.age_reader", count=worker_count())
     operator = invocation.operator()
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.extract(name, snapshot, dest, paths, progress=progress))

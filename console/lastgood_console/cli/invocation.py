@@ -37,13 +37,13 @@ class Invocation:
 
         return Operator(passphrase=self.passphrase if may_prompt else lambda path: self._given_passphrase())
 
-    def start_helpers(self, module: str, count: int = 1) -> None:
+    def start_helpers(self, *modules: str, count: int = 1) -> None:
         """Before `operator`, for a command whose work is done by helper processes."""
         self.refuse_under_audit()
         from lastgood.home import Home
         from lastgood.hosts.local import started_early
 
-        click.get_current_context().with_resource(started_early(Home.default(), module, count))
+        click.get_current_context().with_resource(started_early(Home.default(), *modules, count=count))
 
     def refuse_under_audit(self) -> None:
         if self.audit:
