@@ -4,17 +4,12 @@ import itertools
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from measuring import LASTGOOD, init, next_day, options, place_state, run, scratch, size_of
-
-from support.machine import Machine
-from support.programs import eventually, free_port, is_listening
-from support.sshd import Sshd
+from measuring import LASTGOOD, init, next_day, options, place_state, run, scratch, size_of, start_servers
 
 _NAMES = (f"run-{number}" for number in itertools.count())
 
@@ -88,19 +83,6 @@ def local_round(kinds, folder, root, figures, day):
         figures["Vault after the first backup, MB"][name].append(before / 1e6)
         figures["Next day's backup, s"][name].append(tool.back_up())
         figures["Next day's bytes sent, MB"][name].append((size_of(tool.store) - before) / 1e6)
-
-
-def start_servers(folder, stack):
-    server, port = Sshd(Machine(folder / "far")), free_port()
-    stack.callback(server.stop)
-    link = subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("slow_link.py"), str(port), str(server.port), "0.025"]
-    )
-    stack.callback(link.kill)
-    eventually(lambda: is_listening(port))
-    for alias, at in (("near", server.port), ("far", port)):
-        known = f"UserKnownHostsFile {folder}/.ssh/known_hosts"
-        server.introduce(Machine(folder), alias, known, f"IdentityFile {folder}/.ssh/{alias}", port=at)
 
 
 def print_table(figures):

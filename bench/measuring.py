@@ -15,6 +15,9 @@ import psutil
 import workload
 
 from lastgood import durable
+from support.machine import Machine
+from support.programs import eventually, free_port, is_listening
+from support.sshd import Sshd
 
 LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
 
@@ -38,6 +41,20 @@ def scratch():
         yield folder
     finally:
         durable.remove_tree(folder)
+
+
+def start_servers(folder, stack):
+    """One sshd, as the hosts `near` and, with a round trip of 50 ms, `far`."""
+    server, port = Sshd(Machine(folder / "far")), free_port()
+    stack.callback(server.stop)
+    link = subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("slow_link.py"), str(port), str(server.port), "0.025"]
+    )
+    stack.callback(link.kill)
+    eventually(lambda: is_listening(port))
+    for alias, at in (("near", server.port), ("far", port)):
+        known = f"UserKnownHostsFile {folder}/.ssh/known_hosts"
+        server.introduce(Machine(folder), alias, known, f"IdentityFile {folder}/.ssh/{alias}", port=at)
 
 
 def place_state(given, root, scale=1.0):

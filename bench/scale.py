@@ -7,12 +7,12 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
 
 import workload
-from measuring import LASTGOOD, init, next_day, options, place_state, run, run_watched, scratch, size_of
+from measuring import LASTGOOD, init, next_day, options, place_state, run, run_watched, scratch, size_of, start_servers
 
 from lastgood import text
 from lastgood.hosts.operations import Session
@@ -32,13 +32,13 @@ def evict(folder):
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def memory(folder, given, scale=1.0):
+def memory(folder, given, scale=1.0, reached_by=""):
     state = given.large if scale > 1 else given.state
     place_state(state, root := folder / "state", scale)
     print(f"The state: {size_of(root) / 1e6:.0f} MB")
     figures = defaultdict(list)
     for name in (f"run-{number}" for number in range(given.runs)):
-        init(name, root, folder / "vault")
+        init(name, root, f"{reached_by}{folder}/vault")
         for label, *command in (
             ("First backup", "backup", name),
             ("Next day's backup", "backup", name),
@@ -57,6 +57,13 @@ def memory(folder, given, scale=1.0):
 
 def large(folder, given):
     memory(folder, given, 10.0)
+
+
+def remote(folder, given):
+    """The vault's own process belongs to another machine, and is not counted."""
+    with ExitStack() as stack:
+        start_servers(folder, stack)
+        memory(folder, given, reached_by="ssh://near")
 
 
 def year(folder, given):
@@ -122,7 +129,7 @@ def slowest_commit(root, meanwhile):
 
 
 def main():
-    parts = {part.__name__: part for part in (memory, large, year, costs)}
+    parts = {part.__name__: part for part in (memory, remote, large, year, costs)}
     parser = options(__doc__)
     parser.add_argument("--large", type=Path, help="A state ten times the size. By default one is made up.")
     parser.add_argument("--only", choices=parts, action="append")
