@@ -18,7 +18,6 @@ class Verdict(Enum):
 class Selection:
     def __init__(self, scope: Scope) -> None:
         self._credentials = compile_paths(scope.credentials)
-        self._excluded = compile_paths(scope.exclude)
         self._junk = compile_paths(scope.junk)
         self._any_rule = compile_paths((*scope.credentials, *scope.exclude, *scope.junk))
         self._included = compile_paths(scope.include)
