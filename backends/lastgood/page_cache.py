@@ -15,12 +15,12 @@ _WORTH_ITS_OWN_TRIP_BYTES = 32 << 10
 _ADVICE_BYTES = 512 << 10
 
 
-def read_ahead(path: Path, at_most: int) -> None:
+def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> None:
     """Returns at once. What is wrong with the file is left for its reader to find."""
     if sys.platform != "linux":
         return
     with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
             for offset in range(0, min(at_most, os.fstat(descriptor).st_size), _ADVICE_BYTES):
                 os.posix_fadvise(descriptor, offset, _ADVICE_BYTES, os.POSIX_FADV_WILLNEED)

@@ -5,14 +5,16 @@ import functools
 import os
 import stat
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import apsw
 import msgspec
 
+from lastgood import page_cache
 from lastgood.errors import LastgoodError, OutOfTime, Refused, explained
 from lastgood.snapshots import blocks, databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
@@ -34,6 +36,9 @@ from lastgood.snapshots.tree import (
 from lastgood.snapshots.walking import Found, is_folder, list_folder
 
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
+#: So many files are asked of the disk before their turn, and so much of each.
+_AHEAD_FILES = 16
+_AHEAD_BYTES = 4 << 20
 
 
 class _OutOfReach(OSError):
@@ -110,8 +115,11 @@ class Scan:
             # Files first, so that a database is copied while the folders beside it are read.
             listed = sorted(list_folder(descriptor, path, self._selection), key=lambda found: is_folder(found.status))
             folder = _Folder(descriptor, OrderedDict((found.name, found) for found in listed), self._hints.folder(path))
+            coming = iter(listed)
             try:
+                _read_ahead(islice(coming, _AHEAD_FILES), folder)
                 while folder.unvisited:
+                    _read_ahead(islice(coming, 1), folder)
                     self._visit(folder.unvisited.popitem(last=False)[1], folder)
                 if self._database and self._database.folder is folder:
                     self._finish_database()
@@ -275,6 +283,16 @@ class Scan:
         with open(copy, "rb", buffering=0) as file:
             ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), page_size, self._put)
         return blocks.fold(ids, size, page_size, self._tree.put)
+
+
+def _read_ahead(coming: Iterable[Found], folder: _Folder) -> None:
+    """Of the files that will be read. Closing one that SQLite has open, under any name, would drop its locks."""
+    for _, name, status, verdict in coming:
+        if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
+            continue
+        is_unchanged = name in folder.known and folder.known[name][0] == files.stamp(status)
+        if not is_unchanged and name in folder.unvisited and status.st_nlink == 1:
+            page_cache.read_ahead(name, _AHEAD_BYTES, folder.descriptor)
 
 
 def _take_sidecars(database: Found, folder: _Folder) -> list[Found]:
