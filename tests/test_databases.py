@@ -1,6 +1,7 @@
 """Live SQLite databases."""
 
 import errno
+import os
 import sqlite3
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from lastgood import durable
+from lastgood import durable, page_cache
 from lastgood.errors import LastgoodError
 from lastgood.snapshots import databases
 from support import trees
@@ -95,6 +96,15 @@ def test_a_database_that_needs_the_agents_own_functions_is_sound(site):
     assert site.backup().state == "unproven"
 
 
+def test_rows_are_counted_whole_where_an_index_leaves_some_out(site):
+    with closing(sqlite3.connect(site.root / "state.db")) as database:
+        database.executescript(
+            "CREATE TABLE jobs (due, body); CREATE INDEX pending ON jobs (due) WHERE due IS NOT NULL;"
+            "INSERT INTO jobs VALUES (1, 'a'), (NULL, 'b'), (NULL, 'c')"
+        )
+    assert site.backup().totals.rows == 3
+
+
 def test_under_write_load_a_plain_copy_comes_out_wrong_and_ours_does_not(site):
     def is_sound(copy):
         try:
@@ -152,6 +162,21 @@ def test_a_database_that_stays_locked_is_called_that(site, monkeypatch):
         [finding] = back_up().findings
         writer.kill()
     assert "keeps it locked" in finding.message
+
+
+def test_reading_ahead_opens_no_file_that_sqlite_may_hold_and_none_that_will_not_be_read(site, monkeypatch):
+    site.backup()
+    # So many lie between the database and its sidecars that it is being copied when those come up.
+    between = [f"state.db-a{number:02}" for number in range(40)]
+    site.write(dict.fromkeys([".env", *between], "new"))
+    (site.root / "wallet").write_text("new")
+    os.link(site.root / "wallet", site.root / "wallet again")
+    opened = []
+    monkeypatch.setattr(page_cache, "read_ahead", lambda name, *_: opened.append(name.decode()))
+    with moving_money(site.root / "state.db"), site.in_process() as back_up:
+        assert (site.root / "state.db-shm").exists()
+        back_up()
+    assert opened == ["state.db", *between]
 
 
 def test_a_fault_of_the_scratch_disk_fails_the_backup_and_leaves_no_database_out(site, monkeypatch):

@@ -219,7 +219,9 @@ def examine(connection: apsw.Connection, *, every_column: bool = False) -> tuple
             as_bytes = [f"CAST({quoted(column)} AS BLOB)" for column in columns[table]]
             # Where SQLite cannot check the table, reading every value still finds a broken page.
             reads = [f"count({value} || '')" for value in as_bytes if every_column or complaint is None]
-            rows[table] = connection.execute(f"SELECT {', '.join(['count(*)', *reads])} {source}").fetchall()[0][0]
+            # The check has shown that each index is complete, and SQLite counts far quicker in one of those.
+            counted = source if reads else f"FROM {quoted(table)}"
+            rows[table] = connection.execute(f"SELECT {', '.join(['count(*)', *reads])} {counted}").fetchall()[0][0]
             first = connection.execute(f"SELECT {', '.join(as_bytes)} {source} LIMIT 1").fetchall()
             first_rows[table] = _short_hash(first)
         definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
