@@ -53,6 +53,10 @@ class _Folder:
     learned: FolderHint = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
 
+    def hint_if_unchanged(self, name: bytes, status: os.stat_result) -> tuple[files.Stamp, bytes] | None:
+        hint = self.known.get(name)
+        return hint if hint and hint[0] == files.stamp(status) else None
+
 
 @dataclass
 class _Database:
@@ -197,8 +201,8 @@ class Scan:
 
     def _plain_file(self, found: Found, status: os.stat_result, folder: _Folder) -> Entry | None:
         """None for a database. That never gets a hint, so it is never skipped for looking unchanged."""
-        hint = folder.known.get(found.name)
-        if hint and hint[0] == files.stamp(status) and self._data.reuse(hint[1]):
+        hint = folder.hint_if_unchanged(found.name, status)
+        if hint and self._data.reuse(hint[1]):
             folder.learned[found.name] = hint
             self._advance(status.st_size)
             return self._file_entry(found.name, files.Reading(hint[1], status.st_size, status, stable=True))
@@ -290,8 +294,7 @@ def _read_ahead(coming: Iterable[Found], folder: _Folder) -> None:
     for _, name, status, verdict in coming:
         if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
             continue
-        is_unchanged = name in folder.known and folder.known[name][0] == files.stamp(status)
-        if not is_unchanged and name in folder.unvisited and status.st_nlink == 1:
+        if not folder.hint_if_unchanged(name, status) and name in folder.unvisited and status.st_nlink == 1:
             page_cache.read_ahead(name, _AHEAD_BYTES, folder.descriptor)
 
 
