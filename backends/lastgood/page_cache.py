@@ -1,9 +1,14 @@
 """Telling the kernel which bytes will be read soon, and which will not."""
 
+import ctypes
 import errno
+import mmap
 import os
+import re
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 #: From Linux 6.14, on some file systems.
@@ -13,6 +18,11 @@ _HAS_WRITE_FLAGS = hasattr(os, "RWF_SYNC")
 _WORTH_ITS_OWN_TRIP_BYTES = 32 << 10
 #: The kernel cuts a longer piece of advice short, to what the device takes in one request.
 _ADVICE_BYTES = 512 << 10
+#: A smaller file pushes little out of the cache.
+_WORTH_FOLLOWING_BYTES = 32 << 20
+_FOLLOWING_SECONDS = 0.02
+#: The kernel caches in pieces up to this size, and keeps one that the advice covers only in part.
+_LARGEST_FOLIO_PAGES = (2 << 20) // mmap.PAGESIZE
 
 
 def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> None:
@@ -42,3 +52,50 @@ def write_and_forget(descriptor: int, data: memoryview, offset: int) -> int:
     written = os.pwrite(descriptor, data, offset)
     os.posix_fadvise(descriptor, offset, written, os.POSIX_FADV_DONTNEED)
     return written
+
+
+@contextmanager
+def left_as_found(path: Path, bytes_read: Callable[[], int]) -> Iterator[None]:
+    """For a block that reads a file from end to end. What was not cached before is dropped again behind it.
+
+    So the read takes the same few pages in turn, and pushes out nothing that other programs work with. The file is
+    closed after the block, which must by then have let go of its locks on it.
+    """
+    if sys.platform != "linux" or (size := path.stat().st_size) < _WORTH_FOLLOWING_BYTES:
+        yield
+        return
+    with open(path, "rb", buffering=0) as file:
+        done = threading.Event()
+        was_cached = _cached_pages(file.fileno(), size)
+
+        def follow() -> None:
+            start, is_last = 0, False
+            with suppress(OSError):
+                while not is_last:
+                    is_last = done.wait(_FOLLOWING_SECONDS)
+                    end = bytes_read() // mmap.PAGESIZE // _LARGEST_FOLIO_PAGES * _LARGEST_FOLIO_PAGES
+                    for cold in re.compile(b"\0+").finditer(was_cached, start, end):
+                        offset, length = cold.start() * mmap.PAGESIZE, len(cold[0]) * mmap.PAGESIZE
+                        os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
+                    start = end
+
+        (follower := threading.Thread(target=follow)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            follower.join()
+
+
+def _cached_pages(descriptor: int, size: int) -> bytes:
+    """A byte for each page, zero if it is not cached. Of a file that we may not write, Linux calls all of it cached."""
+    libc, length = ctypes.CDLL(None), ctypes.c_size_t(size)
+    libc.mmap.restype = ctypes.c_void_p
+    # Python's own mmap gives the address of a writable mapping only.
+    address = ctypes.c_void_p(libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, ctypes.c_long(0)))
+    if address.value == ctypes.c_void_p(-1).value:
+        return b""
+    pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+    failed = libc.mincore(address, length, pages)
+    libc.munmap(address, length)
+    return b"" if failed else pages.raw

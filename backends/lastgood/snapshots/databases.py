@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import apsw
 
-from lastgood import durable
+from lastgood import durable, page_cache
 from lastgood.snapshots.files import seconds_until_settled, stamp
 from lastgood.snapshots.tree import DatabaseFacts
 from lastgood.text import printable
@@ -136,9 +136,12 @@ def _copy(live: Path, copy: Path, *, immutable: bool) -> None:
     copy.unlink(missing_ok=True)
     copy.touch(0o600)
     with (
+        page_cache.left_as_found(live, lambda: copy.stat().st_size),
         closing(_connect(live, apsw.SQLITE_OPEN_READONLY, immutable=immutable)) as source,
         editing_copy(copy) as target,
     ):
+        # A transaction fixes the target's own page size. The copy is the same to the byte, but comes in large writes.
+        target.execute("PRAGMA page_size = 65536; BEGIN IMMEDIATE; ROLLBACK").fetchall()
         target.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
         with target.backup("main", source, "main") as backup:
             backup.step(-1)
