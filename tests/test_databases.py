@@ -11,7 +11,8 @@ import pytest
 
 from lastgood import durable, page_cache
 from lastgood.errors import LastgoodError
-from lastgood.snapshots import databases
+from lastgood.snapshots import databases, files
+from lastgood.snapshots.copying import Copying
 from support import trees
 from support.programs import eventually
 from support.writers import moving_money
@@ -186,5 +187,49 @@ def test_a_fault_of_the_scratch_disk_fails_the_backup_and_leaves_no_database_out
     trees.make_database(site.root / "state.db")
     monkeypatch.setattr(databases, "editing_copy", no_room)
     with site.in_process() as back_up, pytest.raises(LastgoodError, match="Could not copy the database"):
+        back_up()
+    assert site.states() == []
+
+
+@pytest.fixture
+def slow_scan(site, monkeypatch):
+    """The first file in the folder beside the database is read only once the copy is made."""
+    trees.make_database(site.root / "state.db")
+    site.write({"later/1": "one", "later/2": "two"})
+    copyings, begin, read_stable = [], Copying.__init__, files.read_stable
+
+    def after_the_copy(*arguments):
+        for copying in copyings:
+            copying.copy.result()
+        return read_stable(*arguments)
+
+    monkeypatch.setattr(Copying, "__init__", lambda self, *arguments: copyings.append(self) or begin(self, *arguments))
+    monkeypatch.setattr(files, "read_stable", after_the_copy)
+    return copyings
+
+
+def test_a_copy_is_read_and_removed_while_the_scan_goes_on(site, slow_scan, monkeypatch):
+    read_stable, reads_after = files.read_stable, []
+
+    def watch(*arguments):
+        if slow_scan and reads_after:
+            eventually(lambda: not slow_scan[0].copy.result().exists())
+        reads_after.extend(slow_scan)
+        return read_stable(*arguments)
+
+    monkeypatch.setattr(files, "read_stable", watch)
+    with site.in_process() as back_up:
+        assert back_up().totals.databases == 1
+    assert len(reads_after) >= 2
+    query = "SELECT * FROM messages"
+    assert trees.sql(site.extract() / "state.db", query) == trees.sql(site.root / "state.db", query)
+
+
+def test_a_copy_that_cannot_be_read_meanwhile_is_not_blamed_on_the_folder_being_scanned(site, slow_scan, monkeypatch):
+    def broken(copy):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(databases, "page_size", broken)
+    with site.in_process() as back_up, pytest.raises(LastgoodError, match=r"Could not copy the database .*state\.db"):
         back_up()
     assert site.states() == []

@@ -28,6 +28,14 @@ class Copying:
         self.copy = self._thread.submit(lambda: self._resources.enter_context(databases.consistent_copy(live, copy)))
         self.examined = self._thread.submit(self._examine, what_is_unknown)
 
+    @property
+    def is_copied(self) -> bool:
+        return self.copy.done() and not self.copy.exception()
+
+    def remove_once_examined(self) -> None:
+        """Freeing gigabytes takes seconds. Should it fail, `close` tries again."""
+        self._thread.submit(self.copy.result().unlink)
+
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
         self._resources.close()

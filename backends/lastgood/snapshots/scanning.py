@@ -67,6 +67,7 @@ class _Database:
     folder: _Folder
     sidecars: list[Found]
     copying: Copying
+    content: Content | None = None
 
 
 class Scan:
@@ -125,6 +126,9 @@ class Scan:
                 while folder.unvisited:
                     _read_ahead(islice(coming, 1), folder)
                     self._visit(folder.unvisited.popitem(last=False)[1], folder)
+                    # By the end of its folder, a large copy may have left the page cache.
+                    if self._database and self._database.copying.is_copied:
+                        self._content_of(self._database)
                 if self._database and self._database.folder is folder:
                     self._finish_database()
             except OutOfTime:
@@ -256,18 +260,14 @@ class Scan:
         found = database.found
         try:
             with closing(database.copying) as copying:
-                content = self._read_copy(copying.copy.result())
+                content = self._content_of(database)
                 facts, problem, unknown = copying.examined.result()
             entry = entry_of(found.name, Kind.DATABASE, database.status, content)
             entry = msgspec.structs.replace(entry, database=facts)
         except (FileNotFoundError, PermissionError):
             raise
         except (apsw.FullError, apsw.IOError, OSError) as error:
-            # Trouble with the scratch disk must not pass for a database that cannot be read.
-            raise LastgoodError(
-                f"Could not copy the database {self._root / os.fsdecode(found.path)} to {self._scratch}: {error}.",
-                "That disk needs room for the largest database. Free some space, then run the command again.",
-            ) from error
+            raise self._scratch_trouble(found, error) from error
         except (*databases.DAMAGE, apsw.SQLError):
             # SQLite cannot read it, so its bytes and its sidecars are saved as they lie, as evidence.
             reading = self._read(found, database.folder.descriptor, unless_database=False)
@@ -282,11 +282,25 @@ class Scan:
         self.notes += [Note(found.path, remark, detail) for remark, detail in remarks.items() if detail]
         return entry
 
-    def _read_copy(self, copy: Path) -> Content:
-        page_size = databases.page_size(copy)
-        with open(copy, "rb", buffering=0) as file:
-            ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), page_size, self._put)
-        return blocks.fold(ids, size, page_size, self._tree.put)
+    def _content_of(self, database: _Database) -> Content:
+        if database.content is None:
+            copy = database.copying.copy.result()
+            try:
+                page_size = databases.page_size(copy)
+                with open(copy, "rb", buffering=0) as file:
+                    ids, size = files.read_blocks(file.fileno(), os.fstat(file.fileno()), page_size, self._put)
+            except OSError as error:
+                raise self._scratch_trouble(database.found, error) from error
+            database.copying.remove_once_examined()
+            database.content = blocks.fold(ids, size, page_size, self._tree.put)
+        return database.content
+
+    def _scratch_trouble(self, found: Found, error: Exception) -> LastgoodError:
+        """It must not pass for a database that cannot be read."""
+        return LastgoodError(
+            f"Could not copy the database {self._root / os.fsdecode(found.path)} to {self._scratch}: {error}.",
+            "That disk needs room for the largest database. Free some space, then run the command again.",
+        )
 
 
 def _read_ahead(coming: Iterable[Found], folder: _Folder) -> None:
