@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 
 import workload
@@ -32,31 +33,42 @@ def evict(folder):
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def memory(folder, given, scale=1.0, reached_by=""):
-    state = given.large if scale > 1 else given.state
-    place_state(state, root := folder / "state", scale)
-    print(f"The state: {size_of(root) / 1e6:.0f} MB")
-    figures = defaultdict(list)
-    for name in (f"run-{number}" for number in range(given.runs)):
-        init(name, root, f"{reached_by}{folder}/vault")
-        for label, *command in (
-            ("First backup", "backup", name),
-            ("Next day's backup", "backup", name),
-            ("Extract", "extract", name, "latest", folder / name),
-            ("Drill", "drill", name),
-        ):
-            if label.startswith("Next"):
-                next_day(given.day, root)
-            evict(folder)
-            figures[label].append(run_watched(LASTGOOD, *command))
-    for label, runs in figures.items():
+def one_run(place, name, day, reached_by):
+    init(name, place / "state", f"{reached_by}{place}/vault")
+    for label, *command in (
+        ("First backup", "backup", name),
+        ("Next day's backup", "backup", name),
+        ("Extract", "extract", name, "latest", place / name),
+        ("Drill", "drill", name),
+    ):
+        if label.startswith("Next"):
+            next_day(day, place / "state")
+        evict(place)
+        evict(Path.home() / ".cache")
+        yield label, run_watched(LASTGOOD, *command)
+
+
+def memory(folder, given, scales=(1,), reached_by=""):
+    """Returns the medians. Sizes take turns, since a machine's speed drifts over the time that the large one takes."""
+    for scale in scales:
+        (place := folder / f"times-{scale}").mkdir()
+        place_state(given.large if scale > 1 else given.state, place / "state", scale)
+        print(f"The state: {size_of(place) / 1e6:.0f} MB", flush=True)
+    figures, medians = defaultdict(list), defaultdict(list)
+    for number, scale in product(range(given.runs), scales):
+        for label, figure in one_run(folder / f"times-{scale}", f"run-{number}-{scale}", given.day, reached_by):
+            figures[scale, label].append(figure)
+    for (scale, label), runs in figures.items():
         seconds, peaks = zip(*runs, strict=True)
-        spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
-        print(f"{label}: {statistics.median(seconds):.1f} s ({spread}), {statistics.median(peaks):.0f} MB", flush=True)
+        medians[label].append(median := (statistics.median(seconds), statistics.median(peaks)))
+        each = ", ".join(f"{one:.2f}" for one in seconds)
+        print(f"{label}, times {scale}: {median[0]:.2f} s ({each}), {median[1]:.0f} MB", flush=True)
+    return medians
 
 
 def large(folder, given):
-    memory(folder, given, 10.0)
+    for label, ((seconds, peak), (more_seconds, higher_peak)) in memory(folder, given, (1, 10)).items():
+        print(f"{label}: time grows {more_seconds / seconds:.2f} times, memory {higher_peak / peak:.2f} times")
 
 
 def remote(folder, given):
