@@ -7,8 +7,9 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 #: From Linux 6.14, on some file systems.
@@ -18,6 +19,9 @@ _HAS_WRITE_FLAGS = hasattr(os, "RWF_SYNC")
 _WORTH_ITS_OWN_TRIP_BYTES = 32 << 10
 #: The kernel cuts a longer piece of advice short, to what the device takes in one request.
 _ADVICE_BYTES = 512 << 10
+#: So many files are asked of the disk before their turn, and so much of each.
+AHEAD_FILES = 16
+AHEAD_BYTES = 4 << 20
 #: A smaller file pushes little out of the cache.
 _WORTH_FOLLOWING_BYTES = 32 << 20
 _FOLLOWING_SECONDS = 0.02
@@ -36,6 +40,15 @@ def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> N
                 os.posix_fadvise(descriptor, offset, _ADVICE_BYTES, os.POSIX_FADV_WILLNEED)
         finally:
             os.close(descriptor)
+
+
+def in_turn(top: Path, paths: Sequence[bytes]) -> Iterator[bytes]:
+    """Each of the paths from `top`, while the disk fetches those that follow."""
+    coming, prefix = iter(paths), bytes(top) + b"/"
+    for number, path in enumerate(paths):
+        for later in islice(coming, 1 if number else AHEAD_FILES):
+            read_ahead(prefix + later, AHEAD_BYTES)
+        yield path
 
 
 def write_and_forget(descriptor: int, data: memoryview, offset: int) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood import stored, text
+from lastgood import page_cache, stored, text
 from lastgood.patterns import Matcher
 from lastgood.progress import Progress, Tick, counter
 from lastgood.proof import indexes, parsing, requirements
@@ -89,8 +89,8 @@ def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
 
 def _altered(top: Path, held: dict[bytes, Entry], key: bytes, progress: Progress) -> Iterator[str]:
     advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
-    for path, entry in held.items():
-        content = entry.content
+    for path in page_cache.in_turn(top, list(held)):
+        content = held[path].content
         try:
             if files.content_of(bytes(top) + b"/" + path, content.block_size, key) != content:
                 yield text.printable(path)
@@ -143,16 +143,21 @@ def _parse_files(top: Path, contents: Contents, agent: Agent, result: Examinatio
     required = Matcher(map(requirements.anchored, agent.required))
     strict, lenient = Matcher((*agent.must_parse, *agent.schedules)), Matcher(agent.json5)
     changing = {note.path for note in contents.notes if note.remark is Remark.CHANGING}
-    for path, entry in contents.files.items():
-        file = top / os.fsdecode(path)
-        if entry.kind is Kind.FILE and parsing.is_parsed(file, entry.content.size) and not skipped.file(path):
-            if not (problem := parsing.problem_with(file, is_json5=lenient.file(path))):
-                result.parsed += 1
-                continue
-            when = ", and was being written during the backup" * (path in changing)
-            kind = result.unparsed_required if required.file(path) else result.unparsed_other
-            kind = result.unparsed_strict if kind is result.unparsed_other and strict.file(path) else kind
-            kind.append(f"{text.printable(path)} does not parse ({problem}){when}")
+    parsed = [
+        path
+        for path, entry in contents.files.items()
+        if entry.kind is Kind.FILE
+        and parsing.is_parsed(top / os.fsdecode(path), entry.content.size)
+        and not skipped.file(path)
+    ]
+    for path in page_cache.in_turn(top, parsed):
+        if not (problem := parsing.problem_with(top / os.fsdecode(path), is_json5=lenient.file(path))):
+            result.parsed += 1
+            continue
+        when = ", and was being written during the backup" * (path in changing)
+        kind = result.unparsed_required if required.file(path) else result.unparsed_other
+        kind = result.unparsed_strict if kind is result.unparsed_other and strict.file(path) else kind
+        kind.append(f"{text.printable(path)} does not parse ({problem}){when}")
 
 
 class Mending(msgspec.Struct, frozen=True):

@@ -36,9 +36,6 @@ from lastgood.snapshots.tree import (
 from lastgood.snapshots.walking import Found, is_folder, list_folder
 
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
-#: So many files are asked of the disk before their turn, and so much of each.
-_AHEAD_FILES = 16
-_AHEAD_BYTES = 4 << 20
 
 
 class _OutOfReach(OSError):
@@ -122,7 +119,7 @@ class Scan:
             folder = _Folder(descriptor, OrderedDict((found.name, found) for found in listed), self._hints.folder(path))
             coming = iter(listed)
             try:
-                _read_ahead(islice(coming, _AHEAD_FILES), folder)
+                _read_ahead(islice(coming, page_cache.AHEAD_FILES), folder)
                 while folder.unvisited:
                     _read_ahead(islice(coming, 1), folder)
                     self._visit(folder.unvisited.popitem(last=False)[1], folder)
@@ -309,7 +306,7 @@ def _read_ahead(coming: Iterable[Found], folder: _Folder) -> None:
         if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
             continue
         if not folder.hint_if_unchanged(name, status) and name in folder.unvisited and status.st_nlink == 1:
-            page_cache.read_ahead(name, _AHEAD_BYTES, folder.descriptor)
+            page_cache.read_ahead(name, page_cache.AHEAD_BYTES, folder.descriptor)
 
 
 def _take_sidecars(database: Found, folder: _Folder) -> list[Found]:

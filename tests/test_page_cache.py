@@ -1,4 +1,4 @@
-"""The copy of a live database: its bytes, and what making it does to the page cache."""
+"""What is done to spare the page cache, and that a database's copy is the same for it."""
 
 import mmap
 import os
@@ -83,3 +83,12 @@ def test_a_database_that_is_followed_through_the_cache_is_copied_whole(tmp_path)
         databases.reading_copy(copy) as connection,
     ):
         assert connection.execute("SELECT body = ? FROM notes", (expected,)).get == 1
+
+
+@pytest.mark.parametrize("count", [0, 1, 40])
+def test_each_file_is_asked_for_once_and_some_way_before_its_turn(tmp_path, monkeypatch, count):
+    paths, asked = [b"%d" % number for number in range(count)], []
+    monkeypatch.setattr(page_cache, "read_ahead", lambda path, _: asked.append(path))
+    turns = [(path, len(asked)) for path in page_cache.in_turn(tmp_path, paths)]
+    assert turns == [(path, min(count, number + page_cache.AHEAD_FILES)) for number, path in enumerate(paths)]
+    assert asked == [bytes(tmp_path / path.decode()) for path in paths]
