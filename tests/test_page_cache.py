@@ -89,6 +89,6 @@ def test_a_database_that_is_followed_through_the_cache_is_copied_whole(tmp_path)
 def test_each_file_is_asked_for_once_and_some_way_before_its_turn(tmp_path, monkeypatch, count):
     paths, asked = [b"%d" % number for number in range(count)], []
     monkeypatch.setattr(page_cache, "read_ahead", lambda path, _: asked.append(path))
-    turns = [(path, len(asked)) for path in page_cache.in_turn(tmp_path, paths)]
+    turns = [(path, len(asked)) for path in page_cache.files_in_turn(tmp_path, paths)]
     assert turns == [(path, min(count, number + page_cache.AHEAD_FILES)) for number, path in enumerate(paths)]
     assert asked == [bytes(tmp_path / path.decode()) for path in paths]

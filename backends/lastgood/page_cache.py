@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 #: From Linux 6.14, on some file systems.
 _RWF_DONTCACHE = 0x80
@@ -42,13 +45,19 @@ def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> N
             os.close(descriptor)
 
 
-def in_turn(top: Path, paths: Sequence[bytes]) -> Iterator[bytes]:
-    """Each of the paths from `top`, while the disk fetches those that follow."""
-    coming, prefix = iter(paths), bytes(top) + b"/"
-    for number, path in enumerate(paths):
+def in_turn(items: Sequence[Item], ask_for: Callable[[Item], None]) -> Iterator[Item]:
+    """Each item, once `ask_for` has had it and the few that follow."""
+    coming = iter(items)
+    for number, item in enumerate(items):
         for later in islice(coming, 1 if number else AHEAD_FILES):
-            read_ahead(prefix + later, AHEAD_BYTES)
-        yield path
+            ask_for(later)
+        yield item
+
+
+def files_in_turn(top: Path, paths: Sequence[bytes]) -> Iterator[bytes]:
+    """Each of the paths from `top`, while the disk fetches those that follow."""
+    prefix = bytes(top) + b"/"
+    return in_turn(paths, lambda path: read_ahead(prefix + path, AHEAD_BYTES))
 
 
 def write_and_forget(descriptor: int, data: memoryview, offset: int) -> int:

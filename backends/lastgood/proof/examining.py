@@ -89,7 +89,7 @@ def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
 
 def _altered(top: Path, held: dict[bytes, Entry], key: bytes, progress: Progress) -> Iterator[str]:
     advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
-    for path in page_cache.in_turn(top, list(held)):
+    for path in page_cache.files_in_turn(top, list(held)):
         content = held[path].content
         try:
             if files.content_of(bytes(top) + b"/" + path, content.block_size, key) != content:
@@ -150,7 +150,7 @@ def _parse_files(top: Path, contents: Contents, agent: Agent, result: Examinatio
         and parsing.is_parsed(top / os.fsdecode(path), entry.content.size)
         and not skipped.file(path)
     ]
-    for path in page_cache.in_turn(top, parsed):
+    for path in page_cache.files_in_turn(top, parsed):
         if not (problem := parsing.problem_with(top / os.fsdecode(path), is_json5=lenient.file(path))):
             result.parsed += 1
             continue

@@ -4,11 +4,9 @@ import errno
 import functools
 import os
 import stat
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 import apsw
@@ -45,7 +43,7 @@ class _OutOfReach(OSError):
 @dataclass
 class _Folder:
     descriptor: int
-    unvisited: OrderedDict[bytes, Found]
+    unvisited: dict[bytes, Found]
     known: FolderHint
     learned: FolderHint = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
@@ -116,13 +114,12 @@ class Scan:
             status = os.fstat(descriptor)
             # Files first, so that a database is copied while the folders beside it are read.
             listed = sorted(list_folder(descriptor, path, self._selection), key=lambda found: is_folder(found.status))
-            folder = _Folder(descriptor, OrderedDict((found.name, found) for found in listed), self._hints.folder(path))
-            coming = iter(listed)
+            folder = _Folder(descriptor, {found.name: found for found in listed}, self._hints.folder(path))
             try:
-                _read_ahead(islice(coming, page_cache.AHEAD_FILES), folder)
-                while folder.unvisited:
-                    _read_ahead(islice(coming, 1), folder)
-                    self._visit(folder.unvisited.popitem(last=False)[1], folder)
+                for found in page_cache.in_turn(listed, functools.partial(_read_ahead, folder)):
+                    # A database takes its sidecars out of turn.
+                    if folder.unvisited.pop(found.name, None):
+                        self._visit(found, folder)
                     # By the end of its folder, a large copy may have left the page cache.
                     if self._database and self._database.copying.is_copied:
                         self._content_of(self._database)
@@ -300,13 +297,13 @@ class Scan:
         )
 
 
-def _read_ahead(coming: Iterable[Found], folder: _Folder) -> None:
-    """Of the files that will be read. Closing one that SQLite has open, under any name, would drop its locks."""
-    for _, name, status, verdict in coming:
-        if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
-            continue
-        if not folder.hint_if_unchanged(name, status) and name in folder.unvisited and status.st_nlink == 1:
-            page_cache.read_ahead(name, page_cache.AHEAD_BYTES, folder.descriptor)
+def _read_ahead(folder: _Folder, found: Found) -> None:
+    """If it will be read. Closing a file that SQLite has open, under any name, would drop its locks."""
+    _, name, status, verdict = found
+    if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
+        return
+    if not folder.hint_if_unchanged(name, status) and name in folder.unvisited and status.st_nlink == 1:
+        page_cache.read_ahead(name, page_cache.AHEAD_BYTES, folder.descriptor)
 
 
 def _take_sidecars(database: Found, folder: _Folder) -> list[Found]:
