@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -210,18 +210,19 @@ class _Backup:
             for address, number in given.items()
         ]
 
-    def _pass(self) -> _Pass:
-        doomed = leaning.doomed_packs(self._ledger)
-        usable = [
-            pack
-            for pack in self._hints.packs()
+    def _packer(self, doomed: Container[str], *, is_tree: bool) -> Packer:
+        usable = (
+            (pack, table)
+            for pack, table in self._hints.packs(is_tree=is_tree)
             if set(pack.recipients.split()) >= set(self._sender.recipients.split())
             and self._copies.holders(layout.pack(pack.name), pack.size)
             and layout.pack(pack.name) not in doomed
-        ]
-        key = self._enrolment.block_key
-        data = Packer(self._sender, key, usable, is_tree=False)
-        tree = Packer(self._sender, key, usable, is_tree=True)
+        )
+        return Packer(self._sender, self._enrolment.block_key, usable, is_tree=is_tree)
+
+    def _pass(self) -> _Pass:
+        doomed, key = leaning.doomed_packs(self._ledger), self._enrolment.block_key
+        data, tree = self._packer(doomed, is_tree=False), self._packer(doomed, is_tree=True)
         selection = selection_for(self._agent, self._session.home)
         self._done_bytes = 0
         unknown = functools.partial(schemas.what_is_unknown, self._agent)
@@ -236,7 +237,7 @@ class _Backup:
             notes=tuple(scan.notes),
             environment=observe_environment(self._agent, self._root, census.repositories),
         )
-        directory = Directory(tables={use.pack.name: tree.put_document(use.pack.table) for use in uses})
+        directory = Directory(tables={use.pack.name: tree.put_document(data.table_of(use.numbers)) for use in uses})
         contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
         return _Pass(scan, census, top is not None, contents[0], contents[1], uses + tree.finish())
 

@@ -29,7 +29,6 @@ class SentPack(NamedTuple):
     is_tree: bool
     size: int
     recipients: str
-    table: bytes
 
 
 class Hints:
@@ -43,12 +42,14 @@ class Hints:
                 self._discard()
                 self._database = self._open()
 
-    def packs(self) -> list[SentPack]:
-        """Oldest first."""
-        return [SentPack(*row) for row in self._run("SELECT * FROM packs ORDER BY rowid")]
+    def packs(self, *, is_tree: bool) -> Iterator[tuple[SentPack, bytes]]:
+        """Newest first, each with its table. Those are fetched one at a time, since together they can be large."""
+        for (name,) in self._run("SELECT name FROM packs WHERE is_tree = ? ORDER BY rowid DESC", is_tree):
+            for *pack, table in self._run("SELECT * FROM packs WHERE name = ?", name):
+                yield SentPack(*pack), table
 
-    def add_pack(self, pack: SentPack) -> None:
-        self._run("INSERT OR REPLACE INTO packs VALUES (?, ?, ?, ?, ?)", *pack)
+    def add_pack(self, pack: SentPack, table: bytes) -> None:
+        self._run("INSERT OR REPLACE INTO packs VALUES (?, ?, ?, ?, ?)", *pack, table)
 
     def forget_packs(self, names: Iterable[str]) -> None:
         for name in names:

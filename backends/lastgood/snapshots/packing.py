@@ -1,7 +1,8 @@
 """Collecting new blocks into packs, and sending those off."""
 
+from array import array
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
@@ -10,7 +11,7 @@ from lastgood import allocator
 from lastgood.cores import core_count
 from lastgood.snapshots import blocks, packs
 from lastgood.snapshots.block_index import BlockIndex
-from lastgood.snapshots.blocks import ZERO_ID, Content
+from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID, Content
 from lastgood.snapshots.hints import Hints, SentPack
 from lastgood.vaults import layout
 from lastgood.vaults.base import Vault
@@ -20,6 +21,8 @@ from lastgood.vaults.copies import Copies, store
 @dataclass
 class PackUse:
     pack: SentPack
+    #: The numbers that its blocks have in the `Packer`.
+    numbers: slice
     total_bytes: int
     live_bytes: int
 
@@ -64,9 +67,9 @@ class Sender:
 
     def _seal_and_store(self, table: bytes, blocks: list[bytes], is_tree: bool) -> SentPack:
         sealed = packs.seal(table, blocks, self.recipients.split())
-        sent = SentPack(sealed.name, is_tree, len(sealed.data), self.recipients, table)
+        sent = SentPack(sealed.name, is_tree, len(sealed.data), self.recipients)
         # The hint comes first. One without its pack is dropped by the next run; a pack without one is sent again.
-        self._hints.add_pack(sent)
+        self._hints.add_pack(sent, table)
         store(self._copies, layout.pack(sealed.name), sealed.data)
         return sent
 
@@ -74,17 +77,26 @@ class Sender:
 class Packer:
     """Data blocks and tree blocks each have one, so that listing a snapshot needs none of its data."""
 
-    def __init__(self, sender: Sender, block_key: bytes, stored: list[SentPack], *, is_tree: bool) -> None:
+    def __init__(
+        self, sender: Sender, block_key: bytes, stored: Iterable[tuple[SentPack, bytes]], *, is_tree: bool
+    ) -> None:
+        """`stored` comes newest first, since a block that was sent again is counted where it is found first."""
         self._sender = sender
         self._key = block_key
         self._is_tree = is_tree
-        # Newest first, since a block that was sent again is counted where it is found first.
-        self._stored = [pack for pack in reversed(stored) if pack.is_tree == is_tree]
+        self._stored: list[tuple[SentPack, slice]] = []
         self._sent: list[PackUse] = []
-        self._index = BlockIndex(bytearray().join(b"".join(packs.ids_in(pack.table)) for pack in self._stored))
+        #: By a block's number. With the index this gives each pack's table, so none is kept.
+        self._lengths = array("I")
+        ids = bytearray()
+        for pack, table in stored:
+            first = len(self._lengths)
+            ids += b"".join(packs.ids_in(table))
+            self._lengths.extend(packs.lengths_in(table))
+            self._stored.append((pack, slice(first, len(self._lengths))))
+        self._index = BlockIndex(ids)
         #: By a block's number, whether this snapshot needs it.
         self._is_live = bytearray(len(self._index))
-        self._table = bytearray()
         self._blocks: list[bytes] = []
         self._pending_bytes = 0
 
@@ -117,19 +129,22 @@ class Packer:
     def finish(self) -> list[PackUse]:
         """The packs that the snapshot needs, once all are stored."""
         self._flush()
-        uses, first = [], 0
-        for pack in self._stored:
-            lengths = list(packs.lengths_in(pack.table))
-            if live_bytes := sum(compress(lengths, self._is_live[first : first + len(lengths)])):
-                uses.append(PackUse(pack, sum(lengths), live_bytes))
-            first += len(lengths)
+        uses = [self._use_of(pack, numbers) for pack, numbers in reversed(self._stored)]
         self._sender.drain()
-        return uses[::-1] + self._sent
+        return [use for use in uses if use.live_bytes] + self._sent
+
+    def table_of(self, numbers: slice) -> bytes:
+        ids = self._index.ids[numbers.start * ID_BYTES : numbers.stop * ID_BYTES]
+        return packs.table_of(ids, self._lengths[numbers])
+
+    def _use_of(self, pack: SentPack, numbers: slice) -> PackUse:
+        lengths = self._lengths[numbers]
+        return PackUse(pack, numbers, sum(lengths), sum(compress(lengths, self._is_live[numbers])))
 
     def _add(self, block_id: bytes, block: bytes) -> None:
         self._index.add(block_id)
         self._is_live.append(True)
-        self._table += packs.ROW.pack(block_id, len(block))
+        self._lengths.append(len(block))
         self._blocks.append(block)
         self._pending_bytes += len(block) + packs.ROW.size
         if self._pending_bytes >= packs.TARGET_BYTES:
@@ -137,6 +152,7 @@ class Packer:
 
     def _flush(self) -> None:
         if self._blocks:
-            table, pending, size = bytes(self._table), self._blocks, self._pending_bytes - len(self._table)
-            self._table, self._blocks, self._pending_bytes = bytearray(), [], 0
-            self._sender.send(table, pending, self._is_tree, lambda sent: self._sent.append(PackUse(sent, size, size)))
+            pending, self._blocks, self._pending_bytes = self._blocks, [], 0
+            numbers = slice(len(self._lengths) - len(pending), len(self._lengths))
+            table, uses = self.table_of(numbers), self._sent
+            self._sender.send(table, pending, self._is_tree, lambda sent: uses.append(self._use_of(sent, numbers)))

@@ -1,7 +1,7 @@
 """A pack: blocks behind a table of their ids and lengths, as one zstd frame inside one age file."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, pairwise
 
 import msgspec
@@ -10,7 +10,7 @@ import zstandard
 from lastgood.errors import WrongKey, require_format
 from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.keys import encryption
-from lastgood.snapshots.blocks import ID_BYTES, block_ids, malformed
+from lastgood.snapshots.blocks import ID_BYTES, block_ids, each_id, malformed
 from lastgood.vaults.layout import digest
 
 FORMAT = 1
@@ -34,6 +34,10 @@ class Plain(msgspec.Struct, array_like=True):
 class Sealed(msgspec.Struct, array_like=True):
     name: str
     data: bytes
+
+
+def table_of(ids: bytes | bytearray, lengths: Iterable[int]) -> bytes:
+    return b"".join(map(ROW.pack, each_id(ids), lengths))
 
 
 def ids_in(table: bytes) -> Iterator[bytes]:
