@@ -1,8 +1,10 @@
 """Reading all of a snapshot that has been written out. The drill and the restore's `validate` both use it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import apsw
@@ -15,6 +17,7 @@ from lastgood.proof import indexes, parsing, requirements
 from lastgood.proof.indexes import IndexReport
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
+from lastgood.snapshots.blocks import Content
 from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind, Note, Placed, Remark
 
 
@@ -50,33 +53,54 @@ class Examination(msgspec.Struct, kw_only=True):
     unparsed_other: list[str] = []
 
 
-def examine(top: Path, contents: Contents, agent: Agent, progress: Progress, *, as_written: bool = True) -> Examination:
-    """Changes nothing. Without `as_written`, the files have since been edited on purpose."""
+def examine(
+    top: Path,
+    contents: Contents,
+    agent: Agent,
+    progress: Progress,
+    *,
+    as_written: bool = True,
+    if_sound: Callable[[bytes], None] = lambda path: None,
+) -> Examination:
+    """Changes nothing, and hands each sound database on to `if_sound`.
+
+    Without `as_written`, the files have since been edited on purpose.
+    """
     held = contents.files
-    result = Examination()
-    if as_written:
-        result.hashed, result.altered = len(held), altered(top, contents, progress)
-        if result.altered:
-            return result
-    result.unmet = requirements.unmet(agent.required, held)
+    result = Examination(hashed=len(held) * as_written, unmet=requirements.unmet(agent.required, held))
     # An earlier attempt may have cleared a lock, or set a queued file aside.
     held = held if as_written else {path: entry for path, entry in held.items() if (top / os.fsdecode(path)).exists()}
     tolerated, volatile = Matcher(agent.tolerate), Matcher(agent.volatile)
     known = {note.path: note.detail for note in contents.notes if note.remark is Remark.DAMAGED and note.path in held}
-    for path, entry in held.items():
-        name = text.printable(path)
-        if volatile.file(path) and (path in known or entry.database is None):
-            continue
-        if path in known:
-            result.corrupt[name] = corruption(name, text.printable(known[path]))
-        elif entry.kind is Kind.DATABASE:
-            progress(Tick(f"Reading every row of {name}"))
-            _examine_database(top / os.fsdecode(path), path, entry.database if as_written else None, tolerated, result)
-            if name in result.databases and not tolerated.file(path):
-                result.invalid += _failed_checks(top / os.fsdecode(path), path, agent)
-    progress(Tick("Parsing JSON and configuration"))
-    _parse_files(top, contents, agent, result)
-    return result
+    for path in filterfalse(volatile.file, known):
+        result.corrupt[text.printable(path)] = corruption(text.printable(path), text.printable(known[path]))
+    read_back = _reader(top, contents, progress, result.altered) if as_written else iter
+
+    def examine_database(path: bytes) -> None:
+        file = top / os.fsdecode(path)
+        _examine_database(file, path, held[path].database if as_written else None, tolerated, result)
+        if text.printable(path) in result.databases:
+            result.invalid += () if tolerated.file(path) else _failed_checks(file, path, agent)
+            if_sound(path)
+
+    # All come first, since one may be a second name of another, which `if_sound` could edit.
+    to_examine = [
+        path
+        for path in read_back([path for path, entry in held.items() if entry.kind is Kind.DATABASE])
+        if path not in known and (held[path].database or not volatile.file(path))
+    ]
+    # SQLite needs no GIL, so it has a core to itself while the files are read.
+    thread = ThreadPoolExecutor(1)
+    try:
+        examined = {path: thread.submit(examine_database, path) for path in to_examine}
+        plain = [path for path, entry in held.items() if entry.kind is Kind.FILE]
+        _parse_files(top, read_back(plain), contents, agent, result)
+        for path, done in () if result.altered else examined.items():
+            progress(Tick(f"Checking the database {text.printable(path)}"))
+            done.result()
+    finally:
+        thread.shutdown(cancel_futures=True)
+    return Examination(hashed=result.hashed, altered=result.altered) if result.altered else result
 
 
 def corruption(name: str, problem: str) -> str:
@@ -84,22 +108,36 @@ def corruption(name: str, problem: str) -> str:
 
 
 def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
-    return list(_altered(top, contents.files, contents.block_key, progress))
+    names: list[str] = []
+    for _ in _reader(top, contents, progress, names)(list(contents.files)):
+        pass
+    return names
 
 
-def _altered(top: Path, held: dict[bytes, Entry], key: bytes, progress: Progress) -> Iterator[str]:
+def _reader(
+    top: Path, contents: Contents, progress: Progress, altered: list[str]
+) -> Callable[[list[bytes]], Iterator[bytes]]:
+    """What it returns yields each file that is as the snapshot has it, while that is still in the page cache."""
+    held = contents.files
     advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
-    for path in page_cache.files_in_turn(top, list(held)):
-        content = held[path].content
-        try:
-            if files.content_of(bytes(top) + b"/" + path, content.block_size, key) != content:
-                yield text.printable(path)
-        except PermissionError:
-            # Its own mode forbids reading. Its blocks were verified on their way here.
-            pass
-        except OSError:
-            yield text.printable(path)
-        advance(content.size)
+
+    def read_back(paths: list[bytes]) -> Iterator[bytes]:
+        for path in page_cache.files_in_turn(top, paths):
+            if _holds(bytes(top) + b"/" + path, held[path].content, contents.block_key):
+                yield path
+            else:
+                altered.append(text.printable(path))
+            advance(held[path].content.size)
+
+    return read_back
+
+
+def _holds(file: bytes, content: Content, block_key: bytes) -> bool:
+    try:
+        return files.content_of(file, content.block_size, block_key) == content
+    except OSError as error:
+        # If its own mode forbids reading, its blocks were still verified on their way here.
+        return isinstance(error, PermissionError)
 
 
 def _examine_database(
@@ -138,20 +176,16 @@ def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
             yield text.printable(f"the check '{check.name}' fails in {os.fsdecode(path)}: {fault}")
 
 
-def _parse_files(top: Path, contents: Contents, agent: Agent, result: Examination) -> None:
+def _parse_files(top: Path, paths: Iterable[bytes], contents: Contents, agent: Agent, result: Examination) -> None:
     skipped = Matcher((*agent.tolerate, *agent.volatile))
     required = Matcher(map(requirements.anchored, agent.required))
     strict, lenient = Matcher((*agent.must_parse, *agent.schedules)), Matcher(agent.json5)
     changing = {note.path for note in contents.notes if note.remark is Remark.CHANGING}
-    parsed = [
-        path
-        for path, entry in contents.files.items()
-        if entry.kind is Kind.FILE
-        and parsing.is_parsed(top / os.fsdecode(path), entry.content.size)
-        and not skipped.file(path)
-    ]
-    for path in page_cache.files_in_turn(top, parsed):
-        if not (problem := parsing.problem_with(top / os.fsdecode(path), is_json5=lenient.file(path))):
+    held = contents.files
+    for path in paths:
+        if not parsing.is_parsed(file := top / os.fsdecode(path), held[path].content.size) or skipped.file(path):
+            continue
+        if not (problem := parsing.problem_with(file, is_json5=lenient.file(path))):
             result.parsed += 1
             continue
         when = ", and was being written during the backup" * (path in changing)

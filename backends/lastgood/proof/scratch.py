@@ -11,12 +11,10 @@ from lastgood import durable, locks, text
 from lastgood.errors import LastgoodError, explained
 from lastgood.holding.judging import unreadable_queues
 from lastgood.hosts.operations import LONG, Session, command
-from lastgood.progress import Tick
 from lastgood.proof import examining
 from lastgood.proof.examining import Contents, Examination, Mending
 from lastgood.recovery.staging import writers
 from lastgood.settings import Agent, check_name
-from lastgood.snapshots.tree import Kind
 from lastgood.snapshots.writing import TreeWriter
 
 WRITER = "drill"
@@ -75,13 +73,14 @@ def complete(session: Session, runnable: bool = False) -> None:
 @command("drill.examine", LONG)
 def examine(session: Session, agent: Agent) -> Findings:
     folder, contents = in_use(session)
+    mendings = {}
+
+    def mend(path: bytes) -> None:
+        file = folder / os.fsdecode(path)
+        mendings[text.printable(path)] = examining.mend_database(file, path, agent, always_refill=False)
+
     try:
-        examination = examining.examine(folder, contents, agent, session.progress)
-        mendings = {}
-        for path, entry in contents.files.items():
-            if entry.kind is Kind.DATABASE and (name := text.printable(path)) in examination.databases:
-                session.progress(Tick(f"Checking the indexes of {name}"))
-                mendings[name] = examining.mend_database(folder / os.fsdecode(path), path, agent, always_refill=False)
+        examination = examining.examine(folder, contents, agent, session.progress, if_sound=mend)
         queues = [] if examination.corrupt else list(unreadable_queues(agent, folder))
     except (apsw.FullError, apsw.IOError) as error:
         raise LastgoodError(f"Could not work in {folder}: {error}.", "Check that disk, and its free space.") from error

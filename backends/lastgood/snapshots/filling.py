@@ -44,14 +44,13 @@ def make(top: int, blanks: Iterable[Blank]) -> None:
             os.close(descriptor)
 
 
-def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]], *, is_read_next: bool = True) -> None:
-    write_at = os.pwrite if is_read_next else page_cache.write_and_forget
+def fill(top: int, target: Target, parts: Iterable[tuple[int, memoryview]]) -> None:
     descriptor = os.open(target.path, _FOR_WRITING, dir_fd=top)
     try:
         for offset, data in parts:
             written = 0
             while written < len(data):
-                written += write_at(descriptor, data[written:], offset + written)
+                written += page_cache.write_and_forget(descriptor, data[written:], offset + written)
         if target.attributes:
             mode, mtime_ns = target.attributes
             os.utime(descriptor, ns=(mtime_ns, mtime_ns))
@@ -96,8 +95,7 @@ def write(session: Session, folder: bytes, assignments: list[Assignment]) -> Non
     held = session.keep(_Held, _Held)
     with _writing_into(folder) as top:
         for target, stretches in assignments:
-            parts = [(offset, held.blocks[start:end]) for offset, start, end in stretches]
-            fill(top, target, parts, is_read_next=False)
+            fill(top, target, [(offset, held.blocks[start:end]) for offset, start, end in stretches])
 
 
 @contextmanager
