@@ -11,6 +11,7 @@ import pytest
 
 from lastgood import page_cache
 from lastgood.snapshots import databases
+from support import trees
 
 MIB = 1 << 20
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux is given advice on its page cache.")
@@ -92,3 +93,20 @@ def test_each_file_is_asked_for_once_and_some_way_before_its_turn(tmp_path, monk
     turns = [(path, len(asked)) for path in page_cache.files_in_turn(tmp_path, paths)]
     assert turns == [(path, min(count, number + page_cache.AHEAD_FILES)) for number, path in enumerate(paths)]
     assert asked == [bytes(tmp_path / path.decode()) for path in paths]
+
+
+@linux_only
+def test_a_backup_drops_its_packs_and_the_files_that_only_it_had_read(site, monkeypatch):
+    dropped = set()
+    site.write({"warm": trees.noise(MIB), "small": b"note"})
+    with open(site.root / "cold", "wb") as file:
+        file.truncate(MIB)
+
+    def advise(descriptor, offset, length, advice):
+        if advice == os.POSIX_FADV_DONTNEED:
+            dropped.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "posix_fadvise", advise)
+    with site.in_process() as backup:
+        backup()
+    assert dropped == {(site.root / "cold").stat().st_ino, site.packs()[0].stat().st_ino}

@@ -25,24 +25,45 @@ _ADVICE_BYTES = 512 << 10
 #: So many files are asked of the disk before their turn, and so much of each.
 AHEAD_FILES = 16
 AHEAD_BYTES = 4 << 20
-#: A smaller file pushes little out of the cache.
+#: A smaller file pushes too little out of the cache to be dropped after it is used, or while it is.
+_WORTH_FORGETTING_BYTES = 64 << 10
 _WORTH_FOLLOWING_BYTES = 32 << 20
 _FOLLOWING_SECONDS = 0.02
 #: The kernel caches in pieces up to this size, and keeps one that the advice covers only in part.
 _LARGEST_FOLIO_PAGES = (2 << 20) // mmap.PAGESIZE
 
 
+@contextmanager
+def _opened(path: Path | bytes, folder: int | None) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> None:
     """Returns at once. What is wrong with the file is left for its reader to find."""
     if sys.platform != "linux":
         return
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        try:
-            for offset in range(0, min(at_most, os.fstat(descriptor).st_size), _ADVICE_BYTES):
-                os.posix_fadvise(descriptor, offset, _ADVICE_BYTES, os.POSIX_FADV_WILLNEED)
-        finally:
-            os.close(descriptor)
+    with suppress(OSError), _opened(path, folder) as descriptor:
+        for offset in range(0, min(at_most, os.fstat(descriptor).st_size), _ADVICE_BYTES):
+            os.posix_fadvise(descriptor, offset, _ADVICE_BYTES, os.POSIX_FADV_WILLNEED)
+
+
+def is_cold(path: bytes, size: int, folder: int) -> bool:
+    """Whether a file is large enough to `forget`, and nobody has read it of late, to judge by its start."""
+    if sys.platform == "linux" and size >= _WORTH_FORGETTING_BYTES:
+        with suppress(OSError), _opened(path, folder) as descriptor:
+            return set(_cached_pages(descriptor, min(size, AHEAD_BYTES))) == {0}
+    return False
+
+
+def forget(path: Path | bytes, size: int, folder: int | None = None) -> None:
+    """For a file that is done with. The next one takes its pages, and so pushes out none that are still needed."""
+    if sys.platform == "linux" and size >= _WORTH_FORGETTING_BYTES:
+        with suppress(OSError), _opened(path, folder) as descriptor:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def in_turn(items: Sequence[Item], ask_for: Callable[[Item], None]) -> Iterator[Item]:

@@ -47,6 +47,8 @@ class _Folder:
     known: FolderHint
     learned: FolderHint = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
+    #: The files that are in the page cache only for our sake.
+    cold: set[bytes] = field(default_factory=set)
 
     def hint_if_unchanged(self, name: bytes, status: os.stat_result) -> tuple[files.Stamp, bytes] | None:
         hint = self.known.get(name)
@@ -206,6 +208,8 @@ class Scan:
             return self._file_entry(found.name, files.Reading(hint[1], status.st_size, status, stable=True))
         if (reading := self._read(found, folder.descriptor, unless_database=True)) is None:
             return None
+        if found.name in folder.cold:
+            page_cache.forget(found.name, reading.size, folder.descriptor)
         if reading.stable:
             folder.learned[found.name] = files.stamp(reading.status), reading.ids
         return self._file_entry(found.name, reading)
@@ -303,6 +307,8 @@ def _read_ahead(folder: _Folder, found: Found) -> None:
     if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
         return
     if not folder.hint_if_unchanged(name, status) and name in folder.unvisited and status.st_nlink == 1:
+        if page_cache.is_cold(name, status.st_size, folder.descriptor):
+            folder.cold.add(name)
         page_cache.read_ahead(name, page_cache.AHEAD_BYTES, folder.descriptor)
 
 

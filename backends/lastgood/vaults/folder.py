@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from lastgood import durable
+from lastgood import durable, page_cache
 from lastgood.errors import explained
 from lastgood.settings import check_name
 from lastgood.text import printable
@@ -62,6 +62,7 @@ class FolderVault(FolderReader, Vault):
                 durable.write(path, data, replace=False, mode=0o666)
             except FileExistsError:
                 raise self._already_exists(name) from None
+        page_cache.forget(path, len(data))
 
     def _move_aside(self, name: str) -> None:
         with explained(f"set {name} aside in the vault {self.address}"):
