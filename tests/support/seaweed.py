@@ -36,8 +36,9 @@ class Seaweed:
             *("-volume.preStopSeconds=0", "-volume.minFreeSpace=0"),
             *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
         ]
-        with open(folder / "log", "w") as log:
-            command = [program("weed"), "server", *options]
+        self._log = folder / "log"
+        with self._log.open("w") as log:
+            command = [program("weed"), "-logtostderr", "server", *options]
             self._process = subprocess.Popen(command, cwd=folder, env={"HOME": str(folder)}, stdout=log, stderr=log)
         self.admin = self.client("admin")
         eventually(self._stores, 120)
@@ -78,7 +79,7 @@ class Seaweed:
         self._process.wait()
 
     def _stores(self):
-        assert self._process.poll() is None
+        assert self._process.poll() is None, self._log.read_text()
         return _succeeds(lambda: self.admin.put_object(Bucket=self.bucket(), Key="ready", Body=b"ready"))
 
 
