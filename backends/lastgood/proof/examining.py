@@ -74,7 +74,8 @@ def examine(
     known = {note.path: note.detail for note in contents.notes if note.remark is Remark.DAMAGED and note.path in held}
     for path in filterfalse(volatile.file, known):
         result.corrupt[text.printable(path)] = corruption(text.printable(path), text.printable(known[path]))
-    read_back = _reader(top, contents, progress, result.altered) if as_written else iter
+    reading = _ReadingBack(top, held, contents.block_key, progress)
+    read_back = reading.intact if as_written else iter
 
     def examine_database(path: bytes) -> None:
         file = top / os.fsdecode(path)
@@ -94,13 +95,13 @@ def examine(
     try:
         examined = {path: thread.submit(examine_database, path) for path in to_examine}
         plain = [path for path, entry in held.items() if entry.kind is Kind.FILE]
-        _parse_files(top, read_back(plain), contents, agent, result)
-        for path, done in () if result.altered else examined.items():
+        _parse_files(top, read_back(plain), held, contents.notes, agent, result)
+        for path, done in () if reading.altered else examined.items():
             progress(Tick(f"Checking the database {text.printable(path)}"))
             done.result()
     finally:
         thread.shutdown(cancel_futures=True)
-    return Examination(hashed=result.hashed, altered=result.altered) if result.altered else result
+    return Examination(hashed=result.hashed, altered=reading.altered) if reading.altered else result
 
 
 def corruption(name: str, problem: str) -> str:
@@ -108,28 +109,28 @@ def corruption(name: str, problem: str) -> str:
 
 
 def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
-    names: list[str] = []
-    for _ in _reader(top, contents, progress, names)(list(contents.files)):
-        pass
-    return names
-
-
-def _reader(
-    top: Path, contents: Contents, progress: Progress, altered: list[str]
-) -> Callable[[list[bytes]], Iterator[bytes]]:
-    """What it returns yields each file that is as the snapshot has it, while that is still in the page cache."""
     held = contents.files
-    advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
+    intact = set(_ReadingBack(top, held, contents.block_key, progress).intact(list(held)))
+    return [text.printable(path) for path in held if path not in intact]
 
-    def read_back(paths: list[bytes]) -> Iterator[bytes]:
-        for path in page_cache.files_in_turn(top, paths):
-            if _holds(bytes(top) + b"/" + path, held[path].content, contents.block_key):
+
+class _ReadingBack:
+    def __init__(self, top: Path, held: dict[bytes, Entry], block_key: bytes, progress: Progress) -> None:
+        self.altered: list[str] = []
+        self._top = top
+        self._held = held
+        self._block_key = block_key
+        self._advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
+
+    def intact(self, paths: list[bytes]) -> Iterator[bytes]:
+        """Each file that is as the snapshot has it, while that is still in the page cache."""
+        for path in page_cache.files_in_turn(self._top, paths):
+            content = self._held[path].content
+            if _holds(bytes(self._top) + b"/" + path, content, self._block_key):
                 yield path
             else:
-                altered.append(text.printable(path))
-            advance(held[path].content.size)
-
-    return read_back
+                self.altered.append(text.printable(path))
+            self._advance(content.size)
 
 
 def _holds(file: bytes, content: Content, block_key: bytes) -> bool:
@@ -176,12 +177,18 @@ def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
             yield text.printable(f"the check '{check.name}' fails in {os.fsdecode(path)}: {fault}")
 
 
-def _parse_files(top: Path, paths: Iterable[bytes], contents: Contents, agent: Agent, result: Examination) -> None:
+def _parse_files(
+    top: Path,
+    paths: Iterable[bytes],
+    held: dict[bytes, Entry],
+    notes: Iterable[Note],
+    agent: Agent,
+    result: Examination,
+) -> None:
     skipped = Matcher((*agent.tolerate, *agent.volatile))
     required = Matcher(map(requirements.anchored, agent.required))
     strict, lenient = Matcher((*agent.must_parse, *agent.schedules)), Matcher(agent.json5)
-    changing = {note.path for note in contents.notes if note.remark is Remark.CHANGING}
-    held = contents.files
+    changing = {note.path for note in notes if note.remark is Remark.CHANGING}
     for path in paths:
         if not parsing.is_parsed(file := top / os.fsdecode(path), held[path].content.size) or skipped.file(path):
             continue
