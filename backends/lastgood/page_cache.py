@@ -13,6 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from lastgood.opening import opened_file
+
 Item = TypeVar("Item")
 
 #: From Linux 6.14, on some file systems.
@@ -33,20 +35,11 @@ _FOLLOWING_SECONDS = 0.02
 _LARGEST_FOLIO_PAGES = (2 << 20) // mmap.PAGESIZE
 
 
-@contextmanager
-def _opened(path: Path | bytes, folder: int | None) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> None:
     """Returns at once. What is wrong with the file is left for its reader to find."""
     if sys.platform != "linux":
         return
-    with suppress(OSError), _opened(path, folder) as descriptor:
+    with suppress(OSError), opened_file(path, folder) as descriptor:
         for offset in range(0, min(at_most, os.fstat(descriptor).st_size), _ADVICE_BYTES):
             os.posix_fadvise(descriptor, offset, _ADVICE_BYTES, os.POSIX_FADV_WILLNEED)
 
@@ -54,7 +47,7 @@ def read_ahead(path: Path | bytes, at_most: int, folder: int | None = None) -> N
 def is_cold(path: bytes, size: int, folder: int) -> bool:
     """Whether a file is large enough to `forget`, and nobody has read it of late, to judge by its start."""
     if sys.platform == "linux" and size >= _WORTH_FORGETTING_BYTES:
-        with suppress(OSError), _opened(path, folder) as descriptor:
+        with suppress(OSError), opened_file(path, folder) as descriptor:
             return set(_cached_pages(descriptor, min(size, AHEAD_BYTES))) == {0}
     return False
 
@@ -62,7 +55,7 @@ def is_cold(path: bytes, size: int, folder: int) -> bool:
 def forget(path: Path | bytes, size: int, folder: int | None = None) -> None:
     """For a file that is done with. The next one takes its pages, and so pushes out none that are still needed."""
     if sys.platform == "linux" and size >= _WORTH_FORGETTING_BYTES:
-        with suppress(OSError), _opened(path, folder) as descriptor:
+        with suppress(OSError), opened_file(path, folder) as descriptor:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 

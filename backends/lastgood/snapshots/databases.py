@@ -14,6 +14,7 @@ from urllib.parse import quote
 import apsw
 
 from lastgood import durable, page_cache
+from lastgood.opening import first_bytes
 from lastgood.snapshots.files import seconds_until_settled, stamp
 from lastgood.snapshots.tree import DatabaseFacts
 from lastgood.text import printable
@@ -34,8 +35,7 @@ def quoted(identifier: str) -> str:
 
 
 def is_database(path: Path) -> bool:
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return file.read(len(HEADER)) == HEADER
+    return first_bytes(path, len(HEADER)) == HEADER
 
 
 def is_named_like_one(path: Path | bytes) -> bool:

@@ -10,8 +10,8 @@ import msgspec
 from lastgood import page_cache
 from lastgood.errors import explained
 from lastgood.hosts.operations import MINUTE, Session, command
+from lastgood.opening import opened_folder
 from lastgood.snapshots import packs
-from lastgood.snapshots.folders import opened_folder
 from lastgood.vaults import layout
 from lastgood.vaults.base import read_file
 

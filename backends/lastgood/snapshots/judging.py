@@ -7,6 +7,7 @@ from pathlib import Path
 from lastgood import stored, text
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
+from lastgood.opening import first_bytes
 from lastgood.patterns import Matcher
 from lastgood.proof.census import Census
 from lastgood.proof.measures import Measures
@@ -127,11 +128,10 @@ def source_findings(agent: Agent, seq: int, found: list[Suspicion], notes: list[
 def _was_a_database(root: Path, path: bytes) -> bool:
     """Other programs name their files .db too, so it must be blank, or show SQLite's first page."""
     try:
-        with open(os.open(root / os.fsdecode(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            start = file.read(65536)
-            return start[:100] == bytes(100) or (start[100:101] in (b"\x05", b"\x0d") and b"CREATE " in start)
+        start = first_bytes(root / os.fsdecode(path), 65536)
     except OSError:
         return False
+    return start[:100] == bytes(100) or (start[100:101] in (b"\x05", b"\x0d") and b"CREATE " in start)
 
 
 def _described(note: Note) -> str:

@@ -14,10 +14,10 @@ import msgspec
 
 from lastgood import page_cache
 from lastgood.errors import LastgoodError, OutOfTime, Refused, explained
+from lastgood.opening import opened_file, opened_folder
 from lastgood.snapshots import blocks, databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, Content
 from lastgood.snapshots.copying import Copying
-from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.hints import FolderHint, Hints
 from lastgood.snapshots.packing import Packer
 from lastgood.snapshots.selection import Selection, Verdict
@@ -215,16 +215,13 @@ class Scan:
         return self._file_entry(found.name, reading)
 
     def _read(self, found: Found, folder: int, *, unless_database: bool) -> files.Reading | None:
-        descriptor = os.open(found.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        try:
+        with opened_file(found.name, folder) as descriptor:
             status = os.fstat(descriptor)
             if unless_database and os.pread(descriptor, len(databases.HEADER), 0) == databases.HEADER:
                 return None
             reading = files.read_stable(
                 descriptor, status, FILE_BLOCK_BYTES, self._put, functools.partial(blocks.block_ids, self._key)
             )
-        finally:
-            os.close(descriptor)
         if not reading.stable:
             self.notes.append(Note(found.path, Remark.CHANGING))
         return reading

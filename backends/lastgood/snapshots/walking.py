@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from lastgood.home import Home
+from lastgood.opening import opened_folder
 from lastgood.settings import Agent, Scope
-from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import MAX_DEPTH, join
 from lastgood.vaults.address import is_path

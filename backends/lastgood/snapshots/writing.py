@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 
 from lastgood import durable
+from lastgood.opening import opened_folder
 from lastgood.snapshots.blocks import malformed
 from lastgood.snapshots.filling import Assignment, Blank, Target, fill, make
-from lastgood.snapshots.folders import opened_folder
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
 
 

@@ -1,0 +1,29 @@
+"""Holding a file or a folder by its descriptor, so that no link can take its place."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+
+def opened_folder(name: bytes | Path, parent: int | None = None) -> AbstractContextManager[int]:
+    return _opened(name, parent, os.O_DIRECTORY)
+
+
+def opened_file(name: bytes | Path, parent: int | None = None) -> AbstractContextManager[int]:
+    """A pipe that has taken its place makes nobody wait."""
+    return _opened(name, parent, os.O_NONBLOCK)
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    with opened_file(path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+        return file.read(count)
+
+
+@contextmanager
+def _opened(name: bytes | Path, parent: int | None, flag: int) -> Iterator[int]:
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | flag, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
