@@ -22,21 +22,27 @@ MAX_HEADER_BYTES = 256 << 10
 _CHUNK_BYTES = 64 << 10
 _TAG_BYTES = _NONCE_BYTES = 16
 
-_STANZA = re.compile(rb"->((?: [!-~]++)++)\n((?:[A-Za-z0-9+/]{64}\n)*+[A-Za-z0-9+/]{0,63})\n")
-_HEADER = re.compile(rb"(?P<signed>age-encryption\.org/v1\n(?:%s)++---) (?P<mac>[A-Za-z0-9+/]{43})\n" % _STANZA.pattern)
+# Python 3.11.2 matches too much with possessive quantifiers.
+_STANZA = re.compile(rb"->((?: [!-~]+)+)\n((?:[A-Za-z0-9+/]{64}\n)*[A-Za-z0-9+/]{0,63})\n")
+_HEADER = re.compile(rb"(?P<signed>age-encryption\.org/v1\n(?:%s)+---) (?P<mac>[A-Za-z0-9+/]{43})\n" % _STANZA.pattern)
 _BECH32_AS_BASE32 = str.maketrans("QPZRY9X8GF2TVDW0S3JN54KHCE6MUA7L", "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567")
 _CHECKSUM_LETTERS = 6
 
 
+class Malformed(ValueError):
+    """It is not a whole age file."""
+
+
 def decrypt(data: bytes, identities: Sequence[str]) -> bytearray | None:
-    """None if no identity fits, or the data is not a whole age file."""
+    """None if no identity fits."""
     if header := _HEADER.match(data, endpos=MAX_HEADER_BYTES):
         with suppress(ValueError, InvalidTag):
-            file_key = _file_key(list(_wrapped_keys(header["signed"])), identities)
+            if (file_key := _file_key(list(_wrapped_keys(header["signed"])), identities)) is None:
+                return None
             mac = hmac.digest(_derive(file_key, b"", b"header"), header["signed"], "sha256")
             if hmac.compare_digest(mac, _from_base64(header["mac"])):
                 return _open_payload(memoryview(data)[header.end() :], file_key)
-    return None
+    raise Malformed
 
 
 def _wrapped_keys(header: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -50,14 +56,14 @@ def _wrapped_keys(header: bytes) -> Iterator[tuple[bytes, bytes]]:
             yield share, body
 
 
-def _file_key(wrapped_keys: list[tuple[bytes, bytes]], identities: Sequence[str]) -> bytes:
+def _file_key(wrapped_keys: list[tuple[bytes, bytes]], identities: Sequence[str]) -> bytes | None:
     for key, (share, wrapped) in product(map(_private_key, identities), wrapped_keys):
         # A share that would give a secret of zeros raises ValueError.
         secret = key.exchange(X25519PublicKey.from_public_bytes(share))
         wrap_key = _derive(secret, share + key.public_key().public_bytes_raw(), b"age-encryption.org/v1/X25519")
         with suppress(InvalidTag):
             return ChaCha20Poly1305(wrap_key).decrypt(bytes(12), wrapped, None)
-    raise ValueError("no identity fits")
+    return None
 
 
 def _open_payload(payload: memoryview, file_key: bytes) -> bytearray:

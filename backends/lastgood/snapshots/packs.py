@@ -70,7 +70,10 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
     """Every block is checked against its id."""
     from lastgood.keys import age_reader
 
-    compressed = age_reader.decrypt(pack.data, identities)
+    try:
+        compressed = age_reader.decrypt(pack.data, identities)
+    except age_reader.Malformed:
+        raise malformed(f"pack {pack.name} is not a whole age file") from None
     if compressed is None:
         raise WrongKey(
             f"This machine's decryption key does not open pack {pack.name}.",
