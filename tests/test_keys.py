@@ -155,6 +155,8 @@ def test_keys_that_must_stay_and_text_that_is_no_key_are_refused(site):
     secret = encryption.new_identity()
     assert secret not in site.run("keys", "add", "ada", secret, "--name", "x", status=2).text
     assert "not an age recipient" in site.run("keys", "add", "ada", "age1typo", "--name", "x", status=2).stderr
+    zero = "age1" + "q" * 52 + "5cu47z"
+    assert "nothing secret" in site.run("keys", "add", "ada", zero, "--name", "x", status=2).stderr
 
 
 def test_the_documented_recipe_opens_a_snapshot_with_stock_tools(site):

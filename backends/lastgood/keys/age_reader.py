@@ -1,6 +1,6 @@
 """Reading age files for X25519 recipients (https://c2sp.org/age) with OpenSSL, in half the time that pyrage takes.
 
-It is for packs alone. Their bytes match a signed hash before they come here, and each block is checked against its
+It opens packs alone. Their bytes match a signed hash before they come here, and each block is checked against its
 keyed id afterwards, so a mistake in this file could not pass off wrong data.
 """
 
@@ -57,7 +57,8 @@ def _wrapped_keys(header: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _file_key(wrapped_keys: list[tuple[bytes, bytes]], identities: Sequence[str]) -> bytes | None:
-    for key, (share, wrapped) in product(map(_private_key, identities), wrapped_keys):
+    keys = [X25519PrivateKey.from_private_bytes(_key_bytes(identity)) for identity in identities]
+    for key, (share, wrapped) in product(keys, wrapped_keys):
         # A share that would give a secret of zeros raises ValueError.
         secret = key.exchange(X25519PublicKey.from_public_bytes(share))
         wrap_key = _derive(secret, share + key.public_key().public_bytes_raw(), b"age-encryption.org/v1/X25519")
@@ -80,10 +81,19 @@ def _open_payload(payload: memoryview, file_key: bytes) -> bytearray:
     return plain
 
 
-def _private_key(identity: str) -> X25519PrivateKey:
-    """Its checksum was checked when the keyring was read."""
-    letters = identity.upper().removeprefix("AGE-SECRET-KEY-1")[:-_CHECKSUM_LETTERS]
-    return X25519PrivateKey.from_private_bytes(base64.b32decode(letters.translate(_BECH32_AS_BASE32) + "===="))
+def is_weak(recipient: str) -> bool:
+    """Whether it is one of the few points, zero among them, that give every sender the same secret."""
+    try:
+        X25519PrivateKey.generate().exchange(X25519PublicKey.from_public_bytes(_key_bytes(recipient)))
+    except ValueError:
+        return True
+    return False
+
+
+def _key_bytes(key: str) -> bytes:
+    """pyrage has checked its checksum."""
+    letters = key.upper().rpartition("1")[2][:-_CHECKSUM_LETTERS]
+    return base64.b32decode(letters.translate(_BECH32_AS_BASE32) + "====")
 
 
 def _derive(key: bytes, salt: bytes, info: bytes) -> bytes:

@@ -21,9 +21,21 @@ def recipient_of(identity: str) -> str:
         raise WrongKey("An AGE-SECRET-KEY line is damaged.", "Use another copy of that file.") from None
 
 
+def check_recipient(key: str) -> None:
+    """For one that a user gives. pyrage would accept a weak key, and panic when it seals."""
+    from lastgood.keys import age_reader
+
+    if age_reader.is_weak(str(_recipient(key))):
+        raise BadSettings("That age recipient would keep nothing secret.", "Make a key with age-keygen.")
+
+
 def seal(data: bytes, recipients: Sequence[str]) -> bytes:
+    return cast(bytes, pyrage.encrypt(data, [_recipient(key) for key in recipients]))
+
+
+def _recipient(key: str) -> object:
     try:
-        return cast(bytes, pyrage.encrypt(data, [pyrage.x25519.Recipient.from_str(key) for key in recipients]))
+        return pyrage.x25519.Recipient.from_str(key)
     except pyrage.RecipientError:
         raise BadSettings("That is not an age recipient.", "Give a public key that starts with age1.") from None
 

@@ -69,6 +69,8 @@ def add(access: Access, keys: Sequence[str], name: str) -> None:
         raise BadSettings(
             "That is not a public key.", "Give an age1... recipient, or the keys that 'keys create' prints."
         )
+    for recipient in recipients:
+        encryption.check_recipient(recipient)
     if known := [key for key in keys if key in access.ledger.keys.names]:
         raise Refused(f"The key {signing.key_id(known[0])} is in the key log already.", "Each key is added once only.")
     amend(access, f"add {name}", lambda now: _with(now, name, signers, recipients))
