@@ -110,8 +110,10 @@ def corruption(name: str, problem: str) -> str:
 
 def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
     held = contents.files
-    intact = set(_ReadingBack(top, held, contents.block_key, progress).intact(list(held)))
-    return [text.printable(path) for path in held if path not in intact]
+    reading = _ReadingBack(top, held, contents.block_key, progress)
+    for _ in reading.intact(list(held)):
+        pass
+    return reading.altered
 
 
 class _ReadingBack:
