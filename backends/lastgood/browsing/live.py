@@ -16,7 +16,7 @@ from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.patterns import Matcher
 from lastgood.recovery import losses, marker, quarantine
 from lastgood.recovery.holders import find_holders, open_paths
-from lastgood.recovery.places import Places, copy_owner, inside
+from lastgood.recovery.work_area import WorkArea, copy_owner, inside
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES
@@ -112,23 +112,21 @@ def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
 @command("browsing.put_back", 10 * MINUTE)
 def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: bytes, source: str) -> str | None:
     """Returns where the file that it replaced now lies."""
-    places, name, file = Places(agent), text.printable(path), _saved_file(session, agent, path)
+    area, name, file = WorkArea(agent), text.printable(path), _saved_file(session, agent, path)
     with locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'"):
-        if marker.read(places.marker):
+        if marker.read(area.marker):
             raise Refused("A restore is under way.", "Finish or leave that first.")
         is_database = data.startswith(databases.HEADER) or (file.is_file() and databases.is_database(file))
         obstacles = {
             "a database": is_database,
             "a queue, schedule or lock": losses.makes_it_act(agent).file(path),
             "now a folder": file.is_dir(),
-            "in use": file in open_paths(places.root),
+            "in use": file in open_paths(area.root),
         }
         for words in filter(obstacles.get, obstacles):
             raise Refused(f"{name} is {words}.", in_steps(agent.name, source, name))
         with explained(f"put {name} back"):
-            replaced = (
-                _copy_to_quarantine(places, file, f"{name} was replaced from {source}.") if file.exists() else None
-            )
+            replaced = _copy_to_quarantine(area, file, f"{name} was replaced from {source}.") if file.exists() else None
             owner = next(one for one in (file, *file.parents) if one.exists())
             made = [folder for folder in file.parents if owner in folder.parents]
             status = owner.stat()
@@ -143,10 +141,10 @@ def in_steps(agent: str, source: str, path: str) -> str:
     return f"Restore it in steps: lastgood restore {agent} --snapshot {source.split()[-1]} --path {shlex.quote(path)}"
 
 
-def _copy_to_quarantine(places: Places, file: Path, reason: str) -> str:
-    slot = quarantine.Slot(places, quarantine.new_id())
-    slot.put_label(quarantine.label_for(places.root, quarantine.Cause.ONE_FILE, reason))
-    copy = slot.files / file.relative_to(places.root)
+def _copy_to_quarantine(area: WorkArea, file: Path, reason: str) -> str:
+    slot = quarantine.Slot(area, quarantine.new_id())
+    slot.put_label(quarantine.label_for(area.root, quarantine.Cause.ONE_FILE, reason))
+    copy = slot.files / file.relative_to(area.root)
     durable.make_folders(copy.parent)
     # The new file takes its name by a rename, so this link ends up as the only one.
     os.link(file, copy)

@@ -15,8 +15,8 @@ from lastgood.holding.items import Item, Values, Verdict, name_of, short_hash
 from lastgood.holding.ledger import HeldWork, staged_file
 from lastgood.holding.stores import Row, Store
 from lastgood.hosts.operations import LONG, Session, command, query
-from lastgood.recovery.places import Places
 from lastgood.recovery.staging import STAGE_AGAIN, Staging
+from lastgood.recovery.work_area import WorkArea
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Queue
 from lastgood.snapshots import databases
@@ -37,7 +37,7 @@ class Testimony(msgspec.Struct, frozen=True):
 
 @query("held.testimony", LONG)
 def testimony(session: Session, agent: Agent) -> list[Testimony]:
-    root = Places(agent).root
+    root = WorkArea(agent).root
     return [_testify(queue, root, session.home.cache) for queue in agent.queues]
 
 
@@ -84,7 +84,7 @@ def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collect
     file, from_live = staging.folder / "pending.json", staging.status().from_live
     found = stored.load(file, _Found, STAGE_AGAIN) or _Found()
     pending = found.rows.setdefault(name_of(queue), {})
-    staged = dict(_rows_in(queue, staging.files, staging.places.root, unknown))
+    staged = dict(_rows_in(queue, staging.files, staging.area.root, unknown))
     # A queue that a partial restore took from the live state is up to date, so it needs no review.
     to_hold = {
         store: waiting
@@ -109,7 +109,7 @@ def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collect
 def left_behind(agent: Agent, undone: Path, scratch: Path, restore_id: str) -> Iterator[Item]:
     """The work that an undone state had accepted, and that the state which is back knows nothing of."""
     for queue in agent.queues:
-        back = _testify(queue, Places(agent).root, scratch).rows
+        back = _testify(queue, WorkArea(agent).root, scratch).rows
         known = {(path, row.identity): row for path, rows in back.items() for row in rows}
         judge = _Judge(queue, _testify(queue, undone, scratch), f"{restore_id}-undone")
         yield from (item for item in judge.newer(known) if not item.changed)

@@ -12,9 +12,9 @@ from lastgood.errors import Refused
 from lastgood.holding import stores
 from lastgood.holding.items import Fate, Filter, Item, Verdict, name_of, short_hash
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
-from lastgood.recovery.places import Places, plain_id
 from lastgood.recovery.quarantine import Cause, Label, Slot
 from lastgood.recovery.staging import Staging
+from lastgood.recovery.work_area import WorkArea, plain_id
 from lastgood.settings import Agent
 
 _SLOT = "0-held-work"
@@ -36,8 +36,8 @@ def _read(file: Path) -> dict[str, Item]:
 
 
 class Ledger:
-    def __init__(self, places: Places) -> None:
-        self._slot = Slot(places, _SLOT)
+    def __init__(self, area: WorkArea) -> None:
+        self._slot = Slot(area, _SLOT)
         self.scratch = self._slot.folder / "releasing"
         self.items = _read(self._slot.files / "items.json")
 
@@ -119,12 +119,12 @@ def _is_same_work(known: Item, item: Item) -> bool:
 @contextmanager
 def _locked(session: Session, agent: Agent) -> Iterator[Ledger]:
     with locks.exclusive(session.home.lock_file(agent.name, "held"), "Another decision on held work", 60):
-        yield Ledger(Places(agent))
+        yield Ledger(WorkArea(agent))
 
 
 @query("holding.list", 10 * MINUTE)
 def list_items(session: Session, agent: Agent, staged_by: str | None) -> list[Item]:
-    items = Ledger(Places(agent)).items
+    items = Ledger(WorkArea(agent)).items
     return list((items | (_read(staged_file(Staging(agent, staged_by))) if staged_by else {})).values())
 
 
@@ -151,7 +151,7 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
 @command("holding.release", LONG)
 def release(session: Session, agent: Agent) -> list[Item]:
     """Put back each item that is marked for it. One that cannot go back is held again, with its `problem`."""
-    root, queues = Places(agent).root, {name_of(queue): queue for queue in agent.queues}
+    root, queues = WorkArea(agent).root, {name_of(queue): queue for queue in agent.queues}
     with _locked(session, agent) as ledger:
         marked = [item for item in ledger.items.values() if item.fate is Fate.TO_RELEASE]
         for item in marked:

@@ -10,8 +10,8 @@ from collections.abc import Container
 from pathlib import Path
 
 from lastgood import durable
-from lastgood.recovery.places import copy_owner, inside, writable
 from lastgood.recovery.staging import Staging
+from lastgood.recovery.work_area import copy_owner, inside, writable
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import join
@@ -25,7 +25,7 @@ def carry_over(agent: Agent, staging: Staging, paths: list[bytes], replacing: li
     junk = Selection(Scope(junk=agent.junk))
     for path in possible:
         scratch = staging.fresh_scratch()
-        source, target = (top / os.fsdecode(path) for top in (staging.places.root, staging.files))
+        source, target = (top / os.fsdecode(path) for top in (staging.area.root, staging.files))
         if _copy(source, scratch / "new", path, junk):
             _make_like(target.parent, source.parent)
             with writable(target.parent):

@@ -8,7 +8,7 @@ import msgspec
 
 from lastgood import durable, processes
 from lastgood.hosts.operations import LONG, Session, command
-from lastgood.recovery.places import Places
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 
 _LONGEST_LINE = 2000
@@ -30,15 +30,15 @@ class Outcome(msgspec.Struct, frozen=True):
 
 def variables_for(agent: Agent, root: Path, channel: str = "") -> dict[str, str]:
     """Names reach a command as environment variables, never as shell text."""
-    places = Places(agent)
+    area = WorkArea(agent)
     return {
         "LASTGOOD_AGENT": agent.name,
         "LASTGOOD_ROOT": str(root),
-        "LASTGOOD_LIVE_ROOT": str(places.root),
+        "LASTGOOD_LIVE_ROOT": str(area.root),
         "LASTGOOD_CHANNEL": channel,
         "LASTGOOD_PROGRAM": os.path.expanduser(agent.program or ""),
         "LASTGOOD_INSTANCES": "\n".join(agent.instances),
-        "LASTGOOD_LOG": str(places.log),
+        "LASTGOOD_LOG": str(area.log),
         # To be run with -P, or it would import from the working folder, which holds a snapshot's files.
         "LASTGOOD_PYTHON": sys.executable,
     }
@@ -53,10 +53,10 @@ def run_line(agent: Agent, line: str, root: Path, channel: str = "", *, patientl
 def run_command(
     session: Session, agent: Agent, line: str, channel: str = "", in_staging: str = "", patiently: bool = False
 ) -> Outcome:
-    places = Places(agent)
-    root = places.staged(in_staging) if in_staging else places.root
+    area = WorkArea(agent)
+    root = area.staged(in_staging) if in_staging else area.root
     ended = run_line(agent, line, root, channel, patiently=patiently or bool(in_staging))
     if in_staging:
         # What it wrote is not checked again once the journal says that it has run.
-        durable.sync_file_system(places.staging(in_staging))
+        durable.sync_file_system(area.staging(in_staging))
     return Outcome(ended.status, "".join(ended.last_lines[-1:])[-_LONGEST_LINE:])

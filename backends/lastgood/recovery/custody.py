@@ -14,8 +14,8 @@ from lastgood.recovery import losses, marker, own_quarantine, quarantine
 from lastgood.recovery.carrying import move
 from lastgood.recovery.holders import open_paths
 from lastgood.recovery.listing import describe_tree
-from lastgood.recovery.places import Places, inside
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
+from lastgood.recovery.work_area import WorkArea, inside
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict
@@ -48,7 +48,7 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
 def slot_of(agent: Agent, entry_id: str) -> Slot:
     if entry_id.startswith(own_quarantine.PREFIX):
         raise Refused("The agent has set that aside itself.", "Deal with it through the agent's own tools.")
-    slot = Slot(Places(agent), entry_id)
+    slot = Slot(WorkArea(agent), entry_id)
     if not slot.files.is_dir() or slot.holds_staged_state:
         raise Refused(
             f"The quarantine has no entry {entry_id}.", f"'lastgood quarantine list {agent.name}' shows them."
@@ -108,7 +108,7 @@ def note(session: Session, agent: Agent, entry_id: str, words: str) -> Quarantin
 @command("custody.purge", LONG)
 def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
     slot = slot_of(agent, entry_id)
-    if marker.read(Places(agent).marker):
+    if marker.read(WorkArea(agent).marker):
         raise Refused("A restore is unfinished, and may yet need its quarantine.", "Finish or abort it first.")
     entry = slot.describe()
     durable.remove_tree(slot.folder)
@@ -118,7 +118,7 @@ def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
 @query("custody.half_published", LONG)
 def half_published(session: Session, agent: Agent) -> list[bytes]:
     """Temporary files that nothing has touched or holds open, and sidecars that have lost their database."""
-    root, temporary = Places(agent).root, Matcher(agent.half_published)
+    root, temporary = WorkArea(agent).root, Matcher(agent.half_published)
     found, in_use = [], open_paths(root)
     for one in walk(root, selection_for(agent, session.home)):
         if isinstance(one.status, OSError) or is_folder(one.status) or one.verdict is Verdict.EXCLUDED:
@@ -135,15 +135,15 @@ def half_published(session: Session, agent: Agent) -> list[bytes]:
 
 @command("custody.sweep", LONG)
 def sweep(session: Session, agent: Agent) -> QuarantineEntry | None:
-    places = Places(agent)
+    area = WorkArea(agent)
     paths = [Path(os.fsdecode(path)) for path in half_published.function(session, agent)]
     if not paths:
         return None
-    slot = Slot(places, quarantine.new_id())
+    slot = Slot(area, quarantine.new_id())
     slot.put_label(
-        quarantine.label_for(places.root, Cause.HALF_PUBLISHED, "Left in the live state by writes that never finished.")
+        quarantine.label_for(area.root, Cause.HALF_PUBLISHED, "Left in the live state by writes that never finished.")
     )
     for path in paths:
         durable.make_folders((slot.files / path).parent)
-        move(places.root / path, slot.files / path)
+        move(area.root / path, slot.files / path)
     return slot.seal()

@@ -18,7 +18,7 @@ from lastgood.hosts.operations import LONG, MINUTE, Session, query
 from lastgood.patterns import Matcher
 from lastgood.recovery.commands import run_line
 from lastgood.recovery.holders import Holders, find_holders
-from lastgood.recovery.places import Places, mount_points
+from lastgood.recovery.work_area import WorkArea, mount_points
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots import databases, environment
 from lastgood.snapshots.selection import Selection, Verdict
@@ -50,7 +50,7 @@ def left_out(agent: Agent, home: Home, notes: Collection[Note]) -> Iterator[Foun
     """What no backup holds, junk aside: by today's settings, or by those that the snapshot was taken with."""
     then = {note.path for note in notes if note.remark in (Remark.CREDENTIAL, Remark.EXCLUDED)}
     skip_below = None
-    for found in walk(Places(agent).root, selection_for(agent, home)):
+    for found in walk(WorkArea(agent).root, selection_for(agent, home)):
         if isinstance(found.status, OSError) or (skip_below and found.path.startswith(skip_below)):
             continue
         if found.verdict in (Verdict.CREDENTIAL, Verdict.EXCLUDED) or found.path in then:
@@ -70,15 +70,15 @@ def bytes_below(path: Path) -> tuple[int, int]:
 
 @query("live.survey", LONG)
 def survey(session: Session, agent: Agent, notes: tuple[Note, ...]) -> Survey:
-    places = Places(agent)
-    root = places.root
-    nearest = next(folder for folder in root.parents if folder.exists()) if not places.in_place else root
+    area = WorkArea(agent)
+    root = area.root
+    nearest = next(folder for folder in root.parents if folder.exists()) if not area.in_place else root
     carried = list(left_out(agent, session.home, notes))
     paths = [root / os.fsdecode(found.path) for found in carried]
     return Survey(
         root=printable(bytes(root)),
         root_exists=root.exists(),
-        quarantine=printable(bytes(places.quarantine)),
+        quarantine=printable(bytes(area.quarantine)),
         obstacle=_obstacle(root, nearest),
         free_bytes=shutil.disk_usage(nearest).free,
         carried=tuple(printable(found.path) + "/" * is_folder(found.status) for found in carried),
@@ -90,7 +90,7 @@ def survey(session: Session, agent: Agent, notes: tuple[Note, ...]) -> Survey:
         ),
         environment=environment.describe(root),
         channels=_channels(agent, root),
-        log=printable(bytes(places.log)),
+        log=printable(bytes(area.log)),
     )
 
 
@@ -113,7 +113,7 @@ def _obstacle(root: Path, nearest: Path) -> str:
 
 @query("live.holders", 10 * MINUTE)
 def holders(session: Session, agent: Agent) -> Holders:
-    return find_holders(Places(agent).root)
+    return find_holders(WorkArea(agent).root)
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -125,7 +125,7 @@ class Identity(msgspec.Struct, frozen=True):
 def main_process(session: Session, agent: Agent) -> Process | None:
     """The oldest that holds the state. Its helpers come and go."""
     started = []
-    for holder in find_holders(Places(agent).root).found:
+    for holder in find_holders(WorkArea(agent).root).found:
         with suppress(psutil.Error):
             started.append((holder.pid, psutil.Process(holder.pid).create_time()))
     return min(started, key=lambda process: process[1], default=None)
@@ -142,7 +142,7 @@ def is_running(session: Session, process: Process) -> bool:
 @query("live.conversation_size", 10 * MINUTE)
 def conversation_size(session: Session, agent: Agent) -> int:
     """Rows and bytes of the conversations, added up. All that matters is that a message makes it grow."""
-    root, talk, total = Places(agent).root, Matcher(agent.conversation_layer), 0
+    root, talk, total = WorkArea(agent).root, Matcher(agent.conversation_layer), 0
     for found in walk(root, selection_for(agent, session.home)):
         if (
             found.verdict is Verdict.KEEP
@@ -161,7 +161,7 @@ def conversation_size(session: Session, agent: Agent) -> int:
 @query("live.identity", 10 * MINUTE)
 def identity(session: Session, agent: Agent, salt: bytes) -> Identity:
     """The salt keeps the hash from being of use to anyone who sees it."""
-    root = Places(agent).root
+    root = WorkArea(agent).root
     digest, selection = hashlib.sha256(salt), Selection(agent)
     for found in walk(root, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
         is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)

@@ -6,7 +6,7 @@ from lastgood import stored, text
 from lastgood.errors import Damaged, Refused
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.recovery.model import Restore
-from lastgood.recovery.places import Places
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 
 _ENDED = "last-restore.json"
@@ -26,19 +26,19 @@ def read(file: Path) -> Restore | None:
 
 @query("marker.read", MINUTE)
 def unfinished(session: Session, agent: Agent) -> Restore | None:
-    return read(Places(agent).marker)
+    return read(WorkArea(agent).marker)
 
 
 @query("marker.last", MINUTE)
 def last(session: Session, agent: Agent) -> Restore | None:
     """The unfinished restore, or else the one that ended last."""
-    file = Places(agent).marker
+    file = WorkArea(agent).marker
     return read(file) or read(file.with_name(_ENDED))
 
 
 @command("marker.put", MINUTE)
 def put(session: Session, agent: Agent, restore: Restore, taking_over: bool) -> None:
-    file = Places(agent).marker
+    file = WorkArea(agent).marker
     other = read(file)
     if other and other.holder != restore.holder and not taking_over:
         raise held_by_another(other)

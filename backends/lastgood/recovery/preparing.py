@@ -13,7 +13,7 @@ import msgspec
 from lastgood import durable, text
 from lastgood.errors import Blocked
 from lastgood.patterns import Matcher
-from lastgood.recovery.places import inside, writable
+from lastgood.recovery.work_area import inside, writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Statement
 from lastgood.snapshots import databases, environment

@@ -1,6 +1,6 @@
 """Putting the staged state in the place of the live one, and back again, on the agent's host.
 
-The staged folder moves into the quarantine slot first, and then changes places with the root in one rename. So at
+The staged folder moves into the quarantine slot first, and then changes area with the root in one rename. So at
 every instant the root is whole, old or new, and the old state is either live or listed in quarantine. A root that
 cannot be renamed, such as a mount point, is emptied and filled instead, and a rerun finishes that.
 """
@@ -22,9 +22,9 @@ from lastgood.progress import Tick
 from lastgood.recovery import live, quarantine
 from lastgood.recovery.carrying import carry_over, move
 from lastgood.recovery.holders import find_holders
-from lastgood.recovery.places import Places, plain_id
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
 from lastgood.recovery.staging import Staging
+from lastgood.recovery.work_area import WorkArea, plain_id
 from lastgood.settings import Agent
 
 
@@ -42,11 +42,11 @@ class _Undoing(stored.Versioned, frozen=True, kw_only=True):
 
 
 @contextmanager
-def _replacing(session: Session, agent: Agent) -> Iterator[Places]:
-    places = Places(agent)
+def _replacing(session: Session, agent: Agent) -> Iterator[WorkArea]:
+    area = WorkArea(agent)
     lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'", 600)
-    with lock, explained(f"replace {places.root}"):
-        yield places
+    with lock, explained(f"replace {area.root}"):
+        yield area
 
 
 @query("promotion.has_begun", MINUTE)
@@ -55,7 +55,7 @@ def has_begun(session: Session, agent: Agent, restore_id: str) -> bool:
     staging = Staging(agent, restore_id)
     if not (staging.folder / "status.json").exists() or not (slot_id := staging.status().slot):
         return False
-    slot = Slot(staging.places, slot_id)
+    slot = Slot(staging.area, slot_id)
     return not slot.holds_staged_state and (slot.files.exists() or not staging.files.exists())
 
 
@@ -63,9 +63,9 @@ def has_begun(session: Session, agent: Agent, restore_id: str) -> bool:
 def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: list[bytes]) -> Promoted:
     """`kept` are live files that take the place of the snapshot's."""
     staging = Staging(agent, restore_id)
-    with _replacing(session, agent) as places:
-        root, status = places.root, staging.status()
-        slot = Slot(places, status.slot or staging.update(slot=quarantine.new_id()).slot or "")
+    with _replacing(session, agent) as area:
+        root, status = area.root, staging.status()
+        slot = Slot(area, status.slot or staging.update(slot=quarantine.new_id()).slot or "")
         contents = staging.contents()
         not_carried = []
         if slot.holds_staged_state:
@@ -76,19 +76,19 @@ def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: 
             not_carried = carry_over(agent, staging, paths + kept, replacing=kept)
             _require_unused(root)
             label = quarantine.label_for(root, Cause.REPLACED, f"Replaced by {source}.", restore_id)
-            slot.put_label(msgspec.structs.replace(label, staged_inode=None if places.in_place else status.inode))
-            if not places.in_place:
+            slot.put_label(msgspec.structs.replace(label, staged_inode=None if area.in_place else status.inode))
+            if not area.in_place:
                 _exchange(staging.files, slot, root)
         if staging.files.exists():
             if root.exists():
-                _swap_contents(places, staging.files, slot)
+                _swap_contents(area, staging.files, slot)
             else:
                 move(staging.files, root)
-        elif not (places.in_place or slot.files.exists() or (root.exists() and root.stat().st_ino == status.inode)):
+        elif not (area.in_place or slot.files.exists() or (root.exists() and root.stat().st_ino == status.inode)):
             raise Refused(f"The staged state in {staging.folder} is gone.", "Run the step 'restore' again.")
         if root.stat().st_uid == os.geteuid() or os.geteuid() == 0:
             root.chmod(contents.entries[0].entry.mode)
-        Ledger(places).adopt(staging)
+        Ledger(area).adopt(staging)
         session.progress(Tick("Hashing the replaced state"))
         entry = slot.seal() if slot.files.exists() else None
     return Promoted(
@@ -116,14 +116,14 @@ def _exchange(staged: Path, slot: Slot, root: Path) -> None:
         durable.rename(root, slot.files)
 
 
-def _swap_contents(places: Places, incoming: Path | None, slot: Slot) -> None:
+def _swap_contents(area: WorkArea, incoming: Path | None, slot: Slot) -> None:
     emptied = slot.folder / "emptied"
     if not emptied.exists():
         durable.make_folders(slot.files)
-        _move_contents(places.root, slot.files, places.area)
+        _move_contents(area.root, slot.files, area.folder)
         durable.write(emptied, b"")
     if incoming and incoming.exists():
-        _move_contents(incoming, places.root, places.area)
+        _move_contents(incoming, area.root, area.folder)
         incoming.rmdir()
 
 
@@ -157,34 +157,34 @@ class Undone(msgspec.Struct, frozen=True):
 
 @query("promotion.require_replaced", MINUTE)
 def require_replaced(session: Session, agent: Agent, replaced_id: str | None) -> None:
-    if replaced_id and not Slot(Places(agent), replaced_id).files.exists():
+    if replaced_id and not Slot(WorkArea(agent), replaced_id).files.exists():
         raise Refused("The state that this restore replaced is no longer in quarantine.", "Nothing was changed.")
 
 
 @command("promotion.undo", LONG)
 def undo(session: Session, agent: Agent, restore_id: str, replaced_id: str | None) -> Undone:
-    with _replacing(session, agent) as places:
-        root, old = places.root, Slot(places, replaced_id).files if replaced_id else None
-        file = places.area / f"undo-{plain_id(restore_id)}.json"
+    with _replacing(session, agent) as area:
+        root, old = area.root, Slot(area, replaced_id).files if replaced_id else None
+        file = area.folder / f"undo-{plain_id(restore_id)}.json"
         plan = stored.load(file, _Undoing, "Look at the root and the quarantine before you delete that file.")
         if plan is None:
             require_replaced.function(session, agent, replaced_id)
             _require_unused(root)
             plan = _Undoing(slot=quarantine.new_id(), inode=old.stat().st_ino if old else None)
-            Slot(places, plan.slot).put_label(
+            Slot(area, plan.slot).put_label(
                 quarantine.label_for(root, Cause.UNDONE, "A restored state, undone.", restore_id)
             )
             stored.save(file, plan)
-        slot = Slot(places, plan.slot)
+        slot = Slot(area, plan.slot)
         is_back = root.exists() and root.stat().st_ino == plan.inode
-        if old and not (is_back or places.in_place or slot.files.exists()):
+        if old and not (is_back or area.in_place or slot.files.exists()):
             _unlock(root)
             is_back = durable.exchange(old, root)
         if is_back and old and old.exists():
             move(old, slot.files)
         elif not is_back:
-            _swap_contents(places, old, slot)
-        ledger = Ledger(places)
+            _swap_contents(area, old, slot)
+        ledger = Ledger(area)
         released = ledger.take_back(restore_id)
         return Undone(
             slot.seal(), released, ledger.offer(left_behind(agent, slot.files, session.home.cache, restore_id))

@@ -18,7 +18,7 @@ from lastgood.errors import Damaged
 from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.live import bytes_below
-from lastgood.recovery.places import Places, plain_id
+from lastgood.recovery.work_area import WorkArea, plain_id
 from lastgood.settings import Agent
 
 
@@ -71,9 +71,9 @@ class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Slot:
-    def __init__(self, places: Places, entry_id: str) -> None:
+    def __init__(self, area: WorkArea, entry_id: str) -> None:
         self.id = entry_id
-        self.folder = places.quarantine / plain_id(entry_id)
+        self.folder = area.quarantine / plain_id(entry_id)
         self.files = self.folder / "files"
         self._label_file = self.folder / "entry.json"
 
@@ -143,8 +143,8 @@ def hash_files(top: Path) -> dict[str, str]:
 
 @query("quarantine.list", 10 * MINUTE)
 def list_entries(session: Session, agent: Agent) -> list[QuarantineEntry]:
-    places = Places(agent)
-    slots = [Slot(places, files.parent.name) for files in places.quarantine.glob("[0-9]*/files") if _is_id(files)]
+    area = WorkArea(agent)
+    slots = [Slot(area, files.parent.name) for files in area.quarantine.glob("[0-9]*/files") if _is_id(files)]
     entries = [slot.describe() for slot in slots if not slot.holds_staged_state]
     return sorted(entries, key=lambda entry: (entry.time, entry.id))
 

@@ -9,8 +9,8 @@ from lastgood import durable, stored
 from lastgood.errors import LastgoodError, explained
 from lastgood.hosts.operations import LONG, MINUTE, Session, command
 from lastgood.proof.examining import Contents
-from lastgood.recovery.places import Places
 from lastgood.recovery.quarantine import Slot
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 from lastgood.snapshots.writing import Piece, TreeWriter
 
@@ -37,10 +37,10 @@ class Status(stored.Versioned, frozen=True, kw_only=True):
 
 class Staging:
     def __init__(self, agent: Agent, restore_id: str) -> None:
-        self.places = Places(agent)
+        self.area = WorkArea(agent)
         self.restore_id = restore_id
-        self.folder = self.places.staging(restore_id)
-        self.files = self.places.staged(restore_id)
+        self.folder = self.area.staging(restore_id)
+        self.files = self.area.staged(restore_id)
         self.scratch = self.folder / "scratch"
 
     def contents(self) -> Contents:
@@ -66,13 +66,13 @@ class Staging:
         return document
 
 
-def clear_all(places: Places) -> None:
+def clear_all(area: WorkArea) -> None:
     """Staging only ever holds copies. The live state goes straight to quarantine."""
-    for status_file in places.all_staging.glob("*/status.json"):
+    for status_file in area.all_staging.glob("*/status.json"):
         status = stored.load(status_file, Status, f"Remove the folder {status_file.parent}.")
-        if status and status.slot and (slot := Slot(places, status.slot)).holds_staged_state:
+        if status and status.slot and (slot := Slot(area, status.slot)).holds_staged_state:
             durable.remove_tree(slot.folder)
-    durable.remove_tree(places.all_staging)
+    durable.remove_tree(area.all_staging)
 
 
 def writers(session: Session) -> dict[str, TreeWriter]:
@@ -83,8 +83,8 @@ def writers(session: Session) -> dict[str, TreeWriter]:
 def begin(session: Session, agent: Agent, restore_id: str, contents: Contents) -> str:
     staging = Staging(agent, restore_id)
     with explained(f"stage the snapshot in {staging.folder}"):
-        clear_all(staging.places)
-        durable.make_folders(staging.places.root.parent, 0o755)
+        clear_all(staging.area)
+        durable.make_folders(staging.area.root.parent, 0o755)
         stored.save(staging.folder / "contents.json", contents)
         writers(session)[restore_id] = TreeWriter(staging.files, contents.entries)
     return str(staging.files)
@@ -109,4 +109,4 @@ def finish(session: Session, agent: Agent, restore_id: str) -> list[bytes]:
 
 @command("staging.clear", LONG)
 def clear(session: Session, agent: Agent) -> None:
-    clear_all(Places(agent))
+    clear_all(WorkArea(agent))

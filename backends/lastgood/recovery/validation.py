@@ -18,8 +18,8 @@ from lastgood.recovery import carrying, custody, guard, live, losses, preparing,
 from lastgood.recovery.commands import Outcome, run_command
 from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_copy
-from lastgood.recovery.places import inside, writable
 from lastgood.recovery.staging import STAGE_AGAIN, Staging, Status, clear_all
+from lastgood.recovery.work_area import inside, writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
@@ -42,7 +42,7 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
     Returns the number of files, and the entry's credentials that the live state lacks.
     """
     staging, top = Staging(agent, restore_id), custody.slot_of(agent, entry_id).files
-    clear_all(staging.places)
+    clear_all(staging.area)
     stored.save(staging.folder / "contents.json", Contents(seq=0, entries=[], notes=(), block_key=b""))
     staging.files.mkdir(top.stat().st_mode | 0o700)
     found = list(walk(top, selection_for(agent, session.home)))
@@ -52,7 +52,7 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
     return len(staging.contents().files), [
         text.printable(one.path)
         for one in found
-        if one.verdict is Verdict.CREDENTIAL and not (staging.places.root / os.fsdecode(one.path)).exists()
+        if one.verdict is Verdict.CREDENTIAL and not (staging.area.root / os.fsdecode(one.path)).exists()
     ]
 
 
@@ -79,7 +79,7 @@ def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examin
 
 def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents, part: Part) -> None:
     session.progress(Tick("Copying the rest of the live state"))
-    root, sorter = staging.places.root, Sorter(agent, part)
+    root, sorter = staging.area.root, Sorter(agent, part)
     # An old -wal beside a restored database would be replayed into it.
     sidecars = {path + suffix for path in contents.files for suffix in databases.SIDECARS}
     rest = [
@@ -119,7 +119,7 @@ def reject(
     session: Session, agent: Agent, restore_id: str, cause: quarantine.Cause, reason: str
 ) -> quarantine.QuarantineEntry:
     staging = Staging(agent, restore_id)
-    slot = quarantine.Slot(staging.places, quarantine.new_id())
+    slot = quarantine.Slot(staging.area, quarantine.new_id())
     slot.put_label(quarantine.label_for(staging.files, cause, reason, restore_id))
     carrying.move(staging.files, slot.files)
     return slot.seal()
@@ -164,7 +164,7 @@ def unknown_schemas(session: Session, agent: Agent, restore_id: str) -> list[str
 @command("validation.prepare", LONG)
 def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> preparing.Prepared:
     staging = Staging(agent, restore_id)
-    root = staging.places.root
+    root = staging.area.root
     status = staging.status()
     old_root = str(root) if status.relocated else old_root
     # Where the new root's path contains the old, a second run would rewrite the paths twice.

@@ -17,7 +17,7 @@ import msgspec
 
 from lastgood import durable, stored
 from lastgood.errors import LastgoodError
-from lastgood.recovery.places import copy_owner
+from lastgood.recovery.work_area import copy_owner
 
 #: The keys that lead to a value, and that value.
 Change = tuple[tuple[str, ...], Any]

@@ -84,10 +84,10 @@ def restore_under_way(agent: Agent, root: Path) -> list[Suspicion]:
     if not any(path.exists() for path in (root / AREA_IN_ROOT, root.with_name(f"{root.name}.lastgood"))):
         return []
     from lastgood.recovery import marker
-    from lastgood.recovery.places import Places
     from lastgood.recovery.stages import Step
+    from lastgood.recovery.work_area import WorkArea
 
-    restore = marker.read(Places(agent).marker)
+    restore = marker.read(WorkArea(agent).marker)
     # An upgrade takes a snapshot of its own, before it has changed anything.
     if restore is None or (restore.options.upgrade and restore.next_step is Step.RESTORE):
         return []

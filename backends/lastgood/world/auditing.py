@@ -14,7 +14,7 @@ from lastgood import durable, observations, processes
 from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.observations import Fact
-from lastgood.recovery.places import copy_owner, inside, writable
+from lastgood.recovery.work_area import copy_owner, inside, writable
 from lastgood.settings import Agent, Invariant, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import Note, Remark

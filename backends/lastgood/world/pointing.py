@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from lastgood import durable, text
-from lastgood.recovery.places import copy_owner, inside, writable
+from lastgood.recovery.work_area import copy_owner, inside, writable
 from lastgood.settings import Agent
 
 _BEGIN, _END = b"[lastgood]", b"[/lastgood]"

@@ -14,7 +14,7 @@ from lastgood.settings import Agent
 from lastgood.snapshots.walking import AREA_IN_ROOT, real_root
 
 
-class Places:
+class WorkArea:
     """Staging and quarantine lie beside the root: outside the agent's state, yet one rename away.
 
     No rename leads out of a mount point, or into a folder that we may not write to. There they lie within the root.
@@ -25,12 +25,12 @@ class Places:
         beside, within = self.root.parent / f"{self.root.name}.lastgood", self.root / AREA_IN_ROOT
         is_pinned = self.root.is_dir() and (self.root in mount_points() or not os.access(self.root.parent, os.W_OK))
         self.in_place = is_pinned or within.is_dir()
-        self.area = within if self.in_place else beside
-        self.marker = self.area / "restore.json"
+        self.folder = within if self.in_place else beside
+        self.marker = self.folder / "restore.json"
         #: The output of an agent that lastgood has started as a plain process.
-        self.log = self.area / "agent.log"
-        self.quarantine = self.area / "quarantine"
-        self.all_staging = self.area / "staging"
+        self.log = self.folder / "agent.log"
+        self.quarantine = self.folder / "quarantine"
+        self.all_staging = self.folder / "staging"
 
     def staging(self, restore_id: str) -> Path:
         return self.all_staging / plain_id(restore_id)
