@@ -142,7 +142,7 @@ class Replaying(io.BytesIO):
 @given(scribbled(wire.frame(wire.Working(None)) + wire.frame(("result", [["packs/a", 1, 2.0]]))))
 def test_a_reply_on_the_wire(reply):
     with suppress(LastgoodError):
-        link = ReadOnlyConnection(Replaying(wire.GREETING + b"1\n" + reply), "there")
+        link = ReadOnlyConnection(Replaying(wire.GREETING + b"%d\n" % wire.VERSION + reply), "there")
         assert isinstance(link.ask(remote._listing, "/", "ada"), list)
 
 

@@ -22,7 +22,7 @@ from lastgood.ledger import memory
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.manifest import Manifest, PackList
-from lastgood.ledger.receipts import Event, Receipt
+from lastgood.ledger.receipts import Event, Receipt, Rejected
 from lastgood.ledger.snapshot import History, Snapshot, State
 from lastgood.local.audit_log import AuditLogReader
 from lastgood.local.catalogue import Catalogue, CatalogueReader
@@ -177,11 +177,14 @@ class Access(ReadOnlyAccess):
     def remember(self) -> None:
         self.ledger.memory = memory.keep(self.home, self.agent, self.ledger.memory, self.ledger.remembered())
 
-    def reject_snapshot(self, digest: str, reason: str) -> None:
+    def reject_snapshot(self, digest: str, restore_id: str) -> None:
         """A snapshot that lacks a pack needs no mark: it is damaged for as long as that pack is."""
         snapshot = next((snapshot for snapshot in self.history().snapshots if snapshot.digest == digest), None)
         if snapshot and snapshot.state is not State.DAMAGED:
-            self._catalogue.reject_snapshot(digest, reason)
+            try:
+                self.record(Rejected(snapshot=digest, restore=restore_id), f"restore {restore_id}")
+            except LastgoodError:
+                self._catalogue.reject_snapshot(digest, f"restore {restore_id}")
 
     def open_snapshot(self, snapshot: Snapshot) -> "SnapshotReader":
         return self.reader(*self.assessment.open(snapshot))

@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from lastgood import attributes
+
 TEMPORARY_PREFIX = ".lastgood-tmp-"
 _FLUSH_SECONDS = 0.1
 
@@ -103,11 +105,13 @@ def rewrite(path: Path, data: bytes) -> None:
 
 
 def supersede(path: Path, draft: Path) -> None:
-    """`draft` takes the file's place, with its owner and mode."""
+    """`draft` takes the file's place, with its owner, mode and attributes."""
     status = path.stat()
     with open(draft, "rb") as file:
         if os.geteuid() == 0:
             os.fchown(file.fileno(), status.st_uid, status.st_gid)
+        attributes.drop_acls(file.fileno())
+        attributes.write(file.fileno(), attributes.read(path))
         os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
         os.fsync(file.fileno())
     rename(draft, path)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 
 def opened_folder(name: bytes | Path, parent: int | None = None) -> AbstractContextManager[int]:
@@ -18,6 +18,16 @@ def opened_file(name: bytes | Path, parent: int | None = None) -> AbstractContex
 def first_bytes(path: Path, count: int) -> bytes:
     with opened_file(path) as descriptor, open(descriptor, "rb", closefd=False) as file:
         return file.read(count)
+
+
+def inside(top: Path, relative: str | bytes) -> Path | None:
+    """The path below `top`, or None if it or anything above it is a symbolic link."""
+    path = top
+    for part in PurePosixPath(os.fsdecode(relative)).parts:
+        path /= part
+        if part in ("/", "..") or path.is_symlink():
+            return None
+    return path
 
 
 @contextmanager

@@ -64,3 +64,8 @@ def compile_paths(patterns: Iterable[str]) -> re.Pattern[str]:
 def check_patterns(patterns: tuple[str, ...]) -> None:
     for pattern in patterns:
         _expression_of(pattern.partition(":")[0] or pattern)
+
+
+def anchored(pattern: str) -> str:
+    """For a setting whose every pattern is a path from the root."""
+    return "/" + pattern.removeprefix("./")

@@ -22,7 +22,14 @@ class Ended(NamedTuple):
     last_lines: list[str]
 
 
-def run(command: Sequence[str], folder: Path, seconds: float, variables: Mapping[str, str] | None = None) -> Ended:
+def run(
+    command: Sequence[str],
+    folder: Path,
+    seconds: float,
+    variables: Mapping[str, str] | None = None,
+    user: tuple[int, int] | None = None,
+) -> Ended:
+    """Root may give a `user` and group to run it as."""
     # A file and not a pipe: an agent that this starts may keep it open long after we have gone.
     with tempfile.TemporaryFile() as output:
         try:
@@ -34,6 +41,9 @@ def run(command: Sequence[str], folder: Path, seconds: float, variables: Mapping
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
+                user=user[0] if user else None,
+                group=user[1] if user else None,
+                extra_groups=[] if user else None,
             )
         except OSError as error:
             return Ended(NOT_FOUND, "", [printable(str(error))])

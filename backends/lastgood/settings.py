@@ -124,6 +124,30 @@ class Scope(Section, frozen=True, kw_only=True):
     exclude: tuple[Words, ...] = ()
     credentials: tuple[Words, ...] = ()
     junk: tuple[Words, ...] = ()
+    #: Names that credentials and pid files share with documents. The content decides.
+    lookalikes: tuple[Words, ...] = ()
+
+
+class Pointer(Section, frozen=True, kw_only=True):
+    """A key in the agent's own settings whose value is a place."""
+
+    file: Words
+    #: With dots between the keys. A * stands for each key of a table, or each entry of a list.
+    key: Words
+    #: The place's path in a snapshot. {name} is what the * stood for, or else the place's own name.
+    at: Words
+    #: The agent does without the place if it is not there.
+    optional: bool = False
+
+
+class Housekeeping(Section, frozen=True, kw_only=True):
+    """How to tell that rows which have gone were removed by the agent's own commands."""
+
+    database: Words
+    #: Separated by spaces. Each may have wildcards.
+    tables: Words
+    #: A query that is true if what is left looks pruned, and not damaged. :since is the time of the last backup.
+    sql: Words
 
 
 class Index(Section, frozen=True, kw_only=True):
@@ -148,6 +172,15 @@ class Schema(Section, frozen=True, kw_only=True):
 class Knowledge(Scope, frozen=True, kw_only=True):
     """What a runtime's profile knows about a state, and the operator's settings add to."""
 
+    pointers: tuple[Pointer, ...] = ()
+    own: tuple[Words, ...] = ()
+    bystanders: tuple[Words, ...] = ()
+    pruned: tuple[Words, ...] = ()
+    housekeeping: tuple[Housekeeping, ...] = ()
+    #: Queries that count what matters in a table, in place of all its rows. Each has the table's name.
+    counts: tuple[Statement, ...] = ()
+    #: The SHA-256 of each file that the agent seeds a new workspace with.
+    templates: tuple[Words, ...] = ()
     required: tuple[Words, ...] = ()
     volatile: tuple[Words, ...] = ()
     schedules: tuple[Words, ...] = ()
@@ -189,6 +222,8 @@ class Thresholds(Section, frozen=True, kw_only=True):
     """How large a loss makes a snapshot suspect."""
 
     loss: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.5
+    #: Texts are rewritten and compacted in ordinary life, so it takes more.
+    text_loss: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.67
     min_files: Positive = 10
     min_rows: Positive = 10
     min_jobs: Positive = 1
@@ -220,6 +255,9 @@ class AgentSettings(Running, frozen=True, kw_only=True):
     host_program: Words = "lastgood"
     #: For an auditor: no host is ever reached.
     vault_only: bool = False
+    #: Folders and files outside the root that are saved too, and those that are not though the agent leads there.
+    places: tuple[Words, ...] = ()
+    ignore_places: tuple[Words, ...] = ()
     channels: tuple[Words, ...] = ()
     #: Folders in the root that hold a further instance of the agent, with a process of its own.
     instances: tuple[Words, ...] = ()

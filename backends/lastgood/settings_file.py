@@ -95,6 +95,14 @@ def check_agent(config: Path, name: str, own: AgentSettings) -> None:
     for path in (*settings.required, *queues, *schemas, *settings.instances, *settings.read_first, settings.briefing):
         if path.startswith("/") or ".." in PurePosixPath(path).parts:
             raise BadSettings(f"'{path}' does not lie in the root.", "Give it as a path from the root.")
+    for path in (path for pointer in settings.pointers for path in (pointer.file, pointer.at)):
+        if path.startswith("/") or {"..", "."} & {*path.split("/")}:
+            raise BadSettings(
+                f"'{path}' under 'pointers' does not lie in the root.", "Give it as a path from the root."
+            )
+    for path in settings.places:
+        if not path.startswith(("/", "~")):
+            raise BadSettings(f"The place '{path}' is a relative path.", "Start it with / or ~.")
     for queue in settings.queues:
         if [queue.database, queue.file, queue.files].count(None) != 2 or bool(queue.database) != bool(queue.table):
             raise BadSettings(

@@ -17,12 +17,12 @@ from lastgood.hosts.local import LocalHost
 from lastgood.hosts.operations import Session
 from lastgood.ledger.keylog import Retention
 from lastgood.progress import silent
-from lastgood.proof.suspicion import Reason
 from lastgood.recovery.layers import Part
 from lastgood.recovery.model import Options
 from lastgood.recovery.quarantine import Cause
 from lastgood.recovery.stages import Step
 from lastgood.snapshots import databases, packs
+from lastgood.state.measures import Reason
 from lastgood.upkeep import expiring
 from support import trees
 from support.calendar import Calendar

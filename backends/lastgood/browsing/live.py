@@ -10,19 +10,23 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood import durable, locks, text
+from lastgood import attributes, durable, locks, text
 from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.opening import opened_file
 from lastgood.patterns import Matcher
-from lastgood.recovery import losses, marker, quarantine
+from lastgood.recovery import carrying, losses, marker, quarantine
 from lastgood.recovery.holders import find_holders, open_paths
-from lastgood.recovery.work_area import WorkArea, copy_owner, inside
+from lastgood.recovery.work_area import WorkArea, copy_owner
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES
 from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Entry, Kind, entry_of
-from lastgood.snapshots.walking import real_root, selection_for, walk
+from lastgood.snapshots.walking import selection_for, walk
+from lastgood.state import sqlite
+from lastgood.state.discovery import find_places
+from lastgood.state.places import Places
 
 _CHUNK_BYTES = 8 << 20
 #: Anything larger goes back by a controlled restore, which streams it.
@@ -39,22 +43,22 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
 
 @query("browsing.pulse", 10 * MINUTE)
 def pulse(session: Session, agent: Agent, since: datetime) -> Pulse:
-    root, volatile, changed = real_root(agent), Matcher(agent.volatile), {}
-    for found in walk(root, selection_for(agent, session.home)):
+    state, volatile, changed = find_places(agent, session.home), Matcher(agent.volatile), {}
+    for found in walk(state, selection_for(agent, session.home)):
         status = found.status
         if found.verdict is Verdict.KEEP and not isinstance(status, OSError) and stat.S_ISREG(status.st_mode):
             is_newer = int(status.st_mtime) > since.timestamp() and status.st_size
             if is_newer and not volatile.file(found.path) and not found.path.endswith(b"-shm"):
                 changed[found.path.removesuffix(b"-wal")] = status.st_size
-    running = bool(find_holders(root).found)
-    return Pulse(root_exists=root.is_dir(), is_running=running, files=len(changed), bytes=sum(changed.values()))
+    running = bool(find_holders(Places(state.root)).found)
+    return Pulse(root_exists=state.root.is_dir(), is_running=running, files=len(changed), bytes=sum(changed.values()))
 
 
 @query("browsing.entries", LONG)
 def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key: bytes) -> dict[bytes, Entry]:
-    root, found_entries = real_root(agent), dict[bytes, Entry]()
-    for found in walk(root, selection_for(agent, session.home)):
-        status, file, then = found.status, root / os.fsdecode(found.path), known.get(found.path)
+    state, found_entries = find_places(agent, session.home), dict[bytes, Entry]()
+    for found in walk(state, selection_for(agent, session.home)):
+        status, file, then = found.status, state.file(found.path), known.get(found.path)
         owner = found_entries.get(found.path.rpartition(b"-")[0]) if found.path.endswith(databases.SIDECARS) else None
         if found.verdict is not Verdict.KEEP or isinstance(status, OSError) or (owner and owner.kind is Kind.DATABASE):
             continue
@@ -71,6 +75,7 @@ def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key
             ):
                 found_entries[found.path] = then
             elif stat.S_ISREG(status.st_mode):
+                _require_readable(state, found.path)
                 found_entries[found.path] = _read_entry(session, file, found.name, status, block_key)
     return found_entries
 
@@ -84,13 +89,23 @@ def _read_entry(session: Session, file: Path, name: bytes, status: os.stat_resul
         ):
             entry = entry_of(name, Kind.DATABASE, status, files.content_of(copy, databases.page_size(copy), key))
             with databases.reading_copy(copy) as connection:
-                return msgspec.structs.replace(entry, database=databases.examine(connection)[0])
+                return msgspec.structs.replace(entry, database=sqlite.examine(connection)[0])
     return entry_of(name, Kind.FILE, status, files.content_of(file, FILE_BLOCK_BYTES, key))
 
 
-def _saved_file(session: Session, agent: Agent, path: bytes) -> Path:
-    file = inside(real_root(agent), path)
-    if file is None or selection_for(agent, session.home).verdict(path, False) is not Verdict.KEEP:
+def _require_readable(state: Places, path: bytes) -> None:
+    """Outside the root, root shows only what the agent's owner may read."""
+    if state.place_of(path):
+        with state.opened(path, opened_file(state.file(path))):
+            return
+
+
+def _saved_file(session: Session, agent: Agent, path: bytes, file: Path | None) -> Path:
+    selection = selection_for(agent, session.home)
+    verdict = selection.verdict(path, False)
+    # A file that is gone has no content to be judged by, and the snapshot's has been judged already.
+    verdict = selection.settled(verdict, bytes(file)) if file and file.exists() else verdict
+    if file is None or verdict not in (Verdict.KEEP, Verdict.BY_CONTENT):
         raise Refused(f"{text.printable(path)} lies behind a link, or backups leave it out.", "Choose another file.")
     return file
 
@@ -98,7 +113,9 @@ def _saved_file(session: Session, agent: Agent, path: bytes) -> Path:
 @query("browsing.read", LONG)
 def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
     def steady() -> Path:
-        file = _saved_file(session, agent, path)
+        state = find_places(agent, session.home)
+        file = _saved_file(session, agent, path, state.inside(path))
+        _require_readable(state, path)
         if databases.is_database(file):
             folder = session.resources.enter_context(databases.scratch_folder(session.home.cache))
             with suppress(apsw.Error):
@@ -112,7 +129,8 @@ def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
 @command("browsing.put_back", 10 * MINUTE)
 def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: bytes, source: str) -> str | None:
     """Returns where the file that it replaced now lies."""
-    area, name, file = WorkArea(agent), text.printable(path), _saved_file(session, agent, path)
+    area, name, state = WorkArea(agent), text.printable(path), find_places(agent, session.home)
+    file = _saved_file(session, agent, path, state.inside(path))
     with locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'"):
         if marker.read(area.marker):
             raise Refused("A restore is under way.", "Finish or leave that first.")
@@ -121,17 +139,21 @@ def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: by
             "a database": is_database,
             "a queue, schedule or lock": losses.makes_it_act(agent).file(path),
             "now a folder": file.is_dir(),
-            "in use": file in open_paths(area.root),
+            "in use": file in open_paths(file.parent),
+            "in a folder that the agent's owner may not write to": state.writable(path) is None,
         }
         for words in filter(obstacles.get, obstacles):
             raise Refused(f"{name} is {words}.", in_steps(agent.name, source, name))
         with explained(f"put {name} back"):
-            replaced = _copy_to_quarantine(area, file, f"{name} was replaced from {source}.") if file.exists() else None
+            replaced = (
+                _copy_to_quarantine(area, file, path, f"{name} was replaced from {source}.") if file.exists() else None
+            )
             owner = next(one for one in (file, *file.parents) if one.exists())
             made = [folder for folder in file.parents if owner in folder.parents]
             status = owner.stat()
             durable.make_folders(file.parent, 0o755)
             durable.write(file, data, mode=entry.mode & 0o777)
+            attributes.write(file, entry.attributes)
             for one in (file, *made):
                 copy_owner(status, one)
         return replaced
@@ -141,12 +163,11 @@ def in_steps(agent: str, source: str, path: str) -> str:
     return f"Restore it in steps: lastgood restore {agent} --snapshot {source.split()[-1]} --path {shlex.quote(path)}"
 
 
-def _copy_to_quarantine(area: WorkArea, file: Path, reason: str) -> str:
+def _copy_to_quarantine(area: WorkArea, file: Path, path: bytes, reason: str) -> str:
     slot = quarantine.Slot(area, quarantine.new_id())
     slot.put_label(quarantine.label_for(area.root, quarantine.Cause.ONE_FILE, reason))
-    copy = slot.files / file.relative_to(area.root)
+    copy = slot.files / os.fsdecode(path)
     durable.make_folders(copy.parent)
-    # The new file takes its name by a rename, so this link ends up as the only one.
-    os.link(file, copy)
-    durable.sync_folder(copy.parent)
+    carrying.copy_whole(file, copy)
+    durable.sync_file_system(copy.parent)
     return slot.seal().path

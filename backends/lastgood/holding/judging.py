@@ -14,12 +14,15 @@ from lastgood.holding import stores
 from lastgood.holding.items import Item, Values, Verdict, name_of, short_hash
 from lastgood.holding.ledger import HeldWork, staged_file
 from lastgood.holding.stores import Row, Store
+from lastgood.home import Home
 from lastgood.hosts.operations import LONG, Session, command, query
+from lastgood.recovery.destinations import Destination, outgoing
 from lastgood.recovery.staging import STAGE_AGAIN, Staging
-from lastgood.recovery.work_area import WorkArea
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Queue
 from lastgood.snapshots import databases
+from lastgood.state.discovery import find_places
+from lastgood.state.places import Places
 
 _UNREADABLE = (apsw.Error, OSError, ValueError, TypeError, OverflowError, RecursionError)
 
@@ -36,21 +39,23 @@ class Testimony(msgspec.Struct, frozen=True):
 
 
 @query("held.testimony", LONG)
-def testimony(session: Session, agent: Agent) -> list[Testimony]:
-    root = WorkArea(agent).root
-    return [_testify(queue, root, session.home.cache) for queue in agent.queues]
+def testimony(session: Session, agent: Agent, destinations: tuple[Destination, ...]) -> list[Testimony]:
+    """A place that is about to be replaced testifies too, even if the link to it is gone."""
+    live = find_places(agent, session.home)
+    state = live.with_only((live.outside | outgoing(live.root, destinations).outside).values())
+    return [_testify(queue, state, session.home.cache) for queue in agent.queues]
 
 
-def _testify(queue: Queue, root: Path, scratch: Path) -> Testimony:
-    found = Testimony(root_exists=root.is_dir() and any(root.iterdir()))
-    for path in stores.paths_of(queue, root):
+def _testify(queue: Queue, state: Places, scratch: Path) -> Testimony:
+    found = Testimony(root_exists=state.root.is_dir() and any(state.root.iterdir()))
+    for path in stores.paths_of(queue, state):
         try:
             if queue.database:
-                with databases.stopped_copy(root / path, scratch) as copy:
-                    found.rows[path] = stores.TableStore(queue, copy.parent, copy.name).rows()
+                with databases.stopped_copy(state.file(path), scratch) as copy:
+                    found.rows[path] = stores.TableStore(queue, Places(copy.parent), copy.name).rows()
                     found.sizes[path] = copy.stat().st_size
             else:
-                found.rows[path] = stores.store_at(queue, root, path).rows()
+                found.rows[path] = stores.store_at(queue, state, path).rows()
         except _UNREADABLE as error:
             found.problems[path] = text.printable(str(error))
     return found
@@ -106,12 +111,12 @@ def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collect
     yield from (item for item in judge.newer(now | then) if item.path not in unknown)
 
 
-def left_behind(agent: Agent, undone: Path, scratch: Path, restore_id: str) -> Iterator[Item]:
+def left_behind(agent: Agent, undone: Places, home: Home, restore_id: str) -> Iterator[Item]:
     """The work that an undone state had accepted, and that the state which is back knows nothing of."""
     for queue in agent.queues:
-        back = _testify(queue, WorkArea(agent).root, scratch).rows
+        back = _testify(queue, find_places(agent, home), home.cache).rows
         known = {(path, row.identity): row for path, rows in back.items() for row in rows}
-        judge = _Judge(queue, _testify(queue, undone, scratch), f"{restore_id}-undone")
+        judge = _Judge(queue, _testify(queue, undone, home.cache), f"{restore_id}-undone")
         yield from (item for item in judge.newer(known) if not item.changed)
 
 
@@ -126,10 +131,10 @@ def unreadable_queues(agent: Agent, top: Path) -> Iterator[str]:
 
 
 def _rows_in(queue: Queue, top: Path, root: Path, unknown: Collection[str]) -> Iterator[tuple[Store, list[Row]]]:
-    paths = stores.paths_of(queue, top)
+    paths = stores.paths_of(queue, Places(top))
     if not (paths or queue.optional or queue.files):
         raise ValueError(f"the state has no {stores.pattern_of(queue)}")
-    for store in (stores.store_at(queue, top, path, root) for path in paths if path not in unknown):
+    for store in (stores.store_at(queue, Places(top), path, root) for path in paths if path not in unknown):
         try:
             yield store, store.rows()
         except apsw.SQLError as error:

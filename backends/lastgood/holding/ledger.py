@@ -16,6 +16,7 @@ from lastgood.recovery.quarantine import Cause, Label, Slot
 from lastgood.recovery.staging import Staging
 from lastgood.recovery.work_area import WorkArea, plain_id
 from lastgood.settings import Agent
+from lastgood.state.discovery import find_places
 
 _SLOT = "0-held-work"
 _OPEN = (Fate.HELD, Fate.TO_RELEASE)
@@ -151,7 +152,7 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
 @command("holding.release", LONG)
 def release(session: Session, agent: Agent) -> list[Item]:
     """Put back each item that is marked for it. One that cannot go back is held again, with its `problem`."""
-    root, queues = WorkArea(agent).root, {name_of(queue): queue for queue in agent.queues}
+    state, queues = find_places(agent, session.home), {name_of(queue): queue for queue in agent.queues}
     with _locked(session, agent) as ledger:
         marked = [item for item in ledger.items.values() if item.fate is Fate.TO_RELEASE]
         for item in marked:
@@ -166,7 +167,9 @@ def release(session: Session, agent: Agent) -> list[Item]:
                     raise ValueError(f"the settings no longer have the queue '{item.queue}'")
                 if queues[item.queue].only_list:
                     raise ValueError("it was only listed. Resume it in your application")
-                stores.store_at(queues[item.queue], root, item.path).release(item, ledger.scratch, record)
+                if state.inside(item.path) and not state.writable(item.path):
+                    raise ValueError("the agent's owner may not write there")
+                stores.store_at(queues[item.queue], state, item.path).release(item, ledger.scratch, record)
             except (apsw.Error, ValueError) as error:
                 if ledger.items[item.id].fate is not Fate.RELEASED:
                     record(item, Fate.HELD, str(error))

@@ -22,10 +22,11 @@ import msgspec
 from lastgood import durable
 from lastgood.errors import Refused
 from lastgood.holding.items import Item, Values
-from lastgood.recovery.work_area import copy_owner, inside, writable
+from lastgood.recovery.work_area import copy_owner, writable
 from lastgood.settings import Queue
 from lastgood.snapshots import databases
 from lastgood.snapshots.databases import quoted
+from lastgood.state.places import Places
 
 #: It exists only between a release and the note of it, and is what makes a release happen once.
 _MARKER = f"{databases.OWN_PREFIX}releasing"
@@ -42,12 +43,13 @@ class Row(msgspec.Struct, frozen=True):
 
 
 class Store(ABC):
-    def __init__(self, queue: Queue, top: Path, path: str, root: Path | None = None) -> None:
-        """`root` is where `top` will be, if it is a staged copy."""
+    def __init__(self, queue: Queue, state: Places, path: str, root: Path | None = None) -> None:
+        """`root` is where the state will be, if it is a staged copy."""
         self.queue = queue
-        self.root = root or top
+        self.root = root or state.root
         self.path = path
-        self.file = top / path
+        self.file = state.file(path)
+        self._is_outside_root = state.place_of(os.fsencode(path)) is not None
 
     @abstractmethod
     def rows(self) -> list[Row]: ...
@@ -167,6 +169,9 @@ class _FileStore(Store):
     def _publish_once(self, item: Item, scratch: Path, content: Callable[[], bytes], target: Path) -> None:
         """The rename is the release. So after a kill, a draft that is still there has not been released."""
         draft, begun = (scratch / f"{item.restore}-{item.id}.{ending}" for ending in ("draft", "begun"))
+        if self._is_outside_root:
+            # It may be on another disk, which no rename reaches.
+            draft = target.with_name(durable.TEMPORARY_PREFIX + draft.name)
         if begun.exists() and not draft.exists():
             return
         durable.make_folders(target.parent, 0o755)
@@ -283,17 +288,15 @@ def pattern_of(queue: Queue) -> str:
     return queue.database or queue.file or queue.files or ""
 
 
-def paths_of(queue: Queue, top: Path) -> list[str]:
-    if queue.database:
-        return [path for path in databases.find(top, queue.database) if path.isprintable()]
-    found = (os.path.relpath(path, top) for path in top.glob(pattern_of(queue)) if path.is_file())
-    return sorted(path for path in found if inside(top, path) and path.isprintable())
+def paths_of(queue: Queue, state: Places) -> list[str]:
+    found = databases.find(state, queue.database) if queue.database else state.glob(pattern_of(queue))
+    return [path for path in found if path.isprintable()]
 
 
-def store_at(queue: Queue, top: Path, path: str, root: Path | None = None) -> Store:
-    if inside(top, path) is None:
+def store_at(queue: Queue, state: Places, path: str, root: Path | None = None) -> Store:
+    if state.inside(path) is None:
         raise Refused(f"{path} lies behind a link.", "Remove that link.")
-    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, top, path, root)
+    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, state, path, root)
 
 
 @contextmanager

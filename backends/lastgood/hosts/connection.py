@@ -57,6 +57,7 @@ class ReadOnlyConnection:
         self.close()
 
     def _call(self, operation: Operation[P, R], arguments: tuple[object, ...]) -> R:
+        self._require_version(operation.name)
         with self._one_call:
             if self._broken:
                 raise self._broken
@@ -110,10 +111,13 @@ class ReadOnlyConnection:
                 heard += byte
         except OSError as error:
             raise self._lost("start", error) from error
-        version = heard.rpartition(wire.GREETING)[2].strip().decode(errors="replace")
-        if version != str(wire.VERSION):
+        self._version = heard.rpartition(wire.GREETING)[2].strip().decode(errors="replace")
+        self._require_version(wire.VAULT_SCOPE)
+
+    def _require_version(self, operation: str) -> None:
+        if self._version not in (str(wire.VERSION), str(wire.version_of(operation))):
             raise LastgoodError(
-                f"lastgood on {self.place} speaks protocol {version}, and this one speaks {wire.VERSION}.",
+                f"lastgood on {self.place} speaks protocol {self._version}, and this one speaks {wire.VERSION}.",
                 "Install the same release on both machines.",
             )
 

@@ -40,7 +40,7 @@ class Server:
 
     def serve(self) -> None:
         allocator.tune_for_packs()
-        self._send(b"%s%d\n" % (wire.GREETING, wire.VERSION))
+        self._send(b"%s%d\n" % (wire.GREETING, wire.version_of(self._scope)))
         threading.Thread(target=self._beat, daemon=True).start()
         with self._session.resources:
             while True:

@@ -8,7 +8,10 @@ import msgspec
 from lastgood import errors
 from lastgood.progress import Tick
 
-VERSION = 1
+VERSION = 2
+#: The operations on a vault have a version of their own, so a vault's machine need not be upgraded with the others.
+VAULT_VERSION = 1
+VAULT_SCOPE = "vault."
 #: The server's first words, followed by its version and a newline. What a login shell prints before is skipped.
 GREETING = b"\0lastgood-wire "
 MAX_MESSAGE = 512 << 20
@@ -84,3 +87,7 @@ def _read_exactly(receive_into: Callable[[memoryview], int], length: int) -> byt
             raise EOFError
         rest = rest[received:]
     return buffer
+
+
+def version_of(operation: str) -> int:
+    return VAULT_VERSION if operation.startswith(VAULT_SCOPE) else VERSION

@@ -1,5 +1,6 @@
 """What an agent's host holds: its settings, its signing key and the block-id key. None of it can decrypt."""
 
+import hashlib
 import socket
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from lastgood.errors import Refused, WrongKey
 from lastgood.home import Home
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.keys import signing
-from lastgood.settings import Agent, Commands, check_name
+from lastgood.settings import Agent, Commands, Knowledge, check_name
 
 _ENROL_AGAIN = "Enrol this host again from the operator's machine: lastgood enrol {}"
 
@@ -64,6 +65,12 @@ def follow(home: Home, agent: Agent) -> Enrolment:
     if current != enrolment:
         stored.save(_file_of(home, agent.name), current)
     return current
+
+
+def settings_hash(agent: Agent) -> str:
+    """Of the settings that say what a backup saves, where to, and how it judges that."""
+    names = (*Knowledge.__struct_fields__, "root", "vaults", "places", "ignore_places", "suspect")
+    return hashlib.sha256(msgspec.json.encode([getattr(agent, name) for name in names])).hexdigest()[:16]
 
 
 def _as_host_sees(agent: Agent) -> Agent:

@@ -120,6 +120,13 @@ def revoke(access: Access, wanted: str, last_trusted: int | None, note: str) -> 
         )
     if last_trusted is not None and not set(chosen) <= set(now.hosts):
         raise BadSettings("Only a host's key is trusted up to a snapshot.", "Leave out --after.")
+    # With --after, a vault that is away can hide nothing, as long as every snapshot up to that one is in sight.
+    in_sight = {sound.link.seq for sound in access.ledger.chain.sound.values()}
+    is_all_in_sight = last_trusted is not None and in_sight.issuperset(
+        range(1, min(last_trusted, len(in_sight) + 1) + 1)
+    )
+    if not (is_all_in_sight or set(chosen) <= set(now.recipients)):
+        require_every_vault(access)
     keys = [key.key for key in chosen]
     amend(access, f"revoke {wanted}: {note}", lambda now: _without(now, keys), last_trusted=last_trusted)
     return chosen
@@ -158,7 +165,7 @@ def require_every_vault(access: Access) -> None:
     _ = access.ledger
     for address, error in access.copies.failed.items():
         raise Refused(
-            f"Keys are replaced only while every vault answers, and {address} does not. {error.message}",
+            f"A signing key is retired only while every vault answers, and {address} does not. {error.message}",
             "Bring it back, or take it out of 'vaults' in the settings if it is gone for good.",
         )
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 
@@ -22,8 +22,8 @@ _LONGEST_GAP_LISTED = 1000
 
 
 class Assessment:
-    def __init__(self, ledger: Ledger, rejected: Mapping[str, str], now: float | None = None) -> None:
-        """`rejected` gives, by digest, why a restore on this machine refused a snapshot."""
+    def __init__(self, ledger: Ledger, rejected: Container[str], now: float | None = None) -> None:
+        """`rejected` are the snapshots that a restore on this machine refused, and that no vault has heard of."""
         self.ledger = ledger
         self._copies = ledger.copies
         self._standing = ledger.standing
@@ -107,6 +107,7 @@ class Assessment:
             state=state,
             reasons=tuple(reasons),
             held=link.digest in self._standing.holds,
+            marked_bad=link.digest in self._standing.marked_bad or link.digest in self._standing.rejected,
             superseded=link.digest in self._standing.superseded,
             drilled=drill.receipt.time if drill else None,
             time=manifest.time,
@@ -128,11 +129,15 @@ class Assessment:
         if standing.is_condemned(digest):
             checks = standing.drills[digest].event.checks
             damage += [f"drill: {check.summary}" for check in checks if check.verdict is Verdict.FAILED]
-        if digest in self._rejected and not standing.is_proven(digest):
-            damage.append(self._rejected[digest])
+        if digest in standing.rejected:
+            damage.append(f"it failed validation in a restore {standing.rejected[digest].remark}")
+        elif digest in self._rejected and not standing.is_proven(digest):
+            damage.append("it failed validation in a restore from this machine")
         reasons = [*damage, *manifest.suspect]
-        if digest in standing.accepted:
-            reasons.append(f"accepted {standing.accepted[digest].remark}")
+        if acceptance := standing.acceptance(digest):
+            reasons.append(f"accepted {acceptance.remark}")
+        if digest in standing.marked_bad:
+            reasons.append(f"marked bad {standing.marked_bad[digest].remark}")
         if digest in standing.superseded:
             reasons.append("on a branch that was passed over")
         if damage or standing.is_condemned(digest):

@@ -6,9 +6,10 @@ from typing import Annotated
 import msgspec
 
 from lastgood import stored
+from lastgood.ledger import first_measures
 from lastgood.ledger.records import Count, Digest, Header
-from lastgood.proof.measures import Measures
 from lastgood.snapshots.blocks import Content
+from lastgood.state.measures import Fault, Inventory
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,13 +31,30 @@ class Manifest(Header, frozen=True, kw_only=True):
     totals: Totals
     #: Why the source looked wrong. Empty for a sound snapshot.
     suspect: tuple[str, ...] = ()
-    measures: Measures = Measures()
+    #: The same, part by part.
+    faults: tuple[Fault, ...] = ()
+    #: Few of a chain's inventories are ever needed, so each is decoded when it is asked for.
+    measures: msgspec.Raw = msgspec.Raw(b"{}")
+    #: The parts that shrank for a good reason. Their high-water marks start anew here.
+    rebased: tuple[str, ...] = ()
+    #: Earlier snapshots with the high-water mark of a part that is shrinking. Expiry keeps them.
+    keeps: tuple[Count, ...] = ()
+    #: A hash of the settings that it was taken with.
+    settings: str = ""
     #: A scheduler started it.
     scheduled: bool = False
     packs: Digest
     root: Content
     #: Which pack holds which block. It only saves reading, so a snapshot can do without it.
     directory: Content
+
+    def inventory(self) -> Inventory:
+        try:
+            if self.format == 1:
+                return first_measures.converted(self.measures)
+            return msgspec.json.decode(self.measures, type=Inventory)
+        except msgspec.DecodeError:
+            return Inventory()
 
 
 class PackList(stored.Versioned, frozen=True, kw_only=True):

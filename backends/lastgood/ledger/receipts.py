@@ -20,6 +20,22 @@ class FaultsAccepted(Event, frozen=True, kw_only=True, tag="faults accepted"):
 
 class SnapshotAccepted(Event, frozen=True, kw_only=True, tag="snapshot accepted"):
     snapshot: Digest
+    #: The keys of the faults that are accepted, in whichever snapshot they stand. A record of format 1 lists none.
+    faults: tuple[str, ...] = ()
+
+
+class MarkedBad(Event, frozen=True, kw_only=True, tag="marked bad"):
+    """An operator's word against some snapshots, or the taking back of that or of a rejection."""
+
+    snapshots: tuple[Digest, ...]
+    bad: bool = True
+
+
+class Rejected(Event, frozen=True, kw_only=True, tag="rejected"):
+    """A restore found that the snapshot fails validation."""
+
+    snapshot: Digest
+    restore: str
 
 
 class Hold(Event, frozen=True, kw_only=True, tag="hold"):
@@ -86,6 +102,8 @@ class Restored(Event, frozen=True, kw_only=True, tag="restored"):
     after: Count
     #: It was migrated on the way, so the next backup has nothing to be compared with.
     migrated: bool = False
+    #: For a partial restore, the parts that went back.
+    parts: tuple[str, ...] | None = None
 
 
 class Override(Event, frozen=True, kw_only=True, tag="override"):
@@ -136,6 +154,8 @@ KnownEvent = (
     | Restored
     | FaultsAccepted
     | SnapshotAccepted
+    | MarkedBad
+    | Rejected
     | Hold
     | Repair
     | KitUsed

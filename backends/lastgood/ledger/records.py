@@ -11,7 +11,7 @@ import msgspec
 from lastgood.errors import require_format
 from lastgood.keys import signing
 
-FORMAT = 1
+FORMAT = 2
 MAX_RECORD_BYTES = 4 << 20
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]

@@ -25,6 +25,8 @@ class Aged(NamedTuple):
     #: By the host's clock, though never later than its arrival.
     dated: float
     looked_sound: bool
+    #: A suspect snapshot of format 1 was promised none, and may be gone by now.
+    takes_a_slot: bool
 
 
 def aged(ledger: Ledger, address: str) -> list[Aged]:
@@ -32,7 +34,8 @@ def aged(ledger: Ledger, address: str) -> list[Aged]:
     found = []
     for digest, sound in ledger.chain.sound.items():
         arrived = sound.link.vaults.get(address, float("inf"))
-        found.append(Aged(digest, arrived, min(arrived, sound.record.time.timestamp()), not sound.record.suspect))
+        dated, looked_sound = min(arrived, sound.record.time.timestamp()), not sound.record.suspect
+        found.append(Aged(digest, arrived, dated, looked_sound, looked_sound or sound.record.format > 1))
     return found
 
 
@@ -56,18 +59,32 @@ def to_keep(ledger: Ledger, address: str, now: float, whole: set[str]) -> dict[s
     good = [snapshot for snapshot in snapshots if snapshot.digest in whole and standing.is_good(snapshot.digest)]
     proven = [snapshot for snapshot in good if standing.is_proven(snapshot.digest)]
     ever_proven = [one for one in snapshots if one.looked_sound and one.digest in standing.ever_proven]
+    # Age counts from the newest snapshot at most, so a clock that is far ahead removes no more than a right one.
+    latest_date = min(now, max((one.dated for one in snapshots), default=now))
+    latest_arrival = min(now, max((one.arrived for one in snapshots), default=now))
     reasons: dict[str, list[str]] = {}
     for digest, reason in (
         *((digest, "held") for digest in standing.holds if digest in ledger.chain.sound),
         *((snapshot.digest, "last proven") for snapshot in (*proven[-1:], *ever_proven[-1:])),
         *((snapshot.digest, "last good") for snapshot in good[-1:]),
-        *_promised(policy, snapshots, now),
+        *((digest, "holds what went missing") for digest in _holders(ledger) if digest in whole),
+        *_promised(policy, snapshots, latest_date),
         *_slot_winners(policy, good, lambda snapshot: snapshot.arrived),
-        *((one.digest, "young") for one in snapshots if now - one.arrived < policy.min_age_seconds),
+        *((one.digest, "young") for one in snapshots if latest_arrival - one.arrived < policy.min_age_seconds),
     ):
         if reason not in reasons.setdefault(digest, []):
             reasons[digest].append(reason)
     return reasons
+
+
+def _holders(ledger: Ledger) -> list[str]:
+    """Of each loss that is neither undone nor accepted, and of each part that is shrinking."""
+    newest = ledger.chain.newest
+    if newest is None:
+        return []
+    losses = ledger.standing.unaccepted(newest.record.faults)
+    wanted = {*newest.record.keeps, *(seq for fault in losses for seq in fault.holders)}
+    return [digest for digest, sound in ledger.chain.sound.items() if sound.link.seq in wanted]
 
 
 def foundations(snapshots: list[Aged]) -> list[Aged]:
@@ -77,7 +94,7 @@ def foundations(snapshots: list[Aged]) -> list[Aged]:
 
 def _promised(policy: Retention, snapshots: list[Aged], now: float) -> Iterator[tuple[str, str]]:
     yield from ((snapshot.digest, "newest") for snapshot in foundations(snapshots))
-    yield from _slot_winners(policy, [one for one in snapshots if one.looked_sound], lambda snapshot: snapshot.dated)
+    yield from _slot_winners(policy, [one for one in snapshots if one.takes_a_slot], lambda snapshot: snapshot.dated)
     yield from ((one.digest, "young") for one in snapshots if now - one.dated < policy.min_age_seconds)
 
 

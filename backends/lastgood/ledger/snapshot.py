@@ -37,6 +37,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     vaults: tuple[str, ...] = ()
     #: Expiry spares it.
     held: bool = False
+    #: An operator has marked it so, or a restore has rejected it.
+    marked_bad: bool = False
     #: It lies on the branch of a forked chain that the operator passed over.
     superseded: bool = False
     #: When its newest conclusive drill ran.

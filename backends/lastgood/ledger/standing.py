@@ -16,11 +16,14 @@ from lastgood.ledger.receipts import (
     Event,
     FaultsAccepted,
     Hold,
+    MarkedBad,
     Receipt,
+    Rejected,
     Repair,
     SnapshotAccepted,
     Verdict,
 )
+from lastgood.state.measures import BEYOND_ACCEPTANCE, Fault
 
 Kind = TypeVar("Kind", bound=Event, covariant=True)
 Wanted = TypeVar("Wanted", bound=Event)
@@ -48,7 +51,12 @@ class Standing:
             for sound in in_order
             if (event := sound.record.known_event())
         ]
-        self.accepted = {signed.event.snapshot: signed for signed in self.of(SnapshotAccepted)}
+        self.marked_bad: dict[str, Signed[MarkedBad]] = {}
+        self.rejected: dict[str, Signed[Rejected]] = {}
+        self._follow_marks()
+        acceptances = [signed for signed in self.of(SnapshotAccepted) if signed.event.snapshot not in self.marked_bad]
+        self._accepted_whole = {signed.event.snapshot: signed for signed in acceptances if not signed.event.faults}
+        self._accepted_losses = {key: signed for signed in acceptances for key in signed.event.faults}
         self.repairs = {snapshot: new for signed in self.of(Repair) for snapshot, new in signed.event.lists.items()}
         conclusive = [signed for signed in self.of(Drill) if signed.event.verdict is not Verdict.INCONCLUSIVE]
         #: The newest conclusive drill of each snapshot.
@@ -63,7 +71,18 @@ class Standing:
         return [Signed(event, *rest) for event, *rest in self.events if isinstance(event, kind)]  # type: ignore[arg-type]
 
     def is_suspect(self, digest: str) -> bool:
-        return bool(self._chain.sound[digest].record.suspect) and digest not in self.accepted
+        looked_wrong = bool(self._chain.sound[digest].record.suspect)
+        return digest in self.marked_bad or (looked_wrong and self.acceptance(digest) is None)
+
+    def unaccepted(self, faults: Iterable[Fault]) -> list[Fault]:
+        return [one for one in faults if one.reason in BEYOND_ACCEPTANCE or one.key not in self._accepted_losses]
+
+    def acceptance(self, digest: str) -> Signed[SnapshotAccepted] | None:
+        """The one that cleared the last of a snapshot's faults."""
+        faults = self._chain.sound[digest].record.faults
+        if not faults or self.unaccepted(faults):
+            return None if faults else self._accepted_whole.get(digest)
+        return max((self._accepted_losses[fault.key] for fault in faults), key=lambda signed: signed.receipt.order)
 
     def is_proven(self, digest: str) -> bool:
         return digest in self.drills and self.drills[digest].event.verdict is Verdict.PASSED
@@ -73,7 +92,8 @@ class Standing:
 
     def is_good(self, digest: str) -> bool:
         """As far as the signed records can tell."""
-        return not (self.is_suspect(digest) or self.is_condemned(digest) or digest in self.superseded)
+        is_damaged = self.is_condemned(digest) or digest in self.rejected
+        return not (is_damaged or self.is_suspect(digest) or digest in self.superseded)
 
     def pack_list_of(self, digest: str) -> str:
         return self.repairs.get(digest, self._chain.sound[digest].record.packs)
@@ -86,6 +106,20 @@ class Standing:
         if finding.level is Level.NOTE or not (acceptance := self.acceptance_of(finding.code)):
             return finding
         return msgspec.structs.replace(finding, level=Level.NOTE, hint=f"Accepted {acceptance.remark}")
+
+    def _follow_marks(self) -> None:
+        """A later drill that passes, as it may once the settings have changed, lifts a rejection too."""
+        for event, *rest in self.events:
+            if isinstance(event, Rejected):
+                self.rejected[event.snapshot] = Signed(event, *rest)  # type: ignore[arg-type]
+            elif isinstance(event, Drill) and event.verdict is Verdict.PASSED:
+                self.rejected.pop(event.snapshot, None)
+            elif isinstance(event, MarkedBad) and event.bad:
+                self.marked_bad |= dict.fromkeys(event.snapshots, Signed(event, *rest))  # type: ignore[arg-type]
+            elif isinstance(event, MarkedBad):
+                for digest in event.snapshots:
+                    self.marked_bad.pop(digest, None)
+                    self.rejected.pop(digest, None)
 
     def _holds(self) -> dict[str, Signed[Hold]]:
         proven = [

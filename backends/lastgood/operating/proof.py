@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood import settings_file, text
-from lastgood.errors import BadSettings, Refused
+from lastgood.errors import BadSettings
 from lastgood.findings import Finding
 from lastgood.keys import secret_files
-from lastgood.ledger.receipts import Drill, SnapshotAccepted
-from lastgood.ledger.snapshot import Snapshot, State
+from lastgood.ledger.receipts import Drill
+from lastgood.ledger.snapshot import Snapshot
 from lastgood.operating.base import Work
 from lastgood.progress import Progress, silent
 from lastgood.scheduling.placing import JOBS, on_each_machine
@@ -57,20 +57,27 @@ class ProofWork(Work):
 
         return details_of(drill, self._unlocked(name)[0].identities)
 
-    def accept(self, name: str, snapshot: str, note: str) -> list[Finding]:
-        """Say that the change which made a snapshot suspect was meant. Later ones are then compared with it."""
-        from lastgood.proof.suspicion import BEYOND_ACCEPTANCE
-        from lastgood.upkeep.decisions import require_note
+    def losses(self, name: str, snapshot: str, parts: Sequence[str] = ()) -> list[Finding]:
+        """What `accept` would cover. Nothing is recorded."""
+        from lastgood.upkeep import accepting
+
+        with self._access(name) as access:
+            return accepting.losses_of(access, accepting.acceptable(access, snapshot), parts)
+
+    def accept(self, name: str, snapshot: str, note: str, parts: Sequence[str] = ()) -> list[Finding]:
+        """Say that a suspect snapshot's losses were meant: all, or those in `parts`. The findings name each."""
+        from lastgood.upkeep import accepting
 
         with self._task(name, "accept", f"snapshot {snapshot}", note) as access:
-            chosen = access.history().pick(snapshot)
-            if chosen.state is not State.SUSPECT:
-                raise Refused(f"Snapshot {chosen.seq} is {chosen.state}, and not suspect.", "Nothing was recorded.")
-            for reason in (reason for reason in BEYOND_ACCEPTANCE if reason in chosen.reasons):
-                hint = "Restore or mend it, or leave it out with 'exclude'. Then back up, and accept that snapshot."
-                raise Refused(f"Snapshot {chosen.seq} cannot become a good one: {reason}.", hint)
-            access.record(SnapshotAccepted(snapshot=chosen.digest or ""), require_note(note))
-            return access.copies.findings()
+            return [*accepting.accept(access, snapshot, note, parts), *access.copies.findings()]
+
+    def mark_bad(self, name: str, snapshots: Sequence[str], note: str, *, undo: bool = False) -> list[Snapshot]:
+        """Keep snapshots from being last-good, or take that back. Returns those whose mark has changed."""
+        from lastgood.upkeep import accepting
+
+        action = "mark bad, taken back" if undo else "mark bad"
+        with self._task(name, action, f"snapshot {', '.join(snapshots)}", note) as access:
+            return accepting.mark_bad(access, snapshots, note, undo=undo)
 
     def notify(self, results: "Sequence[Checked]") -> list[Finding]:
         """Pass the results on as [notify] in the settings says. Returns the failures."""

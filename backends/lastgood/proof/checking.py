@@ -9,10 +9,10 @@ import msgspec
 from lastgood import text
 from lastgood.errors import LastgoodError
 from lastgood.findings import Finding, Level, exit_status
+from lastgood.keys import hosted
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.receipts import Reviewed
 from lastgood.ledger.snapshot import History, Snapshot, State
-from lastgood.proof.suspicion import Comparison, past_of
 from lastgood.vaults import layout
 from lastgood.vaults.address import is_path, pack_lifetime, parse_url
 
@@ -111,7 +111,8 @@ class Check:
     def _newest(self) -> Iterator[Finding]:
         name, good = self._agent.name, self._history.last_good
         after = [one for one in self._history.snapshots if one.digest and one.seq > (good.seq if good else 0)]
-        for snapshot in [one for one in after if one.state is State.SUSPECT][-1:]:
+        marked_bad = self._ledger.standing.marked_bad
+        for snapshot in [one for one in after if one.state is State.SUSPECT and one.digest not in marked_bad][-1:]:
             hint = (
                 f"Run 'lastgood restore {name}', or if it was meant: lastgood accept {name} {snapshot.seq} --note WHY"
             )
@@ -131,15 +132,6 @@ class Check:
         if good.totals.unreadable:
             message = f"Snapshot {good.seq} lacks {text.count(good.totals.unreadable, 'file')} that could not be read."
             yield Finding(Level.WARNING, message, f"'lastgood backup {name}' names them.", "unreadable")
-        if good.digest not in self._ledger.standing.accepted:
-            measures = self._ledger.chain.sound[good.digest or ""].record.measures
-            for suspicion in Comparison(self._agent.suspect, {}, None).suspicions(
-                past_of(self._ledger, good.seq), measures
-            ):
-                message = (
-                    f"The host called snapshot {good.seq} sound, but its own figures disagree. {suspicion.message}"
-                )
-                yield Finding(Level.DAMAGE, message, "Look at that host, and at its thresholds.", "unflagged")
 
     def _lifecycle(self) -> Iterator[Finding]:
         policy, history = self._ledger.keys.current.retention, self._history
@@ -182,6 +174,10 @@ class Check:
         if all(is_path(address) or parse_url(address).place == agent.host for address in agent.vaults):
             hint = f"Add one with 'lastgood vault add {agent.name} ssh://HOST/PATH'."
             yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine")
+        newest = self._ledger.chain.newest
+        if agent.host and newest and newest.record.settings not in ("", hosted.settings_hash(agent)):
+            message = f"The settings have changed since {agent.host} took its last backup, and it may not have them."
+            yield Finding(Level.WARNING, message, f"Run 'lastgood backup {agent.name}' to send them.", "stale-settings")
         if not any(sound.record.scheduled for sound in self._ledger.chain.sound.values()):
             hint = f"Run 'lastgood schedule install {agent.name}', then 'lastgood schedule prove {agent.name}'."
             yield Finding(Level.WARNING, "No scheduled backup has succeeded yet.", hint, "unscheduled")

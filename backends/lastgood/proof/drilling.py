@@ -25,10 +25,12 @@ from lastgood.proof.examining import Contents, corruption
 from lastgood.proof.indexes import IndexState
 from lastgood.recovery import live, staging
 from lastgood.snapshots.reading import SnapshotReader
+from lastgood.snapshots.tree import Placed
 
 _CHOOSE_ANOTHER = "Look at the live agent: if the fault is there too, restore last-good."
 _TOLERATE = "If that is normal for this agent, name it under 'tolerate' in the settings, and drill again."
 _DETAILS_KEPT = 200
+_BLEMISHES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,23 @@ def next_older(access: Access) -> Snapshot | None:
     return min(older, key=lambda snapshot: snapshot.drilled or datetime.min.replace(tzinfo=UTC), default=None)
 
 
+def contents_of(reader: SnapshotReader, entries: list[Placed]) -> Contents:
+    root = reader.root
+    return Contents(
+        seq=reader.manifest.seq,
+        entries=entries,
+        notes=root.notes,
+        block_key=reader.keys.block_key,
+        places=root.places,
+        aliases=root.aliases,
+    )
+
+
 def restore_to_scratch(
     reader: SnapshotReader, host: Connection, name: str, venue: Venue, progress: Progress, *, runnable: bool = False
 ) -> Contents:
     entries = reader.entries()
-    contents = Contents(
-        seq=reader.manifest.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key
-    )
+    contents = contents_of(reader, entries)
     host.run(scratch.begin, name, venue.folder, contents, reader.disk_bytes(entries))
     for pieces in reader.pieces(entries, progress, every_pack=True):
         host.run(staging.write, scratch.WRITER, pieces)
@@ -189,14 +201,20 @@ class Driller:
         whole = [corruption(name, one.problem) for name, one in found.mendings.items() if one.problem]
         counted = f"{text.count(rows, 'row')} in {text.count(tables, 'table')}, as the backup recorded them"
         self._judge("databases", [*seen.corrupt.values(), *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
-        references = [f"the table {fault}" for fault in seen.broken_references]
-        self._judge("foreign keys", references, "every reference holds", "a reference leads nowhere", _TOLERATE)
+        orphans = "some rows refer to nothing, as they did live" if seen.orphans else "every reference holds"
+        self._note("foreign keys", Verdict.PASSED, orphans)
+        if seen.repositories:
+            checked = f"{text.count(seen.repositories, 'repository', 'repositories')} with every object"
+            self._judge("git", seen.broken_repositories, checked, "a repository is corrupt", _CHOOSE_ANOTHER)
         unparsed = [f"the file {fault}" for fault in (*seen.unparsed_required, *seen.unparsed_strict)] + seen.invalid
         self._judge(
             "parsing", unparsed, f"{text.count(seen.parsed, 'file')} parsed", "a file does not parse", _TOLERATE
         )
-        if seen.unparsed_other:
-            self._findings.append(Finding(Level.WARNING, f"{text.some(seen.unparsed_other)}.", _TOLERATE, "parsing"))
+        if blemishes := [*seen.orphans, *seen.blemishes]:
+            hint = "The agent lives with that, so the snapshot is none the worse. 'tolerate' in the settings hides it."
+            shown = blemishes[:_BLEMISHES_SHOWN]
+            shown += [f"And {len(blemishes) - len(shown):,} more"] if len(blemishes) > len(shown) else []
+            self._findings.append(Finding(Level.NOTE, f"{'. '.join(shown)}.", hint, "blemish"))
         for fault in found.unreadable_queues:
             hint = "Mend that entry under 'queues' in the settings or the profile."
             self._findings.append(

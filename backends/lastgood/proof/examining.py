@@ -1,24 +1,26 @@
 """Reading all of a snapshot that has been written out. The drill and the restore's `validate` both use it."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import filterfalse
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import apsw
 import msgspec
 
 from lastgood import page_cache, stored, text
-from lastgood.patterns import Matcher
+from lastgood.patterns import Matcher, anchored
 from lastgood.progress import Progress, Tick, counter
-from lastgood.proof import indexes, parsing, requirements
+from lastgood.proof import indexes, requirements
 from lastgood.proof.indexes import IndexReport
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
 from lastgood.snapshots.blocks import Content
-from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind, Note, Placed, Remark
+from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind, Note, Place, Placed, Remark, join
+from lastgood.state import git, sqlite
+from lastgood.state.ownership import Ownership
+from lastgood.state.plain_files import PlainFiles
 
 
 class Contents(stored.Versioned, frozen=True, kw_only=True):
@@ -28,6 +30,11 @@ class Contents(stored.Versioned, frozen=True, kw_only=True):
     entries: list[Placed]
     notes: tuple[Note, ...]
     block_key: bytes
+    places: tuple[Place, ...] = ()
+    aliases: tuple[tuple[bytes, bytes], ...] = ()
+
+    def ownership(self, agent: Agent) -> Ownership:
+        return Ownership.of_entries(agent, self.entries, self.places, dict(self.aliases))
 
     @property
     def files(self) -> dict[bytes, Entry]:
@@ -43,14 +50,18 @@ class Examination(msgspec.Struct, kw_only=True):
     databases: dict[str, tuple[int, int]] = {}
     #: What is wrong with each of the others.
     corrupt: dict[str, str] = {}
-    broken_references: list[str] = []
+    #: The agent's own git repositories: how many there are, and what is wrong with some.
+    repositories: int = 0
+    broken_repositories: list[str] = []
+    #: What the agent lives with: rows that refer to nothing, and all the rest.
+    orphans: list[str] = []
+    blemishes: list[str] = []
     #: What `record_checks` found.
     invalid: list[str] = []
     parsed: int = 0
-    #: Files that do not parse: those that are required, those that `must_parse` names, and the rest.
+    #: Files that do not parse: those that are required, and those that `must_parse` names.
     unparsed_required: list[str] = []
     unparsed_strict: list[str] = []
-    unparsed_other: list[str] = []
 
 
 def examine(
@@ -62,17 +73,20 @@ def examine(
     as_written: bool = True,
     if_sound: Callable[[bytes], None] = lambda path: None,
 ) -> Examination:
-    """Changes nothing, and hands each sound database on to `if_sound`.
+    """Changes nothing, and hands each sound database on to `if_sound`. A bystander is only read back.
 
     Without `as_written`, the files have since been edited on purpose.
     """
-    held = contents.files
-    result = Examination(hashed=len(held) * as_written, unmet=requirements.unmet(agent.required, held))
+    held, ownership = contents.files, contents.ownership(agent)
+    unmet = requirements.unmet(agent.required, held, dict(contents.aliases))
+    result = Examination(hashed=len(held) * as_written, unmet=unmet)
     # An earlier attempt may have cleared a lock, or set a queued file aside.
-    held = held if as_written else {path: entry for path, entry in held.items() if (top / os.fsdecode(path)).exists()}
-    tolerated, volatile = Matcher(agent.tolerate), Matcher(agent.volatile)
+    held = (
+        held if as_written else {path: entry for path, entry in held.items() if os.path.exists(top / os.fsdecode(path))}
+    )
+    tolerated = Matcher(agent.tolerate)
     known = {note.path: note.detail for note in contents.notes if note.remark is Remark.DAMAGED and note.path in held}
-    for path in filterfalse(volatile.file, known):
+    for path in filter(ownership.is_own, known):
         result.corrupt[text.printable(path)] = corruption(text.printable(path), text.printable(known[path]))
     reading = _ReadingBack(top, held, contents.block_key, progress)
     read_back = reading.intact if as_written else iter
@@ -88,14 +102,15 @@ def examine(
     to_examine = [
         path
         for path in read_back([path for path, entry in held.items() if entry.kind is Kind.DATABASE])
-        if path not in known and (held[path].database or not volatile.file(path))
+        if path not in known and ownership.is_own(path)
     ]
     # SQLite needs no GIL, so it has a core to itself while the files are read.
     thread = ThreadPoolExecutor(1)
     try:
         examined = {path: thread.submit(examine_database, path) for path in to_examine}
         plain = [path for path, entry in held.items() if entry.kind is Kind.FILE]
-        _parse_files(top, read_back(plain), held, contents.notes, agent, result)
+        _parse_files(top, read_back(plain), held, contents.notes, agent, ownership, result)
+        _check_repositories(top, contents.entries, ownership, result)
         for path, done in () if reading.altered else examined.items():
             progress(Tick(f"Checking the database {text.printable(path)}"))
             done.result()
@@ -139,8 +154,8 @@ def _holds(file: bytes, content: Content, block_key: bytes) -> bool:
     try:
         return files.content_of(file, content.block_size, block_key) == content
     except OSError as error:
-        # If its own mode forbids reading, its blocks were still verified on their way here.
-        return isinstance(error, PermissionError)
+        # If its own mode or the length of its path forbids reading, its blocks were still verified on their way here.
+        return isinstance(error, PermissionError) or error.errno == errno.ENAMETOOLONG
 
 
 def _examine_database(
@@ -148,7 +163,9 @@ def _examine_database(
 ) -> None:
     name = text.printable(path)
     with databases.reading_copy(file) as connection:
-        facts, problem = databases.examine(connection, every_column=True)
+        blemishes: list[str] = []
+        facts, problem = sqlite.examine(connection, every_value=True, on_blemish=blemishes.append)
+        recorded = None if recorded and recorded.are_approximate else recorded
         if facts and recorded and facts.rows != recorded.rows:
             problem = "its rows are not those that the backup counted"
         elif facts and recorded and (facts.schema, facts.version) != (recorded.schema, recorded.version):
@@ -157,14 +174,10 @@ def _examine_database(
             result.corrupt[name] = corruption(name, problem)
             return
         result.databases[name] = len(facts.rows), sum(facts.rows.values())
+        result.blemishes += [] if tolerated.file(path) else [f"In {name}, {blemish}" for blemish in blemishes]
         for table in (table for table in facts.rows if not tolerated.table(path, table)):
-            # A key that the schema declares wrongly cannot be checked, and the agent cannot rely on it either.
-            with suppress(apsw.SQLError):
-                query = "SELECT parent, count(*) FROM pragma_foreign_key_check(?) GROUP BY parent"
-                result.broken_references += [
-                    text.printable(f"{table} in {name} has {text.count(count, 'row')} whose {parent} is missing")
-                    for parent, count in connection.execute(query, (table,))
-                ]
+            found = sqlite.orphans(connection, table)
+            result.orphans += [f"The table {text.printable(table)} in {name} has {rows}" for rows in found]
 
 
 def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
@@ -174,7 +187,7 @@ def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
                 rows = sum(1 for _ in connection.execute(check.sql))
             fault = f"not so for {text.count(rows, 'row')}" if rows else ""
         except apsw.SQLError as error:
-            fault = "" if "no such table" in str(error) else str(error)
+            fault = "" if "no such table" in str(error) else databases.unquoted(error)
         if fault:
             yield text.printable(f"the check '{check.name}' fails in {os.fsdecode(path)}: {fault}")
 
@@ -185,22 +198,35 @@ def _parse_files(
     held: dict[bytes, Entry],
     notes: Iterable[Note],
     agent: Agent,
+    ownership: Ownership,
     result: Examination,
 ) -> None:
-    skipped = Matcher((*agent.tolerate, *agent.volatile))
-    required = Matcher(map(requirements.anchored, agent.required))
-    strict, lenient = Matcher((*agent.must_parse, *agent.schedules)), Matcher(agent.json5)
-    changing = {note.path for note in notes if note.remark is Remark.CHANGING}
+    required, strict = Matcher(map(anchored, agent.required)), Matcher((*agent.must_parse, *agent.schedules))
+    changing, plain_files = {note.path for note in notes if note.remark is Remark.CHANGING}, PlainFiles(agent)
     for path in paths:
-        if not parsing.is_parsed(file := top / os.fsdecode(path), held[path].content.size) or skipped.file(path):
+        name = ownership.name_of(path)
+        if not (plain_files.is_parsed(PurePath(os.fsdecode(name)), held[path].content.size) and ownership.is_own(path)):
             continue
-        if not (problem := parsing.problem_with(file, is_json5=lenient.file(path))):
-            result.parsed += 1
-            continue
-        when = ", and was being written during the backup" * (path in changing)
-        kind = result.unparsed_required if required.file(path) else result.unparsed_other
-        kind = result.unparsed_strict if kind is result.unparsed_other and strict.file(path) else kind
-        kind.append(f"{text.printable(path)} does not parse ({problem}){when}")
+        flaws = list(plain_files.flaws(PurePath(os.fsdecode(name)), top / os.fsdecode(path)))
+        result.parsed += all(flaw.is_blemish for flaw in flaws)
+        for flaw in flaws:
+            when = ", and was being written during the backup" if path in changing else ""
+            words = f"{text.printable(path)} {flaw.problem}{when}"
+            if flaw.is_blemish or not (required.file(name) or strict.file(name)):
+                result.blemishes.append(words)
+            else:
+                (result.unparsed_required if required.file(name) else result.unparsed_strict).append(words)
+
+
+def _check_repositories(top: Path, entries: Iterable[Placed], ownership: Ownership, result: Examination) -> None:
+    held = {placed.path for placed in entries}
+    for path in (os.path.dirname(path) for path in held if os.path.basename(path) == b"HEAD"):
+        names = {name for name in git.NEEDED_NAMES if join(path, name) in held}
+        if git.is_repository(names) and ownership.is_own_repository(path):
+            result.repositories += 1
+            for flaw in git.flaws(top / os.fsdecode(path)):
+                words = f"The git history {text.printable(path)} {flaw.problem}"
+                (result.blemishes if flaw.is_blemish else result.broken_repositories).append(words)
 
 
 class Mending(msgspec.Struct, frozen=True):
@@ -215,12 +241,5 @@ def mend_database(file: Path, path: bytes, agent: Agent, *, always_refill: bool)
     reports = indexes.mend_indexes(file, refills, always_refill=always_refill)
     if any(report.state is indexes.IndexState.BROKEN for report in reports):
         return Mending(reports, "")
-    try:
-        with databases.reading_copy(file) as connection:
-            verdict = str(connection.execute("PRAGMA integrity_check(1)").get)
-    except databases.DAMAGE as error:
-        verdict = str(error)
-    except apsw.SQLError:
-        # It needs a function, collation or module that only the agent has.
-        verdict = "ok"
-    return Mending(reports, "" if verdict == "ok" else text.printable(verdict.rpartition("\n")[2]))
+    with databases.reading_copy(file) as connection:
+        return Mending(reports, sqlite.problem_between_tables(connection))

@@ -12,7 +12,7 @@ import apsw.ext
 import msgspec
 
 from lastgood import durable
-from lastgood.snapshots.databases import DAMAGE, editing_copy, quoted
+from lastgood.snapshots.databases import DAMAGE, editing_copy, quoted, unquoted
 from lastgood.text import printable
 
 _SHADOWS = ("data", "idx", "content", "docsize", "config")
@@ -77,7 +77,7 @@ class _Index:
                 self._check(connection)
                 return IndexReport(name, IndexState.REBUILT, self._search(connection))
         except (*DAMAGE, apsw.SQLError, apsw.ConstraintError) as error:
-            return IndexReport(name, IndexState.BROKEN, printable(str(error)))
+            return IndexReport(name, IndexState.BROKEN, unquoted(error))
 
     def _differs_from(self, connection: apsw.Connection, refill: str) -> bool:
         """SQLite's own check compares such an index only with its own copy of the text."""
@@ -112,10 +112,11 @@ class _Index:
 
     def _search(self, connection: apsw.Connection) -> str:
         connection.execute(f"CREATE VIRTUAL TABLE temp.terms USING fts5vocab(main, {self._table}, row)")
+        encoding = connection.pragma("encoding")
         # A stem need not find itself, so several are tried.
         terms = connection.execute("SELECT CAST(term AS BLOB) FROM temp.terms LIMIT ?", (_TERMS_TRIED,)).fetchall()
         for (term,) in terms:
-            phrase = quoted(term.decode(errors="replace") if isinstance(term, bytes) else "")
+            phrase = quoted(term.decode(encoding, errors="replace") if isinstance(term, bytes) else "")
             if rows := connection.execute(f"SELECT count(*) FROM {self._table} (?)", (phrase,)).get:
                 return f"a search finds {rows:,} row{'s' * (rows != 1)}"
         if terms:

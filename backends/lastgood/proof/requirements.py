@@ -2,29 +2,30 @@
 
 from collections.abc import Iterable, Mapping
 
-from lastgood.patterns import Matcher
+from lastgood.patterns import Matcher, anchored
 from lastgood.snapshots.tree import Entry
+from lastgood.state.places import is_within
 
 
 class Requirements:
     """Each is a pattern from the root. A folder counts as there if it holds a file."""
 
-    def __init__(self, required: Iterable[str]) -> None:
+    def __init__(self, required: Iterable[str], aliases: Mapping[bytes, bytes]) -> None:
+        """`aliases` gives the path that each link within the state leads to. A file meets them under either."""
         self.unmet = {pattern: Matcher([anchored(pattern)]) for pattern in required}
+        self._aliases = aliases
 
     def see(self, path: bytes, entry: Entry) -> None:
         tables = entry.database.rows if entry.database else ()
+        names = [path, *(link + path[len(to) :] for link, to in self._aliases.items() if to and is_within(path, to))]
         for pattern, matcher in list(self.unmet.items()):
-            if matcher.file(path) or any(matcher.table(path, table) for table in tables):
+            if any(matcher.file(name) or any(matcher.table(name, table) for table in tables) for name in names):
                 del self.unmet[pattern]
 
 
-def unmet(required: Iterable[str], files: Mapping[bytes, Entry]) -> list[str]:
-    requirements = Requirements(required)
+def unmet(required: Iterable[str], files: Mapping[bytes, Entry], aliases: Mapping[bytes, bytes]) -> list[str]:
+    requirements = Requirements(required, aliases)
     for path, entry in files.items():
-        requirements.see(path, entry)
+        if requirements.unmet:
+            requirements.see(path, entry)
     return list(requirements.unmet)
-
-
-def anchored(pattern: str) -> str:
-    return "/" + pattern.removeprefix("./")

@@ -1,13 +1,12 @@
 """The drill's side on the machine that does the restoring: a private folder, which does not outlive the drill."""
 
 import os
-import shutil
 from pathlib import Path
 
 import apsw
 import msgspec
 
-from lastgood import durable, locks, text
+from lastgood import disk_space, durable, locks, text
 from lastgood.errors import LastgoodError, explained
 from lastgood.holding.judging import unreadable_queues
 from lastgood.hosts.operations import LONG, Session, command
@@ -41,12 +40,13 @@ def begin(session: Session, name: str, parent: str | None, contents: Contents, n
         durable.write(pointer, bytes(folder))
         # Rebuilding an index takes two more copies of its database.
         largest = max((entry.content.size for entry in contents.files.values() if entry.database), default=0)
-        needed, free = needed_bytes + 2 * largest, shutil.disk_usage(folder.parent).free
-        if free < needed:
+        try:
+            disk_space.require(folder.parent, needed_bytes + 2 * largest)
+        except disk_space.NoRoom as error:
             raise LastgoodError(
-                f"The drill needs {text.size(needed)} in {folder.parent}, and {text.size(free)} is free.",
+                f"The drill needs more room in {folder.parent}: {error.strerror}.",
                 "Free some space, or give another folder with --scratch.",
-            )
+            ) from error
         writers(session)[WRITER] = TreeWriter(folder, contents.entries)
     session.resources.callback(durable.remove_tree, folder)
     session.keep(WRITER, lambda: (folder, contents))

@@ -12,15 +12,18 @@ from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.patterns import Matcher
 from lastgood.recovery import losses, marker, own_quarantine, quarantine
 from lastgood.recovery.carrying import move
+from lastgood.recovery.destinations import Incoming
 from lastgood.recovery.holders import open_paths
 from lastgood.recovery.listing import describe_tree
+from lastgood.recovery.live import bytes_below
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
-from lastgood.recovery.work_area import WorkArea, inside
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Placed
-from lastgood.snapshots.walking import is_folder, selection_for, walk
+from lastgood.snapshots.walking import AREA_AT_PLACE, is_folder, selection_for, walk
+from lastgood.state.discovery import find_places
 
 #: A temporary file that is younger than this may still be on its way.
 _ABANDONED_SECONDS = 600
@@ -42,7 +45,8 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
             else "Every file matches its hash."
         )
         origin = f"From {self.entry.source or 'an unknown place'}, by lastgood {self.entry.version}."
-        return [origin, files, *(f"{path}: {words}" for path, words in self.databases.items())]
+        places = [f"What lay at {location} is in {kept_at}." for location, kept_at in self.entry.places.items()]
+        return [origin, *places, files, *(f"{path}: {words}" for path, words in self.databases.items())]
 
 
 def slot_of(agent: Agent, entry_id: str) -> Slot:
@@ -59,11 +63,12 @@ def slot_of(agent: Agent, entry_id: str) -> Slot:
 @query("custody.inspect", LONG)
 def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
     slot = slot_of(agent, entry_id)
-    now = quarantine.hash_files(slot.files)
+    state = slot.state()
+    now = quarantine.hash_files(state)
     recorded = slot.hashes() or now
     found = {}
-    for one in describe_tree(slot.files):
-        if one.entry.has_bytes and databases.is_database(file := slot.files / os.fsdecode(one.path)):
+    for one in describe_tree(state):
+        if one.entry.has_bytes and databases.is_database(file := state.file(one.path)):
             facts, problem = losses.examine_stopped(file, session.home)
             rows = (
                 f"version {facts.version}, {text.count(sum(facts.rows.values()), 'row')}"
@@ -78,22 +83,35 @@ def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
 @query("custody.compare", LONG)
 def compare(session: Session, agent: Agent, entry_id: str) -> losses.Losses:
     """The entry stands where a restore has its snapshot."""
-    top, selection = slot_of(agent, entry_id).files, selection_for(agent, session.home)
+    top, selection = slot_of(agent, entry_id).state(), selection_for(agent, session.home)
     entries = losses.describe_stopped(top, selection, session.home)
-    return losses.compare(agent, session.home, top, entries)
+    return losses.compare(agent, session.home, find_places(agent, session.home), top, entries)
 
 
 @query("custody.files", LONG)
 def files(session: Session, agent: Agent, entry_id: str) -> list[Placed]:
-    return describe_tree(slot_of(agent, entry_id).files)
+    return describe_tree(slot_of(agent, entry_id).state())
+
+
+@query("custody.places", LONG)
+def places(session: Session, agent: Agent, entry_id: str) -> list[Incoming]:
+    """Those that the entry holds. In a state that never went live, they still lie within its root."""
+    slot = slot_of(agent, entry_id)
+    state, label, found = slot.state(), slot.label(), []
+    never_went_live = label.cause in (Cause.FAILED_VALIDATION, Cause.FAILED_MIGRATION)
+    for place in label.places.values():
+        content = state.inside(place.path)
+        if content and content.exists() and (never_went_live or place.path in state.outside):
+            found.append(Incoming(place, content.is_dir(), bytes_below(content)[1]))
+    return found
 
 
 @query("custody.read", 10 * MINUTE)
 def read(session: Session, agent: Agent, entry_id: str, wanted: list[tuple[bytes, int, int]]) -> list[bytes]:
     """Each by path, offset and length."""
-    top, found = slot_of(agent, entry_id).files, []
+    top, found = slot_of(agent, entry_id).state(), []
     for path, offset, length in wanted:
-        with open(inside(top, path) or os.devnull, "rb") as file:
+        with open(top.inside(path) or os.devnull, "rb") as file:
             found.append(os.pread(file.fileno(), length, offset))
     return found
 
@@ -111,6 +129,9 @@ def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
     if marker.read(WorkArea(agent).marker):
         raise Refused("A restore is unfinished, and may yet need its quarantine.", "Finish or abort it first.")
     entry = slot.describe()
+    for link in filter(Path.is_symlink, map(slot.place, slot.label().places)):
+        if (work := link.readlink().parent).name.startswith(f"{AREA_AT_PLACE}{slot.id}-"):
+            durable.remove_tree(work)
     durable.remove_tree(slot.folder)
     return entry
 

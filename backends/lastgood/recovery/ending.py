@@ -43,7 +43,7 @@ def undo(run: Run, *, reopen: bool) -> None:
             run.host.ask(promotion.require_replaced, run.agent, restore.quarantine_id)
         restore.status = RestoreStatus.UNDOING
         gates.shut_down(run)
-        undone = run.host.run(promotion.undo, run.agent, restore.id, restore.quarantine_id)
+        undone = run.host.run(promotion.undo, run.agent, restore.id, restore.quarantine_id, restore.places)
         run.host.run(staging.clear, run.agent)
         if restore.origin and restore.is_settled:
             place = {"host": restore.origin.host, "root": restore.origin.root}

@@ -15,6 +15,7 @@ from lastgood.settings import Agent
 from lastgood.snapshots import databases, extracting
 from lastgood.snapshots.tree import Placed
 from lastgood.snapshots.writing import Piece, TreeWriter
+from lastgood.state import sqlite
 
 _BATCH_BYTES = 8 << 20
 
@@ -69,5 +70,5 @@ def _salvaged(file: Path, destination: Path) -> Iterator[tuple[Path, dict[str, i
     if is_candidate and file.stat().st_size >= 512 and not os.path.lexists(target):
         with tempfile.TemporaryDirectory(dir=destination) as folder:
             copy = databases.copy_stopped(file, Path(folder, "copy"))
-            if databases.examine_file(copy)[0] is None:
+            if sqlite.examine_file(copy)[0] is None:
                 yield target, salvage.salvage(copy, target)

@@ -51,7 +51,7 @@ def with_channels(agent: Agent, survey: live.Survey) -> Agent:
 
 def survey_again(run: Run) -> None:
     restore = run.restore
-    restore.survey = run.host.ask(live.survey, run.agent, restore.snapshot.notes)
+    restore.survey = run.host.ask(live.survey, run.agent, restore.snapshot.notes, restore.places)
     run.agent = with_channels(msgspec.structs.replace(run.agent, channels=run.access.agent.channels), restore.survey)
     names = {AGENT, *(switch.name for switch in switches(run.agent))}
     restore.gates = {name: position for name, position in restore.gates.items() if name in names}
@@ -90,7 +90,7 @@ def shut_down(run: Run) -> None:
 
 
 def require_stopped(run: Run) -> None:
-    if holders := run.host.ask(live.holders, run.agent).found:
+    if holders := run.host.ask(live.holders, run.agent, run.restore.places).found:
         run.restore.gates[AGENT] = Gate.UNKNOWN
         raise Refused(
             f"The state on {run.agent.place} is in use: {text.some([*map(str, holders)])}.",
@@ -101,7 +101,7 @@ def require_stopped(run: Run) -> None:
 def stop_if_restarted(run: Run) -> None:
     """An earlier attempt or a supervisor may have started it, and not the way that we would."""
     was_stopped = run.restore.gates.get(AGENT) is Gate.CLOSED
-    holders = run.host.ask(live.holders, run.agent).found
+    holders = run.host.ask(live.holders, run.agent, run.restore.places).found
     if was_stopped and holders:
         run.warn(f"Something started the agent behind our back: {holders[0]}.", "Check what it did meanwhile.")
     if holders or not was_stopped:
@@ -166,13 +166,13 @@ def stop_agent(run: Run) -> None:
             "Stop that, and whatever restarts it, then run this step again. Nothing was replaced.",
         )
     run.restore.gates[AGENT] = Gate.CLOSED
-    uninspected = run.host.ask(live.holders, run.agent).uninspected
+    uninspected = run.host.ask(live.holders, run.agent, run.restore.places).uninspected
     others = f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
     run.say(f"No process holds {run.restore.survey.root}." + others * bool(uninspected))
 
 
 def _signs_of_life(run: Run) -> list[str]:
-    signs = [str(holder) for holder in run.host.ask(live.holders, run.agent).found]
+    signs = [str(holder) for holder in run.host.ask(live.holders, run.agent, run.restore.places).found]
     probe = run.agent.commands.probe
     return signs or (["the probe command still succeeds"] if probe and run.quietly(probe).ok else [])
 

@@ -1,8 +1,6 @@
 """The upgrade guard: what a migration would lose. Additions and search indexes do not count."""
 
-import json
 import os
-import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,13 +11,13 @@ import apsw
 import msgspec
 
 from lastgood import text
-from lastgood.patterns import Matcher
-from lastgood.proof.requirements import anchored
+from lastgood.patterns import Matcher, anchored
 from lastgood.recovery.listing import describe_copy
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.databases import quoted
 from lastgood.snapshots.tree import Kind
+from lastgood.state import documents
 
 
 class Loss(msgspec.Struct, frozen=True):
@@ -71,7 +69,7 @@ def take_inventory(agent: Agent, top: Path) -> Inventory:
             with open(file, "rb") as opened:
                 found.lines[name] = sum(bool(line.strip()) for line in opened)
         elif entry.kind is Kind.FILE and configuration.file(placed.path):
-            found.settings[name] = set(_keys_in(_parsed(file, is_json5=lenient.file(placed.path)), ""))
+            found.settings[name] = _keys_in(file, is_json5=lenient.file(placed.path))
     return found
 
 
@@ -88,25 +86,11 @@ def _describe(connection: apsw.Connection, table: str) -> _Table:
     return _Table(rows, dict(zip(columns, filled, strict=True)), key, keys)
 
 
-def _parsed(file: Path, *, is_json5: bool) -> object:
-    import json5
-    import yaml
-
-    with suppress(ValueError, yaml.YAMLError, RecursionError):
-        content = file.read_text(encoding="utf-8-sig")
-        if is_json5:
-            return json5.loads(content)
-        if file.suffix in (".yaml", ".yml"):
-            return yaml.load(content, yaml.BaseLoader)
-        return tomllib.loads(content) if file.suffix == ".toml" else json.loads(content)
-    return None
-
-
-def _keys_in(value: object, prefix: str, depth: int = 12) -> Iterator[str]:
-    for key, inner in value.items() if isinstance(value, dict) and depth else ():
-        if inner not in ("", None):
-            yield text.printable(f"{prefix}{key}")
-        yield from _keys_in(inner, f"{prefix}{key}.", depth - 1)
+def _keys_in(file: Path, *, is_json5: bool) -> set[str]:
+    name = file.with_suffix(".json5") if is_json5 else file
+    with suppress(documents.Malformed):
+        return set(map(text.printable, documents.keys_in(documents.load(name, file.read_bytes()))))
+    return set()
 
 
 def losses(before: Inventory, after: Inventory) -> Iterator[Loss]:

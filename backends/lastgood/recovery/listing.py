@@ -13,22 +13,25 @@ from lastgood.snapshots.blocks import FILE_BLOCK_BYTES, ZERO_ID, Content
 from lastgood.snapshots.selection import Selection
 from lastgood.snapshots.tree import Entry, Kind, Placed, entry_of
 from lastgood.snapshots.walking import walk
+from lastgood.state import sqlite
+from lastgood.state.places import Places
 
 
-def describe_tree(top: Path) -> list[Placed]:
+def describe_tree(state: Places | Path) -> list[Placed]:
     """Parents first, from the top itself. Contents have a size and no id. No file is opened."""
-    found = [Placed(b"", entry_of(b"", Kind.FOLDER, top.stat()))]
-    for one in walk(top, Selection(Scope())):
-        if not isinstance(one.status, OSError) and (entry := _entry(top, one.path, one.name, one.status)):
+    places = Places(state) if isinstance(state, Path) else state
+    found = [Placed(b"", entry_of(b"", Kind.FOLDER, places.root.stat()))]
+    for one in walk(places, Selection(Scope())):
+        if not isinstance(one.status, OSError) and (entry := _entry(places.file(one.path), one.name, one.status)):
             found.append(Placed(one.path, entry))
     return found
 
 
-def _entry(top: Path, path: bytes, name: bytes, status: os.stat_result) -> Entry | None:
+def _entry(file: Path, name: bytes, status: os.stat_result) -> Entry | None:
     if stat.S_ISREG(status.st_mode):
         return entry_of(name, Kind.FILE, status, Content(status.st_size, FILE_BLOCK_BYTES, ZERO_ID))
     if stat.S_ISLNK(status.st_mode):
-        return msgspec.structs.replace(entry_of(name, Kind.LINK, status), target=os.readlink(bytes(top) + b"/" + path))
+        return msgspec.structs.replace(entry_of(name, Kind.LINK, status), target=os.readlink(bytes(file)))
     return entry_of(name, Kind.FOLDER, status) if stat.S_ISDIR(status.st_mode) else None
 
 
@@ -39,7 +42,7 @@ def describe_copy(top: Path) -> list[Placed]:
     for path in with_header:
         try:
             with databases.editing_copy(top / os.fsdecode(path)) as connection:
-                examined[path] = databases.examine(connection)[0]
+                examined[path] = sqlite.examine(connection)[0]
         except apsw.Error:
             examined[path] = None
     return [

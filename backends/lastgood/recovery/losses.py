@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import apsw
 import msgspec
@@ -15,15 +15,16 @@ import msgspec
 from lastgood import text
 from lastgood.home import Home
 from lastgood.patterns import Matcher
-from lastgood.proof import parsing
-from lastgood.proof.census import jobs_in
 from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.preparing import is_pid_lock
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind, Placed
-from lastgood.snapshots.walking import is_folder, real_root, selection_for, walk
+from lastgood.snapshots.walking import is_folder, selection_for, walk
+from lastgood.state import sqlite
+from lastgood.state.places import Places
+from lastgood.state.plain_files import PlainFiles, jobs_in
 
 _NAMES_SHOWN = 20
 
@@ -80,36 +81,36 @@ class Losses(msgspec.Struct, frozen=True, kw_only=True):
         return found or [f"No file and no row differs between the live state and {other}."]
 
 
-def compare(agent: Agent, home: Home, top: Path, entries: list[Placed]) -> Losses:
-    """`entries` describe the files in `top`."""
-    root, volatile, acts = real_root(agent), Matcher(agent.volatile), makes_it_act(agent)
+def compare(agent: Agent, home: Home, live: Places, other: Places, entries: list[Placed]) -> Losses:
+    """`entries` describe the files in `other`."""
+    volatile, acts, plain_files = Matcher(agent.volatile), makes_it_act(agent), PlainFiles(agent)
     staged = {placed.path: placed.entry for placed in entries if placed.entry.kind is not Kind.FOLDER}
     only_live, changed, changes, newest = [], [], [], 0.0
-    for found in walk(root, selection_for(agent, home)):
-        status, file = found.status, root / os.fsdecode(found.path)
+    for found in walk(live, selection_for(agent, home)):
+        status, file = found.status, live.file(found.path)
         if found.verdict is not Verdict.KEEP or isinstance(status, OSError) or is_folder(status):
             continue
         entry = staged.pop(found.path, None)
         newest = newest if volatile.file(found.path) else max(newest, status.st_mtime)
         if entry is None:
-            only_live += [found.path] * (not _is_sidecar(root, found.path) and not volatile.file(found.path))
+            only_live += [found.path] * (not _is_sidecar(live, found.path) and not volatile.file(found.path))
         elif entry.database and stat.S_ISREG(status.st_mode):
-            changes.append(_compare_database(file, top / os.fsdecode(found.path), found.path, entry.database, home))
-        elif _differs(file, status, top / os.fsdecode(found.path), entry):
+            changes.append(_compare_database(file, other.file(found.path), found.path, entry.database, home))
+        elif _differs(file, status, other.file(found.path), entry):
             changed.append(found.path)
     return Losses(
         only_live=tuple(map(text.printable, only_live)),
         changed=tuple(map(text.printable, changed)),
         brought_back=tuple(map(text.printable, staged)),
         databases=tuple(changes),
-        schedules=dict(_schedules(agent, root, top, [*only_live, *changed, *staged], changes)),
+        schedules=dict(_schedules(agent, live, other, [*only_live, *changed, *staged], changes)),
         newest_change=datetime.fromtimestamp(int(min(newest, text.now().timestamp())), UTC) if newest else None,
-        intact=tuple(path for path in (*only_live, *changed) if _is_intact(agent, root, path, acts)),
+        intact=tuple(path for path in (*only_live, *changed) if _is_intact(plain_files, live.file(path), path, acts)),
     )
 
 
-def _is_sidecar(top: Path, path: bytes) -> bool:
-    return path.endswith(databases.SIDECARS) and (top / os.fsdecode(path.rpartition(b"-")[0])).is_file()
+def _is_sidecar(state: Places, path: bytes) -> bool:
+    return path.endswith(databases.SIDECARS) and state.file(path.rpartition(b"-")[0]).is_file()
 
 
 def _differs(file: Path, status: os.stat_result, other: Path, entry: Entry) -> bool:
@@ -129,9 +130,8 @@ def makes_it_act(agent: Agent) -> Matcher:
     return Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
 
 
-def _is_intact(agent: Agent, root: Path, path: bytes, acts: Matcher) -> bool:
+def _is_intact(plain_files: PlainFiles, file: Path, path: bytes, acts: Matcher) -> bool:
     """A database, queue or schedule is never kept this way."""
-    file = root / os.fsdecode(path)
     try:
         if file.is_symlink() or not file.is_file() or acts.file(path) or databases.is_database(file):
             return False
@@ -141,21 +141,28 @@ def _is_intact(agent: Agent, root: Path, path: bytes, acts: Matcher) -> bool:
         return False
     if not start.strip(b"\0") or is_pid_lock(file):
         return False
-    return not (
-        parsing.is_parsed(file, file.stat().st_size)
-        and parsing.problem_with(file, is_json5=Matcher(agent.json5).file(path))
-    )
+    name = PurePath(os.fsdecode(path))
+    flaws = plain_files.flaws(name, file) if plain_files.is_parsed(name, file.stat().st_size) else ()
+    return all(flaw.is_blemish for flaw in flaws)
 
 
 def _schedules(
-    agent: Agent, root: Path, top: Path, paths: list[bytes], changes: list[DatabaseChange]
+    agent: Agent, live: Places, other: Places, paths: list[bytes], changes: list[DatabaseChange]
 ) -> Iterator[tuple[str, tuple[int, int]]]:
     schedules = Matcher(agent.schedules)
     for path in filter(schedules.file, paths):
-        yield text.printable(path), (jobs_in(root / os.fsdecode(path)), jobs_in(top / os.fsdecode(path)))
+        yield text.printable(path), (_jobs_at(live, path), _jobs_at(other, path))
     for change in changes:
         for table in [table for table in change.rows if schedules.table(change.path, table)]:
             yield f"{table} in {change.path}", change.rows.pop(table)
+
+
+def _jobs_at(state: Places, path: bytes) -> int:
+    file = state.inside(path)
+    try:
+        return jobs_in(PurePath(os.fsdecode(path)), file.read_bytes()) if file and file.is_file() else 0
+    except OSError:
+        return 0
 
 
 def _compare_database(file: Path, other: Path, path: bytes, then: DatabaseFacts, home: Home) -> DatabaseChange:
@@ -199,17 +206,17 @@ def _edited(one: Path, other: Path, tables: dict[str, set[str]], home: Home) -> 
 def examine_stopped(database: Path, home: Home) -> tuple[DatabaseFacts | None, str]:
     try:
         with databases.stopped_copy(database, home.cache) as copy:
-            return databases.examine_file(copy)
+            return sqlite.examine_file(copy)
     except OSError as error:
         return None, text.printable(str(error))
 
 
-def describe_stopped(top: Path, selection: Selection, home: Home) -> list[Placed]:
+def describe_stopped(top: Places, selection: Selection, home: Home) -> list[Placed]:
     """What a backup would take from a folder that must not be changed."""
     kept = {found.path for found in walk(top, selection) if found.verdict is Verdict.KEEP}
     found = []
     for one in (one for one in describe_tree(top) if one.path in kept and not _is_sidecar(top, one.path)):
-        file = top / os.fsdecode(one.path)
+        file = top.file(one.path)
         facts = examine_stopped(file, home)[0] if one.entry.has_bytes and databases.is_database(file) else None
         found.append(Placed(one.path, msgspec.structs.replace(one.entry, database=facts)))
     return found

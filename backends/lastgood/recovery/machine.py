@@ -74,6 +74,12 @@ class Machine:
     def run(self, restore: Restore, wanted: Sequence[Step], confirm: str | None) -> Restore:
         if any(step.needs_confirmation for step in wanted):
             self._require_name(confirm)
+        if restore.snapshot.fails_validation and Step.STOP in wanted[:-1] and "validation" not in restore.overrides:
+            raise Refused(
+                f"No snapshot is good, and the best, {restore.snapshot.seq}, would fail validation. "
+                + " ".join(restore.snapshot.flaws),
+                "Nothing was changed. To restore it all the same, add: --despite-damage REASON",
+            )
         with self._holding(restore) as run:
             for step in wanted:
                 if reason := run.restore.why_not(step):
@@ -220,7 +226,7 @@ class Machine:
                 restore.status = RestoreStatus.ABANDONED
                 if isinstance(error, SnapshotRejected):
                     with suppress(LastgoodError):
-                        self._access.reject_snapshot(restore.snapshot.digest, error.message)
+                        self._access.reject_snapshot(restore.snapshot.digest, restore.id)
                 raise
             if step is Step.REOPEN:
                 restore.status = RestoreStatus.FINISHED

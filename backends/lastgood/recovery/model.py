@@ -7,6 +7,7 @@ import msgspec
 
 from lastgood import text
 from lastgood.findings import Finding
+from lastgood.recovery.destinations import Destination
 from lastgood.recovery.layers import Part
 from lastgood.recovery.live import Process, Survey
 from lastgood.recovery.losses import Losses
@@ -36,6 +37,9 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     notes: tuple[Note, ...]
     environment: dict[str, str]
+    #: If it was chosen as the best of snapshots that are all flawed: what is wrong with it.
+    flaws: tuple[str, ...] = ()
+    fails_validation: bool = False
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -76,6 +80,8 @@ class Restore(msgspec.Struct, kw_only=True):
     snapshot: Target
     survey: Survey
     steps: list[StepRecord]
+    #: What becomes of each place outside the root.
+    places: tuple[Destination, ...] = ()
     #: By name: the agent itself, each channel, schedules, delivery.
     gates: dict[str, Gate] = {}
     losses: Losses | None = None
@@ -171,6 +177,16 @@ class Restore(msgspec.Struct, kw_only=True):
         return {
             **{name: value for name, value in msgspec.structs.asdict(self).items() if name not in hidden},
             "snapshot": {"seq": self.snapshot.seq, "time": self.snapshot.time, "state": self.snapshot.state},
+            "flaws": self.snapshot.flaws,
+            "places": [
+                {
+                    "path": text.printable(one.place.path),
+                    "location": text.printable(one.place.location),
+                    "action": one.action,
+                    "why": one.why,
+                }
+                for one in self.places
+            ],
             "next_step": self.next_step,
             "carried": self.survey.carried,
             "missing_credentials": self.survey.missing_credentials,

@@ -62,9 +62,9 @@ def stop_elsewhere(run: Run, *, only_check: bool = False) -> None:
 def testimony(run: Run) -> list[judging.Testimony]:
     """From the state that the agent last worked on."""
     if run.restore.origin is None:
-        return run.host.ask(judging.testimony, run.agent)
+        return run.host.ask(judging.testimony, run.agent, run.restore.places)
     with suppress(LastgoodError), _at_origin(run) as old:
-        return old.host.ask(judging.testimony, old.agent)
+        return old.host.ask(judging.testimony, old.agent, ())
     return [judging.Testimony(root_exists=False) for _ in run.agent.queues]
 
 

@@ -12,9 +12,12 @@ from lastgood.holding.items import Fate, failures, tally
 from lastgood.keys import hosted, managing
 from lastgood.ledger.receipts import Restored
 from lastgood.progress import Tick
+from lastgood.proof.past import Past
 from lastgood.recovery import gates, live, moving, reconciling, staging
+from lastgood.recovery.layers import Sorter
 from lastgood.recovery.run import Run
 from lastgood.recovery.stages import Gate, Step, StepStatus
+from lastgood.state.measures import PartIds
 
 _WATCH_INTERVAL_SECONDS = 1.0
 
@@ -27,7 +30,10 @@ def reconcile(run: Run) -> None:
     restore = run.restore
     if restore.snapshot.digest:
         event = Restored(
-            snapshot=restore.snapshot.digest, after=_newest_seq(run), migrated=bool(restore.options.migrate)
+            snapshot=restore.snapshot.digest,
+            after=_newest_seq(run),
+            migrated=bool(restore.options.migrate),
+            parts=_parts_put_back(run) if restore.part else None,
         )
         run.put_on_record(event, f"restore {restore.id}")
     reconciling.reconcile(run)
@@ -38,6 +44,21 @@ def _newest_seq(run: Run) -> int:
         run.access.reread()
         return run.access.ledger.chain.next_seq() - 1
     return run.restore.snapshot.seq
+
+
+def _parts_put_back(run: Run) -> tuple[str, ...]:
+    """Of the parts that the newest snapshot measures. A loss in any other must not pass for undone."""
+    access, sorter = run.access, Sorter(run.agent, run.restore.part)
+    with suppress(LastgoodError):
+        ids = PartIds(access.ledger.keys.block_key(access.keyring().identities))
+        past = Past(access.ledger)
+        for reader in (
+            access.open_digest(run.restore.snapshot.digest),
+            access.open_snapshot(access.history().pick("latest")),
+        ):
+            ids.learn(sorter.select(reader.entries()))
+        return tuple(sorted(past.watched.intersection(ids.names)))
+    return ()
 
 
 def _enrol_if_reset(run: Run) -> None:

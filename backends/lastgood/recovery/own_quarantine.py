@@ -15,20 +15,24 @@ from lastgood.patterns import Matcher
 from lastgood.recovery.quarantine import Cause, QuarantineEntry
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
-from lastgood.snapshots.walking import real_root, selection_for, walk
+from lastgood.snapshots.walking import selection_for, walk
+from lastgood.state.discovery import find_places
+from lastgood.state.places import Places
 
 PREFIX = "own-"
 
 
 @query("own_quarantine.list", LONG)
 def list_entries(session: Session, agent: Agent) -> list[QuarantineEntry]:
-    return [*_rows(session, agent), *_files(session, agent)]
+    if not (agent.own_quarantine or agent.own_quarantine_files):
+        return []
+    state = find_places(agent, session.home)
+    return [*_rows(session, agent, state), *_files(session, agent, state)]
 
 
-def _rows(session: Session, agent: Agent) -> Iterator[QuarantineEntry]:
-    root = real_root(agent)
+def _rows(session: Session, agent: Agent, state: Places) -> Iterator[QuarantineEntry]:
     for statement in agent.own_quarantine:
-        for file in (root / path for path in databases.find(root, statement.database)):
+        for file in map(state.file, databases.find(state, statement.database)):
             # In an incident it may well be unreadable. Our own entries must be listed all the same.
             with (
                 suppress(apsw.Error, OSError, ValueError, TypeError, OverflowError),
@@ -40,12 +44,12 @@ def _rows(session: Session, agent: Agent) -> Iterator[QuarantineEntry]:
                     )
 
 
-def _files(session: Session, agent: Agent) -> Iterator[QuarantineEntry]:
-    root, wanted = real_root(agent), Matcher(agent.own_quarantine_files)
-    for found in walk(root, selection_for(agent, session.home)) if agent.own_quarantine_files else ():
+def _files(session: Session, agent: Agent, state: Places) -> Iterator[QuarantineEntry]:
+    wanted = Matcher(agent.own_quarantine_files)
+    for found in walk(state, selection_for(agent, session.home)) if agent.own_quarantine_files else ():
         is_topmost = wanted.file(found.path) and not wanted.file(os.path.dirname(found.path))
         if is_topmost and not isinstance(found.status, OSError):
-            file = root / os.fsdecode(found.path)
+            file = state.file(found.path)
             yield _entry(file, f"The agent has set {file.name} aside.", found.status.st_mtime, found.status.st_size)
 
 

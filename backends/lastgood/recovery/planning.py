@@ -1,6 +1,8 @@
 """Which restore to carry on with, or the plan of a new one. All that can be checked is checked before the stop."""
 
+from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -12,11 +14,14 @@ from lastgood.hosts.base import open_host
 from lastgood.local.audit_log import AuditLogReader, actor
 from lastgood.local.journal import JournalReader
 from lastgood.patterns import Matcher
-from lastgood.recovery import layers, live, marker, quarantine
+from lastgood.recovery import custody, destinations, layers, least_flawed, live, marker, quarantine
+from lastgood.recovery.destinations import Incoming
 from lastgood.recovery.model import Options, Place, Restore, StepRecord, Target
 from lastgood.recovery.moving import placed_at
 from lastgood.recovery.stages import RestoreStatus, Step
 from lastgood.recovery.upgrading import target_of
+from lastgood.snapshots.tree import Entry, Kind, Placed, Root
+from lastgood.state.places import Places
 
 
 def holder_id(home: Home) -> str:
@@ -70,7 +75,7 @@ def plan(access: Access, going_on: Restore | None, selector: str | None, options
         changes = {name: getattr(options, name) for name in Options.ADJUSTABLE if getattr(options, name)}
         going_on.options = msgspec.structs.replace(going_on.options, **changes)
         return going_on
-    planned = plan_new(access, selector or "last-good", options)
+    planned = plan_new(access, selector, options)
     if going_on and going_on.holder != planned.holder:
         raise marker.held_by_another(going_on)
     if (
@@ -92,7 +97,7 @@ def _is_same(restore: Restore, selector: str | None, options: Options) -> bool:
     )
 
 
-def plan_new(access: Access, selector: str, options: Options) -> Restore:
+def plan_new(access: Access, selector: str | None, options: Options) -> Restore:
     agent = placed_at(access.agent, options.destination)
     part, remarks = options.part, list[str]()
     if options.entry and (part or options.destination):
@@ -102,15 +107,26 @@ def plan_new(access: Access, selector: str, options: Options) -> Restore:
     with open_host(access.home, agent.host, agent.host_program) as host, host.connect_read_only() as link:
         if options.entry:
             target = _entry_as_target(link.ask(quarantine.list_entries, agent), options.entry)
-            needed = target.bytes
+            needed, incoming = target.bytes, link.ask(custody.places, agent, options.entry)
+            owner, has_moved = (0, 0), False
         else:
-            snapshot = access.history().pick(selector)
+            history = access.history()
+            fallback = None if selector or history.last_good else least_flawed.find(access, history)
+            snapshot = fallback.snapshot if fallback else history.pick(selector or "last-good")
             reader = access.open_snapshot(snapshot)
-            part, remarks = layers.widen(agent, part, reader.entries())
+            entries = reader.entries()
+            part, remarks = layers.widen(agent, part, entries)
             if not part:
                 access.require_packs(snapshot)
-            target, needed = target_of(snapshot, reader, selector), reader.disk_bytes(reader.entries())
-        survey = link.ask(live.survey, agent, target.notes)
+            target, needed = target_of(snapshot, reader, selector or "last-good"), reader.disk_bytes(entries)
+            if fallback:
+                target = msgspec.structs.replace(
+                    target, flaws=fallback.flaws, fails_validation=fallback.fails_validation
+                )
+            incoming = _places_in(reader.root, layers.Sorter(agent, part).select(entries))
+            owner, has_moved = (reader.root.top.uid, reader.root.top.gid), options.destination is not None
+        places = link.ask(destinations.plan, agent, incoming, owner, has_moved, bool(part)) if incoming or part else ()
+        survey = link.ask(live.survey, agent, target.notes, places)
     if survey.obstacle:
         raise Refused(
             f"{survey.root} on {agent.place} cannot be replaced: {survey.obstacle}.",
@@ -136,8 +152,19 @@ def plan_new(access: Access, selector: str, options: Options) -> Restore:
         remarks=tuple(remarks),
         origin=origin if options.destination not in (None, origin) else None,
         survey=survey,
+        places=places,
         steps=[StepRecord(step=step) for step in Step],
     )
+
+
+def _places_in(root: Root, entries: list[Placed]) -> list[Incoming]:
+    """Those of a snapshot's places that have something among `entries`."""
+    state, tops, sizes = Places(Path(), root.places), dict[bytes, Entry](), Counter[bytes]()
+    for placed in entries if root.places else ():
+        if place := state.place_of(placed.path):
+            tops.setdefault(place.path, placed.entry)
+            sizes[place.path] += placed.entry.content.size if placed.entry.has_bytes else 0
+    return [Incoming(state.outside[path], top.kind is Kind.FOLDER, sizes[path]) for path, top in tops.items()]
 
 
 def _entry_as_target(entries: list[quarantine.QuarantineEntry], wanted: str) -> Target:

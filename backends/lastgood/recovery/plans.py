@@ -33,6 +33,10 @@ def _stop(agent: Agent, restore: Restore) -> list[str]:
     stop, origin = agent.commands.stop, restore.origin
     closing = [] if agent.restart_to_switch else gates.switches(agent)
     return [
+        *(
+            f"No snapshot is good as a whole, and {restore.source} is the best. {flaw}"
+            for flaw in restore.snapshot.flaws
+        ),
         *_only_a_part(restore),
         *(
             [f"The agent moves. This is done at its old place, {origin.root} on {origin.host or 'this machine'}:"]
@@ -92,6 +96,7 @@ def _promote(agent: Agent, restore: Restore) -> list[str]:
         f"Move {survey.root} whole to {survey.quarantine}, and put the staged state in its place."
         if survey.root_exists
         else f"{survey.root} is missing. Put the staged state there.",
+        *map(str, restore.places),
     ]
     if survey.carried:
         lines.append(f"Carry over what backups leave out: {text.some(survey.carried, _NAMES_SHOWN)}.")

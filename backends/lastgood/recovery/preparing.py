@@ -12,8 +12,9 @@ import msgspec
 
 from lastgood import durable, text
 from lastgood.errors import Blocked
+from lastgood.opening import inside
 from lastgood.patterns import Matcher
-from lastgood.recovery.work_area import inside, writable
+from lastgood.recovery.work_area import writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Statement
 from lastgood.snapshots import databases, environment
@@ -119,6 +120,7 @@ def _run(
                 if "no such table" in str(error):
                     continue
                 raise Blocked(
-                    f"'{statement.name}' failed in {text.printable(path)}: {error}.", "Mend it in the settings."
+                    f"'{statement.name}' failed in {text.printable(path)}: {databases.unquoted(error)}.",
+                    "Mend it in the settings.",
                 ) from error
             yield statement, text.printable(path), rows

@@ -1,8 +1,9 @@
 """Putting the staged state in the place of the live one, and back again, on the agent's host.
 
-The staged folder moves into the quarantine slot first, and then changes area with the root in one rename. So at
+The staged folder moves into the quarantine slot first, and then changes places with the root in one rename. So at
 every instant the root is whole, old or new, and the old state is either live or listed in quarantine. A root that
-cannot be renamed, such as a mount point, is emptied and filled instead, and a rerun finishes that.
+cannot be renamed, such as a mount point, is emptied and filled instead, and a rerun finishes that. The
+places outside the root follow it.
 """
 
 import os
@@ -19,13 +20,16 @@ from lastgood.holding.judging import left_behind
 from lastgood.holding.ledger import Ledger
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.progress import Tick
-from lastgood.recovery import live, quarantine
+from lastgood.recovery import destinations, live, place_swap, quarantine
 from lastgood.recovery.carrying import carry_over, move
+from lastgood.recovery.destinations import Destination
 from lastgood.recovery.holders import find_holders
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
 from lastgood.recovery.staging import Staging
-from lastgood.recovery.work_area import WorkArea, plain_id
+from lastgood.recovery.work_area import WorkArea, copy_owner, plain_id
 from lastgood.settings import Agent
+from lastgood.state.owner import Owner
+from lastgood.state.places import Places
 
 
 class Promoted(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,7 +64,9 @@ def has_begun(session: Session, agent: Agent, restore_id: str) -> bool:
 
 
 @command("promotion.promote", LONG)
-def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: list[bytes]) -> Promoted:
+def promote(
+    session: Session, agent: Agent, restore_id: str, source: str, kept: list[bytes], places: tuple[Destination, ...]
+) -> Promoted:
     """`kept` are live files that take the place of the snapshot's."""
     staging = Staging(agent, restore_id)
     with _replacing(session, agent) as area:
@@ -70,12 +76,11 @@ def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: 
         not_carried = []
         if slot.holds_staged_state:
             durable.rename(slot.files, staging.files)
+        if staging.files.exists() and not slot.files.exists():
+            not_carried = _make_ready(session, agent, staging, slot, kept, places)
         if staging.files.exists() and root.exists() and not slot.files.exists():
-            session.progress(Tick("Carrying over what backups leave out"))
-            paths = [found.path for found in live.left_out(agent, session.home, contents.notes)]
-            not_carried = carry_over(agent, staging, paths + kept, replacing=kept)
-            _require_unused(root)
             label = quarantine.label_for(root, Cause.REPLACED, f"Replaced by {source}.", restore_id)
+            label = msgspec.structs.replace(label, places=place_swap.as_they_are(root, places))
             slot.put_label(msgspec.structs.replace(label, staged_inode=None if area.in_place else status.inode))
             if not area.in_place:
                 _exchange(staging.files, slot, root)
@@ -86,6 +91,7 @@ def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: 
                 move(staging.files, root)
         elif not (area.in_place or slot.files.exists() or (root.exists() and root.stat().st_ino == status.inode)):
             raise Refused(f"The staged state in {staging.folder} is gone.", "Run the step 'restore' again.")
+        place_swap.swap_in(slot, places)
         if root.stat().st_uid == os.geteuid() or os.geteuid() == 0:
             root.chmod(contents.entries[0].entry.mode)
         Ledger(area).adopt(staging)
@@ -98,8 +104,35 @@ def promote(session: Session, agent: Agent, restore_id: str, source: str, kept: 
     )
 
 
-def _require_unused(root: Path) -> None:
-    if holders := find_holders(root).found:
+def _make_ready(
+    session: Session, agent: Agent, staging: Staging, slot: Slot, kept: list[bytes], places: tuple[Destination, ...]
+) -> list[bytes]:
+    """All that comes before the first change to the live state. Returns what could not be carried over."""
+    root, contents, not_carried = staging.area.root, staging.contents(), []
+    outgoing, top = destinations.outgoing(root, places), contents.entries[0].entry
+    destinations.require_unchanged(
+        agent, session.home, Owner.of(root) if root.exists() else Owner(top.uid, top.gid), places
+    )
+    if not staging.status().detached:
+        session.progress(Tick("Carrying over what backups leave out"))
+        sources = live.left_out(agent, session.home, contents.notes, places) | {
+            path: outgoing.file(path) for path in kept
+        }
+        not_carried = carry_over(agent, staging, sources, replacing=kept) if sources else []
+    _require_unused(outgoing)
+    if places:
+        place_swap.detach(staging, places)
+        place_swap.bring(staging, slot, places)
+        _require_unused(outgoing)
+    if outgoing.outside and not root.exists():
+        # What lies at the places needs an entry in quarantine, and every entry has a root.
+        root.mkdir(0o700)
+        copy_owner(staging.files.stat(), root)
+    return not_carried
+
+
+def _require_unused(state: Places) -> None:
+    if holders := find_holders(state).found:
         raise Refused(
             f"The state is in use again: {text.some([*map(str, holders)])}.",
             "Stop that, and whatever restarts it, then run this step again. The live state is untouched.",
@@ -162,18 +195,20 @@ def require_replaced(session: Session, agent: Agent, replaced_id: str | None) ->
 
 
 @command("promotion.undo", LONG)
-def undo(session: Session, agent: Agent, restore_id: str, replaced_id: str | None) -> Undone:
+def undo(
+    session: Session, agent: Agent, restore_id: str, replaced_id: str | None, places: tuple[Destination, ...]
+) -> Undone:
     with _replacing(session, agent) as area:
         root, old = area.root, Slot(area, replaced_id).files if replaced_id else None
         file = area.folder / f"undo-{plain_id(restore_id)}.json"
         plan = stored.load(file, _Undoing, "Look at the root and the quarantine before you delete that file.")
         if plan is None:
             require_replaced.function(session, agent, replaced_id)
-            _require_unused(root)
+            destinations.require_unchanged(agent, session.home, Owner.of(root), places)
+            _require_unused(destinations.outgoing(root, places))
             plan = _Undoing(slot=quarantine.new_id(), inode=old.stat().st_ino if old else None)
-            Slot(area, plan.slot).put_label(
-                quarantine.label_for(root, Cause.UNDONE, "A restored state, undone.", restore_id)
-            )
+            label = quarantine.label_for(root, Cause.UNDONE, "A restored state, undone.", restore_id)
+            Slot(area, plan.slot).put_label(msgspec.structs.replace(label, places=place_swap.as_they_are(root, places)))
             stored.save(file, plan)
         slot = Slot(area, plan.slot)
         is_back = root.exists() and root.stat().st_ino == plan.inode
@@ -184,8 +219,7 @@ def undo(session: Session, agent: Agent, restore_id: str, replaced_id: str | Non
             move(old, slot.files)
         elif not is_back:
             _swap_contents(area, old, slot)
+        place_swap.swap_back(slot, Slot(area, replaced_id) if replaced_id else None, places)
         ledger = Ledger(area)
         released = ledger.take_back(restore_id)
-        return Undone(
-            slot.seal(), released, ledger.offer(left_behind(agent, slot.files, session.home.cache, restore_id))
-        )
+        return Undone(slot.seal(), released, ledger.offer(left_behind(agent, slot.state(), session.home, restore_id)))

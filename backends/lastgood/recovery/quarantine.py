@@ -4,6 +4,7 @@ An entry is a plain folder with a small JSON file beside it. It needs no databas
 """
 
 import hashlib
+import os
 import secrets
 import socket
 from contextlib import suppress
@@ -20,6 +21,9 @@ from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.live import bytes_below
 from lastgood.recovery.work_area import WorkArea, plain_id
 from lastgood.settings import Agent
+from lastgood.snapshots.databases import SIDECARS
+from lastgood.snapshots.tree import Place
+from lastgood.state.places import Places
 
 
 class Cause(StrEnum):
@@ -50,6 +54,8 @@ class Label(stored.Versioned, frozen=True, kw_only=True):
     bytes: int = 0
     #: Set while the folder may still hold the staged state that is about to change places with the live one.
     staged_inode: int | None = None
+    #: The state's places outside the root, by the number of their folder in the entry.
+    places: dict[int, Place] = {}
 
 
 class _Hashes(stored.Versioned, frozen=True, kw_only=True):
@@ -68,6 +74,8 @@ class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     files: int
     bytes: int
+    #: For each place that lay outside the root: where that was, and where its content is now.
+    places: dict[str, str] = {}
 
 
 class Slot:
@@ -94,10 +102,28 @@ class Slot:
     def holds_staged_state(self) -> bool:
         return self.files.exists() and self.label().staged_inode == self.files.stat().st_ino
 
+    def place(self, number: int) -> Path:
+        """The folder, or a link to it, that holds a place's content under its own name."""
+        return self.folder / "places" / str(number)
+
+    def emptied_place(self, number: int) -> Path:
+        """It exists once all of that place's content has left."""
+        return self.folder / "places" / f"{number}.emptied"
+
+    def state(self) -> Places:
+        """All that the entry holds, as one tree."""
+        found = []
+        for number, place in self.label().places.items():
+            content = self.place(number).resolve() / place.file.name
+            for suffix in (b"", *SIDECARS):
+                if os.path.lexists(location := bytes(content) + suffix):
+                    found.append(msgspec.structs.replace(place, path=place.path + suffix, location=location))
+        return Places(self.files, found)
+
     def seal(self) -> QuarantineEntry:
         """Count and hash what has come in."""
-        stored.save(self.folder / "hashes.json", _Hashes(sha256=hash_files(self.files)))
-        count, size = bytes_below(self.files)
+        stored.save(self.folder / "hashes.json", _Hashes(sha256=hash_files(self.state())))
+        count, size = bytes_below(self.state())
         self.put_label(msgspec.structs.replace(self.label(), staged_inode=None, files=count, bytes=size))
         return self.describe()
 
@@ -107,7 +133,7 @@ class Slot:
         return {}
 
     def describe(self) -> QuarantineEntry:
-        label = self.label()
+        label, kept = self.label(), self.state().outside
         return QuarantineEntry(
             id=self.id,
             path=text.printable(bytes(self.files)),
@@ -120,6 +146,11 @@ class Slot:
             notes=label.notes,
             files=label.files,
             bytes=label.bytes,
+            places={
+                text.printable(place.location): text.printable(kept[place.path].location)
+                for place in label.places.values()
+                if place.path in kept
+            },
         )
 
 
@@ -132,11 +163,11 @@ def label_for(source: Path, cause: Cause, reason: str, restore: str = "") -> Lab
     return Label(cause=cause, reason=reason, time=text.now(), restore=restore, source=origin)
 
 
-def hash_files(top: Path) -> dict[str, str]:
+def hash_files(state: Places) -> dict[str, str]:
     found = {}
-    for one in describe_tree(top):
+    for one in describe_tree(state):
         if one.entry.has_bytes:
-            with suppress(OSError), open(bytes(top) + b"/" + one.path, "rb") as file:
+            with suppress(OSError), open(state.file(one.path), "rb") as file:
                 found[text.printable(one.path)] = hashlib.file_digest(file, "sha256").hexdigest()
     return found
 

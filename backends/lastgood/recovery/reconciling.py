@@ -11,6 +11,7 @@ from lastgood.holding import ledger
 from lastgood.ledger.receipts import Confirmed
 from lastgood.progress import Tick
 from lastgood.recovery import gates
+from lastgood.recovery.destinations import Action
 from lastgood.recovery.losses import Losses
 from lastgood.recovery.run import Run
 from lastgood.world import auditing, confirming, facts
@@ -27,11 +28,16 @@ def _audit(run: Run, briefing: str) -> Audit:
     return run.host.ask(auditing.audit, run.agent, target.environment, target.notes, briefing)
 
 
+def _publish(run: Run, audit: Audit, documents: dict[str, str]) -> list[str]:
+    shown = [one.place.location for one in run.restore.places if one.action is not Action.INTO_ROOT]
+    return run.host.run(auditing.publish, run.agent, audit, documents, shown)
+
+
 def reconcile(run: Run) -> None:
     restore, agent = run.restore, run.agent
     audit = restore.audit = _audit(run, secrets.token_hex(4))
     # The gate goes first, since it is what makes some facts stale.
-    run.host.run(auditing.publish, agent, audit, {})
+    _publish(run, audit, {})
     losses = restore.losses or Losses()
     briefing = Briefing(
         agent=agent.name,
@@ -48,7 +54,7 @@ def reconcile(run: Run) -> None:
         held=[item for item in run.host.ask(ledger.list_items, agent, None) if item.restore == restore.id],
         stale=[fact for fact in run.host.ask(facts.facts, agent, None) if fact.stale],
     )
-    written = run.host.run(auditing.publish, agent, audit, briefing.documents())
+    written = _publish(run, audit, briefing.documents())
     missed = text.span(text.now() - restore.snapshot.time)
     run.say(
         f"The agent has missed {missed}. Its beliefs: {audit.tally()}.", *audit.lines()[:20], f"Wrote {written[0]}."
@@ -95,5 +101,5 @@ def require_confirmation(run: Run) -> None:
             )
     restore.audit = msgspec.structs.replace(restore.audit, confirmed_by=audit.confirmed_by or "operator")
     run.put_on_record(Confirmed(briefing=briefed.briefing, by=restore.audit.confirmed_by), f"restore {restore.id}")
-    run.host.run(auditing.publish, agent, restore.audit, {})
+    _publish(run, restore.audit, {})
     run.say(f"The {restore.audit.confirmed_by} has confirmed {text.some(keys)}. The gate is open.")

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,7 @@ from lastgood.hosts.base import open_host
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.ledger.receipts import Rehearsal
 from lastgood.ledger.snapshot import Snapshot
+from lastgood.opening import inside
 from lastgood.progress import Progress, Tick
 from lastgood.proof import scratch
 from lastgood.proof.drilling import Venue, restore_to_scratch
@@ -23,7 +25,9 @@ from lastgood.recovery import carrying, preparing
 from lastgood.recovery.commands import variables_for
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots.selection import Selection, Verdict
+from lastgood.snapshots.tree import Place
 from lastgood.snapshots.walking import real_root, walk
+from lastgood.state.places import Places
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
 _HARMLESS_IN_ETC = (
@@ -114,6 +118,7 @@ def start_in_sandbox(session: Session, agent: Agent, old_root: str) -> Rehearsed
         *("bwrap", *_ISOLATION, *_system_mounts(), "--tmpfs", "/tmp"),
         *(word for path in settings.expose for word in ("--ro-bind-try", *[os.path.expanduser(path)] * 2)),
         *(word for path in hidden if path.is_dir() for word in ("--tmpfs", str(path))),
+        *(word for pair in _places_to_bind(folder, contents.places) for word in ("--bind", *pair)),
         *("--bind", str(folder), str(root), "--chdir", str(root)),
         *(word for pair in variables.items() for word in ("--setenv", *pair)),
         *("/bin/sh", "-c", f"{start} &\nuntil {' && '.join(probes)}; do sleep 0.2; done"),
@@ -124,14 +129,23 @@ def start_in_sandbox(session: Session, agent: Agent, old_root: str) -> Rehearsed
     return Rehearsed(passed=ended.status == 0, borrowed=tuple(map(text.printable, code)), output=tuple(lines))
 
 
+def _places_to_bind(folder: Path, places: Iterable[Place]) -> Iterator[tuple[str, str]]:
+    """Each copy is shown where the agent's settings look for it. In the sandbox, ~ is /tmp."""
+    for place in places:
+        if place.typed and (copy := inside(folder, place.path)) and copy.exists():
+            yield str(copy), str(place.file)
+            if place.typed.startswith("~/"):
+                yield str(copy), f"/tmp{place.typed[1:]}"
+
+
 def _borrow_code(agent: Agent, root: Path, folder: Path) -> list[bytes]:
     """What `exclude` keeps out of backups, less any credential in it."""
     excluded = Selection(Scope(exclude=agent.exclude, include=agent.include))
     tops = [found.path for found in walk(root, excluded) if found.verdict is Verdict.EXCLUDED]
-    harmless = Selection(Scope(credentials=agent.credentials, junk=agent.junk))
+    harmless = Selection(Scope(credentials=agent.credentials, junk=agent.junk, lookalikes=agent.lookalikes))
     below = tuple(top + b"/" for top in tops)
     paths = [
         one.path for one in walk(root, harmless) if one.verdict is Verdict.KEEP and (one.path + b"/").startswith(below)
     ]
-    carrying.fill_in(root, folder, paths)
+    carrying.fill_in(Places(root), folder, paths)
     return tops

@@ -1,5 +1,6 @@
 """The staged copy of a snapshot on the agent's host, and what the later steps need to know about it."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -7,10 +8,11 @@ import msgspec
 
 from lastgood import durable, stored
 from lastgood.errors import LastgoodError, explained
+from lastgood.findings import Finding
 from lastgood.hosts.operations import LONG, MINUTE, Session, command
 from lastgood.proof.examining import Contents
 from lastgood.recovery.quarantine import Slot
-from lastgood.recovery.work_area import WorkArea
+from lastgood.recovery.work_area import WorkArea, remove_work_folder
 from lastgood.settings import Agent
 from lastgood.snapshots.writing import Piece, TreeWriter
 
@@ -30,6 +32,9 @@ class Status(stored.Versioned, frozen=True, kw_only=True):
     migration: Literal["", "begun", "done"] = ""
     migration_losses: list[tuple[str, str]] = []
     carried: tuple[bytes, ...] = ()
+    #: The places have been taken out of the staged tree, and some brought to these folders beside their destinations.
+    detached: bool = False
+    work_folders: tuple[bytes, ...] = ()
     inode: int
     #: The quarantine entry that takes the live state.
     slot: str | None = None
@@ -42,6 +47,9 @@ class Staging:
         self.folder = self.area.staging(restore_id)
         self.files = self.area.staged(restore_id)
         self.scratch = self.folder / "scratch"
+
+    def detached(self, number: int) -> Path:
+        return self.folder / "places" / str(number)
 
     def contents(self) -> Contents:
         return self._load("contents.json", Contents)
@@ -72,6 +80,8 @@ def clear_all(area: WorkArea) -> None:
         status = stored.load(status_file, Status, f"Remove the folder {status_file.parent}.")
         if status and status.slot and (slot := Slot(area, status.slot)).holds_staged_state:
             durable.remove_tree(slot.folder)
+        for work in status.work_folders if status else ():
+            remove_work_folder(Path(os.fsdecode(work)))
     durable.remove_tree(area.all_staging)
 
 
@@ -97,14 +107,14 @@ def write(session: Session, restore_id: str, pieces: list[Piece]) -> None:
 
 
 @command("staging.finish", LONG)
-def finish(session: Session, agent: Agent, restore_id: str) -> list[bytes]:
+def finish(session: Session, agent: Agent, restore_id: str) -> list[Finding]:
     staging = Staging(agent, restore_id)
     writer = writers(session).pop(restore_id)
     with explained("write the staged state"):
         writer.complete()
-        disarmed = writer.finish()
+        findings = writer.finish()
         stored.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino))
-    return disarmed
+    return findings
 
 
 @command("staging.clear", LONG)

@@ -9,20 +9,24 @@ from lastgood.holding.items import tally
 from lastgood.ledger.snapshot import State
 from lastgood.patterns import Matcher
 from lastgood.progress import Tick
-from lastgood.proof.examining import Contents
+from lastgood.proof.drilling import contents_of
 from lastgood.proof.indexes import IndexState
 from lastgood.recovery import gates, moving, promotion, staging, upgrading, validation
+from lastgood.recovery.destinations import Action
 from lastgood.recovery.layers import Sorter
 from lastgood.recovery.quarantine import Cause
 from lastgood.recovery.run import MigrationRejected, Run, SnapshotRejected
 from lastgood.recovery.stages import Step, StepStatus
-from lastgood.snapshots.extracting import set_id_findings
 
 _UNTOUCHED = "The live state is untouched, and the agent stays stopped."
 _CHOOSE_AGAIN = f"{_UNTOUCHED} Restore another snapshot, or run 'lastgood abort NAME --reopen'."
 
 
 def stop(run: Run) -> None:
+    # Whoever confirms on the command line has seen no plan, and can still abort here.
+    run.say(*map(str, run.restore.places))
+    for flaw in run.restore.snapshot.flaws:
+        run.warn(f"No snapshot is good as a whole, and {run.restore.source} is the best. {flaw}")
     moving.stop_elsewhere(run)
     if run.restore.origin:
         gates.require_stopped(run)
@@ -52,7 +56,7 @@ def stage_snapshot(run: Run) -> None:
     try:
         reader = run.access.open_digest(target.digest)
         entries = Sorter(run.agent, run.restore.part).select(reader.entries())
-        contents = Contents(seq=target.seq, entries=entries, notes=reader.root.notes, block_key=reader.keys.block_key)
+        contents = contents_of(reader, entries)
         host = run.host
         folder = host.run(staging.begin, run.agent, run.restore.id, contents)
         for pieces in reader.pieces(entries, run.progress):
@@ -61,7 +65,7 @@ def stage_snapshot(run: Run) -> None:
         run.host.run(staging.clear, run.agent)
         raise SnapshotRejected(error.message, _CHOOSE_AGAIN) from error
     run.progress(Tick("Flushing to disk"))
-    run.record.evidence += set_id_findings(host.run(staging.finish, run.agent, run.restore.id))
+    run.record.evidence += host.run(staging.finish, run.agent, run.restore.id)
     size = sum(entry.content.size for entry in contents.files.values())
     run.say(
         f"Wrote {text.count(len(contents.files), 'file')} ({text.size(size)}) to {folder}.",
@@ -74,7 +78,7 @@ def validate(run: Run) -> None:
     _check_records(run)
     migrate(run)
     restore, agent = run.restore, run.agent
-    restore.losses = run.host.ask(validation.compare, agent, restore.id)
+    restore.losses = run.host.ask(validation.compare, agent, restore.id, restore.places)
     _require_known_schemas(run)
     with run.overridable("preparation"):
         prepared = run.host.run(
@@ -121,9 +125,9 @@ def _check_records(run: Run) -> None:
             for path, (tables, rows) in checked.databases.items()
         ),
         *[f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}."] * bool(checked.parsed),
-        *[f"As in the snapshot, {text.some(checked.unparsed_other)}."] * bool(checked.unparsed_other),
+        *(f"As in the snapshot, and no harm: {blemish}." for blemish in [*checked.orphans, *checked.blemishes][:5]),
     )
-    if flaws := [*failures, *checked.unparsed_strict, *checked.invalid, *checked.broken_references]:
+    if flaws := [*failures, *checked.unparsed_strict, *checked.invalid, *checked.broken_repositories]:
         run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
 
 
@@ -206,7 +210,7 @@ def promote(run: Run) -> None:
         run.warn(
             f"No newer, intact file matches {text.some(restore.options.keep)}.", "Copy what you need from quarantine."
         )
-    promoted = run.host.run(promotion.promote, run.agent, restore.id, restore.source, kept)
+    promoted = run.host.run(promotion.promote, run.agent, restore.id, restore.source, kept, restore.places)
     restore.kept = tuple(map(text.printable, kept))
     words = [f"{restore.source.capitalize()} is in place at {restore.survey.root}."]
     if entry := promoted.quarantined:
@@ -214,6 +218,9 @@ def promote(run: Run) -> None:
         words.append(
             f"The replaced state ({text.count(entry.files, 'file')}, {text.size(entry.bytes)}) is in {entry.path}."
         )
+        words += [f"What lay at {location} is in {kept_at}." for location, kept_at in entry.places.items()]
+    for moved in (one for one in restore.places if one.action is Action.INTO_ROOT):
+        run.warn(str(moved), "Move it there yourself, if that is where it belongs.")
     run.say(*words, *[f"Carried over: {text.some(promoted.carried, 20)}."] * bool(promoted.carried))
     if promoted.not_carried:
         run.warn(

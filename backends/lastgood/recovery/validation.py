@@ -1,7 +1,6 @@
 """Checking and preparing the staged state, on the agent's host."""
 
 import os
-from pathlib import Path
 
 import apsw
 import msgspec
@@ -10,22 +9,26 @@ from lastgood import durable, stored, text
 from lastgood.errors import LastgoodError
 from lastgood.holding.stores import paths_of
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.opening import inside
 from lastgood.progress import Tick
 from lastgood.proof import examining
 from lastgood.proof.examining import Contents, Examination, Mending
 from lastgood.proof.indexes import IndexReport, IndexState
 from lastgood.recovery import carrying, custody, guard, live, losses, preparing, quarantine
 from lastgood.recovery.commands import Outcome, run_command
+from lastgood.recovery.destinations import Action, Destination, outgoing
 from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_copy
 from lastgood.recovery.staging import STAGE_AGAIN, Staging, Status, clear_all
-from lastgood.recovery.work_area import inside, writable
+from lastgood.recovery.work_area import writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Kind
 from lastgood.snapshots.walking import selection_for, walk
+from lastgood.state.discovery import find_places
+from lastgood.state.places import Places, is_within
 
 
 def _describe_anew(staging: Staging) -> None:
@@ -41,18 +44,20 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
 
     Returns the number of files, and the entry's credentials that the live state lacks.
     """
-    staging, top = Staging(agent, restore_id), custody.slot_of(agent, entry_id).files
+    staging, slot = Staging(agent, restore_id), custody.slot_of(agent, entry_id)
     clear_all(staging.area)
-    stored.save(staging.folder / "contents.json", Contents(seq=0, entries=[], notes=(), block_key=b""))
-    staging.files.mkdir(top.stat().st_mode | 0o700)
-    found = list(walk(top, selection_for(agent, session.home)))
-    carrying.fill_in(top, staging.files, [one.path for one in found if one.verdict is Verdict.KEEP])
+    contents = Contents(seq=0, entries=[], notes=(), block_key=b"", places=tuple(slot.label().places.values()))
+    stored.save(staging.folder / "contents.json", contents)
+    staging.files.mkdir(slot.files.stat().st_mode | 0o700)
+    found = list(walk(slot.state(), selection_for(agent, session.home)))
+    live_state = find_places(agent, session.home)
+    carrying.fill_in(slot.state(), staging.files, [one.path for one in found if one.verdict is Verdict.KEEP])
     _describe_anew(staging)
     stored.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino, edited=True))
     return len(staging.contents().files), [
         text.printable(one.path)
         for one in found
-        if one.verdict is Verdict.CREDENTIAL and not (staging.area.root / os.fsdecode(one.path)).exists()
+        if one.verdict is Verdict.CREDENTIAL and not live_state.file(one.path).exists()
     ]
 
 
@@ -63,6 +68,8 @@ def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examin
     status, hashed = staging.status(), 0
     if status.migration == "begun":
         return Examination(altered=["whatever the interrupted migration touched"])
+    if status.detached:
+        return Examination(altered=["the places that an interrupted 'promote' took out"])
     if part and not status.merged:
         contents = staging.contents()
         if not status.edited and (altered := examining.altered(staging.files, contents, session.progress)):
@@ -79,21 +86,24 @@ def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examin
 
 def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents, part: Part) -> None:
     session.progress(Tick("Copying the rest of the live state"))
-    root, sorter = staging.area.root, Sorter(agent, part)
+    state, sorter = find_places(agent, session.home), Sorter(agent, part)
     # An old -wal beside a restored database would be replayed into it.
     sidecars = {path + suffix for path in contents.files for suffix in databases.SIDECARS}
     rest = [
         one.path
-        for one in walk(root, selection_for(agent, session.home))
-        if one.verdict is Verdict.KEEP and one.path not in sidecars and not _is_replaced(sorter, root, one.path)
+        for one in walk(state, selection_for(agent, session.home))
+        if one.verdict is Verdict.KEEP and one.path not in sidecars and not _is_replaced(sorter, state, one.path)
     ]
     # A power cut may have left what an earlier attempt copied without its bytes.
-    carrying.fill_in(root, staging.files, rest, replacing=set(rest).difference(one.path for one in contents.entries))
+    carrying.fill_in(state, staging.files, rest, replacing=set(rest).difference(one.path for one in contents.entries))
     _describe_anew(staging)
 
 
 def _taken_from_live(agent: Agent, staging: Staging, part: Part) -> tuple[str, ...]:
-    sorter, queues = Sorter(agent, part), {path for one in agent.queues for path in paths_of(one, staging.files)}
+    sorter, queues = (
+        Sorter(agent, part),
+        {path for one in agent.queues for path in paths_of(one, Places(staging.files))},
+    )
     return tuple(
         text.printable(path)
         for path, entry in staging.contents().files.items()
@@ -106,11 +116,13 @@ def from_live(session: Session, agent: Agent, restore_id: str) -> tuple[str, ...
     return Staging(agent, restore_id).status().from_live
 
 
-def _is_replaced(sorter: Sorter, root: Path, path: bytes) -> bool:
+def _is_replaced(sorter: Sorter, state: Places, path: bytes) -> bool:
     """A folder or a database that the snapshot lacks goes only if it is named: its path does not tell its layer."""
     owner = path.rpartition(b"-")[0] if path.endswith(databases.SIDECARS) else path
-    file = root / os.fsdecode(owner)
-    is_opaque = not file.is_symlink() and (file.is_dir() or (file.is_file() and databases.is_database(file)))
+    file = state.file(owner)
+    is_opaque = owner in state.made_up or (
+        not file.is_symlink() and (file.is_dir() or (file.is_file() and databases.is_database(file)))
+    )
     return sorter.names(owner) if is_opaque else sorter.takes(path)
 
 
@@ -120,7 +132,8 @@ def reject(
 ) -> quarantine.QuarantineEntry:
     staging = Staging(agent, restore_id)
     slot = quarantine.Slot(staging.area, quarantine.new_id())
-    slot.put_label(quarantine.label_for(staging.files, cause, reason, restore_id))
+    label = quarantine.label_for(staging.files, cause, reason, restore_id)
+    slot.put_label(msgspec.structs.replace(label, places=dict(enumerate(staging.contents().places))))
     carrying.move(staging.files, slot.files)
     return slot.seal()
 
@@ -143,7 +156,7 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
     staging.update(edited=True, migration="begun")
     outcome = run_command.function(session, agent, line, "", restore_id)
     after = guard.take_inventory(agent, staging.files)
-    left_out = [text.printable(one.path) for one in live.left_out(agent, session.home, staging.contents().notes)]
+    left_out = [text.printable(path) for path in live.left_out(agent, session.home, staging.contents().notes, ())]
     found = list(guard.losses(before, after)) + [
         guard.Loss(name, f"the live {name}, which no backup holds and which it would replace")
         for name in left_out
@@ -177,10 +190,14 @@ def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> p
 
 
 @query("validation.compare", LONG)
-def compare(session: Session, agent: Agent, restore_id: str) -> losses.Losses:
+def compare(session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...]) -> losses.Losses:
     staging = Staging(agent, restore_id)
     session.progress(Tick("Comparing with the live state"))
-    return losses.compare(agent, session.home, staging.files, staging.contents().entries)
+    staying = [one.place.path for one in places if one.action is Action.LEAVE]
+    entries = [one for one in staging.contents().entries if not any(is_within(one.path, path) for path in staying)]
+    found = losses.compare(agent, session.home, outgoing(staging.area.root, places), Places(staging.files), entries)
+    links = set(map(text.printable, staying))
+    return msgspec.structs.replace(found, only_live=tuple(path for path in found.only_live if path not in links))
 
 
 @command("validation.rebuild", LONG)
@@ -188,12 +205,14 @@ def rebuild(session: Session, agent: Agent, restore_id: str) -> dict[str, Mendin
     staging = Staging(agent, restore_id)
     staging.update(edited=True)
     reports, unknown = {}, schemas.not_to_edit(agent, staging.files)
-    for placed in staging.contents().entries:
+    contents = staging.contents()
+    ownership = contents.ownership(agent)
+    for placed in contents.entries:
         path = inside(staging.files, placed.path)
         if os.fsdecode(placed.path) in unknown:
             report = IndexReport("any index", IndexState.UNCHECKED, "the profile does not know this schema")
             reports[text.printable(placed.path)] = Mending([report], "")
-        elif placed.entry.kind is Kind.DATABASE and path and path.exists():
+        elif placed.entry.kind is Kind.DATABASE and ownership.is_own(placed.path) and path and path.exists():
             name = text.printable(placed.path)
             session.progress(Tick(f"Checking the indexes of {name}"))
             try:

@@ -5,13 +5,14 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import psutil
 
+from lastgood import durable
 from lastgood.errors import Refused
 from lastgood.settings import Agent
-from lastgood.snapshots.walking import AREA_IN_ROOT, real_root
+from lastgood.snapshots.walking import AREA_AT_PLACE, AREA_IN_ROOT, real_root
 
 
 class WorkArea:
@@ -39,6 +40,12 @@ class WorkArea:
         return self.staging(restore_id) / "files"
 
 
+def remove_work_folder(work: Path) -> None:
+    """One beside or in a place outside the root, unless it holds that place's old content."""
+    if work.name.startswith(AREA_AT_PLACE) and work.is_dir() and not any((work / "old").glob("*")):
+        durable.remove_tree(work)
+
+
 def mount_points() -> list[Path]:
     """Also those of one file system, which `os.path.ismount` cannot see."""
     return [Path(partition.mountpoint) for partition in psutil.disk_partitions(all=True)]
@@ -48,16 +55,6 @@ def plain_id(identifier: str) -> str:
     if not re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}", identifier):
         raise Refused(f"'{identifier}' is not an id that lastgood gave out.", "Copy it from the listing.")
     return identifier
-
-
-def inside(top: Path, relative: str | bytes) -> Path | None:
-    """The path below `top`, or None if it or anything above it is a symbolic link."""
-    path = top
-    for part in PurePosixPath(os.fsdecode(relative)).parts:
-        path /= part
-        if part in ("/", "..") or path.is_symlink():
-            return None
-    return path
 
 
 @contextmanager

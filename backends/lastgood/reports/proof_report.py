@@ -219,9 +219,15 @@ class _Writer:
         return (
             *(
                 f"Snapshot {one.seq} looked wrong: {'; '.join(one.suspect)}."
-                + (f" Accepted {self._standing.accepted[digest].remark}" if digest in self._standing.accepted else "")
+                + (f" Accepted {acceptance.remark}" if (acceptance := self._standing.acceptance(digest)) else "")
                 for digest, one in self._snapshots.items()
                 if one.suspect
+            ),
+            *(
+                f"Snapshot {self._snapshots[digest].seq} was {verb} {signed.remark}"
+                for verb, marks in (("marked bad", self._standing.marked_bad), ("rejected", self._standing.rejected))
+                for digest, signed in marks.items()
+                if digest in self._snapshots
             ),
             *(
                 f"The drill of snapshot {drill.event.seq}, {check.name}: {check.verdict}, {check.summary}."

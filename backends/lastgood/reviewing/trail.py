@@ -131,6 +131,9 @@ def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[st
             return "done", f"by the {event.by}", []
         case receipts.Hold():
             return "done" if event.held else "lifted", which, []
+        case receipts.MarkedBad():
+            numbers = (one.link.seq for digest, one in ledger.chain.sound.items() if digest in event.snapshots)
+            return "done" if event.bad else "lifted", f"snapshot {text.ranges(numbers)}", []
         case receipts.FaultsAccepted():
             return "done", text.some(event.codes), []
     return "done", which, []

@@ -54,7 +54,8 @@ def _parse(text: str) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
-        raise ValueError(f"config.yaml does not parse: {error}") from error
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError(f"config.yaml does not parse{f' at line {mark.line + 1}' if mark else ''}.") from None
 
 
 class _Home:

@@ -5,13 +5,15 @@ import os
 import subprocess
 import tempfile
 import urllib.request
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
-import json5
 import psutil
 
 from lastgood.runtimes.switching import Document, Variables, serve, value_at
+from lastgood.state import documents
+from lastgood.state.owner import Owner
+from lastgood.state.pointers import with_includes
 
 _SCHEDULES, _HOOKS = "schedules", "hooks"
 _NOT_CHANNELS = ("defaults", "modelByChannel")
@@ -24,32 +26,25 @@ _WHILE_CLOSED = {
     "OPENCLAW_CONFIG_READONLY": "1",
     "OPENCLAW_SKIP_GMAIL_WATCHER": "1",
 }
-_DEEPEST_INCLUDE = 10
+
+
+def _parse(text: str) -> Any:
+    try:
+        return documents.load(PurePath("openclaw.json5"), text.encode())
+    except documents.Malformed as error:
+        raise ValueError(f"openclaw.json does not parse {error}.") from None
 
 
 def _config(root: Path) -> Document:
-    return Document(root / "openclaw.json", json5.loads, lambda one: json.dumps(one, indent=2) + "\n")
-
-
-def _with_includes(value: Any, folder: Path, depth: int = 0) -> Any:
-    if not isinstance(value, dict) or depth > _DEEPEST_INCLUDE:
-        return value
-    own = {key: _with_includes(inner, folder, depth) for key, inner in value.items() if key != "$include"}
-    named, merged = value.get("$include", []), dict[str, Any]()
-    for file in (folder / name for name in ([named] if isinstance(named, str) else named)):
-        merged = _overlaid(merged, _with_includes(json5.loads(file.read_text("utf-8-sig")), file.parent, depth + 1))
-    return _overlaid(merged, own)
-
-
-def _overlaid(below: Any, above: Any) -> Any:
-    if not (isinstance(below, dict) and isinstance(above, dict)):
-        return above
-    return below | {key: _overlaid(below.get(key), inner) for key, inner in above.items()}
+    return Document(root / "openclaw.json", _parse, lambda one: json.dumps(one, indent=2) + "\n")
 
 
 def _channels(root: Path) -> dict[str, tuple[str, ...]]:
     """Each account that is switched on, with the keys that lead to its table."""
-    settings, variables = _with_includes(_config(root).settings(), root), Variables(root / ".env").values()
+    settings, variables = (
+        with_includes(_config(root).settings(), root, Owner.of(root)),
+        Variables(root / ".env").values(),
+    )
     kinds: dict[str, Any] = {kind: {} for kind, name in _OFFERED_BY.items() if variables.get(name)}
     kinds |= settings.get("channels") or {}
     found: dict[str, tuple[str, ...]] = {}
@@ -152,7 +147,11 @@ def validate(root: Path, _: str) -> str:
                 raise ValueError(f"{Path(check[1]).name} is {result.get('status')} for this OpenClaw.")
         result = _answer(Path(empty), "config", "validate", config=root / "openclaw.json")
     if not result.get("valid"):
-        raise ValueError(f"openclaw.json is not valid: {json.dumps(result.get('issues'))[:300]}")
+        # Its own words may quote a value, so only the keys are named.
+        keys = [str(issue.get("path")) for issue in result.get("issues") or ()]
+        raise ValueError(
+            f"openclaw.json is not valid at: {', '.join(keys)[:300]}. 'openclaw config validate' says why."
+        )
     return "OpenClaw accepts its databases and its configuration."
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import psutil
 
 from lastgood.recovery.holders import find_holders
+from lastgood.state.places import Places
 
 
 def matching(root: Path, pattern: str) -> list[psutil.Process]:
     found = []
-    for holder in find_holders(root).found:
+    for holder in find_holders(Places(root)).found:
         with suppress(psutil.Error):
             process = psutil.Process(holder.pid)
             if re.search(pattern, " ".join(process.cmdline())):

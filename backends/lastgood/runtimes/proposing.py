@@ -23,6 +23,8 @@ class Proposal(msgspec.Struct, frozen=True):
         return [
             f"Runtime: {self.identity.title or settings.runtime} ({settings.runtime})",
             f"Saved: {text.count(preview.files, 'file')}, {text.size(preview.bytes)}: {text.some(preview.largest, 8)}",
+            *(f"Saved too, from outside the root: {place}" for place in preview.places),
+            *([f"Not followed: {text.some(preview.not_followed, 12)}"] if preview.not_followed else []),
             *[f"Databases, copied while they run: {text.some(preview.databases, 8)}"] * bool(preview.databases),
             *(f"Left out, as {why}: {text.some(paths, 12)}" for why, paths in preview.left_out.items()),
             *(f"Secrets stay, encrypted, in {words}" for words in self.identity.secrets),

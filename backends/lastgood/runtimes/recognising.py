@@ -25,7 +25,9 @@ from lastgood.runtimes.profile import GENERIC, Profile
 from lastgood.settings import Agent, Supervisor
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict
-from lastgood.snapshots.walking import real_root, selection_for, walk
+from lastgood.snapshots.tree import Remark
+from lastgood.snapshots.walking import selection_for, walk
+from lastgood.state.discovery import find_places
 from lastgood.text import printable
 
 _SERVICE_FOLDERS = (
@@ -68,6 +70,9 @@ class Preview(msgspec.Struct, frozen=True, kw_only=True):
     #: The paths that are left out, by the reason.
     left_out: dict[str, list[str]]
     unknown: tuple[str, ...]
+    #: The places outside the root, and the links and settings that lead to none.
+    places: tuple[str, ...] = ()
+    not_followed: tuple[str, ...] = ()
 
 
 def _usual_homes(profile: Profile) -> list[Path]:
@@ -170,12 +175,12 @@ def require_folder(agent: Agent, is_folder: bool) -> None:
 
 @query("recognition.preview", LONG)
 def preview(session: Session, agent: Agent) -> Preview:
-    root, sizes, files = real_root(agent), Counter[str](), 0
-    require_folder(agent, root.is_dir())
+    state, sizes, files = find_places(agent, session.home), Counter[str](), 0
+    require_folder(agent, state.root.is_dir())
     left_out: dict[str, list[str]] = {}
     found_databases, unknown = [], []
-    for found in walk(root, selection_for(agent, session.home)):
-        name, file = printable(found.path), root / os.fsdecode(found.path)
+    for found in walk(state, selection_for(agent, session.home)):
+        name, file = printable(found.path), state.file(found.path)
         if isinstance(found.status, OSError):
             continue
         if found.verdict is not Verdict.KEEP:
@@ -184,8 +189,8 @@ def preview(session: Session, agent: Agent) -> Preview:
             files += 1
             sizes[name.partition("/")[0] + "/" * ("/" in name)] += found.status.st_size
             found_databases += [name] * (databases.is_named_like_one(file) and found.status.st_size > 0)
-    for path in sorted({path for schema in agent.schemas for path in databases.find(root, schema.database)}):
-        with suppress(apsw.Error, OSError), databases.reading_live(root / path, session.home.cache) as connection:
+    for path in sorted({path for schema in agent.schemas for path in databases.find(state, schema.database)}):
+        with suppress(apsw.Error, OSError), databases.reading_live(state.file(path), session.home.cache) as connection:
             if why := schemas.what_is_unknown(agent, os.fsencode(path), connection):
                 unknown.append(printable(f"{path} ({why})"))
     return Preview(
@@ -195,4 +200,6 @@ def preview(session: Session, agent: Agent) -> Preview:
         databases=tuple(found_databases),
         left_out=left_out,
         unknown=tuple(unknown),
+        places=tuple(map(str, state.outside.values())),
+        not_followed=tuple(str(note) for note in state.notes if note.remark is not Remark.NESTED),
     )

@@ -18,6 +18,7 @@ import msgspec
 from lastgood import durable, stored
 from lastgood.errors import LastgoodError
 from lastgood.recovery.work_area import copy_owner
+from lastgood.state.owner import Owner
 
 #: The keys that lead to a value, and that value.
 Change = tuple[tuple[str, ...], Any]
@@ -29,6 +30,8 @@ class _Note(stored.Versioned, frozen=True, kw_only=True):
     #: None if there was no such file.
     original: str | None
     link: str | None
+    #: The original has been edited since the link was replaced.
+    is_edited: bool = False
     closed: dict[str, list[Change]] = {}
 
     @property
@@ -72,7 +75,9 @@ class Switchboard(ABC):
             return _Note(original=current, link=os.readlink(self._file) if self._file.is_symlink() else None)
         original = self._without(current or "", note.original or "", note.changes)
         return (
-            note if original == (note.original or "") else msgspec.structs.replace(note, original=original, link=None)
+            note
+            if original == (note.original or "")
+            else msgspec.structs.replace(note, original=original, is_edited=True)
         )
 
     def _save(self, note: _Note) -> None:
@@ -80,17 +85,29 @@ class Switchboard(ABC):
         copy_owner(self._file.parent.stat(), self._note_file)
 
     def _write(self, note: _Note) -> None:
-        if not note.closed and (note.link or note.original is None):
+        if not note.closed and (note.original is None or (note.link and self._passes_edits_on(note))):
             self._file.unlink(missing_ok=True)
             if note.link:
                 self._file.symlink_to(note.link)
+                copy_owner(self._file.parent.stat(), self._file)
             return
         text = self._with(note.original or "", note.changes) if note.changes else note.original or ""
         # A link is replaced and not followed, so nothing outside the root is written to.
-        durable.write(
-            self._file, text.encode(), mode=self._file.stat().st_mode & 0o777 if self._file.exists() else 0o600
-        )
-        copy_owner(self._file.parent.stat(), self._file)
+        if self._file.exists():
+            durable.rewrite(self._file, text.encode())
+        else:
+            durable.write(self._file, text.encode())
+            copy_owner(self._file.parent.stat(), self._file)
+
+    def _passes_edits_on(self, note: _Note) -> bool:
+        """Whoever edited the file meant the one behind its link. That gets the edit, if the agent may write it."""
+        if not note.is_edited:
+            return True
+        target, owner = (self._file.parent / (note.link or "")).resolve(), Owner.of(self._file.parent)
+        if not (target.is_file() and owner.may_write(target) and owner.may_write(target.parent)):
+            return False
+        durable.rewrite(target, (note.original or "").encode())
+        return True
 
 
 class Document(Switchboard):

@@ -1,6 +1,5 @@
 """One backup, on the agent's host: scan, send the packs, confirm them, and only then sign the manifest."""
 
-import functools
 import os
 import time
 from collections.abc import Container, Iterator
@@ -24,23 +23,26 @@ from lastgood.ledger.manifest import Manifest, PackList, Totals
 from lastgood.ledger.snapshot import State
 from lastgood.progress import Tick, counter
 from lastgood.proof.census import Census
-from lastgood.proof.measures import Measures
-from lastgood.proof.suspicion import Suspicion, past_of
-from lastgood.runtimes import schemas
+from lastgood.proof.past import Past
 from lastgood.settings import Agent
-from lastgood.snapshots import judging
+from lastgood.snapshots import remarks
 from lastgood.snapshots.backup_operation import BackupResult, Order
 from lastgood.snapshots.blocks import Content
 from lastgood.snapshots.hints import Hints
+from lastgood.snapshots.judging import Judge, Judgement
 from lastgood.snapshots.packing import Packer, PackUse, Sender
 from lastgood.snapshots.scanning import Scan
 from lastgood.snapshots.tree import Directory, Entry, Kind, Remark, Root
-from lastgood.snapshots.walking import real_root, selection_for
+from lastgood.snapshots.walking import selection_for
+from lastgood.state.discovery import find_places
+from lastgood.state.measures import PartIds
+from lastgood.state.places import Places
 from lastgood.upkeep import catching_up, leaning
 from lastgood.vaults import layout
 from lastgood.vaults.address import open_vault
 from lastgood.vaults.base import Vault
 from lastgood.vaults.copies import Copies, store, store_in
+from lastgood.vaults.folder import FolderVault
 from lastgood.world.environment import observe_environment
 
 _MAX_PASSES = 3
@@ -101,11 +103,11 @@ class _Backup:
         self._copies = copies
         self._hints = hints
         self._scratch = scratch
-        self._last_signed = hosted.folder_of(session.home, agent.name) / "last-signed.json"
-        self._root = real_root(agent)
+        self._memory = remarks.HostMemory(hosted.folder_of(session.home, agent.name) / "last-signed.json")
+        self._selection = selection_for(agent, session.home)
         self._ledger = self._read_ledger()
         self._sender = Sender(copies, hints, self._ledger.keys.current.recipient_keys)
-        self._past = past_of(self._ledger)
+        self._past = Past(self._ledger)
         self._done_bytes = 0
 
     def run(self, order: Order) -> BackupResult:
@@ -116,18 +118,20 @@ class _Backup:
         finally:
             self._sender.close()
         vault_faults = [finding for finding in self._ledger.findings() if finding.level is not Level.NOTE]
-        measures, suspicions = self._judge(result)
-        manifest = self._manifest(result, pack_list, measures, suspicions, dated)
+        judgement = self._judge(result)
+        manifest = self._manifest(result, pack_list, judgement, dated)
         manifest = msgspec.structs.replace(manifest, scheduled=order.scheduled)
-        notes = result.scan.notes
-        credentials = tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL)
-        vault_faults += judging.note_signed(self._last_signed, manifest.seq, credentials, notes)
+        notes, census = result.scan.notes, result.census
+        places = list(census.places.outside.values())
+        named = {*judgement.inventory.parts, *self._past.watched, *(fault.part for fault in manifest.faults)}
+        names = {part: name for part, name in census.ids.names.items() if part in named}
+        vault_faults += self._memory.note(manifest.seq, notes, places, names)
         self._commit(manifest, whole)
         # After a night on which the state was gone, the packs of the night before are worth remembering.
-        if not manifest.suspect:
+        if not any(fault.since == manifest.seq for fault in manifest.faults):
             # Forgetting a pack makes the next run send its live blocks again.
             self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
-            self._hints.keep_only_folders(result.scan.folders)
+            self._hints.keep_only_folders(result.scan.folders.keys())
         vault_faults += self._catch_up()
         memory.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
         return BackupResult(
@@ -137,9 +141,11 @@ class _Backup:
             time=manifest.time,
             totals=manifest.totals,
             seconds=round(time.monotonic() - self._started, 2),
-            credentials_left_out=credentials,
+            credentials_left_out=remarks.credentials_in(notes),
+            places=tuple(map(str, places)),
             findings=(
-                *judging.source_findings(self._agent, manifest.seq, suspicions, notes),
+                *remarks.about_faults(self._agent.name, manifest.seq, judgement.messages),
+                *remarks.about_notes(notes, census.ownership),
                 *self._vault_findings(vault_faults),
             ),
         )
@@ -156,12 +162,15 @@ class _Backup:
     def _store_state(self) -> tuple[_Pass, str, list[str]]:
         """Returns the digest of the pack list too, and the vaults that hold all of it.
 
-        One pass is the rule. Another follows if a pack went missing meanwhile, or most of the state was deleted.
+        One pass is the rule. Another follows if something was moved, a pack went missing, or most of the state was
+        deleted.
         """
         for passes_left in reversed(range(_MAX_PASSES)):
             result = self._pass()
             if result.is_mostly_dead and passes_left == _MAX_PASSES - 1:
                 self._hints.forget_packs(use.pack.name for use in result.uses if use.is_mostly_dead)
+                continue
+            if passes_left and result.scan.may_have_missed_a_move():
                 continue
             pack_list = self._store_pack_list(result)
             self._copies.refresh()
@@ -214,7 +223,8 @@ class _Backup:
         usable = (
             (pack, table)
             for pack, table in self._hints.packs(is_tree=is_tree)
-            if set(pack.recipients.split()) >= set(self._sender.recipients.split())
+            # A pack that a revoked recipient can open is of no more use.
+            if set(pack.recipients.split()) == set(self._sender.recipients.split())
             and self._copies.holders(layout.pack(pack.name), pack.size)
             and layout.pack(pack.name) not in doomed
         )
@@ -223,23 +233,29 @@ class _Backup:
     def _pass(self) -> _Pass:
         doomed, key = leaning.doomed_packs(self._ledger), self._enrolment.block_key
         data, tree = self._packer(doomed, is_tree=False), self._packer(doomed, is_tree=True)
-        selection = selection_for(self._agent, self._session.home)
         self._done_bytes = 0
-        unknown = functools.partial(schemas.what_is_unknown, self._agent)
-        census = Census(self._agent, self._root, key, self._past.baseline.measures if self._past.baseline else None)
-        scan = Scan(
-            self._root, selection, data, tree, self._hints, key, self._scratch, self._advance, census.add, unknown
-        )
+        places = find_places(self._agent, self._session.home)
+        self._spare_disks_of(places)
+        census = Census(self._agent, places, PartIds(key, self._memory.last.names), self._past)
+        scan = Scan(census, self._selection, data, tree, self._hints, self._scratch, self._advance)
         top = scan.run()
         uses = data.finish()
         root = Root(
             top=top or _NO_ROOT,
             notes=tuple(scan.notes),
-            environment=observe_environment(self._agent, self._root, census.repositories),
+            environment=observe_environment(self._agent, places, census.repositories),
+            places=tuple(places.outside.values()),
+            aliases=tuple(places.aliases.items()),
         )
         directory = Directory(tables={use.pack.name: tree.put_document(data.table_of(use.numbers)) for use in uses})
         contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
         return _Pass(scan, census, top is not None, contents[0], contents[1], uses + tree.finish())
+
+    def _spare_disks_of(self, places: Places) -> None:
+        disks = {location.stat().st_dev for location in places.locations if os.path.exists(location)}
+        for vault in self._copies.all:
+            if isinstance(vault, FolderVault):
+                vault.disks_in_use = disks
 
     def _advance(self, byte_count: int) -> None:
         self._budget.check()
@@ -260,20 +276,18 @@ class _Backup:
         store(self._copies, layout.pack_list(layout.digest(pack_list)), pack_list)
         return layout.digest(pack_list)
 
-    def _judge(self, result: _Pass) -> tuple[Measures, list[Suspicion]]:
-        measures = result.census.measures()
-        found = result.census if result.root_found else None
-        return measures, [
-            *judging.suspicions(self._agent, self._root, found, measures, result.scan.notes, self._past),
-            *judging.restore_under_way(self._agent, self._root),
-            *judging.host_rollback(self._ledger, self._signer, self._last_signed),
-        ]
+    def _judge(self, result: _Pass) -> Judgement:
+        seq, _ = self._ledger.next_link(self._ledger.chain)
+        return Judge(self._agent, result.census, result.scan.notes, self._past, seq).run(
+            self._selection,
+            hosted.settings_hash(self._agent),
+            has_root=result.root_found,
+            is_host_rolled_back=self._memory.is_behind(self._ledger, self._signer),
+        )
 
-    def _manifest(
-        self, result: _Pass, pack_list: str, measures: Measures, suspicions: list[Suspicion], dated: datetime
-    ) -> Manifest:
+    def _manifest(self, result: _Pass, pack_list: str, judgement: Judgement, dated: datetime) -> Manifest:
         seq, previous = self._ledger.next_link(self._ledger.chain)
-        census = result.census
+        census, outcome = result.census, judgement.outcome
         return Manifest(
             agent=self._agent.name,
             seq=seq,
@@ -287,10 +301,14 @@ class _Backup:
                 rows=sum(sum(entry.database.rows.values()) for entry in census.databases.values() if entry.database),
                 bytes=census.bytes,
                 sent_bytes=self._sender.sent_bytes,
-                unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.LOCKED) for note in result.scan.notes),
+                unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.TOO_LARGE) for note in result.scan.notes),
             ),
-            suspect=tuple(dict.fromkeys(reason.value for reason, _ in suspicions)),
-            measures=measures,
+            suspect=tuple(dict.fromkeys(fault.reason.value for fault in outcome.faults)),
+            faults=tuple(outcome.faults),
+            measures=msgspec.Raw(msgspec.json.encode(judgement.inventory)),
+            rebased=tuple(dict.fromkeys(outcome.rebased)),
+            keeps=tuple(outcome.keeps),
+            settings=hosted.settings_hash(self._agent),
             packs=pack_list,
             root=result.root,
             directory=result.directory,

@@ -19,6 +19,8 @@ class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
     totals: Totals
     seconds: float
     credentials_left_out: tuple[str, ...]
+    #: Those outside the root: where each lies, and its path in the snapshot.
+    places: tuple[str, ...] = ()
     findings: tuple[Finding, ...]
 
     def status_line(self) -> str:

@@ -1,22 +1,22 @@
 """Agents' SQLite databases, through apsw, which brings a current SQLite with it."""
 
-import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from urllib.parse import quote
 
 import apsw
 
-from lastgood import durable, page_cache
+from lastgood import disk_space, durable, page_cache
 from lastgood.opening import first_bytes
 from lastgood.snapshots.files import seconds_until_settled, stamp
-from lastgood.snapshots.tree import DatabaseFacts
+from lastgood.state.places import Places
 from lastgood.text import printable
 
 HEADER = b"SQLite format 3\0"
@@ -30,8 +30,17 @@ OWN_PREFIX = "lastgood_"
 DAMAGE = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
 
 
+Result = TypeVar("Result")
+
+
 def quoted(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
+
+
+def unquoted(error: Exception) -> str:
+    """An error's words, less any value from the database that they quote."""
+    words = "its text is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
+    return printable(re.sub(r"""(['"]).*\1""", "...", words, flags=re.DOTALL))
 
 
 def is_database(path: Path) -> bool:
@@ -39,18 +48,18 @@ def is_database(path: Path) -> bool:
 
 
 def is_named_like_one(path: Path | bytes) -> bool:
-    return os.fsencode(path).endswith((b".db", b".sqlite", b".sqlite3"))
+    return os.fsencode(path).endswith((b".db", b".sqlite", b".sqlite3", b".sqlcipher", b".duckdb"))
 
 
-def find(top: Path, pattern: str) -> list[str]:
-    """The paths from `top` of the databases that a glob names, sound or not. No link is followed."""
-    found = (path for path in top.glob(pattern) if path.resolve() == top.resolve() / path.relative_to(top))
+def find(state: Places | Path, pattern: str) -> list[str]:
+    """The paths of the databases that a glob names, sound or not, in a state or a plain folder."""
+    places = Places(state) if isinstance(state, Path) else state
     is_exact = "*" not in Path(pattern).name
-    return sorted(
-        str(path.relative_to(top))
-        for path in found
-        if path.is_file() and (is_exact or is_named_like_one(path) or (os.access(path, os.R_OK) and is_database(path)))
-    )
+
+    def may_be_one(file: Path) -> bool:
+        return is_exact or is_named_like_one(file) or (os.access(file, os.R_OK) and is_database(file))
+
+    return [path for path in places.glob(pattern) if may_be_one(places.file(path))]
 
 
 @contextmanager
@@ -68,9 +77,9 @@ def uri_of(path: Path, *, immutable: bool) -> str:
     return f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"
 
 
-def _connect(path: Path, flags: int, *, immutable: bool = False) -> apsw.Connection:
+def _connect(path: Path, flags: int, *, immutable: bool = False, busy_seconds: float | None = None) -> apsw.Connection:
     connection = apsw.Connection(uri_of(path, immutable=immutable), flags=flags | apsw.SQLITE_OPEN_URI)
-    connection.set_busy_timeout(BUSY_SECONDS * 1000)
+    connection.set_busy_timeout(int(1000 * (BUSY_SECONDS if busy_seconds is None else busy_seconds)))
     # The schema may come from a compromised agent.
     connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
     return connection
@@ -86,24 +95,32 @@ def editing_copy(path: Path) -> closing[apsw.Connection]:
 
 
 @contextmanager
-def consistent_copy(live: Path, copy: Path) -> Iterator[Path]:
+def consistent_copy(live: Path, copy: Path, busy_seconds: float | None = None) -> Iterator[Path]:
     """Copy a live database through the backup API, in one read transaction, and remove the copy afterwards."""
+
+    def copy_from(source: apsw.Connection) -> None:
+        _copy(source, copy)
+
+    size = sum(os.path.getsize(file) for file in (live, f"{live}-wal") if os.path.isfile(file))
+    disk_space.require(copy.parent, size, is_avoidable=True)
     try:
+        copy.touch(0o600)
         try:
-            if not _copy_while_idle(live, copy):
-                _copy(live, copy, immutable=False)
+            with page_cache.left_as_found(live, lambda: copy.stat().st_size):
+                read_live(live, copy_from, busy_seconds)
         except apsw.ReadOnlyError:
+            disk_space.require(copy.parent, 2 * size, is_avoidable=True)
             _copy_after_crash(live, copy)
         yield copy
     finally:
         copy.unlink(missing_ok=True)
 
 
-def _copy_while_idle(live: Path, copy: Path) -> bool:
+def read_live(live: Path, read: Callable[[apsw.Connection], Result], busy_seconds: float | None = None) -> Result:
     """Opening a WAL database that nothing has open creates -wal and -shm files, which a reader cannot remove.
 
-    Owned by the backup's user, they can lock the agent out. So such a database is copied without locks, and the
-    copy counts only if no writer came meanwhile.
+    Owned by the backup's user, they can lock the agent out. So such a database is read without locks first, and the
+    result counts only if no writer came meanwhile.
     """
 
     def quiet_stamp() -> object:
@@ -112,14 +129,17 @@ def _copy_while_idle(live: Path, copy: Path) -> bool:
 
     time.sleep(seconds_until_settled(live.stat()))
     before = quiet_stamp()
-    with open(live, "rb") as file:
-        uses_wal = file.read(20)[18:] == b"\2\2"
-    if before is None or not uses_wal or seconds_until_settled(live.stat()):
-        return False
-    with suppress(*DAMAGE):
-        _copy(live, copy, immutable=True)
-        return quiet_stamp() == before
-    return False
+    if before is not None and uses_wal(live) and not seconds_until_settled(live.stat()):
+        with suppress(*DAMAGE), reading_copy(live) as source:
+            result = read(source)
+            if quiet_stamp() == before:
+                return result
+    with closing(_connect(live, apsw.SQLITE_OPEN_READONLY, busy_seconds=busy_seconds)) as source:
+        return read(source)
+
+
+def uses_wal(database: Path) -> bool:
+    return first_bytes(database, 20)[18:] == b"\2\2"
 
 
 def _copy_after_crash(live: Path, copy: Path) -> None:
@@ -129,22 +149,22 @@ def _copy_after_crash(live: Path, copy: Path) -> None:
         with editing_copy(crashed) as connection:
             connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
         is_unchanged = stamp(live.stat()) == before
-        _copy(crashed if is_unchanged else live, copy, immutable=False)
+        with closing(_connect(crashed if is_unchanged else live, apsw.SQLITE_OPEN_READONLY)) as source:
+            _copy(source, copy)
 
 
-def _copy(live: Path, copy: Path, *, immutable: bool) -> None:
-    copy.unlink(missing_ok=True)
-    copy.touch(0o600)
-    with (
-        page_cache.left_as_found(live, lambda: copy.stat().st_size),
-        closing(_connect(live, apsw.SQLITE_OPEN_READONLY, immutable=immutable)) as source,
-        editing_copy(copy) as target,
-    ):
+def _copy(source: apsw.Connection, copy: Path) -> None:
+    os.truncate(copy, 0)
+    with editing_copy(copy) as target:
         # A transaction fixes the target's own page size. The copy is the same to the byte, but comes in large writes.
         target.execute("PRAGMA page_size = 65536; BEGIN IMMEDIATE; ROLLBACK").fetchall()
-        target.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
-        with target.backup("main", source, "main") as backup:
-            backup.step(-1)
+        back_up(source, target)
+
+
+def back_up(source: apsw.Connection, target: apsw.Connection) -> None:
+    target.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
+    with target.backup("main", source, "main") as backup:
+        backup.step(-1)
 
 
 def copy_stopped(database: Path, copy: Path) -> Path:
@@ -173,16 +193,6 @@ def scratch_folder(scratch: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
-def examine_file(copy: Path) -> tuple[DatabaseFacts | None, str]:
-    if not is_database(copy):
-        return None, "it has lost its header"
-    try:
-        with editing_copy(copy) as connection:
-            return examine(connection)
-    except apsw.Error as error:
-        return None, printable(str(error))
-
-
 def count_rows(live: Path, wanted: Callable[[str], bool]) -> int:
     """For a database that the agent has open."""
     with closing(_connect(live, apsw.SQLITE_OPEN_READONLY)) as connection:
@@ -207,71 +217,6 @@ def record_tables(connection: apsw.Connection) -> list[str]:
     )
 
 
-def examine(connection: apsw.Connection, *, every_column: bool = False) -> tuple[DatabaseFacts | None, str]:
-    """The facts about a database, and what is wrong with its records, if anything."""
-    table = "sqlite_schema"
-    try:
-        rows: dict[str, Any] = {}
-        columns, first_rows = {}, {}
-        for table in record_tables(connection):
-            columns[table] = stored_columns(connection, table)
-            complaint = _complaint_about(connection, table)
-            if complaint:
-                return None, printable(f"table {table}: {complaint}")
-            source = f"FROM {quoted(table)} NOT INDEXED"
-            as_bytes = [f"CAST({quoted(column)} AS BLOB)" for column in columns[table]]
-            # Where SQLite cannot check the table, reading every value still finds a broken page.
-            reads = [f"count({value} || '')" for value in as_bytes if every_column or complaint is None]
-            # The check has shown that each index is complete, and SQLite counts far quicker in one of those.
-            counted = source if reads else f"FROM {quoted(table)}"
-            rows[table] = connection.execute(f"SELECT {', '.join(['count(*)', *reads])} {counted}").fetchall()[0][0]
-            first = connection.execute(f"SELECT {', '.join(as_bytes)} {source} LIMIT 1").fetchall()
-            first_rows[table] = _short_hash(first)
-        definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
-        facts = DatabaseFacts(
-            rows=rows,
-            schema=_short_hash([row for row in definitions if row[0] in rows]),
-            version=connection.pragma("user_version"),
-            columns=columns,
-            first_rows=first_rows,
-            counters=_counters(connection),
-            searchable=_searchable(connection),
-        )
-    except (*DAMAGE, apsw.SQLError) as error:
-        return None, printable(f"table {table}: {error}")
-    return facts, ""
-
-
 def stored_columns(connection: apsw.Connection, table: str) -> tuple[str, ...]:
     query = "SELECT name FROM pragma_table_xinfo(?) WHERE hidden != 2"
     return tuple(str(name) for (name,) in connection.execute(query, (table,)))
-
-
-def _short_hash(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-def _searchable(connection: apsw.Connection) -> dict[str, int]:
-    found = {}
-    query = "SELECT name FROM pragma_table_list WHERE type = 'shadow' AND name GLOB '*_content'"
-    for (name,) in connection.execute(query).fetchall():
-        with suppress(*DAMAGE):
-            found[str(name).removesuffix("_content")] = connection.execute(
-                f"SELECT count(*) FROM {quoted(str(name))}"
-            ).get
-    return found
-
-
-def _counters(connection: apsw.Connection) -> dict[str, int]:
-    if not connection.table_exists("main", "sqlite_sequence"):
-        return {}
-    return {str(name): seq for name, seq in connection.execute("SELECT * FROM sqlite_sequence") if isinstance(seq, int)}
-
-
-def _complaint_about(connection: apsw.Connection, table: str) -> str | None:
-    """None if an index or a column needs a function or collation that only the agent has."""
-    try:
-        complaints = [str(row[0]) for row in connection.execute(f"PRAGMA integrity_check({quoted(table)})")]
-    except apsw.SQLError:
-        return None
-    return "" if complaints == ["ok"] else complaints[0].rpartition("\n")[2]

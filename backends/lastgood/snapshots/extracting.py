@@ -34,7 +34,7 @@ def check_destination(destination: Path) -> None:
 
 def write_out(
     entries: Sequence[Placed], write: Callable[[TreeWriter], None], destination: Path
-) -> tuple[Path, list[bytes]]:
+) -> tuple[Path, list[Finding]]:
     """Files get their own names only once all are on the disk. Returns the real path, and what `finish` does."""
     destination = destination.resolve()
     existed = destination.exists()
@@ -61,19 +61,16 @@ def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], pro
     if not paths:
         reader.expect_all()
     entries = reader.entries(paths)
-    destination, disarmed = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
+    destination, findings = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]
+    written = {placed.path for placed in entries}
+    if places := [str(place) for place in reader.root.places if place.path in written]:
+        message = f"These lay outside the root, and are written within the destination: {text.some(places, 20)}."
+        findings.append(Finding(Level.NOTE, message, "", "place"))
     return Extraction(
         seq=reader.manifest.seq,
         destination=text.printable(bytes(destination)),
         files=len(files),
         bytes=sum(entry.content.size for entry in files),
-        findings=tuple(set_id_findings(disarmed)),
+        findings=tuple(findings),
     )
-
-
-def set_id_findings(paths: Sequence[bytes]) -> list[Finding]:
-    if not paths:
-        return []
-    message = f"The set-user-id or set-group-id bit was not restored on: {text.some([*map(text.printable, paths)])}."
-    return [Finding(Level.NOTE, message, "Set it yourself if you trust the file.", "set-id")]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lastgood.snapshots.blocks import ZERO_ID, Content, Put, block_ids, fold, split
 
 _CHUNK_BYTES = 1 << 20
-_ATTEMPTS = 4
+ATTEMPTS = 4
 
 Stamp = tuple[int, int, int, int]
 
@@ -65,9 +65,11 @@ def content_of(path: Path | bytes, block_size: int, block_key: bytes) -> Content
     return fold(ids, size, block_size, name_of)
 
 
-def read_stable(descriptor: int, status: os.stat_result, block_size: int, put: Put, name_only: Put) -> Reading:
+def read_stable(
+    descriptor: int, status: os.stat_result, block_size: int, put: Put, name_only: Put, attempts: int = ATTEMPTS
+) -> Reading:
     """Read again until the file holds still. One that only grows is kept up to its length at the start."""
-    for attempts_left in reversed(range(_ATTEMPTS)):
+    for attempts_left in reversed(range(attempts)):
         if wait := seconds_until_settled(status):
             time.sleep(wait)
         ids, size = read_blocks(descriptor, status, block_size, put)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from lastgood.attributes import Attributes
 from lastgood.errors import LastgoodError
 from lastgood.snapshots.files import Stamp
 
-#: For each file's name: its stamp when it was last read, and its block ids.
-FolderHint = dict[bytes, tuple[Stamp, bytes]]
+#: For each file's name: its stamp when it was last read, its block ids and its extended attributes.
+FileHint = tuple[Stamp, bytes, Attributes]
+FolderHint = dict[bytes, FileHint]
 
 _FILE_NAME = "hints-1.db"
 _SCHEMA = """

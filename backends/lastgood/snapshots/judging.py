@@ -1,138 +1,143 @@
-"""What a backup has to say about its source."""
+"""What is wrong with a backup's source: what could not be saved, and what has gone missing from it."""
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
+from typing import NamedTuple
 
-from lastgood import stored, text
-from lastgood.findings import Finding, Level
-from lastgood.ledger.ledger import Ledger
+import msgspec
+
+from lastgood import text
 from lastgood.opening import first_bytes
-from lastgood.patterns import Matcher
+from lastgood.proof import wording
 from lastgood.proof.census import Census
-from lastgood.proof.measures import Measures
-from lastgood.proof.suspicion import Comparison, Past, Reason, Suspicion
+from lastgood.proof.comparison import Comparison, Outcome
+from lastgood.proof.past import Past
 from lastgood.settings import Agent
-from lastgood.snapshots.tree import Kind, Note, Remark
+from lastgood.snapshots.selection import Selection, Verdict
+from lastgood.snapshots.tree import INCOMPLETE, Kind, Note, Remark
 from lastgood.snapshots.walking import AREA_IN_ROOT
+from lastgood.state.measures import Fault, Inventory, PartKind, PartName, Reason
+from lastgood.state.places import is_within
 
-_REMARKS = (
-    (Remark.UNREADABLE, Level.WARNING, "Could not read, so not saved", "Give this user access, or exclude it."),
-    (Remark.LEADS_OUT, Level.NOTE, "Saved as a link only, without what lies behind it", ""),
-    (Remark.CHANGING, Level.NOTE, "Being written during the backup", ""),
-    (Remark.VANISHED, Level.NOTE, "Gone before it could be read", ""),
-    (Remark.SPECIAL, Level.NOTE, "Skipped, as a socket, pipe or device", ""),
-)
+#: A record has room for so many. One more fault then stands for the rest.
+_MOST_UNSAVED = 100
 
 
-class LastSigned(stored.Versioned, frozen=True, kw_only=True):
-    """Saved before the record is stored. So a vault that is ahead of it shows that this host was put back."""
-
-    seq: int
-    credentials: tuple[str, ...] | None = None
-    unknown_schemas: tuple[str, ...] = ()
-
-
-def suspicions(
-    agent: Agent, root: Path, census: Census | None, measures: Measures, notes: list[Note], past: Past
-) -> list[Suspicion]:
-    """`census` is None if the root is missing."""
-    shown = text.printable(bytes(root))
-    if census is None:
-        return [Suspicion(Reason.NO_ROOT, f"The root {shown} is missing.")]
-    if not census.files:
-        return [Suspicion(Reason.EMPTY_ROOT, f"The root {shown} holds no file to back up.")]
-    volatile = Matcher(agent.volatile)
-    lasting = [note for note in notes if not volatile.file(note.path)]
-    found = [
-        Suspicion(Reason.CORRUPT, f"The database {_described(one)} is corrupt.")
-        for one in lasting
-        if one.remark is Remark.DAMAGED
-    ]
-    found += [
-        Suspicion(Reason.LOCKED, f"The database {_described(one)} is not saved.")
-        for one in lasting
-        if one.remark is Remark.LOCKED
-    ]
-    found += [
-        Suspicion(Reason.NO_HEADER, f"The database {text.printable(path)} has lost its header.")
-        for path, entry in census.databases.items()
-        if entry.kind is Kind.FILE
-        and not volatile.file(path)
-        and not any(note.path == path and note.remark is Remark.DAMAGED for note in notes)
-        and _was_a_database(root, path)
-    ]
-    compared = Comparison(agent.suspect, census.names, census.modified).suspicions(past, measures)
-    found = found or [one for one in compared if one.reason is Reason.NO_HEADER]
-    # A database that cannot be read has no tables either. That is one fault, and not several.
-    consequences = (Reason.NO_HEADER, Reason.ROWS, Reason.SCHEDULE, Reason.UNRESOLVED) if found else ()
-    unmet = () if found else census.requirements.unmet
-    found += [one for one in compared if one.reason not in consequences]
-    return found + [Suspicion(Reason.REQUIRED, f"{name} is required, and missing.") for name in unmet]
+class Judgement(NamedTuple):
+    inventory: Inventory
+    outcome: Outcome
+    #: One for each fault.
+    messages: list[str]
 
 
-def host_rollback(ledger: Ledger, signer: str, file: Path) -> list[Suspicion]:
-    newest = ledger.chain.newest
-    last = stored.load(file, LastSigned, "Delete that file.")
-    if newest is None or newest.record.signer != signer or newest.link.seq <= (last.seq if last else 0):
-        return []
-    message = f"This host signed snapshot {newest.link.seq} and does not remember it: it was rolled back, or cloned."
-    return [Suspicion(Reason.ROLLED_BACK, message)]
+class Judge:
+    def __init__(self, agent: Agent, census: Census, notes: list[Note], past: Past, seq: int) -> None:
+        self._agent = agent
+        self._census = census
+        self._notes = notes
+        self._past = past
+        self._seq = seq
+        self._faults: list[Fault] = []
+        self._details: dict[str, str] = {}
 
+    def run(self, selection: Selection, settings: str, *, has_root: bool, is_host_rolled_back: bool) -> Judgement:
+        """`settings` is the hash of those in force."""
 
-def restore_under_way(agent: Agent, root: Path) -> list[Suspicion]:
-    if not any(path.exists() for path in (root / AREA_IN_ROOT, root.with_name(f"{root.name}.lastgood"))):
-        return []
-    from lastgood.recovery import marker
-    from lastgood.recovery.stages import Step
-    from lastgood.recovery.work_area import WorkArea
+        def is_left_out(name: PartName, kind: PartKind) -> bool:
+            verdict = selection.verdict(name.path, kind in (PartKind.FOLDER, PartKind.REPOSITORY))
+            return bool(name.path) and verdict not in (Verdict.KEEP, Verdict.BY_CONTENT)
 
-    restore = marker.read(WorkArea(agent).marker)
-    # An upgrade takes a snapshot of its own, before it has changed anything.
-    if restore is None or (restore.options.upgrade and restore.next_step is Step.RESTORE):
-        return []
-    return [Suspicion(Reason.RESTORING, f"A restore by {text.printable(restore.actor)} is unfinished.")]
+        census, past, shown = self._census, self._past, text.printable(bytes(self._census.places.root))
+        if has_root:
+            inventory = census.inventory()
+            inventory = msgspec.structs.replace(inventory, missing=tuple(self._missing_places()))
+            self._find_unsaved()
+            unseen = {fault.part for fault in self._faults if fault.reason is not Reason.NO_PLACE}
+            if not census.files:
+                self._add(b"", Reason.EMPTY_ROOT, shown)
+            elif not unseen:
+                for pattern in census.requirements.unmet:
+                    self._add(os.fsencode(pattern), Reason.REQUIRED)
+            comparison = Comparison(self._agent.suspect, past, census, inventory, self._seq, is_left_out)
+            outcome = comparison.run(
+                unseen, has_same_settings=bool(past.previous and past.previous.settings == settings)
+            )
+        else:
+            self._add(b"", Reason.NO_ROOT, shown)
+            inventory, outcome = Inventory(), Outcome(list(past.standing_losses))
+        self._find_restore()
+        if is_host_rolled_back:
+            self._add(b"", Reason.ROLLED_BACK)
+        outcome.faults[:0] = self._faults
+        return Judgement(inventory, outcome, [self._message(fault) for fault in outcome.faults])
 
+    def _message(self, fault: Fault) -> str:
+        age = f"it has not been undone or accepted since snapshot {fault.since}" if fault.since < self._seq else ""
+        detail = self._details.get(fault.key, "" if fault.reason is Reason.UNRESOLVED else age)
+        return wording.describe(fault, self._census.ids.names, detail)
 
-def note_signed(file: Path, seq: int, credentials: tuple[str, ...], notes: list[Note]) -> list[Finding]:
-    """Returns what is new since the last backup.
+    def _add(self, path: bytes, reason: Reason, detail: str = "") -> None:
+        fault = Fault(part=self._census.ids.of(path), reason=reason, since=self._seq)
+        if fault.key not in self._details:
+            self._faults.append(fault)
+            self._details[fault.key] = text.printable(detail)
 
-    `init` names the first credentials. A later file that only looks like one must not drop out unseen. A schema that
-    the profile does not know is a warning once, and a note from then on.
-    """
-    last, found = stored.load(file, LastSigned, "Delete that file."), []
-    if new := [path for path in credentials if last and last.credentials is not None and path not in last.credentials]:
-        message = f"From now on left out, as credentials: {text.some(new, 20)}."
-        found.append(Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential"))
-    unknown = tuple(_described(note) for note in notes if note.remark is Remark.UNKNOWN_SCHEMA)
-    hint = "Work that waits in what it does not know cannot be held. Upgrade lastgood, or add it under 'schemas'."
-    for one in unknown:
-        level = Level.NOTE if last and one in last.unknown_schemas else Level.WARNING
-        found.append(Finding(level, f"Saved whole, but new to the profile: {one}.", hint, "unknown schema"))
-    stored.save(file, LastSigned(seq=seq, credentials=credentials, unknown_schemas=unknown))
-    return found
+    def _is_own(self, path: bytes) -> bool:
+        """For a path that may be a file or a folder. One in the agent's own git history counts too."""
+        ownership = self._census.ownership
+        is_history = any(is_within(path, one) for one in self._census.repositories if ownership.is_own_repository(one))
+        is_folder = os.path.isdir(self._census.places.file(path))
+        return is_history or ownership.is_own(path, is_folder=is_folder)
 
+    def _missing_places(self) -> Iterator[str]:
+        """Each is a fault when it first goes missing, so one acceptance settles it."""
+        ownership = self._census.ownership
+        for note in self._notes:
+            part = self._census.ids.peek(note.path)
+            was_there = part in self._past.marks or part in self._past.inventory.missing
+            is_needed = was_there or ownership.is_named(note.path) or ownership.is_named_folder(note.path)
+            if note.remark is Remark.MISSING or (note.remark is Remark.DANGLING and is_needed):
+                if part not in self._past.inventory.missing:
+                    self._add(note.path, Reason.NO_PLACE, note.detail)
+                yield self._census.ids.of(note.path)
 
-def source_findings(agent: Agent, seq: int, found: list[Suspicion], notes: list[Note]) -> Iterator[Finding]:
-    hint = (
-        f"Snapshot {seq} is kept as evidence, and is not last-good. Run 'lastgood restore {agent.name}', or if the "
-        f"change was meant: lastgood accept {agent.name} {seq} --note WHY"
-    )
-    for suspicion in found:
-        yield Finding(Level.WARNING, suspicion.message, hint if suspicion is found[-1] else "", "suspect")
-    for remark, level, words, advice in _REMARKS:
-        if paths := [_described(note) for note in notes if note.remark is remark]:
-            yield Finding(level, f"{words}: {text.some(paths, 20)}.", advice, remark.value)
+    def _find_unsaved(self) -> None:
+        reasons = dict.fromkeys(INCOMPLETE, Reason.INCOMPLETE) | {Remark.LOCKED: Reason.LOCKED}
+        reasons[Remark.DAMAGED] = Reason.CORRUPT
+        unsaved = [note for note in self._notes if note.remark in reasons and self._is_own(note.path)]
+        unsaved.sort(key=lambda note: note.remark is not Remark.DAMAGED)
+        for note in unsaved[:_MOST_UNSAVED]:
+            self._add(note.path, reasons[note.remark], note.detail)
+        if len(unsaved) > _MOST_UNSAVED:
+            self._add(b"", Reason.INCOMPLETE, f"{len(unsaved) - _MOST_UNSAVED:,} more paths could not be saved")
+        noted = {note.path for note in unsaved}
+        for path, entry in self._census.databases.items():
+            if entry.kind is Kind.FILE and path not in noted and self._is_own(path) and self._has_lost_header(path):
+                self._add(path, Reason.NO_HEADER)
+        for part in self._census.modified.keys() & self._past.marks.keys():
+            path = self._census.ids.names[part].path
+            was_database = self._past.marks[part][0].measure.kind is PartKind.DATABASE
+            is_database = path in self._census.databases and self._census.databases[path].kind is Kind.DATABASE
+            if was_database and not is_database and path not in noted and self._is_own(path):
+                self._add(path, Reason.NO_HEADER)
 
-
-def _was_a_database(root: Path, path: bytes) -> bool:
-    """Other programs name their files .db too, so it must be blank, or show SQLite's first page."""
-    try:
-        start = first_bytes(root / os.fsdecode(path), 65536)
-    except OSError:
+    def _has_lost_header(self, path: bytes) -> bool:
+        """Other programs name their files .db too, so it must be blank, or show SQLite's first page."""
+        with suppress(OSError), self._census.places.rights_at(path):
+            start = first_bytes(self._census.places.file(path), 65536)
+            return start[:100] == bytes(100) or (start[100:101] in (b"\x05", b"\x0d") and b"CREATE " in start)
         return False
-    return start[:100] == bytes(100) or (start[100:101] in (b"\x05", b"\x0d") and b"CREATE " in start)
 
+    def _find_restore(self) -> None:
+        root = self._census.places.root
+        if not any(path.exists() for path in (root / AREA_IN_ROOT, root.with_name(f"{root.name}.lastgood"))):
+            return
+        from lastgood.recovery import marker
+        from lastgood.recovery.stages import Step
+        from lastgood.recovery.work_area import WorkArea
 
-def _described(note: Note) -> str:
-    return text.printable(note.path) + (f" ({text.printable(note.detail)})" if note.detail else "")
+        restore = marker.read(WorkArea(self._agent).marker)
+        # An upgrade takes a snapshot of its own, before it has changed anything.
+        if restore and not (restore.options.upgrade and restore.next_step is Step.RESTORE):
+            self._add(b"", Reason.RESTORING, f"it is by {restore.actor}, and unfinished")

@@ -82,7 +82,7 @@ class Packer:
     ) -> None:
         """`stored` comes newest first, since a block that was sent again is counted where it is found first."""
         self._sender = sender
-        self._key = block_key
+        self.block_key = block_key
         self._is_tree = is_tree
         self._stored: list[tuple[SentPack, slice]] = []
         self._sent: list[PackUse] = []
@@ -102,7 +102,7 @@ class Packer:
 
     def put(self, batch: list[bytes]) -> bytes:
         """Returns their ids, joined."""
-        ids = blocks.block_ids(self._key, batch)
+        ids = blocks.block_ids(self.block_key, batch)
         for block_id, block in zip(blocks.each_id(ids), batch, strict=True):
             if (number := self._index.get(block_id)) is not None:
                 self._is_live[number] = True

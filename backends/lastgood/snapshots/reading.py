@@ -9,8 +9,6 @@ from operator import countOf
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from lastgood import allocator, page_cache, stored, text
 from lastgood.errors import Damaged, Refused
 from lastgood.ledger.manifest import Manifest, PackList
@@ -27,8 +25,8 @@ from lastgood.snapshots.tree import (
     Kind,
     Placed,
     Root,
+    decoded_listing,
     from_root,
-    is_plain_name,
     join,
 )
 from lastgood.snapshots.wanted import Wanted
@@ -270,13 +268,9 @@ class SnapshotReader:
 
     def listing(self, folder: Entry) -> list[Entry]:
         try:
-            children = msgspec.json.decode(self._document(folder.content) or b"[]", type=list[Entry])
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise malformed(f"a folder's listing cannot be read ({error})") from None
-        names = {child.name for child in children}
-        if len(names) < len(children) or not all(map(is_plain_name, names)):
-            raise malformed("a folder holds a name twice, or one that would lead out of it")
-        return children
+            return decoded_listing(self._document(folder.content))
+        except ValueError as error:
+            raise malformed(str(error)) from None
 
     def _document(self, content: Content) -> bytes:
         if content.size > MAX_DOCUMENT_BYTES:

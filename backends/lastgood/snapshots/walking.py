@@ -1,8 +1,9 @@
-"""Listing a live folder without following links."""
+"""Listing a live state. No link is followed, but each of its places stands where the link to it does."""
 
 import os
 import stat
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,13 @@ from lastgood.opening import opened_folder
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import MAX_DEPTH, join
+from lastgood.state.places import Places
 from lastgood.vaults.address import is_path
 
 #: Where restores work when the root cannot be renamed.
 AREA_IN_ROOT = ".lastgood/restores"
+#: The start of the name of a folder in which a restore works, beside or in a place outside the root.
+AREA_AT_PLACE = ".lastgood-place-"
 
 
 class Found(NamedTuple):
@@ -25,6 +29,8 @@ class Found(NamedTuple):
     #: The error, if the entry vanished or may not be looked at.
     status: os.stat_result | OSError
     verdict: Verdict
+    #: What to open it by, from its folder: its name, or the whole path of a place.
+    opened_as: bytes
 
 
 def real_root(agent: Agent) -> Path:
@@ -37,41 +43,62 @@ def selection_for(agent: Agent, home: Home) -> Selection:
     own = [*home.folders, *(Path(address).expanduser() for address in agent.vaults if is_path(address))]
     inside = [folder.relative_to(root) for folder in map(Path.resolve, own) if root in folder.parents]
     literal = tuple("/" + "".join(f"\\{c}" if c in "\\*?[] " else c for c in str(folder)) for folder in inside)
-    scope: Scope = msgspec.structs.replace(
-        agent, credentials=agent.credentials + literal, junk=(*agent.junk, f"/{AREA_IN_ROOT}/", "/lost+found/")
-    )
+    junk = (*agent.junk, f"/{AREA_IN_ROOT}/", f"{AREA_AT_PLACE}*/", "lost+found/")
+    scope: Scope = msgspec.structs.replace(agent, credentials=agent.credentials + literal, junk=junk)
     return Selection(scope)
 
 
-def list_folder(descriptor: int, path: bytes, selection: Selection) -> list[Found]:
+def list_folder(places: Places, descriptor: int, path: bytes, selection: Selection) -> list[Found]:
     """In order of name, which puts a database ahead of its -wal file."""
-    found = []
-    for name in sorted(map(os.fsencode, os.listdir(descriptor))):
+
+    def look_at(name: bytes, opened_as: bytes) -> Found:
         status: os.stat_result | OSError
         try:
-            status = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+            status = os.stat(opened_as, dir_fd=descriptor, follow_symlinks=False)
         except OSError as error:
             status = error
-        child = join(path, name)
-        found.append(Found(child, name, status, selection.verdict(child, is_folder(status))))
-    return found
+        verdict = selection.verdict(child := join(path, name), is_folder(status))
+        return Found(child, name, status, selection.settled(verdict, opened_as, descriptor), opened_as)
+
+    with places.rights_at(path):
+        names = [] if path in places.made_up else map(os.fsencode, os.listdir(descriptor))
+        found = {name: look_at(name, name) for name in names}
+    for child in (*places.made_up, *places.outside):
+        parent, _, name = child.rpartition(b"/")
+        if parent == path:
+            with places.rights_at(child):
+                found[name] = look_at(name, bytes(places.root if child in places.made_up else places.file(child)))
+    return [found[name] for name in sorted(found)]
 
 
 def is_folder(status: os.stat_result | OSError) -> bool:
     return not isinstance(status, OSError) and stat.S_ISDIR(status.st_mode)
 
 
-def walk(root: Path, selection: Selection) -> Iterator[Found]:
-    """Everything below `root`, parents first. A folder that is left out is named, and not entered."""
+def walk(state: Places | Path, selection: Selection) -> Iterator[Found]:
+    """Everything in a state or a plain folder, parents first. A folder that is left out is named, and not entered."""
+    places = Places(state) if isinstance(state, Path) else state
 
-    def below(name: bytes | Path, parent: int | None, path: bytes) -> Iterator[Found]:
+    def below(opened_as: bytes, parent: int | None, path: bytes) -> Iterator[Found]:
         try:
-            with opened_folder(name, parent) as descriptor:
-                for found in list_folder(descriptor, path, selection):
+            with places.opened(path, opened_folder(opened_as, parent)) as descriptor:
+                for found in list_folder(places, descriptor, path, selection):
                     yield found
                     if found.verdict is Verdict.KEEP and is_folder(found.status) and path.count(b"/") < MAX_DEPTH:
-                        yield from below(found.name, descriptor, found.path)
+                        yield from below(found.opened_as, descriptor, found.path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return
 
-    return below(root, None, b"")
+    reached = set()
+    for found in below(bytes(places.root), None, b""):
+        if found.path in places.outside:
+            reached.add(found.path)
+        yield found
+    # A place outlasts the root, and the folder that held the link to it.
+    for path, place in places.outside.items():
+        if path not in reached and os.path.lexists(place.file):
+            status = place.file.lstat()
+            top = Found(path, os.path.basename(path), status, Verdict.KEEP, place.location)
+            for found in chain([top], below(place.location, None, path) if is_folder(status) else ()):
+                reached.add(found.path)
+                yield found

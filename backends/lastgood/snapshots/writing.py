@@ -5,6 +5,7 @@ its owner alone, who can read and write every file.
 """
 
 import os
+import secrets
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -12,8 +13,9 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable
-from lastgood.opening import opened_folder
+from lastgood import attributes, durable, text
+from lastgood.findings import Finding, Level
+from lastgood.opening import opened_file, opened_folder
 from lastgood.snapshots.blocks import malformed
 from lastgood.snapshots.filling import Assignment, Blank, Target, fill, make
 from lastgood.snapshots.tree import Entry, Kind, Placed, is_plain_name
@@ -61,6 +63,7 @@ class TreeWriter:
         self._entries = entries
         self._is_created, self._is_finished = bytearray(len(entries)), bytearray(len(entries))
         folder.mkdir(0o700)
+        attributes.drop_acls(folder)
         self._made_as = folder.stat().st_uid, folder.stat().st_gid
         with opened_folder(folder) as top:
             for placed in entries[1:]:
@@ -110,34 +113,50 @@ class TreeWriter:
                     os.chmod(placed.path, stat.S_IRWXU, dir_fd=top)
 
     def move_into(self, folder: Path) -> None:
+        if os.path.lexists(self.folder / self.folder.name):
+            self.folder = self.folder.rename(self.folder.with_name(durable.TEMPORARY_PREFIX + secrets.token_hex(8)))
         for name in os.listdir(self.folder):
             os.rename(self.folder / name, folder / name)
         self.folder.rmdir()
         self.folder = folder
 
-    def finish(self) -> list[bytes]:
-        """Set owners, modes and times, and flush. Returns the paths whose set-id bits were dropped."""
-        disarmed = self._set_attributes()
+    def finish(self) -> list[Finding]:
+        """Set owners, modes, attributes and times, and flush. Returns what could not be as it was."""
+        disarmed, refused = self._set_attributes()
         durable.sync_file_system(self.folder)
-        return disarmed
+        found = []
+        if disarmed:
+            message = f"The set-user-id or set-group-id bit was not restored on: {text.some(disarmed)}."
+            found.append(Finding(Level.NOTE, message, "Set it yourself if you trust the file.", "set-id"))
+        if refused:
+            message = f"These ACLs or extended attributes were not restored: {text.some(refused)}."
+            hint = "This disk takes none, or they grant rights. A file without its ACL is closed to its group."
+            found.append(Finding(Level.NOTE, message, hint, "attributes"))
+        return found
 
-    def _set_attributes(self) -> list[bytes]:
-        disarmed, is_root = [], os.geteuid() == 0
+    def _set_attributes(self) -> tuple[list[str], list[str]]:
+        disarmed, refused, is_root = [], [], os.geteuid() == 0
         with opened_folder(self.folder) as top:
-            for placed in reversed([one for number, one in enumerate(self._entries) if not self._is_finished[number]]):
+            is_done = {*_hard_links(self._entries), *(n for n, finished in enumerate(self._is_finished) if finished)}
+            for placed in reversed([one for number, one in enumerate(self._entries) if number not in is_done]):
                 entry, path = placed.entry, placed.path or b"."
                 if is_root and (not placed.path or (entry.uid, entry.gid) != self._made_as):
                     os.chown(path, entry.uid, entry.gid, dir_fd=top, follow_symlinks=False)
                 os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=top, follow_symlinks=False)
                 if entry.kind is not Kind.LINK:
                     mode = _disarmed(entry) if is_root else entry.mode
-                    os.chmod(path, mode, dir_fd=top)
                     if mode != entry.mode:
-                        disarmed.append(placed.path)
-        return disarmed
+                        disarmed.append(text.printable(placed.path))
+                    for name in _write_attributes(top, path, entry) if entry.attributes else ():
+                        refused.append(f"{text.printable(name)} on {text.printable(path)}")
+                        # Under an ACL the group's bits are its mask, and would open the file to the whole group.
+                        mode &= ~stat.S_IRWXG if name == attributes.ACCESS_ACL else mode
+                    os.chmod(path, mode, dir_fd=top)
+        return disarmed, refused
 
     def _is_ordinary(self, entry: Entry) -> bool:
-        return entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as and not entry.link_group
+        is_plain = not (entry.link_group or entry.attributes)
+        return is_plain and entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as
 
     def _target(self, number: int, size: int) -> Target:
         """`size` bytes of the file are about to be written."""
@@ -145,6 +164,11 @@ class TreeWriter:
         # Most files are ordinary and come whole, and this spares finding each again by its path.
         self._is_finished[number] = is_finished = size == entry.content.size and self._is_ordinary(entry)
         return Target(path, (entry.mode, entry.mtime_ns) if is_finished else None)
+
+
+def _write_attributes(top: int, path: bytes, entry: Entry) -> list[bytes]:
+    with opened_file(path, top) as descriptor:
+        return attributes.write(descriptor, entry.attributes)
 
 
 def _disarmed(entry: Entry) -> int:

@@ -4,10 +4,10 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
-from lastgood import durable, page_cache
+from lastgood import disk_space, durable, page_cache
 from lastgood.errors import explained
 from lastgood.settings import check_name
 from lastgood.text import printable
@@ -48,6 +48,9 @@ class FolderReader(VaultReader):
 
 
 class FolderVault(FolderReader, Vault):
+    #: The disks that an agent writes to. No pack may take the last of their room.
+    disks_in_use: Container[int] = ()
+
     def prepare(self) -> None:
         with explained(f"create the vault {self.address}"):
             durable.make_folders(self.folder, 0o777)
@@ -58,6 +61,8 @@ class FolderVault(FolderReader, Vault):
         with explained(f"write to the vault {self.address}"):
             # The umask decides who else may read: a vault holds only ciphertext and public records.
             durable.make_folders(path.parent, 0o777)
+            if name.startswith(layout.pack("")) and path.parent.stat().st_dev in self.disks_in_use:
+                disk_space.require(path.parent, len(data))
             try:
                 durable.write(path, data, replace=False, mode=0o666)
             except FileExistsError:

@@ -12,6 +12,7 @@ from pathlib import Path
 from lastgood import text
 from lastgood.errors import BadSettings, Refused
 from lastgood.home import Home
+from lastgood.hosts import wire
 from lastgood.hosts.operations import Session
 from lastgood.hosts.server import Server
 from lastgood.settings import check_name
@@ -99,7 +100,7 @@ def serve_vault(folder: Path, agents: Sequence[str], role: Role, quota: int | No
 
     session = Session(Home.at(real))
     session.keep(remote.OPENER, lambda: open_guarded)
-    Server(session, "vault.", lambda operation: True, _MAX_REQUEST_BYTES).serve()
+    Server(session, wire.VAULT_SCOPE, lambda operation: True, _MAX_REQUEST_BYTES).serve()
 
 
 def authorized_keys_line(

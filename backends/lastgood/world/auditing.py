@@ -14,11 +14,13 @@ from lastgood import durable, observations, processes
 from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.observations import Fact
-from lastgood.recovery.work_area import copy_owner, inside, writable
+from lastgood.opening import inside
+from lastgood.recovery.work_area import copy_owner, writable
 from lastgood.settings import Agent, Invariant, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import Note, Remark
-from lastgood.snapshots.walking import real_root, selection_for, walk
+from lastgood.snapshots.walking import selection_for, walk
+from lastgood.state.discovery import find_places
 from lastgood.text import printable
 from lastgood.world import looking, pointing, probes
 from lastgood.world.beliefs import Audit, Belief, Lesson, Outcome, Rule, agrees
@@ -30,22 +32,23 @@ from lastgood.world.looking import ABSENT, UNKNOWN
 @query("audit.run", 30 * MINUTE)
 def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[Note, ...], briefing: str) -> Audit:
     """`assumed` and `notes` are the snapshot's. The agent's answers count if they are to `briefing`."""
-    root = real_root(agent)
+    state = find_places(agent, session.home)
+    root = state.root
     with store_of(agent) as store:
         recorded = store.facts()
     facts = {printable(fact.key): fact for fact in recorded if fact.kind not in observations.LESSONS}
     with ThreadPoolExecutor(len(agent.invariants) + 1) as threads:
         statuses = [threads.submit(_status_of, invariant, agent, root) for invariant in agent.invariants]
         probing = threads.submit(probes.run_probes, agent.probes, root, _credential_files(agent, root))
-        paths = (found.path for found in walk(root, selection_for(agent, session.home)))
-        actual = observe_environment(agent, root, paths)
+        paths = (found.path for found in walk(state, selection_for(agent, session.home)))
+        actual = observe_environment(agent, state, (os.path.dirname(path) for path in paths if path.endswith(b"/HEAD")))
     credentials = [note.path for note in notes if note.remark is Remark.CREDENTIAL]
     assumed = {printable(key): printable(value) for key, value in assumed.items()}
     for path in credentials:
         assumed[key := f"credential {printable(path)}"] = "present"
         actual[key] = (
             "present"
-            if (at := inside(root, os.path.dirname(path))) and (at / os.fsdecode(os.path.basename(path))).exists()
+            if (at := state.inside(os.path.dirname(path))) and (at / os.fsdecode(os.path.basename(path))).exists()
             else ABSENT
         )
     actual |= {key: ABSENT for key in assumed if key.startswith("git ") and key not in actual} | probing.result()
@@ -67,7 +70,7 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
 
 
 def _credential_files(agent: Agent, root: Path) -> Iterator[Path]:
-    selection = Selection(Scope(credentials=agent.credentials))
+    selection = Selection(Scope(credentials=agent.credentials + agent.lookalikes))
     for found in walk(root, Selection(Scope(exclude=agent.exclude))):
         is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)
         if is_file and selection.verdict(found.path, False) is Verdict.CREDENTIAL:
@@ -123,9 +126,18 @@ def _answers(root: Path, briefing: str) -> dict[str, str]:
 
 
 @command("audit.publish", 10 * MINUTE)
-def publish(session: Session, agent: Agent, result: Audit, documents: dict[str, str]) -> list[str]:
-    """Set the gate, and write the briefing. `documents` gives its text for each file name ending."""
-    root = real_root(agent)
+def publish(
+    session: Session, agent: Agent, result: Audit, documents: dict[str, str], shown: list[bytes] | None = None
+) -> list[str]:
+    """Set the gate, and write the briefing. `documents` gives its text for each file name ending.
+
+    A restore gives the locations that its plan has `shown`, and writes to no other place outside the root.
+    """
+    state = find_places(agent, session.home)
+    state = state.with_only(place for place in state.outside.values() if shown is None or place.location in shown)
+    root, briefing = state.root, agent.briefing
+    if state.writable(f"{briefing}.md") is None:
+        briefing = os.path.basename(briefing)
     gate = {
         "format": observations.FORMAT,
         "briefing": result.briefing,
@@ -136,12 +148,12 @@ def publish(session: Session, agent: Agent, result: Audit, documents: dict[str, 
     # An agent that records nothing has no use for an open gate, and its root is spared the folder.
     wants_gate = not gate["open"] or (root / ".lastgood").exists()
     files = {".lastgood/gate.json": json.dumps(gate)} if wants_gate else {}
-    files |= {agent.briefing + ending: document for ending, document in documents.items()}
+    files |= {briefing + ending: document for ending, document in documents.items()}
     with explained("write the briefing"):
         if documents:
-            pointing.point_to_briefing(agent, root)
+            pointing.point_to_briefing(agent, state, state.file(briefing))
         for name, content in files.items():
-            folder = inside(root, os.path.dirname(name))
+            folder = state.inside(os.path.dirname(name))
             if folder is None:
                 raise Refused(f"The place of {name} lies behind a link.", "Remove that link.")
             if not folder.exists():
@@ -151,4 +163,4 @@ def publish(session: Session, agent: Agent, result: Audit, documents: dict[str, 
             with writable(folder):
                 durable.write(path := folder / os.path.basename(name), content.encode(), mode=0o644)
                 copy_owner(folder.stat(), path)
-    return [printable(bytes(root / (agent.briefing + ending))) for ending in documents]
+    return [printable(bytes(state.file(briefing + ending))) for ending in documents]

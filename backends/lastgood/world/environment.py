@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lastgood.settings import Agent
 from lastgood.snapshots.environment import describe
+from lastgood.state.places import Places
 from lastgood.text import printable
 from lastgood.world import looking
 
@@ -17,21 +18,16 @@ _SECONDS = 10
 _MOST_REPOSITORIES = 20
 
 
-def is_git_head(path: bytes) -> bool:
-    return (b"/" + path).endswith(b"/.git/HEAD")
-
-
-def observe_environment(agent: Agent, root: Path, paths: Iterable[bytes]) -> dict[str, str]:
-    """`paths` are those of the files in the root. The programs that are asked all come from the settings."""
+def observe_environment(agent: Agent, places: Places, git_folders: Iterable[bytes]) -> dict[str, str]:
+    """The programs that are asked all come from the settings."""
+    root = places.root
     looks: dict[str, Callable[[], str]] = {"interpreter": functools.partial(_tool, agent.interpreter, root)}
     looks |= {f"tool {tool}": functools.partial(_tool, tool, root) for tool in agent.tools}
     if agent.version:
         looks["agent version"] = functools.partial(looking.said_by, ["/bin/sh", "-c", agent.version], root, _SECONDS)
-    repositories = [path[: -len(b".git/HEAD")] for path in paths if is_git_head(path)]
+    repositories = [os.path.dirname(path) for path in git_folders if os.path.basename(path) == b".git"]
     for path in repositories[:_MOST_REPOSITORIES]:
-        looks[f"git {printable(path.rstrip(b'/') or b'.')}"] = functools.partial(
-            looking.git_state, root / os.fsdecode(path), _SECONDS
-        )
+        looks[f"git {printable(path or b'.')}"] = functools.partial(looking.git_state, places.file(path), _SECONDS)
     with ThreadPoolExecutor(8) as threads:
         found = dict(zip(looks, threads.map(lambda look: looking.shortened(look()), looks.values()), strict=True))
     return describe(root) | {"time zone": _time_zone()} | found

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lastgood import processes
+from lastgood.state import git
 
 ABSENT = "absent"
 #: For a look that failed or ran out of time.
@@ -21,10 +22,10 @@ def shortened(value: str) -> str:
 
 
 def git_state(repository: Path, seconds: float) -> str:
-    """The repository may come from a snapshot. These two commands run no hook, and may fetch nothing."""
     if not (repository / ".git").exists():
         return ABSENT
-    git, offline = ("git", "-c", "protocol.allow=never", "-c", "core.fsmonitor=false"), {"GIT_ALLOW_PROTOCOL": "none"}
-    head = processes.run([*git, "rev-parse", "--short=12", "HEAD"], repository, seconds, offline)
-    unpushed = processes.run([*git, "rev-list", "--count", "HEAD", "--not", "--remotes"], repository, seconds, offline)
+    head = processes.run([*git.GIT, "rev-parse", "--short=12", "HEAD"], repository, seconds, git.OFFLINE)
+    unpushed = processes.run(
+        [*git.GIT, "rev-list", "--count", "HEAD", "--not", "--remotes"], repository, seconds, git.OFFLINE
+    )
     return f"{head.first_line}, {unpushed.first_line} unpushed" if head.status == unpushed.status == 0 else UNKNOWN

@@ -77,15 +77,51 @@ def drill(
 @lastgood.command()
 @click.argument("name")
 @click.argument("snapshot")
-@note_option
+@click.option("--note", help="Why. It lies in the vault as clear text.")
+@click.option("--part", "parts", multiple=True, metavar="PATH[:TABLE]", help="Only the losses in this. Repeatable.")
+@click.option("--dry-run", is_flag=True, help="Show the losses, and accept none.")
 @passphrase_option
 @json_option
 @pass_invocation
-def accept(invocation: Invocation, name: str, snapshot: str, note: str, as_json: bool) -> int:
-    """Say that the change which made a snapshot suspect was meant."""
-    findings = trusting_new_hosts(lambda: invocation.operator().accept(name, snapshot, note))
-    done = f"{name}: snapshot {snapshot} is accepted. The next backup is compared with it."
-    return output.outcome(done, findings, as_json=as_json)
+def accept(
+    invocation: Invocation,
+    name: str,
+    snapshot: str,
+    note: str | None,
+    parts: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    """Say that the losses which made a snapshot suspect were meant."""
+    operator = invocation.operator()
+    if dry_run:
+        losses = trusting_new_hosts(lambda: operator.losses(name, snapshot, parts))
+        return output.outcome(f"{name}: accepting snapshot {snapshot} would cover this.", losses, as_json=as_json)
+    if note is None:
+        raise click.UsageError("Missing option '--note'.")
+    findings = trusting_new_hosts(lambda: operator.accept(name, snapshot, note, parts))
+    is_whole = not any(finding.code == "suspect" for finding in findings)
+    done = "is accepted. The next backup is compared with it." if is_whole else "stays suspect, for its other losses."
+    return output.outcome(f"{name}: snapshot {snapshot} {done}", findings, as_json=as_json)
+
+
+@lastgood.command("mark-bad")
+@click.argument("name")
+@click.argument("snapshots", nargs=-1, required=True, metavar="SNAPSHOT...")
+@note_option
+@click.option("--undo", is_flag=True, help="Take the mark back, or a restore's rejection.")
+@passphrase_option
+@json_option
+@pass_invocation
+def mark_bad(
+    invocation: Invocation, name: str, snapshots: tuple[str, ...], note: str, undo: bool, as_json: bool
+) -> int:
+    """Keep snapshots from being last-good, on the record. 5..9 stands for a range."""
+    operator = invocation.operator()
+    changed = trusting_new_hosts(lambda: operator.mark_bad(name, snapshots, note, undo=undo))
+    verb = "no longer marked bad" if undo else "marked bad"
+    done = f"{name}: {verb}: snapshot {text.ranges(one.seq for one in changed)}. {operator.history(name).advice()}"
+    return output.outcome(done, [], as_json=as_json)
 
 
 @lastgood.command()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from lastgood import text
+from lastgood.findings import Finding
 from lastgood.ledger.snapshot import Snapshot, State
 from lastgood.operator import Operator
 from lastgood.recovery.model import Options
@@ -116,9 +117,16 @@ class HistoryView(SnapshotsView):
             self.desk.writing(
                 "a",
                 "accept" * is_suspect,
-                "Say that the change which made this snapshot suspect was meant",
+                "Say that the losses which made this snapshot suspect were meant",
                 lambda operator: self._accept(operator, dossier, snapshot) if snapshot else None,
                 "" if is_suspect else "Only a suspect snapshot can be accepted.",
+            ),
+            self.desk.writing(
+                "m",
+                "",
+                "Mark this snapshot bad, or take that back",
+                lambda operator: self._mark_bad(operator, dossier, snapshot) if snapshot else None,
+                "" if snapshot else "There is no snapshot to mark.",
             ),
             self.desk.writing(
                 "e",
@@ -157,16 +165,30 @@ class HistoryView(SnapshotsView):
         )
 
     def _accept(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
-        def sign(note: str | None) -> None:
-            if note:
-                name = dossier.agent.name
-                self.desk.change("Accepting", dossier, lambda _: operator.accept(name, snapshot.selector, note))
+        name = dossier.agent.name
 
-        body = [
-            f"It is suspect: {'; '.join(snapshot.reasons)}.",
-            "Once accepted it counts as good, and may be restored.",
-        ]
-        self.app.push_screen(Ask(f"Accept snapshot {snapshot.seq}?", body, "Say why, for the record."), sign)
+        def sign(note: str) -> None:
+            self.desk.change("Accepting", dossier, lambda _: operator.accept(name, snapshot.selector, note))
+
+        def ask(losses: list[Finding]) -> None:
+            body = [*(loss.message for loss in losses), "Once accepted it counts as good, and may be restored."]
+            self.desk.ask(Ask(f"Accept snapshot {snapshot.seq}?", body, "Say why, for the record."), sign)
+
+        self.desk.tasks.start(Task("Reading the losses", lambda _: operator.losses(name, snapshot.selector), ask))
+
+    def _mark_bad(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
+        name, undo = dossier.agent.name, snapshot.marked_bad
+
+        def sign(note: str) -> None:
+            self.desk.change(
+                "Marking", dossier, lambda _: operator.mark_bad(name, [snapshot.selector], note, undo=undo)
+            )
+
+        if undo:
+            title, body = f"Take back the mark on snapshot {snapshot.seq}?", "It may then be last-good again."
+        else:
+            title, body = f"Mark snapshot {snapshot.seq} bad?", "It is kept, and is last-good on no machine."
+        self.desk.ask(Ask(title, [body], "Say why, for the record."), sign)
 
 
 def start_backup(desk: Desk, operator: Operator, dossier: Dossier) -> None:

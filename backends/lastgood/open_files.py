@@ -1,0 +1,40 @@
+"""Which processes have which files open or locked."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_LOCK_TABLE = Path("/proc/locks")
+
+#: A file's device and inode.
+FileIdentity = tuple[int, int]
+
+
+def identity(status: os.stat_result) -> FileIdentity:
+    return status.st_dev, status.st_ino
+
+
+def locks() -> dict[FileIdentity, set[int]]:
+    """The processes that hold a lock on each file. Linux shows those of every user, and other systems none."""
+    found: dict[FileIdentity, set[int]] = defaultdict(set)
+    with suppress(FileNotFoundError):
+        for pid, major, minor, inode in re.findall(r" (-?\d+) (\w+):(\w+):(\d+) ", _LOCK_TABLE.read_text()):
+            found[os.makedev(int(major, 16), int(minor, 16)), int(inode)].add(int(pid))
+    return dict(found)
+
+
+def of_process(pid: int) -> Iterator[str]:
+    """With deleted files, which psutil leaves out. An agent whose root was wiped has only those."""
+    if not _LOCK_TABLE.exists():
+        import psutil
+
+        yield from (file.path for file in psutil.Process(pid).open_files())
+        return
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                if not os.path.isdir(path := os.readlink(f"/proc/{pid}/fd/{descriptor}")):
+                    yield path

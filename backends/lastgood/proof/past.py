@@ -1,0 +1,166 @@
+"""What a new snapshot is compared with: each part's measures of late, and the losses that still stand."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.manifest import Manifest
+from lastgood.ledger.receipts import Restored
+from lastgood.state.measures import ABOUT_ONE_BACKUP, Fault, Inventory, Measure, PartKind, Reason
+
+#: A high-water mark lasts this long, counted back from the newest good snapshot, or this many snapshots.
+_LATELY = timedelta(days=60)
+_NEWEST_RECORDS = 14
+#: Of the records before those, one in so many days is read.
+_DAYS_BETWEEN_SAMPLES = 2
+
+
+class Mark(NamedTuple):
+    """A part's measure in one snapshot."""
+
+    measure: Measure
+    seq: int
+
+
+class _Ancestor(NamedTuple):
+    record: Manifest
+    is_good: bool
+    #: The parts that a partial restore has since put back to an earlier snapshot.
+    undone: frozenset[str]
+
+
+class Past:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._inventories: dict[int, Inventory] = {}
+        lineage = list(_lately(_lineage(ledger)))
+        self._records = {sound.link.seq: sound.record for sound in ledger.chain.sound.values()}
+        #: The newest record that saw the state, and its inventory.
+        self.previous = next((one.record for one in lineage if self._inventory(one.record).parts), None)
+        self.inventory = self._inventory(self.previous) if self.previous else Inventory()
+        #: The losses that are neither undone nor accepted.
+        self.standing_losses = self._standing_losses(lineage[0]) if lineage else []
+        #: For each part, newest first, back to the last time that it shrank with a reason or with an alarm.
+        self.marks = self._marks(lineage)
+
+    @property
+    def watched(self) -> set[str]:
+        """The parts that must be measured, however small they have become."""
+        return {*self.marks, *self.inventory.newest, *(fault.part for fault in self.standing_losses)}
+
+    def before(self, fault: Fault) -> list[Mark]:
+        """The part as it was before the loss, newest first."""
+        inventories = {seq: self._inventory(self._records[seq]) for seq in fault.holders if seq in self._records}
+        return [
+            Mark(one.parts[fault.part], seq) for seq, one in reversed(inventories.items()) if fault.part in one.parts
+        ]
+
+    def _inventory(self, record: Manifest) -> Inventory:
+        if record.seq not in self._inventories:
+            self._inventories[record.seq] = record.inventory()
+        return self._inventories[record.seq]
+
+    def _standing_losses(self, newest: _Ancestor) -> list[Fault]:
+        record = newest.record
+        if record.format == 1 and not newest.is_good and set(record.suspect).difference(ABOUT_ONE_BACKUP):
+            return [Fault(part="", reason=Reason.UNRESOLVED, since=record.seq)]
+        faults = self._ledger.standing.unaccepted(record.faults)
+        return [fault for fault in faults if fault.reason not in ABOUT_ONE_BACKUP and fault.part not in newest.undone]
+
+    def _marks(self, lineage: list[_Ancestor]) -> dict[str, list[Mark]]:
+        floors = self._floors(lineage)
+        marks: dict[str, list[Mark]] = defaultdict(list)
+        # A part that a sound backup did not find has gone in the ordinary way. One of that name is then a new part.
+        continuous: set[str] | None = None
+        for record, is_good, undone in _sampled(lineage):
+            if record.format == 1 and not is_good:
+                continue
+            parts = self._inventory(record).parts
+            for part, measure in parts.items():
+                is_current = part not in undone and (continuous is None or part in continuous or part in undone)
+                if is_current and record.seq >= _floor_of(part, parts, floors):
+                    marks[part].append(Mark(measure, record.seq))
+            if not record.faults:
+                continuous = {*parts, *undone} if continuous is None else continuous & {*parts, *undone}
+            if record.format == 1:
+                break
+        return dict(marks)
+
+    def _floors(self, lineage: list[_Ancestor]) -> dict[str, int]:
+        """For some parts, the first snapshot that counts."""
+        floors: dict[str, int] = {}
+        standing = {fault.key for fault in self.standing_losses}
+        for record, _, undone in lineage:
+            unaccepted = {fault.key for fault in self._ledger.standing.unaccepted(record.faults)}
+            known = [
+                fault
+                for fault in record.faults
+                if fault.reason not in ABOUT_ONE_BACKUP and (fault.key in standing or fault.key not in unaccepted)
+            ]
+            starts = [(part, record.seq) for part in record.rebased] + [(fault.part, fault.since) for fault in known]
+            for part, seq in starts:
+                if part not in undone:
+                    floors[part] = max(seq, floors.get(part, 0))
+        for fault in self.standing_losses:
+            floors[fault.part] = max(fault.since, floors.get(fault.part, 0))
+        return floors
+
+
+def _floor_of(part: str, parts: dict[str, Measure], floors: dict[str, int]) -> int:
+    """A loss in a table is one in its columns too. What lies in a folder is judged on its own."""
+    floor = floors.get(part, 0)
+    for _ in (PartKind.COLUMN, PartKind.TABLE):
+        if (parent := parts[part].parent) not in parts or parts[parent].kind is PartKind.FOLDER:
+            break
+        part = parent
+        floor = max(floor, floors.get(part, 0))
+    return floor
+
+
+def _lineage(ledger: Ledger) -> Iterator[_Ancestor]:
+    """The snapshots that the live state comes from, newest first. A restore leads back past those in between.
+
+    A failed drill does not count here: if it did, a state with one lasting flaw would have nothing to compare with.
+    """
+    standing, chain = ledger.standing, ledger.chain.sound
+    restores = [signed.event for signed in standing.of(Restored) if signed.event.snapshot in chain]
+    partial: list[tuple[int, tuple[str, ...]]] = []
+    resume_at = 1 << 62
+    for digest, sound in reversed(chain.items()):
+        seq = sound.link.seq
+        while restores and restores[-1].after >= seq:
+            restore = restores.pop()
+            target = chain[restore.snapshot].link.seq
+            if restore.after >= resume_at:
+                continue
+            if restore.migrated:
+                return
+            if restore.parts is None:
+                resume_at = target
+            else:
+                partial.append((target, restore.parts))
+        if seq <= resume_at and digest not in standing.superseded and digest not in standing.marked_bad:
+            undone = frozenset(part for target, parts in partial if seq > target for part in parts)
+            yield _Ancestor(sound.record, not standing.is_suspect(digest), undone)
+
+
+def _lately(lineage: Iterator[_Ancestor]) -> Iterator[_Ancestor]:
+    newest_good, counted = None, 0
+    for ancestor in lineage:
+        newest_good = newest_good or (ancestor.record.time if ancestor.is_good else None)
+        counted += newest_good is not None
+        if newest_good and counted > _NEWEST_RECORDS and newest_good - ancestor.record.time > _LATELY:
+            return
+        yield ancestor
+
+
+def _sampled(lineage: list[_Ancestor]) -> Iterator[_Ancestor]:
+    """With the newest good one, however many suspect ones have followed it."""
+    periods: set[tuple[int, bool, bool]] = set()
+    for number, ancestor in enumerate(lineage):
+        period = ancestor.record.time.toordinal() // _DAYS_BETWEEN_SAMPLES, ancestor.is_good, bool(ancestor.undone)
+        if number < _NEWEST_RECORDS or period not in periods:
+            periods.add(period)
+            yield ancestor

@@ -1,0 +1,207 @@
+"""Finding the places of a live state: where its links lead, what its settings point to, and what the operator added."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lastgood.home import Home
+from lastgood.settings import Agent
+from lastgood.snapshots.selection import Selection, Verdict
+from lastgood.snapshots.tree import MAX_DEPTH, MAX_ENTRIES, Note, Place, Remark, join
+from lastgood.snapshots.walking import real_root, selection_for
+from lastgood.state import foreign, pointers
+from lastgood.state.owner import Owner
+from lastgood.state.places import Places, ancestors, free_path
+from lastgood.text import printable
+
+MAX_PLACES = 200
+
+
+@dataclass(frozen=True)
+class _Lead:
+    """A link or a setting, which may lead to a place."""
+
+    #: A link's own path, or the one that a setting's place should get.
+    path: bytes
+    location: Path
+    link: bytes = b""
+    typed: str = ""
+    optional: bool = False
+
+
+class _NoPlace(Exception):
+    def __init__(self, remark: Remark | None, why: str = "") -> None:
+        self.remark = remark
+        self.why = why
+
+
+def find_places(agent: Agent, home: Home) -> Places:
+    return _Finder(agent, home).run()
+
+
+def added_by_operator(agent: Agent, root: Path, owner: Owner) -> list[Path]:
+    return [_real(pointers.expanded(typed, root, owner)) for typed in agent.places]
+
+
+def is_ignored(agent: Agent, root: Path, owner: Owner, location: Path) -> bool:
+    """`ignore_places` names a place by where it lies, or by the path of the link that leads to it."""
+    return any(location.is_relative_to(_real(pointers.expanded(typed, root, owner))) for typed in agent.ignore_places)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+class _Finder:
+    def __init__(self, agent: Agent, home: Home) -> None:
+        self._agent = agent
+        self._home = home
+        self._root = real_root(agent)
+        self._owner = Owner.of(self._root)
+        self._selection = selection_for(agent, home)
+        self._added = added_by_operator(agent, self._root, self._owner)
+        self._places: dict[bytes, Place] = {}
+        self._notes: list[Note] = []
+        self._aliases: dict[bytes, bytes] = {}
+        self._entry_count = 0
+
+    def run(self) -> Places:
+        if os.path.isdir(self._root):
+            leads = [*self._links_below(self._root, b""), *self._settings()]
+            while leads:
+                # The outermost comes first, so that a place within another is saved once.
+                in_order = sorted(leads, key=lambda lead: (len(lead.location.parts), not lead.link, len(lead.path)))
+                leads = [further for lead in in_order for further in self._follow(lead)]
+        return Places(
+            self._root, self._places.values(), owner=self._owner, notes=self._notes, aliases=self._aliases.items()
+        )
+
+    def _settings(self) -> Iterator[_Lead]:
+        for typed, at, optional in pointers.pointed_to(self._agent, self._root, self._owner):
+            if typed.startswith("$"):
+                self._notes.append(Note(at.replace(b"{}", b""), Remark.LEADS_OUT, "its path rests on a variable"))
+            else:
+                yield _Lead(at, _real(pointers.expanded(typed, self._root, self._owner)), b"", typed, optional)
+        for typed, location in zip(self._agent.places, self._added, strict=True):
+            yield _Lead(os.fsencode(location.name.lstrip(".") or "place"), location, b"", typed)
+
+    def _links_below(self, top: Path, top_path: bytes) -> Iterator[_Lead]:
+        """Counts the entries on the way, and stops at the limit. No file is looked at, so this is quick."""
+        waiting = [(bytes(top), top_path)]
+        while waiting and self._entry_count < MAX_ENTRIES:
+            folder, folder_path = waiting.pop()
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    self._entry_count += 1
+                    if entry.is_symlink():
+                        location = _real(Path(os.fsdecode(entry.path)))
+                        yield _Lead(join(folder_path, entry.name), location, os.readlink(entry.path))
+                    elif entry.is_dir():
+                        path = join(folder_path, entry.name)
+                        if self._selection.verdict(path, True) is Verdict.KEEP and path.count(b"/") < MAX_DEPTH:
+                            waiting.append((entry.path, path))
+
+    def _follow(self, lead: _Lead) -> list[_Lead]:
+        """Takes the place in, or notes why there is none. Returns the links that lie in it."""
+        path = lead.path if lead.link else free_path(lead.path, self._places, self._root)
+        try:
+            is_folder = self._check(lead, path)
+            further = self._links_in(lead.location, path) if is_folder else []
+        except _NoPlace as refusal:
+            if refusal.remark:
+                self._notes.append(Note(path, refusal.remark, f"{printable(bytes(lead.location))}: {refusal.why}"))
+            return []
+        absent = [
+            folder for folder in ancestors(path) if not (lead.link or (self._root / os.fsdecode(folder)).exists())
+        ]
+        self._places[path] = Place(
+            path=path,
+            location=bytes(lead.location),
+            link=lead.link,
+            typed=lead.typed,
+            made_up=absent[-1] if absent else b"",
+            mount=bytes(next(folder for folder in (lead.location, *lead.location.parents) if os.path.ismount(folder))),
+        )
+        return further
+
+    def _links_in(self, location: Path, path: bytes) -> list[_Lead]:
+        count_before = self._entry_count
+        with self._owner.rights():
+            further = list(self._links_below(location, path))
+        if self._entry_count >= MAX_ENTRIES:
+            self._entry_count = count_before
+            raise _NoPlace(Remark.TOO_LARGE, f"with it, the state has more than {MAX_ENTRIES:,} entries")
+        return further
+
+    def _check(self, lead: _Lead, path: bytes) -> bool:
+        """Returns whether the place is a folder."""
+        location, is_folder = lead.location, os.path.isdir(lead.location)
+        if self._selection.verdict(path, is_folder) not in (Verdict.KEEP, Verdict.BY_CONTENT):
+            raise _NoPlace(None)
+        self._require_outside(lead, path)
+        if is_ignored(self._agent, self._root, self._owner, location):
+            raise _NoPlace(Remark.LEADS_OUT, "the settings ignore it")
+        why = foreign.why_never_a_place(location, self._root, self._agent, self._home)
+        if not why and location not in self._added:
+            why = foreign.why_foreign(location, self._owner)
+        if why:
+            is_needed = not (lead.link or lead.optional or why == foreign.INSTALLED_CODE)
+            raise _NoPlace(Remark.UNREADABLE if is_needed else Remark.LEADS_OUT, why)
+        self._require_readable(lead, path)
+        if inner := [place for place in self._places.values() if place.file.is_relative_to(location)]:
+            raise _NoPlace(Remark.LEADS_OUT, f"it holds the place {printable(inner[0].path)}")
+        if len(self._places) >= MAX_PLACES:
+            raise _NoPlace(Remark.TOO_LARGE, f"a state has at most {MAX_PLACES} places")
+        return is_folder
+
+    def _require_outside(self, lead: _Lead, path: bytes) -> None:
+        for top_path, top in ((b"", self._root), *((place.path, place.file) for place in self._places.values())):
+            if not lead.location.is_relative_to(top):
+                continue
+            rest = bytes(lead.location.relative_to(top))
+            saved_as = top_path if rest == b"." else join(top_path, rest)
+            if not lead.link:
+                is_worth_a_word = top_path and rest != b"."
+                raise _NoPlace(Remark.NESTED if is_worth_a_word else None, f"saved as {printable(saved_as)}")
+            if not os.path.exists(lead.location):
+                raise _NoPlace(Remark.DANGLING, _why_dangling(lead.location))
+            if self._selection.verdict(saved_as, os.path.isdir(lead.location)) not in (
+                Verdict.KEEP,
+                Verdict.BY_CONTENT,
+            ):
+                raise _NoPlace(Remark.LEADS_OUT, "backups leave it out")
+            self._aliases[path] = saved_as
+            is_from_elsewhere = top_path and not path.startswith(top_path + b"/")
+            raise _NoPlace(Remark.NESTED if is_from_elsewhere else None, f"saved as {printable(saved_as)}")
+
+    def _require_readable(self, lead: _Lead, path: bytes) -> None:
+        try:
+            with self._owner.rights():
+                mode = os.stat(lead.location).st_mode
+                if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+                    raise _NoPlace(Remark.LEADS_OUT, "a socket, pipe or device")
+                if _is_credential(self._selection, path, lead.location, stat.S_ISDIR(mode)):
+                    raise _NoPlace(Remark.LEADS_OUT, "a credential")
+                os.close(os.open(lead.location, os.O_RDONLY | os.O_NONBLOCK))
+        except PermissionError as error:
+            raise _NoPlace(Remark.UNREADABLE, "the agent's owner may not read it") from error
+        except OSError as error:
+            is_needed = not (lead.link or lead.optional)
+            raise _NoPlace(Remark.MISSING if is_needed else Remark.DANGLING, _why_dangling(lead.location)) from error
+
+
+def _why_dangling(location: Path) -> str:
+    """Resolving a loop of links ends at one of them."""
+    if any(map(os.path.islink, (location, *location.parents))):
+        return "a loop of links"
+    return "nothing is there, or its disk is not mounted"
+
+
+def _is_credential(selection: Selection, path: bytes, location: Path, is_folder: bool) -> bool:
+    """By the link's name, or by that of what it leads to."""
+    names = (path, bytes(location).lstrip(b"/"))
+    verdicts = (selection.settled(selection.verdict(name, is_folder), bytes(location)) for name in names)
+    return Verdict.CREDENTIAL in verdicts

@@ -1,0 +1,108 @@
+"""JSON, TOML and YAML files. What is wrong with one is told by its line, and never by quoting it."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import PurePath
+
+import msgspec
+
+#: A larger document would take too much memory.
+LARGEST_BYTES = 64 << 20
+_SUFFIXES = (".json", ".json5", ".toml", ".yaml", ".yml")
+_DEEPEST = 12
+
+
+class Malformed(ValueError):
+    """Its message holds nothing of the file, which may have a secret on that very line."""
+
+    def __init__(self, line: object) -> None:
+        super().__init__(f"at line {line}" if line else "at its end")
+
+
+def is_document(name: PurePath) -> bool:
+    return name.suffix in _SUFFIXES
+
+
+def has_json_lines(name: PurePath) -> bool:
+    return name.suffix in (".jsonl", ".ndjson")
+
+
+def load(name: PurePath, data: bytes, *, is_json5: bool = False) -> object:
+    """By the ending of its name. Every value of a YAML file comes as text, so no tag runs."""
+    try:
+        if name.suffix in (".yaml", ".yml"):
+            return _yaml(data)
+        if name.suffix == ".toml":
+            return tomllib.loads(data.decode("utf-8-sig"))
+        return _json5(data) if is_json5 or name.suffix == ".json5" else _json(data)
+    except Malformed:
+        raise
+    except UnicodeDecodeError as error:
+        raise Malformed(data.count(b"\n", 0, error.start) + 1) from None
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"(?:^<string>:|line )(\d+)(?: |, column \d+\)$)", str(error))
+        raise Malformed(line and line[1]) from None
+
+
+def is_json(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        try:
+            json.loads(line)
+        except (ValueError, RecursionError):
+            return False
+    return True
+
+
+def keys_in(value: object, prefix: str = "", depth: int = _DEEPEST) -> Iterator[str]:
+    """The dotted name of each key that has a value."""
+    if isinstance(value, dict) and depth:
+        for key, inner in value.items():
+            if inner not in ("", None):
+                yield f"{prefix}{key}"
+            yield from keys_in(inner, f"{prefix}{key}.", depth - 1)
+
+
+def count_values(document: object) -> int:
+    """Those that are not empty. A list or table that YAML names twice counts once."""
+    count, seen, waiting = 0, set(), [document]
+    while waiting:
+        value = waiting.pop()
+        if not isinstance(value, dict | list):
+            count += value not in ("", None)
+        elif id(value) not in seen:
+            seen.add(id(value))
+            waiting += value.values() if isinstance(value, dict) else value
+    return count
+
+
+def _json(data: bytes) -> object:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        # Slower, but it takes all that agents write: NaN, a byte order mark, half a surrogate pair.
+        return json.loads(data)
+
+
+def _json5(data: bytes) -> object:
+    import json5
+
+    try:
+        return _json(data)
+    except ValueError:
+        # Far slower, so it only sees what is not plain JSON.
+        return json5.loads(data.decode("utf-8-sig"))
+
+
+def _yaml(data: bytes) -> object:
+    import yaml
+
+    try:
+        documents = list(yaml.load_all(data, yaml.BaseLoader))
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise Malformed(mark.line + 1 if mark else data.count(b"\n", 0, getattr(error, "position", 0)) + 1) from None
+    return documents[0] if len(documents) == 1 else documents
