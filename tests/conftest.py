@@ -1,5 +1,7 @@
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -8,6 +10,7 @@ from lastgood import durable
 from lastgood.demo.life import DemoAgent
 from support import trees
 from support.machine import Machine
+from support.programs import lacking
 from support.seaweed import Seaweed
 from support.site import Site
 from support.sshd import Sshd, VaultServer
@@ -46,11 +49,31 @@ def site(bare_site):
 
 
 @pytest.fixture
+def furnished(site):
+    """An ordinary state, with a memory file, twelve notes and 200 messages. Snapshot 1 holds it."""
+    site.write({"MEMORY.md": trees.prose("memory", 20_000)})
+    site.write({f"notes/{number}.md": trees.prose(f"note {number}", 2000) for number in range(12)})
+    trees.add_rows(site.root / "agent.db", "messages", 200)
+    site.quick_backup()
+    return site
+
+
+@pytest.fixture
 def three_snapshots(site):
     for day in range(3):
         site.write({f"day-{day}.bin": trees.noise(100_000 * (3 - day), day)})
         site.backup()
     return site
+
+
+@pytest.fixture
+def other_disk(tmp_path):
+    """A folder on another file system than the scratch folder's."""
+    if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == tmp_path.stat().st_dev:
+        lacking("/dev/shm is no second file system here")
+    folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
+    yield folder
+    durable.remove_tree(folder)
 
 
 @pytest.fixture

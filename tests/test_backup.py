@@ -248,8 +248,7 @@ def test_a_pack_that_is_known_to_be_corrupt_is_not_leaned_on(site):
 
 def test_what_drops_out_of_the_backup_is_named(site):
     site.backup()
-    (site.folder / "big disk").mkdir()
-    (site.root / "data").symlink_to(site.folder / "big disk")
+    (site.root / "data").symlink_to("/usr/share")
     site.write({"notes/talk.key": "slides"})
     notes = site.run("backup", "ada").stderr
     assert "without what lies behind it: data" in notes

@@ -118,3 +118,18 @@ def test_a_notification_that_fails_is_a_failure(site, inbox, setting, words):
     result = site.run("check", "--notify", status=2)
     assert words in result.stdout
     assert "TOKEN" not in result.text
+
+
+def test_check_says_when_a_remote_host_has_not_had_the_latest_settings(bare_site, host):
+    def is_told():
+        return "stale-settings" in [finding.code for finding in site.operator.check()[0].findings]
+
+    site = bare_site.init(host="box")
+    site.backup()
+    assert not is_told()
+    site.configure(exclude=["*.iso"])
+    host.machine.run("backup", "ada", "--scheduled")
+    assert is_told()
+    site.backup()
+    host.machine.run("backup", "ada", "--scheduled")
+    assert not is_told()

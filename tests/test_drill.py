@@ -109,11 +109,11 @@ def test_what_agents_really_write_is_not_damage(site):
     site.write({"tagged.yaml": "a: !env KEY\n---\nb: 2\n", "project/tsconfig.json": "// comment\n{}"})
     site.backup()
     site.run("drill", "ada")
-    site.write({"project/fixtures/broken.json": "{"})
+    site.write({"fixtures/broken.json": "{"})
     site.backup()
-    assert "'tolerate'" in site.run("drill", "ada", status=1).stdout
+    assert "'tolerate'" in site.run("drill", "ada").stdout
     site.configure(tolerate=["fixtures/"])
-    site.run("drill", "ada")
+    assert "'tolerate'" not in site.run("drill", "ada").stdout
     assert site.states() == ["proven", "proven"]
 
 
@@ -141,7 +141,7 @@ def test_too_little_room_and_a_dead_link_condemn_nothing(site, monkeypatch):
     site.backup()
     site.drill()
     monkeypatch.setattr("lastgood.snapshots.reading.SnapshotReader.disk_bytes", lambda *_: 1 << 60)
-    assert "is free" in site.drill().findings[0].message
+    assert "that are free" in site.drill().findings[0].message
     monkeypatch.setattr("lastgood.hosts.ssh_link.SshLink._dial", lambda *_: os.read(-1, 1))
     assert site.drill(venue=drilling.Venue("127.0.0.1:1")).verdict == "inconclusive"
     assert site.states() == ["proven"]

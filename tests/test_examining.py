@@ -16,7 +16,7 @@ def written(site):
     """The extracted folder, and a function that examines it."""
     for name in ("first.db", "second.db"):
         trees.sql(site.root / name, "CREATE TABLE notes AS SELECT 'one' AS body")
-    site.write({"broken.json": "{"})
+    site.write({"config/broken.json": "{"})
     site.backup()
     top, agent = site.extract(), site.operator.agent("ada")
     with site.operator._task("ada", "extract") as access:

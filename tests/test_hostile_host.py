@@ -9,6 +9,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from lastgood.errors import LastgoodError, Refused
+from lastgood.hosts import wire
 from lastgood.hosts.operations import Command
 from lastgood.keys import encryption, hosted
 from lastgood.ledger.keylog import Retention
@@ -54,7 +55,8 @@ def test_the_host_cannot_decrypt_delete_overwrite_or_rewrite_history(served, hos
             with pytest.raises(Refused):
                 vault.create(name, b"junk")
         with pytest.raises(Refused, match="no operation"):
-            vault._use(lambda link: link.run(run_command, hosted.find(host.machine.home, "ada").agent, "rm -r ."))
+            vault._use(lambda link: setattr(link, "_version", str(wire.VERSION)))
+        vault._use(lambda link: link.run(run_command, hosted.find(host.machine.home, "ada").agent, "rm -r ."))
     with closing(open_vault(vault_server.address, "other")) as vault, pytest.raises(Refused, match="does not reach"):
         vault.listing()
     config = host.machine.folder / ".ssh/config"

@@ -186,3 +186,33 @@ def test_an_outdated_kit_says_so_and_a_lost_machines_two_keys_go_together(site):
     fresh.run("keys", "revoke", "ada", lost)
     site.backup()
     site.run("extract", "ada", "1", "out", status=2)
+
+
+def test_a_revoked_recipient_opens_no_pack_that_a_later_snapshot_needs(site):
+    identity = encryption.new_identity()
+    site.run("keys", "add", "ada", encryption.recipient_of(identity), "--name", "bob")
+    site.backup()
+    before = set(site.packs())
+    assert all(encryption.unseal(pack.read_bytes(), [identity]) for pack in before)
+    site.run("keys", "revoke", "ada", "bob")
+    site.backup()
+    for pack in before:
+        pack.unlink()
+    assert (site.extract(2) / "notes/first.md").exists()
+    assert not any(encryption.unseal(pack.read_bytes(), [identity]) for pack in site.packs())
+
+
+def test_revoking_a_host_while_a_vault_is_away_spoils_no_snapshot(bare_site):
+    second, away = bare_site.folder / "second", bare_site.folder / "away"
+    site = bare_site.init(bare_site.vault, second)
+    [host] = (key["id"] for key in site.run("keys", "list", "ada", "--json").json if key["role"] == "host")
+    site.backup()
+    second.rename(away)
+    site.backup()
+    away.rename(second)
+    site.vault.rename(away)
+    assert "every vault answers" in site.run("keys", "revoke", "ada", host, status=2).stderr
+    site.run("keys", "revoke", "ada", host, "--after", "2", status=2)
+    away.rename(site.vault)
+    site.run("keys", "revoke", "ada", host)
+    assert site.last_good() == 2

@@ -59,42 +59,44 @@ def wipe_and_reset_host(site):
 
 
 SEEN_BY_BACKUP = {
-    "root missing": (lambda site: durable.remove_tree(site.root), "state is missing"),
+    "root missing": (lambda site: durable.remove_tree(site.root), "The root is missing"),
     "root empty": (lambda site: (durable.remove_tree(site.root), site.root.mkdir()), "holds no file"),
-    "most files gone": (lambda site: remove(site, "drafts/*"), "The files fell from 49 to 19"),
-    "most files truncated": (lambda site: [os.truncate(p, 0) for p in site.root.glob("drafts/*")], "The files fell"),
-    "one folder gone": (lambda site: remove(site, "memory/*"), "lost all its 12 files"),
+    "most files gone": (lambda site: remove(site, "drafts/*"), "drafts fell from 30 files to nothing"),
+    "most files truncated": (lambda site: [os.truncate(p, 0) for p in site.root.glob("drafts/*")], "drafts fell"),
+    "one folder gone": (lambda site: remove(site, "memory/*"), "memory fell from 12 files"),
     "half the rows gone": (
         lambda site: sql(db(site), "DELETE FROM messages WHERE id > 100"),
         "messages in state.db fell from 200 rows to 100",
     ),
-    "rows gone on a reset host": (wipe_and_reset_host, "messages in state.db fell from 200 rows to 0"),
-    "database deleted": (lambda site: db(site).unlink(), "A database with 203 rows has gone"),
-    "schedule emptied": (lambda site: site.write({"cron/jobs.json": '{"jobs": []}'}), "jobs.json went from 17"),
-    "page zeroed": (lambda site: trees.zero_page(db(site), "messages"), "state.db (table messages"),
+    "rows gone on a reset host": (wipe_and_reset_host, "messages in state.db fell from 200 rows to nothing"),
+    "database deleted": (lambda site: db(site).unlink(), "state.db fell from 203 rows to nothing"),
+    "schedule emptied": (lambda site: site.write({"cron/jobs.json": '{"jobs": []}'}), "jobs.json fell from 17"),
+    "page zeroed": (lambda site: trees.zero_page(db(site), "messages"), "state.db is corrupt (table messages"),
     "database cut short": (lambda site: os.truncate(db(site), 8192), "is corrupt"),
     "database zeroed": (
         lambda site: db(site).write_bytes(bytes(db(site).stat().st_size)),
         "state.db has lost its header",
     ),
     "header overwritten": (lambda site: overwrite(db(site), 0, b"garbage"), "state.db has lost its header"),
-    "database emptied": (lambda site: db(site).write_bytes(b""), "state.db has become unreadable"),
-    "schema version lowered": (lambda site: sql(db(site), "PRAGMA user_version = 6"), "from version 7 to 6"),
-    "column dropped": (lambda site: sql(db(site), "ALTER TABLE people DROP note"), "back by some columns"),
-    "database put back": (roll_state_back, "older copy has taken the place of state.db"),
+    "database emptied": (lambda site: db(site).write_bytes(b""), "state.db has lost its header"),
+    "schema version lowered": (lambda site: sql(db(site), "PRAGMA user_version = 6"), "from schema version 7 to 6"),
+    "column dropped": (lambda site: sql(db(site), "ALTER TABLE people DROP note"), "from 7 columns to 6"),
+    "database put back": (roll_state_back, "state.db was replaced by an older copy"),
     "files put back": (roll_files_back, "have become older"),
     "host put back": (roll_host_back, "it was rolled back, or cloned"),
+    "JSON cut short": (lambda site: site.write({"config.json": '{"model": '}), "config.json had 18 B, and has become"),
+    "bad TOML": (lambda site: site.write({"settings.toml": "name = "}), "has become unreadable"),
+    "bad YAML": (lambda site: site.write({"settings.yaml": "name: [a"}), "has become unreadable"),
     "required file gone": (lambda site: site.configure(required=["SOUL.md"]), "SOUL.md is required"),
     "required table gone": (lambda site: site.configure(required=["state.db:soul"]), "state.db:soul is required"),
 }
 
 SEEN_BY_DRILL = {
     "broken freelist": (lambda site: overwrite(db(site), 36, (999).to_bytes(4)), "Freelist"),
-    "dangling reference": (lambda site: sql(db(site), "UPDATE tasks SET person = 9"), "whose people is missing"),
-    "JSON cut short": (lambda site: site.write({"config.json": '{"model": '}), "config.json does not parse"),
-    "JSONL with a bad line": (lambda site: site.write({"sessions/today.jsonl": "{}\n\0\0\n{}\n"}), "line 2 is not"),
-    "bad TOML": (lambda site: site.write({"settings.toml": "name = "}), "settings.toml does not parse"),
-    "bad YAML": (lambda site: site.write({"settings.yaml": "name: [a"}), "settings.yaml does not parse"),
+    "JSON cut short": (lambda site: site.write({"config/new.json": '{"model": '}), "new.json does not parse"),
+    "JSONL of bad lines": (lambda site: site.write({"sessions/new.jsonl": "{}\nx\ny\nz\n"}), "from line 2 on"),
+    "bad TOML": (lambda site: site.write({"config/new.toml": "name = "}), "new.toml does not parse"),
+    "bad YAML": (lambda site: site.write({"config/new.yaml": "name: [a"}), "new.yaml does not parse"),
 }
 
 
@@ -172,7 +174,9 @@ def test_the_backup_is_suspect(filled, fault):
     good = site.history().last_good
     result = site.backup()
     assert cause in messages(result.findings, Level.WARNING)
-    assert (result.state, len(result.findings), site.history().last_good) == ("suspect", 1, good)
+    assert (result.state, site.history().last_good) == ("suspect", good)
+    # What follows from a fault is not told as one more. Only an empty root is many losses.
+    assert len(result.findings) == 1 or fault == "root empty", result.findings
 
 
 @pytest.mark.parametrize("fault", SEEN_BY_DRILL)

@@ -133,7 +133,7 @@ def test_whatever_expiry_removes_no_reader_ever_calls_damage(monkeypatch, nights
     """Each night is a gap, an error in the host's clock, and whether the state looked sound."""
     arrivals = list(itertools.accumulate((gap for gap, _, _ in nights), initial=10**9))[1:]
     every = [
-        retention.Aged(str(seq), arrived, min(arrived, arrived + error), sound)
+        retention.Aged(str(seq), arrived, min(arrived, arrived + error), sound, sound or seq > len(nights) // 2)
         for seq, (arrived, (_, error, sound)) in enumerate(zip(arrivals, nights, strict=True))
     ]
     sound = {one.digest for one in every if one.looked_sound}

@@ -16,6 +16,7 @@ from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.stages import Step
 from lastgood.snapshots import databases
 from lastgood.snapshots.walking import selection_for
+from lastgood.state.places import Places
 from support import rich_state, trees
 from support.machine import LASTGOOD, Machine, without_root_powers
 from support.programs import eventually, lacking, program
@@ -140,9 +141,9 @@ def test_the_host_side_can_die_at_every_write_of_promote_and_of_undo(site, monke
                 assert way != "exchange" or state(site.root, times=False) in (good, broken)
         return None
 
-    replaced = despite_crashes(promotion.promote, "snapshot 1", []).quarantined
+    replaced = despite_crashes(promotion.promote, "snapshot 1", [], ()).quarantined
     assert (state(site.root, times=False), state(Path(replaced.path), times=False)) == (good, broken)
-    undone = despite_crashes(promotion.undo, replaced.id).entry
+    undone = despite_crashes(promotion.undo, replaced.id, ()).entry
     assert (state(site.root, times=False), state(Path(undone.path), times=False)) == (broken, good)
     assert (site.root / ".lastgood/observations").exists()
 
@@ -307,7 +308,7 @@ def test_rows_that_were_edited_in_place_are_named_before_they_go_back_and_so_is_
 def test_no_room_to_compare_rows_is_said_and_does_not_stop_a_restore(site, monkeypatch):
     trees.make_database(site.root / "state.db")
     site.backup()
-    staged, agent, home = site.extract(), site.operator.agent("ada"), site.operator.home
+    staged, agent, home = Places(site.extract()), site.operator.agent("ada"), site.operator.home
     entries, room = losses.describe_stopped(staged, selection_for(agent, home), home), [databases.copy_stopped] * 2
 
     def copy_while_there_is_room(*arguments):
@@ -316,7 +317,7 @@ def test_no_room_to_compare_rows_is_said_and_does_not_stop_a_restore(site, monke
         return room.pop()(*arguments)
 
     monkeypatch.setattr(databases, "copy_stopped", copy_while_there_is_room)
-    [line] = losses.compare(agent, home, staged, entries).lines()
+    [line] = losses.compare(agent, home, Places(site.root), staged, entries).lines()
     assert line.startswith("The live state.db cannot be compared")
     assert "No space left" in line
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from datetime import timedelta
 
 import pytest
@@ -247,3 +248,12 @@ def test_backups_go_on_after_the_vaults_clock_was_once_years_ahead(site):
     assert site.backup().state == "unproven"
     expire(site)
     assert trees.picture(site.extract()) == trees.picture(site.root)
+
+
+def test_a_clock_far_ahead_removes_no_more_than_a_right_one(site, monkeypatch):
+    site.operator.set_retention("ada", Retention(daily=3, min_age_seconds=7 * DAY))
+    for number in range(5):
+        site.write({"file": trees.noise(40_000, number)})
+        site.quick_backup()
+    monkeypatch.setattr(FolderKeeper, "clock", lambda vault: time.time() + 400 * DAY)
+    assert list(expire(site).kept) == good(site) == [1, 2, 3, 4, 5]

@@ -122,7 +122,7 @@ def test_a_package_adds_a_profile_by_entry_point(tmp_path, monkeypatch):
     trees.write(tmp_path / "site", files)
     monkeypatch.syspath_prepend(tmp_path / "site")
     agent = profile.resolve(tmp_path, "w", AgentSettings(root="/w", vaults=("/v",), owner="o", runtime="wasp"))
-    assert {"/nest/", "/profiles/*/nest/", "/logs/", "*.pid"} <= set(agent.junk)
+    assert {"/nest/", "/profiles/*/nest/", "/logs/", "__pycache__/"} <= set(agent.junk)
     del sys.modules["wasp_runtime"]
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from lastgood import durable
 from lastgood.recovery.holders import find_holders
+from lastgood.state.places import Places
 from support import trees
 from support.programs import eventually
 
@@ -55,7 +56,7 @@ def running(site, monkeypatch):
 
 
 def pids(site):
-    return [holder.pid for holder in find_holders(site.root).found]
+    return [holder.pid for holder in find_holders(Places(site.root)).found]
 
 
 @pytest.mark.parametrize("kind", CALLS)

@@ -164,8 +164,8 @@ def remove_tree(folder: Path) -> None:
         return
     if not folder.is_symlink():
         folder.chmod(stat.S_IRWXU)
-        for parent, folders, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in folders):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
+        for _, folders, _, parent in os.fwalk(folder):
+            for name in folders:
+                if stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
+                    os.chmod(name, stat.S_IRWXU, dir_fd=parent)
     shutil.rmtree(folder)

@@ -37,6 +37,9 @@ def live(site):
     site.write({"holes": bytes(200_000) + b"end"})
     (site.root / "link").symlink_to("notes/first.md")
     os.link(site.root / "notes/first.md", site.root / "notes/same.md")
+    os.setxattr(site.root / "empty", "user.origin", b"typed")
+    trees.write(TOP / "dotfiles", {"memory/people.md": "a place outside the root"})
+    (site.root / "memory").symlink_to("../dotfiles/memory")
     trees.make_database(database, 30)
     trees.sql(database, "CREATE TABLE outbox (id INTEGER PRIMARY KEY, body TEXT, sent INTEGER)")
     trees.sql(database, "INSERT INTO outbox VALUES (1, 'the invoice', 0)")
@@ -45,6 +48,8 @@ def live(site):
     back_up()
     site.drill()
     operator.hold("ada", "1", "for the audit")
+    operator.mark_bad("ada", ["1"], "by mistake")
+    operator.mark_bad("ada", ["1"], "it is sound", undo=True)
     operator.set_retention("ada", Retention(daily=7, min_age_seconds=100 * 365 * 86400))
     operator.rotate_keys("ada")
     operator.refresh_kit(site.kit)
@@ -82,7 +87,7 @@ def freeze(archive):
     (TOP / "expected.json").write_text(json.dumps(live(site), indent=1))
     damage(site)
     with tarfile.open(archive, "x:xz") as tar:
-        for name in ("expected.json", "kit.txt", "vault", "damaged", "operator", "state", "state.lastgood"):
+        for name in ("expected.json", "kit.txt", "vault", "damaged", "operator", "state", "state.lastgood", "dotfiles"):
             tar.add(TOP / name, name, filter=without_owner)
 
 

@@ -6,7 +6,7 @@ from lastgood import text
 from lastgood.keys import hosted, signing
 from lastgood.ledger import records
 from lastgood.ledger.manifest import Manifest
-from lastgood.snapshots import scanning
+from lastgood.snapshots import scanning, tree
 
 
 def host_secret(site, home=None):
@@ -27,5 +27,6 @@ def back_up_with_listing(site, monkeypatch, change):
     honest = scanning.Scan._add_file
     with monkeypatch.context() as patch:
         patch.setattr(scanning.Scan, "_add_file", lambda *arguments: honest(*arguments[:-1], change(arguments[-1])))
+        patch.setattr(tree, "decoded_listing", lambda data: [])
         with site.in_process() as back_up:
             back_up()

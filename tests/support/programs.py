@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import time
 
 import pytest
@@ -35,3 +36,19 @@ def eventually(condition, seconds=60):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def with_own_mounts(script, *arguments):
+    """Runs a shell script in which file systems can be mounted, and returns all that it printed."""
+    if subprocess.run([program("unshare"), "-rm", "true"]).returncode:
+        lacking("this machine does not let users mount a small file system")
+    command = ["unshare", "-rm", "sh", "-ec", script, "sh", *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Ada", "-c", "user.email=ada@example.org"]
+    command = [program("git"), "-C", folder, *identity, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout

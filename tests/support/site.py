@@ -10,6 +10,11 @@ from support import trees
 NAME = "ada"
 
 
+def said(result):
+    """All the findings of a backup or a drill, as one text."""
+    return " ".join(map(str, result.findings))
+
+
 class Site:
     def __init__(self, folder, machine):
         self.name = NAME
@@ -43,11 +48,25 @@ class Site:
         return self.operator.backup(NAME, **options)
 
     @contextmanager
+    def session(self):
+        session = Session(self.machine.home)
+        with session.resources:
+            yield session
+
+    @contextmanager
     def in_process(self):
         """Backups without a host process of their own: quick, and open to a test's patches."""
-        session, agent = Session(self.machine.home), self.operator.agent(NAME)
-        with session.resources:
+        agent = self.operator.agent(NAME)
+        with self.session() as session:
             yield lambda dated=None, **order: run_backup.function(session, agent, Order(dated=dated, **order))
+
+    def quick_backup(self):
+        with self.in_process() as back_up:
+            return back_up()
+
+    def last_good(self):
+        good = self.history().last_good
+        return good.seq if good else None
 
     def history(self):
         return self.operator.history(NAME)

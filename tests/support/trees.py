@@ -6,6 +6,7 @@ import random
 import sqlite3
 import stat
 from contextlib import closing
+from itertools import islice
 
 
 def write(folder, files):
@@ -71,3 +72,15 @@ def zero_page(path, table):
     with open(path, "r+b") as file:
         file.seek((page - 1) * size)
         file.write(bytes(size))
+
+
+def prose(label, size):
+    """A text of about that many bytes, in lines that no other label gives."""
+    lines = (f"{label} remembers {noise(8, f'{label} {number}').hex()}.\n" for number in range(size))
+    return "".join(islice(lines, max(1, size // (len(label) + 29))))
+
+
+def add_rows(path, table, rows):
+    sql(path, f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, body TEXT)")
+    counting = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
+    sql(path, f"{counting} INSERT INTO {table} (body) SELECT hex(randomblob(30)) FROM n", rows)

@@ -12,10 +12,9 @@ import traceback
 
 import pytest
 
-from lastgood import durable
+from lastgood import durable, open_files
 from lastgood.errors import LastgoodError
 from lastgood.local import database
-from lastgood.recovery import holders
 from lastgood.snapshots import databases, hints
 from torture.power import Disk
 from torture.rig import Rig, rig
@@ -42,7 +41,7 @@ class _Saboteur:
         self._has_struck = False
         patch = pytest.MonkeyPatch()
         # The disk holds every file open, and there is no agent that could.
-        patch.setattr(holders, "_open_files", lambda process: ())
+        patch.setattr(open_files, "of_process", lambda pid: ())
         for owner, names in _WRITES.items():
             for name in names:
                 patch.setattr(owner, name, self._wrapped(name, getattr(owner, name)))

@@ -29,6 +29,7 @@ _MODULES = {
     "browsing": "lastgood.browsing.live",
     "command": "lastgood.recovery.commands",
     "custody": "lastgood.recovery.custody",
+    "destinations": "lastgood.recovery.destinations",
     "drill": "lastgood.proof.scratch",
     "enrolment": "lastgood.keys.hosted",
     "facts": "lastgood.world.facts",

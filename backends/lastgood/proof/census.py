@@ -115,7 +115,7 @@ class Census:
             self.requirements.see(path, entry)
         if (part := self.ids.peek(path)) in self._watched:
             self.modified[self.ids.of(path)] = entry.mtime_ns // 10**9
-        if self._volatile.file(path):
+        if self._volatile.file(path) or (self._passing.file(path) and not self._schedules.file(path)):
             return
         whose = self.ownership.of_file(path)
         if entry.content.size and (sample := _start_of_id(entry)) in self._wanted_samples:
@@ -168,7 +168,8 @@ class Census:
         return self.ids.peek(path) in self._watched and bool(self.ids.of(path))
 
     def _count(self, path: bytes, part: str, entry: Entry) -> None:
-        size = entry.content.size if entry.kind is Kind.FILE else 0
+        # Databases and schedules swell and shrink, and have measures of their own.
+        size = 0 if entry.kind is Kind.DATABASE or self._schedules.file(path) else entry.content.size
         if (name := part[:SAMPLE_DIGITS]) in self._wanted_names:
             self._found_names.add(name)
         for folder in self._counting.get(os.path.dirname(path), ()):
@@ -187,7 +188,7 @@ class Census:
             self._schedule_files[path] = entry
             return
         is_vital = self.ownership.is_named(path)
-        is_incidental = entry.name.startswith(b".") or path.endswith(SIDECARS) or self._passing.file(path)
+        is_incidental = entry.name.startswith(b".") or path.endswith(SIDECARS)
         if is_incidental and not is_vital:
             return
         marks = self._past.marks.get(part)

@@ -11,8 +11,11 @@ from lastgood.errors import LastgoodError
 from lastgood.findings import Finding, Level, exit_status
 from lastgood.keys import hosted
 from lastgood.ledger.assessment import Assessment
-from lastgood.ledger.receipts import Reviewed
+from lastgood.ledger.receipts import Restored, Reviewed
 from lastgood.ledger.snapshot import History, Snapshot, State
+from lastgood.proof import wording
+from lastgood.proof.past import Mark
+from lastgood.proof.shrinking import loss_in
 from lastgood.vaults import layout
 from lastgood.vaults.address import is_path, pack_lifetime, parse_url
 
@@ -132,6 +135,25 @@ class Check:
         if good.totals.unreadable:
             message = f"Snapshot {good.seq} lacks {text.count(good.totals.unreadable, 'file')} that could not be read."
             yield Finding(Level.WARNING, message, f"'lastgood backup {name}' names them.", "unreadable")
+        for words in self._unreported_losses(good.digest or ""):
+            message = f"The host called snapshot {good.seq} sound, but its own figures disagree. {words}"
+            yield Finding(Level.DAMAGE, message, "Look at that host, and at its thresholds.", "unflagged")
+
+    def _unreported_losses(self, digest: str) -> Iterator[str]:
+        """Against the snapshot just before it, where nothing came between the two."""
+        chain, standing = self._ledger.chain.sound, self._ledger.standing
+        record = chain[digest].record
+        if record.suspect or record.previous not in chain or not standing.is_good(record.previous):
+            return
+        previous = chain[record.previous].record
+        if previous.format == 1 or any(signed.event.after == previous.seq for signed in standing.of(Restored)):
+            return
+        then, now = previous.inventory().parts, record.inventory().parts
+        for part, last in then.items():
+            above = then[last.parent].parent if last.parent in then else ""
+            loss = loss_in([Mark(last, previous.seq)], now.get(part), self._agent.suspect)
+            if loss and {part, last.parent, above}.isdisjoint(record.rebased):
+                yield wording.describe(loss.as_fault(part, last.kind, record.seq), {})
 
     def _lifecycle(self) -> Iterator[Finding]:
         policy, history = self._ledger.keys.current.retention, self._history

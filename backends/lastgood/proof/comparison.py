@@ -98,18 +98,9 @@ class Comparison:
         self._settle(part)
 
     def _report(self, part: str, loss: Loss, *, is_gone: bool = False) -> None:
-        fault = Fault(
-            part=part,
-            reason=loss.reason,
-            since=self._seq,
-            kind=self._last(part).kind,
-            unit=loss.unit,
-            before=loss.before,
-            after=loss.after,
-            is_gone=is_gone,
-            holders=tuple(dict.fromkeys((loss.seq, self._past.marks[part][0].seq))),
-        )
-        self._outcome.faults.append(fault)
+        fault = loss.as_fault(part, self._last(part).kind, self._seq)
+        holders = tuple(dict.fromkeys((*fault.holders, self._past.marks[part][0].seq)))
+        self._outcome.faults.append(msgspec.structs.replace(fault, is_gone=is_gone, holders=holders))
 
     def _settle(self, part: str) -> None:
         """The folders above it are not blamed for the same fall."""
@@ -247,6 +238,7 @@ class Comparison:
             fall_of(marks, self._now.parts[part], Reason.ROWS, "byte" if self._last(part).bytes else "row")
             for part, marks in self._past.marks.items()
             if part in self._now.parts and part not in self._settled
+            if self._last(part).kind is not PartKind.DATABASE
             if self._last(part).is_vital or self._last(part).kind is not PartKind.FILE
         ]
         shrinking = [fall for fall in falls if fall.after < _SHRINKING * fall.before]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.manifest import Manifest
 from lastgood.ledger.receipts import Restored
+from lastgood.snapshots.tree import MAX_DEPTH
 from lastgood.state.measures import ABOUT_ONE_BACKUP, Fault, Inventory, Measure, PartKind, Reason
 
 #: A high-water mark lasts this long, counted back from the newest good snapshot, or this many snapshots.
@@ -103,6 +104,11 @@ class Past:
             for part, seq in starts:
                 if part not in undone:
                     floors[part] = max(seq, floors.get(part, 0))
+        for record, _, undone in [one for one in lineage if one.undone][:1]:
+            # The folders above what a partial restore has put back are a mixture, and start anew.
+            parts = self._inventory(record).parts
+            for above in {above for part in undone for above in _parents(part, parts)} - undone:
+                floors[above] = max(record.seq + 1, floors.get(above, 0))
         for fault in self.standing_losses:
             floors[fault.part] = max(fault.since, floors.get(fault.part, 0))
         return floors
@@ -110,13 +116,15 @@ class Past:
 
 def _floor_of(part: str, parts: dict[str, Measure], floors: dict[str, int]) -> int:
     """A loss in a table is one in its columns too. What lies in a folder is judged on its own."""
-    floor = floors.get(part, 0)
-    for _ in (PartKind.COLUMN, PartKind.TABLE):
-        if (parent := parts[part].parent) not in parts or parts[parent].kind is PartKind.FOLDER:
-            break
-        part = parent
-        floor = max(floor, floors.get(part, 0))
-    return floor
+    above = (parent for parent in _parents(part, parts) if parts[parent].kind is not PartKind.FOLDER)
+    return max(floors.get(one, 0) for one in (part, *above))
+
+
+def _parents(part: str, parts: dict[str, Measure]) -> Iterator[str]:
+    for _ in range(MAX_DEPTH):
+        if part not in parts or (part := parts[part].parent) not in parts:
+            return
+        yield part
 
 
 def _lineage(ledger: Ledger) -> Iterator[_Ancestor]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lastgood.proof.past import Mark
 from lastgood.settings import Thresholds
-from lastgood.state.measures import TEMPLATE, Form, Measure, PartKind, Reason
+from lastgood.state.measures import TEMPLATE, Fault, Form, Measure, PartKind, Reason
 
 #: A part that is too small for the thresholds still counts if it had this many, and no more than this share is left.
 _FEW, _HARDLY_ANY = 3, 0.2
@@ -22,6 +22,18 @@ class Loss(NamedTuple):
     after: int
     #: The snapshot that had `before`.
     seq: int
+
+    def as_fault(self, part: str, kind: PartKind, since: int) -> Fault:
+        return Fault(
+            part=part,
+            reason=self.reason,
+            since=since,
+            kind=kind,
+            unit=self.unit,
+            before=self.before,
+            after=self.after,
+            holders=(self.seq,),
+        )
 
 
 def loss_in(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:

@@ -56,7 +56,7 @@ def _parts_put_back(run: Run) -> tuple[str, ...]:
             access.open_digest(run.restore.snapshot.digest),
             access.open_snapshot(access.history().pick("latest")),
         ):
-            ids.learn(sorter.select(reader.entries()))
+            ids.learn(placed for placed in reader.entries() if sorter.takes(placed.path, placed.entry))
         return tuple(sorted(past.watched.intersection(ids.names)))
     return ()
 

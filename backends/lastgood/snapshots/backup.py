@@ -125,6 +125,7 @@ class _Backup:
         places = list(census.places.outside.values())
         named = {*judgement.inventory.parts, *self._past.watched, *(fault.part for fault in manifest.faults)}
         names = {part: name for part, name in census.ids.names.items() if part in named}
+        faulty = {names[fault.part].path for fault in manifest.faults if fault.part in names}
         vault_faults += self._memory.note(manifest.seq, notes, places, names)
         self._commit(manifest, whole)
         # After a night on which the state was gone, the packs of the night before are worth remembering.
@@ -145,7 +146,7 @@ class _Backup:
             places=tuple(map(str, places)),
             findings=(
                 *remarks.about_faults(self._agent.name, manifest.seq, judgement.messages),
-                *remarks.about_notes(notes, census.ownership),
+                *remarks.about_notes(notes, census.ownership, faulty),
                 *self._vault_findings(vault_faults),
             ),
         )

@@ -1,6 +1,6 @@
 """What a backup tells the operator about its source, and what its host remembers in order to tell what is new."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from lastgood import stored, text
@@ -96,7 +96,11 @@ def about_faults(agent: str, seq: int, messages: Sequence[str]) -> Iterator[Find
         yield Finding(Level.WARNING, message, hint if number == len(shown) else "", "suspect")
 
 
-def about_notes(notes: Sequence[Note], ownership: Ownership) -> Iterator[Finding]:
+def about_notes(notes: Sequence[Note], ownership: Ownership, faulty: Set[bytes]) -> Iterator[Finding]:
+    """A path that is `faulty` has been told of already, and needs no milder word."""
+    notes = [
+        note for note in notes if note.path not in faulty or note.remark not in (Remark.UNCHECKED, Remark.DANGLING)
+    ]
     for remark, level, words, advice in _REMARKS:
         if paths := [str(note) for note in notes if note.remark is remark]:
             yield Finding(level, f"{words}: {text.some(paths, 20)}.", advice, remark.value)

@@ -15,7 +15,8 @@ _PROSE_SUFFIXES = (".md", ".rst", ".html")
 _CODE_SUFFIXES = (".py", ".pyi", ".js", ".mjs", ".ts", ".go", ".rs", ".rb", ".java")
 
 _PUBLIC_BLOCK = re.compile(
-    r"-----BEGIN ((?:TRUSTED )?CERTIFICATE(?: REQUEST)?|(?:RSA |PGP )?PUBLIC KEY(?: BLOCK)?|X509 CRL|DH PARAMETERS)-----"
+    r"-----BEGIN "
+    r"((?:TRUSTED )?CERTIFICATE(?: REQUEST)?|(?:RSA |PGP )?PUBLIC KEY(?: BLOCK)?|X509 CRL|DH PARAMETERS)-----"
     r"(?:[^-]|-(?!----))*-----END \1-----"
     r"|^(?:ssh-\w+|ecdsa-sha2-\w+) AAAA\S+.*",
     re.MULTILINE,
@@ -27,11 +28,14 @@ _SIGNS_OF_A_SECRET = re.compile(
     r"|(?<![\w+/=-])(?=[\w+/=-]*\d[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z\d]{16})[\w+/=-]{20,}"
     r"|\b(?:sk|pk|ghp|gho|github_pat|glpat|xox[a-z])[-_][\w-]{6,}",
 )
-_NAMED_SECRET = re.compile(rf"{_SECRET_WORD}\W{{0,3}}\s*(?:[:=]|\bis\b)\s*\S", re.IGNORECASE)
+_NAMED_SECRET = re.compile(
+    rf"{_SECRET_WORD}\W{{0,3}}\s*(?:[:=]|\bis\b)\s*\S|\b(?:pass(?:word|phrase)|token)\b[^.\n]{{0,40}}\bis\b",
+    re.IGNORECASE,
+)
 _QUOTED_SECRET = re.compile(rf"{_SECRET_WORD}\W?\s*[:=]\s*[\"'][^\"'\s]{{6,}}[\"']", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?["']?[\w.-]+["']?\s*=|^\s*[{\[]""", re.MULTILINE)
 _SENTENCE = re.compile(r"(?:[^\W\d]+[,;:]? ){3}[^\W\d]+[.?!](?:\s|$)|[。？！]")  # noqa: RUF001
-_PID = re.compile(rb'\s*(?:\d+\b|\{.*"pid"|$)', re.DOTALL)
+_PID = re.compile(rb'\s*(?:\d+\b|\{.*"pid"|.{0,32}$)', re.DOTALL)
 
 
 def is_pid_file(data: bytes) -> bool:

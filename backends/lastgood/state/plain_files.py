@@ -35,7 +35,8 @@ class PlainFiles:
         content = BRIEFING_POINTER.sub(b"", start, count=1).strip()
         if not (content.strip(b"\0") or (start[:1].isspace() and not is_whole)):
             return Measure(PartKind.FILE, 0, 0 if is_whole else size, is_vital, Form.BYTES)
-        if not _is_text(content):
+        # A crash can leave a run of zeros in a file that is appended to. That is one torn line.
+        if not _is_text(content.replace(b"\0", b"") if documents.has_json_lines(name) else content):
             return Measure(PartKind.FILE, 0, size, is_vital, Form.BYTES)
         form, values = self._form_of(name, start, is_whole=is_whole)
         lines = {line.strip() for line in content.splitlines()[:2000]} - {b""}
