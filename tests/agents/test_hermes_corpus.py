@@ -1,0 +1,30 @@
+"""Both errors of the verdict 'last-good', on what the real Hermes Agent writes. `pytest -s` prints the figures."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+import real
+
+from corpus import losses, year
+from corpus.hermes import Hermes
+from corpus.hermes_losses import HERMES
+from support.calendar import Calendar
+from support.site import Site
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def born(tmp_path, monkeypatch, world):
+    with ExitStack() as agents:
+        yield lambda days_ago: agents.enter_context(
+            closing(Hermes(tmp_path, Calendar(monkeypatch, days_ago), lambda home: real.Hermes(home, world)))
+        )
+
+
+def test_no_loss_becomes_last_good(tmp_path, machine, born):
+    losses.try_losses(Site(tmp_path, machine), born(losses.DAYS_AGO), HERMES, days=60)
+
+
+def test_an_ordinary_year_raises_at_most_two_alarms(tmp_path, machine, born):
+    year.live_a_year(Site(tmp_path, machine), born(year.DAYS))
