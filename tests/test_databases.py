@@ -11,7 +11,7 @@ import pytest
 
 from lastgood import durable, page_cache
 from lastgood.errors import LastgoodError
-from lastgood.snapshots import copying, databases, files
+from lastgood.snapshots import databases, files
 from lastgood.snapshots.copying import Copying
 from support import trees
 from support.programs import eventually
@@ -229,7 +229,7 @@ def test_a_copy_that_cannot_be_read_meanwhile_is_not_blamed_on_the_folder_being_
     def broken(copy, put):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(copying, "_read_pages", broken)
+    monkeypatch.setattr("lastgood.snapshots.copying._read_pages", broken)
     with site.in_process() as back_up, pytest.raises(LastgoodError, match=r"Could not copy the database .*state\.db"):
         back_up()
     assert site.states() == []

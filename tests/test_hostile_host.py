@@ -54,9 +54,10 @@ def test_the_host_cannot_decrypt_delete_overwrite_or_rewrite_history(served, hos
         for name in (layout.record(layout.KEYS, 2), f"receipts/{'0' * 16}/{2:012}.json", "../other/x", "notes/x"):
             with pytest.raises(Refused):
                 vault.create(name, b"junk")
+        # An honest client would not even ask.
+        vault._use(lambda link: setattr(link, "_version", str(wire.VERSION)))
         with pytest.raises(Refused, match="no operation"):
-            vault._use(lambda link: setattr(link, "_version", str(wire.VERSION)))
-        vault._use(lambda link: link.run(run_command, hosted.find(host.machine.home, "ada").agent, "rm -r ."))
+            vault._use(lambda link: link.run(run_command, hosted.find(host.machine.home, "ada").agent, "rm -r ."))
     with closing(open_vault(vault_server.address, "other")) as vault, pytest.raises(Refused, match="does not reach"):
         vault.listing()
     config = host.machine.folder / ".ssh/config"

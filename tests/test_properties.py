@@ -139,7 +139,7 @@ def test_whatever_expiry_removes_no_reader_ever_calls_damage(monkeypatch, nights
     sound = {one.digest for one in every if one.looked_sound}
     standing = SimpleNamespace(holds={}, ever_proven=set(), is_good=sound.__contains__, is_proven=lambda digest: False)
     keys = SimpleNamespace(current=SimpleNamespace(retention=policy), policies=[(policy, None)])
-    ledger, removed = SimpleNamespace(keys=keys, standing=standing), set()
+    ledger, removed = SimpleNamespace(keys=keys, standing=standing, chain=SimpleNamespace(newest=None)), set()
     for count, now in enumerate(arrivals, 1):
         monkeypatch.setattr(retention, "aged", lambda *_, count=count: every[:count])
         present = {one.digest for one in every[:count]} - removed

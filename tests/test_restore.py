@@ -122,6 +122,7 @@ def test_read_only_folders_are_restored_twice_by_an_ordinary_user(site):
 def test_nothing_is_written_through_a_link(site):
     outside = site.folder / "outside"
     outside.mkdir()
+    site.configure(ignore_places=[str(outside)])
     (site.root / "keys").symlink_to(outside)
     (site.root / BRIEFING[0]).symlink_to(outside / "briefing")
     site.backup()

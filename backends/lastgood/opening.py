@@ -25,7 +25,7 @@ def inside(top: Path, relative: str | bytes) -> Path | None:
     path = top
     for part in PurePosixPath(os.fsdecode(relative)).parts:
         path /= part
-        if part in ("/", "..") or path.is_symlink():
+        if part in ("/", "..") or os.path.islink(path):
             return None
     return path
 

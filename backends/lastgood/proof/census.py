@@ -18,10 +18,22 @@ from lastgood.proof.past import Past
 from lastgood.proof.requirements import Requirements
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent
+from lastgood.snapshots.blocks import Content
 from lastgood.snapshots.databases import SIDECARS, is_named_like_one
 from lastgood.snapshots.tree import Entry, Kind
 from lastgood.state import documents, git, plain_files
-from lastgood.state.measures import SAMPLE_DIGITS, Form, Inventory, Measure, PartIds, PartKind, PartName, each_hash
+from lastgood.state.measures import (
+    COMPARED,
+    SAMPLE_DIGITS,
+    Form,
+    Inventory,
+    Measure,
+    PartIds,
+    PartKind,
+    PartName,
+    each_hash,
+    variety_of,
+)
 from lastgood.state.ownership import Ownership, Whose
 from lastgood.state.places import Places, ancestors
 from lastgood.state.sqlite import Answers, Databases, looks_pruned
@@ -43,6 +55,9 @@ class _Folder:
     files: int = 0
     bytes: int = 0
     largest: int = 0
+    #: The seconds at which its files were changed, at the earliest and at the latest.
+    span: tuple[int, int] | None = None
+    first_contents: list[Content] = field(default_factory=list)
     #: Heaps: of the starts of content ids, and of times with the hashes of names.
     samples: list[str] = field(default_factory=list)
     newest: list[tuple[int, str]] = field(default_factory=list)
@@ -170,12 +185,18 @@ class Census:
     def _count(self, path: bytes, part: str, entry: Entry) -> None:
         # Databases and schedules swell and shrink, and have measures of their own.
         size = 0 if entry.kind is Kind.DATABASE or self._schedules.file(path) else entry.content.size
+        second = entry.mtime_ns // 10**9
         if (name := part[:SAMPLE_DIGITS]) in self._wanted_names:
             self._found_names.add(name)
         for folder in self._counting.get(os.path.dirname(path), ()):
             folder.files += 1
             folder.bytes += size
             folder.largest = max(folder.largest, size)
+            folder.span = (
+                (min(second, folder.span[0]), max(second, folder.span[1])) if folder.span else (second, second)
+            )
+            if len(folder.first_contents) < COMPARED:
+                folder.first_contents.append(entry.content)
             if size:
                 _keep_greatest(folder.samples, _start_of_id(entry), _SAMPLED_FILES)
             if folder.is_pruned:
@@ -224,6 +245,8 @@ class Census:
                 parent=self._parent_of(path, kept.keys()),
                 marker="".join(name for _, name in folder.newest),
                 largest=folder.largest,
+                span=folder.span,
+                variety=variety_of(len(set(folder.first_contents)), len(folder.first_contents)),
             )
             yield part, measure
 

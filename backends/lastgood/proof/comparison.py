@@ -8,7 +8,7 @@ import msgspec
 
 from lastgood.proof.census import Census
 from lastgood.proof.past import Mark, Past
-from lastgood.proof.shrinking import Loss, fall_of, loss_in
+from lastgood.proof.shrinking import VITAL_BYTES, Loss, fall_of, loss_in
 from lastgood.settings import Thresholds
 from lastgood.state.measures import Fault, Form, Inventory, Measure, PartKind, PartName, Reason, each_hash
 from lastgood.state.ownership import Whose
@@ -16,7 +16,7 @@ from lastgood.state.ownership import Whose
 #: A part that is this far below its mark may be leaking, so expiry keeps the snapshot with the mark.
 _SHRINKING = 0.9
 _MOST_KEPT = 3
-#: So many vital texts that are all replaced by shorter ones at once were seeded anew.
+#: When so many texts are replaced by much shorter ones at once, that is no rewriting.
 _RESEEDED_TEXTS = 3
 
 
@@ -46,6 +46,7 @@ class Comparison:
         self._outcome = Outcome()
         #: The parts whose fall is reported or has a reason, and what that takes from each folder above them.
         self._settled: set[str] = set()
+        self._pruned: set[str] = set()
         self._files_explained: Counter[str] = Counter()
         self._bytes_explained: Counter[str] = Counter()
 
@@ -136,6 +137,7 @@ class Comparison:
         name = self._census.ids.names.get(part)
         has_fewer = now is not None and now.count < max(mark.measure.count for mark in self._past.marks[part])
         if has_fewer and name and self._census.looks_pruned(name, last):
+            self._pruned.add(part)
             return True
         if last.kind is PartKind.FOLDER:
             return self._has_moved(last, now) or self._was_merged(last, now)
@@ -174,21 +176,26 @@ class Comparison:
         return holds_its_rows and sum(one.bytes for one in new) >= (1 - self._limits.loss) * last.bytes
 
     def _reseeded(self) -> dict[str, Loss]:
-        found = {}
+        """Texts whose fall would be ordinary on its own."""
+        replaced, gutted, limits = {}, {}, self._limits
         for part, [(last, seq), *_] in self._past.marks.items():
             now = self._current(part, PartKind.FILE)
-            if now and last.is_vital and last.form is Form.TEXT:
-                is_another_text = len(each_hash(now.samples) & each_hash(last.samples)) <= 1
-                if is_another_text and now.bytes < self._limits.text_loss * last.bytes:
-                    found[part] = Loss(Reason.RESET, "byte", last.bytes, now.bytes, seq)
-        return found if len(found) >= _RESEEDED_TEXTS else {}
+            if now is None or last.form is not Form.TEXT:
+                continue
+            is_another_text = len(each_hash(now.samples) & each_hash(last.samples)) <= 1
+            if last.bytes >= VITAL_BYTES and now.bytes <= (1 - limits.text_loss) * last.bytes:
+                gutted[part] = Loss(Reason.CONTENT, "byte", last.bytes, now.bytes, seq)
+            elif last.is_vital and is_another_text and now.bytes < limits.text_loss * last.bytes:
+                replaced[part] = Loss(Reason.RESET, "byte", last.bytes, now.bytes, seq)
+        return replaced | gutted if len(replaced) + len(gutted) >= _RESEEDED_TEXTS else {}
 
     def _compare_shape(self, part: str, *, has_same_settings: bool) -> None:
         """The settings say which tables count, so under others only the version can be compared."""
         [(last, seq), *earlier], now = self._past.marks[part], self._now.parts[part]
         if last.shape is None or now.shape is None:
             return
-        has_changed_tables = any(part in self._parents(one) for one in self._settled)
+        changed = (one for one in self._settled if one not in self._pruned)
+        has_changed_tables = any(part in self._parents(one) for one in changed)
         is_comparable = has_same_settings and not has_changed_tables and now.shape.version == last.shape.version
         # The same bytes alone prove nothing: a queue that was drained and vacuumed gives those too.
         is_older_copy = now.count < last.count and any(mark.measure.content == now.content for mark in earlier)
@@ -226,12 +233,13 @@ class Comparison:
             and (now.shape.version, now.shape.columns) < (last.shape.version, last.shape.columns)
         ):
             return False
-        if fault.reason is Reason.RESET and now.bytes < _SHRINKING * last.bytes:
+        if fault.reason in (Reason.RESET, Reason.CONTENT) and now.bytes < _SHRINKING * last.bytes:
             return False
         if fault.kind is PartKind.COLUMN:
             return now.bytes >= _SHRINKING * last.bytes and now.count <= last.count / _SHRINKING
         shared = (each_hash(mark.measure.samples) & each_hash(now.samples) for mark in before)
-        return not last.samples or fault.reason is Reason.UNREADABLE or any(shared)
+        is_back = now.count >= _SHRINKING * fault.before or fault.unit == "byte"
+        return is_back and (not last.samples or fault.reason is Reason.UNREADABLE or any(shared))
 
     def _keeps(self) -> list[int]:
         falls = [

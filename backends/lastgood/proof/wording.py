@@ -45,6 +45,8 @@ def _words(fault: Fault, name: PartName | None) -> str:
             return f"{subject} was replaced by an older copy {since}, and went from {before} to {after}"
         case Reason.UNREADABLE:
             return f"{subject} had {before}, and has become unreadable {since}"
+        case Reason.OVERWRITTEN:
+            return f"{subject} had {before}, and has been overwritten with the same content over and over {since}"
         case Reason.RESET:
             return f"{subject} was reset to a template or an earlier text {since}, and went from {before} to {after}"
     return f"{subject} fell from {before} to {after} {since}" + (": it is gone" if fault.is_gone else "")

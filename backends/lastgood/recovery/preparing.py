@@ -55,7 +55,7 @@ def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_
     present = {
         path: entry
         for path, entry in files.items()
-        if path not in unknown and (at := inside(top, path)) and at.exists()
+        if path not in unknown and (at := inside(top, path)) and os.path.exists(at)
     }
     move = _Move(old_root, str(root))
     done = list(_clear(agent, top, present))

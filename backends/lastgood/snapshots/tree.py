@@ -52,6 +52,9 @@ class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
     searchable: dict[str, int] = {}
     #: For each table that has rows, the bytes in each of its columns.
     column_bytes: dict[str, dict[str, int]] = {}
+    #: For each such table, its lowest and highest rowid, and how many values of each column differ in its first rows.
+    row_ids: dict[str, tuple[int, int]] = {}
+    distinct: dict[str, dict[str, int]] = {}
     #: They were taken from the live database just after it was saved, since there was no room for a copy.
     are_approximate: bool = False
 

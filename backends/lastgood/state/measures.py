@@ -16,6 +16,8 @@ from lastgood.snapshots.tree import Placed
 from lastgood.text import printable
 
 SAMPLE_DIGITS = 6
+#: So many lines, rows or files are compared with each other to tell a part's variety.
+COMPARED, _FEWEST_COMPARED = 32, 8
 #: The `content` of a file that is just as the agent seeds it.
 TEMPLATE = "template"
 
@@ -68,7 +70,15 @@ class Measure(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     marker: str = ""
     #: For a folder: the bytes of its largest file.
     largest: Count = 0
+    #: Where its oldest and its newest item stand: their rowids, or the seconds at which they were last changed.
+    span: tuple[int, int] | None = None
+    #: How many in a hundred of its first lines, rows or files differ from the others.
+    variety: Count = 100
     shape: Shape | None = None
+
+
+def variety_of(distinct: int, looked_at: int) -> int:
+    return 100 * distinct // looked_at if looked_at >= _FEWEST_COMPARED else 100
 
 
 def each_hash(joined: str) -> set[str]:
@@ -101,6 +111,7 @@ class Reason(StrEnum):
     CONTENT = "a file is gone or has lost its content"
     UNREADABLE = "a part has become unreadable"
     RESET = "a file was reset"
+    OVERWRITTEN = "a part holds the same content over and over"
     ROWS = "many rows are gone"
     SCHEDULE = "a schedule was emptied"
     HISTORY = "git history is gone"

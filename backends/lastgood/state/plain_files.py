@@ -6,17 +6,23 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
+from typing import Any
 
 from lastgood.patterns import Matcher
 from lastgood.settings import Agent
 from lastgood.state import documents
-from lastgood.state.measures import TEMPLATE, Flaw, Form, Measure, PartIds, PartKind
+from lastgood.state.measures import COMPARED, TEMPLATE, Flaw, Form, Measure, PartIds, PartKind, variety_of
 
 #: Of a longer file, only so much is looked at to measure it.
 MEASURED_BYTES = 256 << 10
 #: The paragraph that a restore puts into the files that an agent reads first.
 BRIEFING_POINTER = re.compile(rb"\[lastgood\].*?\[/lastgood\]\n*")
 _SAMPLED_LINES = 4
+_LINES_READ = 1000
+#: JPEG, PNG, GIF, PDF, ZIP, gzip, Ogg and RIFF.
+_MEDIA_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"OggS", b"RIFF")
+#: A job that has one of these keys, and a value for none of them, does nothing.
+_WHAT_A_JOB_DOES = ("prompt", "command", "script", "message", "task", "skill", "skills")
 _NOT_IN_TEXT = bytes(set(range(32)) - set(b"\t\n\r\f\x1b"))
 #: A crash tears a line, and the agent skips it. More than this share of bad lines is no such accident.
 _TORN_SHARE = 0.2
@@ -36,19 +42,23 @@ class PlainFiles:
         if not (content.strip(b"\0") or (start[:1].isspace() and not is_whole)):
             return Measure(PartKind.FILE, 0, 0 if is_whole else size, is_vital, Form.BYTES)
         # A crash can leave a run of zeros in a file that is appended to. That is one torn line.
+        if start.startswith(_MEDIA_STARTS):
+            return Measure(PartKind.FILE, 0, size, is_vital, Form.PARSED)
         if not _is_text(content.replace(b"\0", b"") if documents.has_json_lines(name) else content):
             return Measure(PartKind.FILE, 0, size, is_vital, Form.BYTES)
         form, values = self._form_of(name, start, is_whole=is_whole)
-        lines = {line.strip() for line in content.splitlines()[:2000]} - {b""}
+        lines = [line for line in map(bytes.strip, content.split(b"\n", _LINES_READ)[:_LINES_READ]) if line]
+        last_lines = lines[-COMPARED:]
         is_template = hashlib.sha256(content).hexdigest() in self._templates
         return Measure(
             PartKind.FILE,
             values,
-            size,
+            size - start.count(0),
             is_vital,
             form,
-            "".join(heapq.nsmallest(_SAMPLED_LINES, map(ids.hash, lines))),
+            "".join(heapq.nsmallest(_SAMPLED_LINES, map(ids.hash, set(lines)))),
             TEMPLATE if is_template else ids.hash(content, 8) if is_whole and is_vital else "",
+            variety=variety_of(len(set(last_lines)), len(last_lines)) if form is Form.TEXT else 100,
         )
 
     def is_parsed(self, name: PurePath, size: int) -> bool:
@@ -122,12 +132,20 @@ def jobs_in(name: PurePath, data: bytes) -> int:
         document = documents.load(name, data)
     except documents.Malformed:
         return 0
-    if isinstance(document, list):
-        return len(document)
+    return sum(not _is_hollow(job) for job in _list_of_jobs(document))
+
+
+def _list_of_jobs(document: Any) -> list[Any]:
     if not isinstance(document, dict):
-        return 0
+        return document if isinstance(document, list) else []
     for key in ("jobs", "tasks", "schedules", "crons", "entries"):
-        if isinstance(document.get(key), list | dict):
-            return len(document[key])
+        if isinstance(jobs := document.get(key), list | dict):
+            return list(jobs.values() if isinstance(jobs, dict) else jobs)
     lists = [value for value in document.values() if isinstance(value, list)]
-    return max(map(len, lists)) if lists else sum(len(value) for value in document.values() if isinstance(value, dict))
+    tables = [value for value in document.values() if isinstance(value, dict)]
+    return max(lists, key=len) if lists else [job for table in tables for job in table.values()]
+
+
+def _is_hollow(job: object) -> bool:
+    values = [job[key] for key in _WHAT_A_JOB_DOES if key in job] if isinstance(job, dict) else []
+    return bool(values) and not any(values)

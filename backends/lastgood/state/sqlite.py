@@ -16,13 +16,14 @@ from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.databases import DAMAGE, quoted
 from lastgood.snapshots.tree import DatabaseFacts, Entry
-from lastgood.state.measures import Flaw, Measure, PartIds, PartKind, Shape
+from lastgood.state.measures import COMPARED, Flaw, Measure, PartIds, PartKind, Shape, variety_of
 
 #: SQLite gives at most 2,000 results for a query.
 _MOST_COLUMNS = 900
 #: A column is a part of its own if it holds this share of its table's bytes, and this many.
 _COLUMN_SHARE = 0.1
 _COLUMN_BYTES = 100
+_SPARSEST_ROW_IDS = 10
 _BROKEN_RULE = re.compile(r"CHECK constraint failed|NULL value in|(NUMERIC|TEXT|non-\w+) value in")
 _INDEX_COMPLAINT = re.compile(
     r"(?:missing from|# of entries in|non-unique entry in) index (.*)|PRIMARY KEY order for (.*)"
@@ -47,7 +48,8 @@ def examine(
     _stand_in_for_collations(connection)
     table = "sqlite_schema"
     try:
-        rows, columns, first_rows, column_bytes = {}, {}, {}, {}
+        rows, columns, first_rows, column_bytes, distinct = {}, {}, {}, {}, {}
+        row_ids: dict[str, tuple[int, int]] = {}
         for table in databases.record_tables(connection):
             columns[table] = databases.stored_columns(connection, table)
             flaws = _check(connection, f"integrity_check({quoted(table)})")
@@ -65,6 +67,11 @@ def examine(
             rows[table] = count
             if count:
                 column_bytes[table] = dict(zip(names, sums, strict=False))
+                row_ids |= _row_ids(connection, table)
+                counts = ", ".join(f"count(DISTINCT {value} COLLATE BINARY)" for value in as_bytes)
+                first = f"SELECT {', '.join(map(quoted, names))} {source} LIMIT {COMPARED}"
+                [differing] = connection.execute(f"SELECT {counts} FROM ({first})")
+                distinct[table] = dict(zip(names, differing, strict=True))
             first_rows[table] = _hash(connection.execute(f"SELECT {', '.join(as_bytes)} {source} LIMIT 1").fetchall())
         definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
         facts = DatabaseFacts(
@@ -76,6 +83,8 @@ def examine(
             counters=_counters(connection),
             searchable=_searchable(connection),
             column_bytes=column_bytes,
+            row_ids=row_ids,
+            distinct=distinct,
         )
     except (*DAMAGE, apsw.SQLError) as error:
         return None, text.printable(f"table {table}: {databases.unquoted(error)}")
@@ -184,10 +193,15 @@ class Databases:
         columns = {f"{table}.{name}": size for name, size in sizes.items() if self.counts(path, f"{table}.{name}")}
         total, is_vital = sum(columns.values()), self._vital.table(path, table)
         first_row = ids.hash(facts.first_rows.get(table, "").encode())
-        yield part, Measure(PartKind.TABLE, rows, total, is_vital, samples=first_row, parent=database)
+        span = facts.row_ids.get(table)
+        # Rowids that lie far apart were not given out in order.
+        span = span if span and span[1] - span[0] < _SPARSEST_ROW_IDS * rows else None
+        yield part, Measure(PartKind.TABLE, rows, total, is_vital, samples=first_row, parent=database, span=span)
         for name, size in columns.items() if is_vital or rows >= self._agent.suspect.min_rows else ():
             if size >= max(_COLUMN_BYTES, _COLUMN_SHARE * total) or ids.peek(path, name) in watched:
-                yield ids.of(path, name), Measure(PartKind.COLUMN, rows, size, parent=part)
+                distinct = facts.distinct.get(table, {}).get(name[len(table) + 1 :], 0)
+                variety = variety_of(distinct, min(rows, COMPARED))
+                yield ids.of(path, name), Measure(PartKind.COLUMN, rows, size, is_vital, parent=part, variety=variety)
 
 
 def looks_pruned(answers: Answers, name: str) -> bool:
@@ -232,6 +246,15 @@ def _rests_on_agents_code(connection: apsw.Connection, index: str) -> bool:
                 WHERE sqlite_schema.name = :index AND stored.hidden = 2 AND stored.cid = keyed.cid
             )"""
     return bool(connection.execute(query, {"index": index}).get)
+
+
+def _row_ids(connection: apsw.Connection, table: str) -> dict[str, tuple[int, int]]:
+    """Empty for a table without rowids."""
+    with suppress(apsw.SQLError):
+        ends = [connection.execute(f"SELECT {end}(_rowid_) FROM {quoted(table)}").get for end in ("min", "max")]
+        if all(isinstance(end, int) for end in ends):
+            return {table: (ends[0], ends[1])}
+    return {}
 
 
 def _hash(value: object) -> str:
