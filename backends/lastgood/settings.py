@@ -144,7 +144,7 @@ class Housekeeping(Section, frozen=True, kw_only=True):
     """How to tell that rows which have gone were removed by the agent's own commands."""
 
     database: Words
-    #: Separated by spaces. Each may have wildcards.
+    #: Tables, or TABLE.COLUMN, separated by spaces. Each may have wildcards.
     tables: Words
     #: A query that is true if what is left looks pruned, and not damaged. :since is the time of the last backup.
     sql: Words

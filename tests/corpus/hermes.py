@@ -31,7 +31,6 @@ class Hermes(Subject):
         """`install` is given a home, and returns the real agent that it has set up there."""
         super().__init__(folder, calendar)
         real = install(self.home)
-        real.log = folder / "gateway.log"
         try:
             real.start()
             real.ask("hello", "hello")

@@ -9,6 +9,11 @@ import time
 import traceback
 import uuid
 
+IMPORTED_ONCE = """
+agent.curator agent.secret_scope cron.lifecycle_guard cron.scheduler gateway.platforms.base gateway.status
+hermes_cli.kanban_db hermes_cli.managed_scope hermes_cli.plugins hermes_cli.runtime_provider hermes_state
+tools.mcp_tool tools.memory_tool tools.skill_manager_tool tools.write_approval
+"""
 real_time, real_datetime = time.time, datetime.datetime
 shift = 0.0
 
@@ -143,8 +148,7 @@ def serve():
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     time.time, datetime.datetime = lambda: real_time() + shift, ShiftedDatetime
-    slow = "hermes_state cron.scheduler tools.memory_tool tools.skill_manager_tool agent.curator hermes_cli.kanban_db"
-    for module in (*slow.split(), "gateway.platforms.base", "agent.secret_scope", "tools.mcp_tool"):
+    for module in IMPORTED_ONCE.split():
         hermes(module)
     for line in requests:
         if child := os.fork():

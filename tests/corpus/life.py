@@ -94,12 +94,20 @@ class Life:
             *agent.habits(),
         )
         dates = (
-            (agent.prune, PRUNING_DAYS),
+            (self._prune, PRUNING_DAYS),
             (agent.compact_memory, MEMORY_COMPACTION_DAYS),
             (agent.upgrade, [UPGRADE_DAY]),
         )
         recurring = [event for event, period, first in rhythms if self.day % period == first]
         return recurring + [event for event, days in dates if self.day in days]
+
+    def _prune(self):
+        """A year in which the pruning did nothing would be too easy."""
+        agent = self.subject
+        counting = f"SELECT count(*) FROM {agent.MESSAGES}"
+        before = query(agent.database, counting)
+        agent.prune()
+        assert self.day != PRUNING_DAYS[0] or query(agent.database, counting) < before, "nothing was pruned"
 
     def _log(self):
         log = self.subject.root / "logs/activity.log"

@@ -31,7 +31,6 @@ class OpenClaw(Subject):
             "CLOCK_SHIFT_FILE": str(self._shift_file),
         }
         self._real = install(self.home, variables)
-        self._real.log = folder / "gateway.log"
         self._templates = {file.name: file.read_text() for file in self.workspace.glob("*.md")}
         self._run_the_gateway()
 
@@ -126,7 +125,8 @@ class OpenClaw(Subject):
             query(database, "VACUUM")
 
     def habits(self):
-        return [(self._index_the_memory, 250, 50)]
+        """Indexing takes up to half a minute, so it is done once."""
+        return [(self._index_the_memory, 365, 50)]
 
     def _index_the_memory(self):
         self.cli("memory", "index", "--force", "--agent", "main")

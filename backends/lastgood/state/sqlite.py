@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -142,10 +143,13 @@ class Databases:
             return None
 
         agent = self._agent
-        counts = {count.name: answer(count.database, count.sql) for count in agent.counts}
+        counts: Counter[str] = Counter()
+        for count in agent.counts:
+            if (rows := answer(count.database, count.sql)) is not None:
+                counts[count.name] += max(rows, 0)
         versions = [answer(schema.database, schema.version) for schema in agent.schemas]
         return Answers(
-            {table: max(count, 0) for table, count in counts.items() if count is not None},
+            dict(counts),
             [name for rule in agent.housekeeping if answer(rule.database, rule.sql) for name in rule.tables.split()],
             next((version for version in versions if version is not None), None),
         )
@@ -193,20 +197,23 @@ class Databases:
         columns = {f"{table}.{name}": size for name, size in sizes.items() if self.counts(path, f"{table}.{name}")}
         total, is_vital = sum(columns.values()), self._vital.table(path, table)
         first_row = ids.hash(facts.first_rows.get(table, "").encode())
-        span = facts.row_ids.get(table)
+        span, stored_rows = facts.row_ids.get(table), facts.rows.get(table, rows)
         # Rowids that lie far apart were not given out in order.
-        span = span if span and span[1] - span[0] < _SPARSEST_ROW_IDS * rows else None
+        span = span if span and span[1] - span[0] < _SPARSEST_ROW_IDS * stored_rows else None
         yield part, Measure(PartKind.TABLE, rows, total, is_vital, samples=first_row, parent=database, span=span)
         for name, size in columns.items() if is_vital or rows >= self._agent.suspect.min_rows else ():
             if size >= max(_COLUMN_BYTES, _COLUMN_SHARE * total) or ids.peek(path, name) in watched:
                 distinct = facts.distinct.get(table, {}).get(name[len(table) + 1 :], 0)
-                variety = variety_of(distinct, min(rows, COMPARED))
-                yield ids.of(path, name), Measure(PartKind.COLUMN, rows, size, is_vital, parent=part, variety=variety)
+                variety = variety_of(distinct, min(stored_rows, COMPARED))
+                yield (
+                    ids.of(path, name),
+                    Measure(PartKind.COLUMN, stored_rows, size, is_vital, parent=part, variety=variety),
+                )
 
 
 def looks_pruned(answers: Answers, name: str) -> bool:
     """For a table, or TABLE.COLUMN."""
-    return any(fnmatchcase(name.partition(".")[0], pattern) for pattern in answers.pruned)
+    return any(fnmatchcase(one, pattern) for pattern in answers.pruned for one in (name, name.partition(".")[0]))
 
 
 def _stand_in_for_collations(connection: apsw.Connection) -> None:
