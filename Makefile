@@ -4,7 +4,7 @@ READY := .venv/.ready
 
 AGENTS ?= hermes libraries openclaw
 
-.PHONY: demo test test-agents torture bench lint check screenshots clean
+.PHONY: demo test test-agents corpus torture bench lint check screenshots clean
 
 demo: $(READY)
 	$(BIN)/lastgood demo
@@ -16,6 +16,9 @@ test: $(READY)
 
 test-agents: $(READY)
 	tests/agents/run "$(AGENTS)" $(BIN)/pytest -n 2 $(AGENTS:%=tests/agents/test_%.py)
+
+corpus: $(READY)
+	tests/agents/run "hermes openclaw" $(BIN)/pytest -s tests/test_corpus.py tests/agents/test_*_corpus.py
 
 BENCH ?= against_others
 

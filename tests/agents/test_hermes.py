@@ -1,6 +1,7 @@
 """Hermes Agent itself, behind sshd."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -107,3 +108,36 @@ def test_an_image_message_is_proven_and_both_indexes_are_refilled(hermes, set_up
         hermes.root / "state.db", "INSERT INTO messages_fts_trigram (messages_fts_trigram) VALUES ('integrity-check')"
     )
     assert hermes.sql("state.db", "SELECT count(*) FROM messages_fts_trigram ('eycom')") == [(1,)]
+
+
+def test_memory_and_configuration_in_dotfiles_come_back_after_a_wipe_and_are_still_links(hermes, world, set_up):
+    dotfiles = hermes.root.with_name("dotfiles")
+    trees.write(dotfiles, {"skills/wax/SKILL.md": "---\nname: wax\ndescription: Candles\n---\nMelt slowly."})
+    with open(hermes.root / "config.yaml", "a") as config:
+        config.write("skills:\n  external_dirs: [~/dotfiles/skills]\n")
+    for name in ("memories", "config.yaml"):
+        (hermes.root / name).rename(dotfiles / name)
+        (hermes.root / name).symlink_to(f"../dotfiles/{name}")
+    hermes.start()
+    site = set_up(hermes)
+    site.configure(channels=["telegram"])
+    hermes.ask(f"noted. The word is {SECRET_WORD}", "noted")
+    site.run("backup", "ada")
+    site.run("drill", "ada")
+    saved = {
+        name: (dotfiles / name).read_bytes() for name in ("config.yaml", "memories/MEMORY.md", "skills/wax/SKILL.md")
+    }
+
+    hermes.kill()
+    credentials = (hermes.root / ".env").read_bytes()
+    for folder in (hermes.root, dotfiles):
+        shutil.rmtree(folder)
+    trees.write(hermes.root, {".env": credentials})
+    site.restore(status=None)
+    assert site.operator.latest_restore("ada").status == "finished"
+    assert saved == {name: (dotfiles / name).read_bytes() for name in saved}
+    assert all((hermes.root / name).is_symlink() for name in ("memories", "config.yaml"))
+    world.prompts.clear()
+    hermes.ask("recall", f"recalled {SECRET_WORD}")
+    assert any("keeps bees" in prompt for prompt in world.prompts)
+    site.run("backup", "ada")

@@ -1,6 +1,7 @@
 """OpenClaw itself, behind sshd."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -98,3 +99,25 @@ def plant_what_is_hard_to_catch(openclaw):
         "INSERT INTO quarantined_databases (path, kind, reason, quarantined_at)"
         " VALUES ('/gone.sqlite', 'agent', 'it is malformed', 1000)",
     )
+
+
+def test_a_workspace_outside_the_root_is_saved_watched_and_restored(openclaw, world, set_up):
+    workspace = (openclaw.root / "workspace").rename(openclaw.root.with_name("clawd"))
+    openclaw.cli("config", "set", "agents.defaults.workspace", "~/clawd")
+    seeded = (workspace / "SOUL.md").read_text()
+    (workspace / "SOUL.md").write_text(f"{seeded}\nAlways ask about the hives.\n")
+    openclaw.start()
+    site = set_up(openclaw)
+    assert f"{workspace} as workspace" in site.said
+    openclaw.ask("noted", "noted")
+    site.run("backup", "ada")
+    site.run("drill", "ada")
+    (workspace / "SOUL.md").write_text(seeded)
+    assert "workspace/SOUL.md was reset to a template" in site.run("backup", "ada", status=1).text
+    shutil.rmtree(workspace)
+    site.restore()
+    assert (workspace / "MEMORY.md").read_text() == "The user keeps bees."
+    assert (workspace / "RESTORE-BRIEFING.md").exists()
+    assert not (openclaw.root / "workspace").exists()
+    openclaw.ask("still here", "still here")
+    site.run("backup", "ada")
