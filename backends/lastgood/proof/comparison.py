@@ -140,7 +140,10 @@ class Comparison:
             self._pruned.add(part)
             return True
         if last.kind is PartKind.FOLDER:
-            return self._has_moved(last, now) or self._was_merged(last, now)
+            # Either happens at once, so neither explains files that went over weeks.
+            fall = fall_of(self._past.marks[part], now, Reason.FILES, "file")
+            is_sudden = 2 * (last.count - fall.after) >= fall.before - fall.after
+            return is_sudden and (self._has_moved(last, now) or self._was_merged(last, now))
         return now is None and self._was_renamed(last)
 
     def _no_longer_counts(self, part: str, kind: PartKind) -> bool:
