@@ -17,6 +17,8 @@ _MOST_JOBS = 0.6
 _VARIED, _UNIFORM = 75, 25
 #: Of the share that may be lost: how much may go in small steps, and how much at once from amid the part.
 _LEAKING, _SCATTERED = 0.4, 0.8
+#: The same for rows or files that go from here and there, in small steps. Growth hides some of those.
+_ERODING = 0.3
 
 
 class Loss(NamedTuple):
@@ -87,7 +89,7 @@ def _if_not_pruned(marks: Sequence[Mark], now: Measure | None, fall: Loss, limit
     if is_renumbered or (now.span[0] - peak.span[0]) / length > share / 2:
         return None
     has_lost_newest = now.kind is PartKind.TABLE and (peak.span[1] - now.span[1]) / length > share / 2
-    is_leak = (share if has_lost_newest else _leaked(marks, fall)) >= _LEAKING * limits.loss
+    is_leak = (has_lost_newest and share >= _LEAKING * limits.loss) or _leaked(marks, fall) >= _ERODING * limits.loss
     return fall if is_leak or share >= _SCATTERED * limits.loss else None
 
 

@@ -18,6 +18,8 @@ from lastgood.text import printable
 SAMPLE_DIGITS = 6
 #: So many lines, rows or files are compared with each other to tell a part's variety.
 COMPARED, _FEWEST_COMPARED = 32, 8
+#: That of a part with too few to tell. It is neither varied nor uniform.
+UNKNOWN_VARIETY = 50
 #: The `content` of a file that is just as the agent seeds it.
 TEMPLATE = "template"
 
@@ -73,12 +75,12 @@ class Measure(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     #: Where its oldest and its newest item stand: their rowids, or the seconds at which they were last changed.
     span: tuple[int, int] | None = None
     #: How many in a hundred of its first lines, rows or files differ from the others.
-    variety: Count = 100
+    variety: Count = UNKNOWN_VARIETY
     shape: Shape | None = None
 
 
 def variety_of(distinct: int, looked_at: int) -> int:
-    return 100 * distinct // looked_at if looked_at >= _FEWEST_COMPARED else 100
+    return 100 * distinct // looked_at if looked_at >= _FEWEST_COMPARED else UNKNOWN_VARIETY
 
 
 def each_hash(joined: str) -> set[str]:

@@ -11,7 +11,17 @@ from typing import Any
 from lastgood.patterns import Matcher
 from lastgood.settings import Agent
 from lastgood.state import documents
-from lastgood.state.measures import COMPARED, TEMPLATE, Flaw, Form, Measure, PartIds, PartKind, variety_of
+from lastgood.state.measures import (
+    COMPARED,
+    TEMPLATE,
+    UNKNOWN_VARIETY,
+    Flaw,
+    Form,
+    Measure,
+    PartIds,
+    PartKind,
+    variety_of,
+)
 
 #: Of a longer file, only so much is looked at to measure it.
 MEASURED_BYTES = 256 << 10
@@ -58,7 +68,7 @@ class PlainFiles:
             form,
             "".join(heapq.nsmallest(_SAMPLED_LINES, map(ids.hash, set(lines)))),
             TEMPLATE if is_template else ids.hash(content, 8) if is_whole and is_vital else "",
-            variety=variety_of(len(set(last_lines)), len(last_lines)) if form is Form.TEXT else 100,
+            variety=variety_of(len(set(last_lines)), len(last_lines)) if form is Form.TEXT else UNKNOWN_VARIETY,
         )
 
     def is_parsed(self, name: PurePath, size: int) -> bool:
