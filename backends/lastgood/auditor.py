@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from lastgood.reviewing.trail import Trail
     from lastgood.scheduling.jobs import JobState
     from lastgood.world.facts import ShownFact
+    from lastgood.world.gate import GateStatus
 
 _CHECKS_AT_ONCE = 8
 
@@ -144,7 +145,7 @@ class Auditor:
         from lastgood.recovery import custody
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(custody.compare, access.agent, entry)
+            return host.ask(custody.compare, access.agent, entry).as_losses()
 
     def half_published(self, name: str) -> list[str]:
         from lastgood.recovery import custody
@@ -159,10 +160,14 @@ class Auditor:
             return host.ask(facts.facts, access.agent, request)
 
     def gate(self, name: str) -> "Gate":
-        from lastgood.world import facts
+        return self.gate_status(name).gate
+
+    def gate_status(self, name: str) -> "GateStatus":
+        """The gate, with whatever it rests on and is missing."""
+        from lastgood.world import gate
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(facts.gate, access.agent)
+            return host.ask(gate.status, access.agent)
 
     def held_work(self, name: str) -> "list[Item]":
         """With that of a restore which has not been promoted yet."""

@@ -4,16 +4,14 @@ import ctypes
 import errno
 import os
 import secrets
-import shutil
 import stat
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from lastgood import attributes
+from lastgood import attributes, rights
 
 TEMPORARY_PREFIX = ".lastgood-tmp-"
 _FLUSH_SECONDS = 0.1
@@ -46,6 +44,9 @@ def flushing(folder: Path) -> Iterator[None]:
 
     Any fsync does that. One of the whole file system would also lock the folders in which files are being made.
     """
+    # Slow to load, and each of a runtime's switches starts a process that needs this module.
+    from concurrent.futures import ThreadPoolExecutor
+
     done = threading.Event()
 
     def flush() -> None:
@@ -74,7 +75,7 @@ def make_folders(folder: Path, mode: int = 0o700) -> None:
 
 def write(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -> None:
     """Publish a file whole. Without `replace`, a name that is taken raises FileExistsError."""
-    temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8))
+    temporary = path.with_name(TEMPORARY_PREFIX + os.urandom(8).hex())
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
@@ -110,6 +111,8 @@ def supersede(path: Path, draft: Path) -> None:
     with open(draft, "rb") as file:
         if os.geteuid() == 0:
             os.fchown(file.fileno(), status.st_uid, status.st_gid)
+        else:
+            rights.set_owner(draft, os.geteuid(), status.st_gid)
         attributes.drop_acls(file.fileno())
         attributes.write(file.fileno(), attributes.read(path))
         os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
@@ -130,9 +133,13 @@ def rename(source: Path, target: Path) -> None:
 
 def exchange(first: Path, second: Path) -> bool:
     """Swap two names in one step. False if the file system cannot."""
-    swapped = _rename_with(first, second, linux_flag=2, darwin_flag=2)
+    swapped = exchange_unflushed(first, second)
     _sync_parents(first, second)
     return swapped
+
+
+def exchange_unflushed(first: Path, second: Path) -> bool:
+    return _rename_with(first, second, linux_flag=2, darwin_flag=2)
 
 
 def _sync_parents(*paths: Path) -> None:
@@ -162,10 +169,34 @@ def remove_tree(folder: Path) -> None:
     """Remove a folder of lastgood's own making, read-only folders included."""
     if not os.path.lexists(folder):
         return
-    if not folder.is_symlink():
-        folder.chmod(stat.S_IRWXU)
-        for _, folders, _, parent in os.fwalk(folder):
-            for name in folders:
-                if stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
-                    os.chmod(name, stat.S_IRWXU, dir_fd=parent)
-    shutil.rmtree(folder)
+    if folder.is_symlink():
+        raise OSError(errno.ELOOP, "it is a link", str(folder))
+    # No recursion: a tree may be deeper than Python's stack, and its paths longer than the system takes.
+    folder.chmod(stat.S_IRWXU)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        while names := os.listdir(descriptor):
+            for name in names:
+                _remove_or_flatten(name, descriptor)
+    finally:
+        os.close(descriptor)
+    folder.rmdir()
+
+
+def _remove_or_flatten(name: str, top: int) -> None:
+    """A folder's own folders move up to `top`, and have their turn there."""
+    if not stat.S_ISDIR(os.stat(name, dir_fd=top, follow_symlinks=False).st_mode):
+        os.unlink(name, dir_fd=top)
+        return
+    os.chmod(name, stat.S_IRWXU, dir_fd=top)
+    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=top)
+    try:
+        for entry in list(os.scandir(descriptor)):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.name, dir_fd=descriptor)
+                continue
+            os.chmod(entry.name, stat.S_IRWXU, dir_fd=descriptor)
+            os.rename(entry.name, secrets.token_hex(8), src_dir_fd=descriptor, dst_dir_fd=top)
+    finally:
+        os.close(descriptor)
+    os.rmdir(name, dir_fd=top)

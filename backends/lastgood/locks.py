@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lastgood import durable
+from lastgood import durable, rights
 from lastgood.errors import Refused, explained
 
 # Long enough for the helper process of a run that was just killed to notice and leave.
@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 3.0
 
 @contextmanager
 def exclusive(path: Path, activity: str, patience: float = _PATIENCE_SECONDS) -> Iterator[None]:
-    with explained(f"take the lock {path}"):
+    with explained(f"take the lock {path}"), rights.own_rights_if_own(path):
         durable.make_folders(path.parent)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:

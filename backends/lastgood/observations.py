@@ -31,6 +31,8 @@ CLASSES: Mapping[str, float | str] = {
     **dict.fromkeys(LESSONS, FOREVER),
 }
 MAX_KEY_BYTES, MAX_VALUE_BYTES, MAX_FACTS = 200, 4096, 5000
+#: An empty file beside the gate's, which shows that there was one.
+GATE_MARK = "gate-was-set"
 #: Clocks are adjusted by this much in ordinary life.
 _JITTER_SECONDS = 1.0
 
@@ -55,7 +57,10 @@ class Fact(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """Whether the agent may act. It says no from a restore until lastgood has accepted the confirmation."""
+    """Whether the agent may act.
+
+    It says no from a restore until lastgood has accepted the confirmation, and while `missing` lists anything.
+    """
 
     is_open: bool
     #: The id to give to `confirm`, and the keys that it must answer for.
@@ -68,7 +73,10 @@ class Observations:
         self, root: str | os.PathLike[str], classes: Mapping[str, float | str] | None = None, request: str | None = None
     ) -> None:
         """`classes` add to the built-in ones. Each object is one request, unless `request` names another."""
-        self._folder = Path(root) / ".lastgood"
+        self._root = Path(os.path.realpath(root))
+        self._folder = self._root / ".lastgood"
+        # Beside the root, so that it outlasts the root's loss.
+        self._mark = Path(f"{self._root}.lastgood", "has-observations")
         self._file = self._folder / "observations.jsonl"
         self._classes = {**(classes or {}), **CLASSES}
         self._request = request or os.urandom(8).hex()
@@ -82,9 +90,16 @@ class Observations:
             raise ObservationError(f"There is no class '{kind}'.", f"Choose from: {', '.join(sorted(self._classes))}.")
         _check_size("key", key, MAX_KEY_BYTES)
         _check_size(f"value of '{key}'", value, MAX_VALUE_BYTES)
-        entry = {"key": key, "value": value, "class": kind, "budget": self._classes[kind], "request": self._request}
+        entry: dict[str, Any] = {"key": key, "value": value, "class": kind}
+        entry |= {"budget": self._classes[kind], "request": self._request}
+        if kind == "path":
+            entry |= {"root": str(self._root), "paths": [text for text in (key, value) if self._is_there(text)]}
         with self._locked():
             entries, is_whole = self._read()
+            if not entries and os.path.exists(self._mark):
+                # One new fact must not hide the loss of all the others.
+                closed = self._gate() | {"format": FORMAT, "open": False, "lost": True}
+                self._write(self._folder / "gate.json", json.dumps(closed).encode())
             if not is_whole:
                 self._write(self._file.with_suffix(f".damaged-{os.urandom(4).hex()}"), self._file.read_bytes())
             kept = [one if is_whole else one | {"doubted": True} for one in entries if _slot(one) != _slot(entry)]
@@ -92,10 +107,12 @@ class Observations:
             kept = [one for one in kept if len(kept) < MAX_FACTS or one["budget"] != ONE_REQUEST]
             if len(kept) >= MAX_FACTS:
                 raise ObservationError(f"The store holds {MAX_FACTS:,} facts, which is its limit.", "Use keys again.")
-            kept.append(entry | {"observed": time.time(), "uptime": _uptime(), "briefing": self.gate().briefing})
+            briefing = str(self._gate().get("briefing", ""))
+            kept.append(entry | {"observed": time.time(), "uptime": _uptime(), "briefing": briefing})
             body = "".join(json.dumps(one) + "\n" for one in kept).encode()
             seal = {"format": FORMAT, "sha256": hashlib.sha256(body).hexdigest()}
             self._write(self._file, json.dumps(seal).encode() + b"\n" + body)
+        self._set_mark(True)
 
     def facts(self) -> list[Fact]:
         entries, is_whole = self._read()
@@ -110,7 +127,34 @@ class Observations:
 
     def gate(self) -> Gate:
         gate = self._gate()
-        return Gate(gate.get("open") is True, str(gate.get("briefing", "")), tuple(gate.get("to_confirm", ())))
+        is_open = gate.get("open") is True and not self.missing()
+        return Gate(is_open, str(gate.get("briefing", "")), tuple(gate.get("to_confirm", ())))
+
+    def missing(self) -> list[str]:
+        """A sentence for each thing that the gate rests on, and that is not there."""
+        try:
+            if not os.listdir(self._root):
+                return [f"The root {self._root} is empty."]
+            entries, gate = self._read()[0], self._gate()
+        except (OSError, ObservationError) as error:
+            return [f"The state cannot be read: {error}"]
+        if gate.get("lost") or (not entries and os.path.exists(self._mark)):
+            return ["All that the agent had recorded is gone."]
+        if not gate:
+            return ["The record of whether the last briefing was confirmed is gone or damaged."]
+        return [
+            f"The path recorded as '{entry['key']}' is gone."
+            for entry in entries
+            if not _is_refuted(entry, gate) and not all(self._paths_in(entry).values())
+        ]
+
+    def paths(self) -> dict[str, dict[str, bool]]:
+        """By the key of each fact that names paths: whether each of them is still there."""
+        return {entry["key"]: paths for entry in self._read()[0] if (paths := self._paths_in(entry))}
+
+    def mark_whether_recorded(self) -> None:
+        """For lastgood, after an audit: the gate now rests on the store as it is, even if that is none."""
+        self._set_mark(bool(self._read()[0]))
 
     def confirm(self, briefing: str, answers: Mapping[str, str]) -> None:
         """Report what you now observe yourself, for each key of `gate().to_confirm`. lastgood then compares."""
@@ -127,10 +171,48 @@ class Observations:
         try:
             gate = json.loads((self._folder / "gate.json").read_bytes())
         except FileNotFoundError:
-            return {"open": True}
+            return {} if os.path.exists(self._folder / GATE_MARK) else {"open": True}
         except (OSError, ValueError):
             return {}
         return gate if isinstance(gate, dict) and gate.get("format") == FORMAT else {}
+
+    def _paths_in(self, entry: dict[str, Any]) -> dict[str, bool]:
+        """Those that were there when it was recorded. Under another root, as in a container, they mean other files."""
+        if entry["class"] != "path" or entry.get("root", str(self._root)) != str(self._root):
+            return {}
+        recorded = entry.get("paths")
+        paths = [path for path in recorded if isinstance(path, str)] if isinstance(recorded, list) else []
+        if entry["value"] == "present" and os.path.isabs(entry["key"]):
+            paths.append(entry["key"])
+        return {path: found for path in paths if (found := self._is_there(path)) is not None}
+
+    def _is_there(self, path: str) -> bool | None:
+        """None if that cannot be told."""
+        try:
+            os.stat(self._root / os.path.expanduser(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except (OSError, ValueError):
+            return None
+        return True
+
+    def _set_mark(self, has_observations: bool) -> None:
+        """Where nothing can be written beside the root, the gate does without."""
+        if os.path.lexists(self._mark) == has_observations:
+            return
+        with suppress(OSError):
+            with suppress(FileExistsError):
+                self._mark.parent.mkdir(0o700)
+                _give_to_owner_of(self._root, self._mark.parent)
+            folder = os.open(self._mark.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                if has_observations:
+                    os.close(os.open(self._mark.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+                    _give_to_owner_of(self._root, Path(self._mark.name), folder)
+                else:
+                    os.unlink(self._mark.name, dir_fd=folder)
+            finally:
+                os.close(folder)
 
     def _judge(self, entry: dict[str, Any], is_whole: bool, newest: float, gate: dict[str, Any]) -> Fact:
         now, budget = time.time(), entry["budget"]
@@ -138,12 +220,12 @@ class Observations:
         # The time since boot cannot be set back.
         true_age = max(age, uptime_now - uptime) if boot and boot == boot_now else age
         is_from_before = entry["briefing"] != gate.get("briefing", "")
-        is_refuted = entry["class"] not in LESSONS and entry["key"] in gate.get("refuted", ())
         reasons = {
             "the store is damaged": not is_whole or entry.get("doubted"),
             "the clock has run backwards": age < -_JITTER_SECONDS
             or (budget != FOREVER and now < newest - _JITTER_SECONDS),
-            "lastgood found it to be otherwise": is_from_before and is_refuted,
+            "lastgood found it to be otherwise": _is_refuted(entry, gate),
+            "its path is gone": not all(self._paths_in(entry).values()),
             "it is from before a restore": is_from_before and budget == ONE_REQUEST,
             "it is from another request": budget == ONE_REQUEST and entry["request"] != self._request,
             "it is older than its class allows": not isinstance(budget, str) and true_age > budget,
@@ -202,9 +284,14 @@ def _slot(entry: dict[str, Any]) -> tuple[str, str]:
     return entry["key"], entry["class"] if entry["class"] in LESSONS else ""
 
 
-def _give_to_owner_of(model: Path, path: Path) -> None:
+def _is_refuted(entry: dict[str, Any], gate: dict[str, Any]) -> bool:
+    is_from_before = entry["briefing"] != gate.get("briefing", "")
+    return bool(is_from_before and entry["class"] not in LESSONS and entry["key"] in gate.get("refuted", ()))
+
+
+def _give_to_owner_of(model: Path, path: Path, folder: int | None = None) -> None:
     if os.geteuid() == 0:
-        os.chown(path, model.stat().st_uid, model.stat().st_gid, follow_symlinks=False)
+        os.chown(path, model.stat().st_uid, model.stat().st_gid, dir_fd=folder, follow_symlinks=False)
 
 
 def _check_size(what: str, text: str, limit: int) -> None:

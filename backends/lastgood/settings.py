@@ -89,6 +89,8 @@ class Statement(Section, frozen=True, kw_only=True):
     name: Words
     database: Words
     sql: Words
+    #: For an edit: it also runs in the stopped live database, where a restore keeps that.
+    even_if_kept: bool = False
 
 
 class Sandbox(Section, frozen=True, kw_only=True):
@@ -187,6 +189,8 @@ class Knowledge(Scope, frozen=True, kw_only=True):
     must_parse: tuple[Words, ...] = ()
     tolerate: tuple[Words, ...] = ()
     queues: tuple[Queue, ...] = ()
+    #: What only looks like a queue.
+    not_queues: tuple[Words, ...] = ()
     indexes: tuple[Index, ...] = ()
     conversation_layer: tuple[Words, ...] = ()
     schedule_layer: tuple[Words, ...] = ()
@@ -203,6 +207,16 @@ class Knowledge(Scope, frozen=True, kw_only=True):
     own_quarantine: tuple[Statement, ...] = ()
     own_quarantine_files: tuple[Words, ...] = ()
     read_first: tuple[Words, ...] = ()
+    #: Who may use the agent: files, or FILE:NAME for a key of a configuration file or a table of a database.
+    access_lists: tuple[Words, ...] = ()
+    #: The same for credentials that lie within the state, and whose old values stop working.
+    rotating_credentials: tuple[Words, ...] = ()
+    #: Credential files that the agent does not start without.
+    essential_credentials: tuple[Words, ...] = ()
+    #: Tables whose newer rows are not put back into an older copy of their database.
+    not_rescued: tuple[Words, ...] = ()
+    #: Sentences for a restore's plan: what becomes of messages that arrive while the agent is down.
+    while_down: tuple[Words, ...] = ()
 
 
 class Running(Knowledge, frozen=True, kw_only=True):
@@ -255,6 +269,10 @@ class AgentSettings(Running, frozen=True, kw_only=True):
     host_program: Words = "lastgood"
     #: For an auditor: no host is ever reached.
     vault_only: bool = False
+    #: Whose rights lastgood takes on where it is root: a name, UID or UID:GID. By default, the root's owner.
+    user: Annotated[str, msgspec.Meta(pattern=r"^(\d{1,9}(:\d{1,9})?|[^\d\s:\x00][^\s:\x00]*)\Z")] | None = None
+    #: The commands that stay root's all the same.
+    as_root: tuple[Words, ...] = ()
     #: Folders and files outside the root that are saved too, and those that are not though the agent leads there.
     places: tuple[Words, ...] = ()
     ignore_places: tuple[Words, ...] = ()
@@ -278,6 +296,8 @@ class Agent(AgentSettings, frozen=True, kw_only=True):
     name: str
     briefing: str
     command_timeout: Timeout = 120
+    #: The user and group of the root in the snapshot that is being restored.
+    former_owner: tuple[int, int] | None = None
 
     @property
     def place(self) -> str:

@@ -1,8 +1,11 @@
 """Reading and writing `lastgood.toml`."""
 
+import difflib
 import functools
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -10,8 +13,8 @@ import msgspec
 
 from lastgood import durable, typed_files
 from lastgood.errors import BadSettings, explained
-from lastgood.settings import AgentSettings, Knowledge, Notify, Section, check_name
-from lastgood.text import printable
+from lastgood.settings import AgentSettings, Commands, Knowledge, Notify, Section, check_name
+from lastgood.text import printable, suggestion
 from lastgood.typed_files import FORMAT
 from lastgood.vaults.address import check_address, is_path
 
@@ -44,6 +47,8 @@ def load_agent(path: Path, name: str) -> AgentSettings:
 
 
 def _checked(path: Path, parsed: "_Parsed", name: str) -> AgentSettings:
+    if name not in parsed.tables:
+        raise no_table(path, name)
     if name not in parsed.checked:
         settings = typed_files.convert(parsed.tables[name], AgentSettings, path, f"agents.{name}")
         try:
@@ -52,6 +57,39 @@ def _checked(path: Path, parsed: "_Parsed", name: str) -> AgentSettings:
             raise BadSettings(f"{path}, [agents.{name}]: {error.message}", error.hint) from error
         parsed.checked[name] = settings
     return parsed.checked[name]
+
+
+def no_table(path: Path, name: str) -> BadSettings:
+    """For an agent that is known to have been set up."""
+    if misspelt := _similar(name, names(path)):
+        cause, fix = f"has [agents.{misspelt}], and no [agents.{name}]", "If that is a slip, mend it. Otherwise put"
+    elif typed_files.read(path).strip():
+        cause, fix = f"has no table [agents.{name}]", "Put"
+    else:
+        cause, fix = "is empty" if path.exists() else "is missing", "Put"
+    return BadSettings(
+        f"The settings of '{name}' are not there: {path} {cause}.",
+        f"{fix} them back from a copy, or with 'lastgood recover KIT'.",
+    )
+
+
+def require_whole(path: Path, name: str) -> None:
+    """Also refuses a slip in a heading such as [agents.NAME.commands], which takes those settings from the agent."""
+    tables = _parsed(path, typed_files.read(path)).tables
+    if name not in tables:
+        raise no_table(path, name)
+    strays = [other for other, table in tables.items() if isinstance(table, dict) and "owner" not in table]
+    if stray := _similar(name, [other for other in strays if other != name]):
+        raise BadSettings(
+            f"{path} has settings under [agents.{stray}], which is no agent. They may be meant for '{name}'.",
+            f"Change that heading to start with agents.{name}, or take the table out.",
+        )
+
+
+def _similar(name: str, others: list[str]) -> str | None:
+    by_lower_case = {other.lower(): other for other in others}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
 
 
 def load_notify(path: Path) -> Notify:
@@ -111,6 +149,9 @@ def check_agent(config: Path, name: str, own: AgentSettings) -> None:
     if len({name_of(queue) for queue in settings.queues}) < len(settings.queues):
         raise BadSettings("Two queues have the same name.", "Give each a 'name' of its own.")
     _check_world(settings)
+    commands = (*Commands.__struct_fields__, "invariants", "migrate", "probes", "version")
+    for unknown in (command for command in settings.as_root if command not in commands):
+        raise BadSettings(f"'{unknown}' under 'as_root' is no command.", suggestion(unknown, commands))
     for pair in _COMMAND_PAIRS:
         unset = [command for command in pair if not getattr(settings.commands, command)]
         if len(unset) == 1:
@@ -163,14 +204,27 @@ def put_agent(path: Path, name: str, changes: dict[str, Any]) -> None:
     """Add an agent or change some of its settings. The rest of the file stays as it was typed."""
     import tomlkit
 
+    with _editing(path) as document:
+        agents = document.setdefault("agents", tomlkit.table(is_super_table=True))
+        table = agents.setdefault(name, {})
+        for setting, value in msgspec.json.decode(msgspec.json.encode(changes)).items():
+            if value is None:
+                table.pop(setting, None)
+            else:
+                table[setting] = value
+
+
+def put_notify(path: Path, notify: Notify) -> None:
+    with _editing(path) as document:
+        document["notify"] = msgspec.json.decode(msgspec.json.encode(notify))
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[dict[str, Any]]:
+    import tomlkit
+
     document = tomlkit.parse(typed_files.read(path) or f"format = {FORMAT}\n")
-    agents = document.setdefault("agents", tomlkit.table(is_super_table=True))
-    table = agents.setdefault(name, {})
-    for setting, value in msgspec.json.decode(msgspec.json.encode(changes)).items():
-        if value is None:
-            table.pop(setting, None)
-        else:
-            table[setting] = value
+    yield document
     with explained(f"write {path}"):
         durable.make_folders(path.parent)
         durable.write(path.resolve(), tomlkit.dumps(document).encode())

@@ -173,7 +173,13 @@ class Desk:
             self.choose(dossier)
             self.open_view("restore")
 
-        self.tasks.start(Task("Planning", lambda _: operator.plan_restore(dossier.agent.name, snapshot, options), show))
+        self.tasks.start(
+            Task(
+                "Planning",
+                lambda tell: operator.plan_restore(dossier.agent.name, snapshot, options, progress=tell),
+                show,
+            )
+        )
 
     def look_for_restore(self, dossier: Dossier) -> None:
         """Another operator may have begun one."""

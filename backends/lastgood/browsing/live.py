@@ -17,6 +17,7 @@ from lastgood.opening import opened_file
 from lastgood.patterns import Matcher
 from lastgood.recovery import carrying, losses, marker, quarantine
 from lastgood.recovery.holders import find_holders, open_paths
+from lastgood.recovery.host_lock import changing
 from lastgood.recovery.work_area import WorkArea, copy_owner
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
@@ -131,7 +132,8 @@ def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: by
     """Returns where the file that it replaced now lies."""
     area, name, state = WorkArea(agent), text.printable(path), find_places(agent, session.home)
     file = _saved_file(session, agent, path, state.inside(path))
-    with locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'"):
+    lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
+    with changing(session, agent), lock:
         if marker.read(area.marker):
             raise Refused("A restore is under way.", "Finish or leave that first.")
         is_database = data.startswith(databases.HEADER) or (file.is_file() and databases.is_database(file))

@@ -74,7 +74,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
             for item in items
             if (not self.ids or item.id in self.ids)
             and self.verdict in (None, item.verdict)
-            and self.queue in (None, item.queue, item.kind)
+            and self.queue in (None, item.queue, item.kind, item.queue.rpartition(":")[2].rstrip("/"))
             and (self.match or "").casefold() in item.summary.casefold()
         ]
 

@@ -7,23 +7,25 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood import durable, locks, stored, text
+from lastgood import durable, stored, text
 from lastgood.errors import Refused
-from lastgood.holding import stores
+from lastgood.holding import memory, obvious, stores
 from lastgood.holding.items import Fate, Filter, Item, Verdict, name_of, short_hash
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.recovery.host_lock import changing
 from lastgood.recovery.quarantine import Cause, Label, Slot
-from lastgood.recovery.staging import Staging
-from lastgood.recovery.work_area import WorkArea, plain_id
+from lastgood.recovery.staging import STAGE_AGAIN, Staging
+from lastgood.recovery.work_area import HELD_WORK_ENTRY, WorkArea, plain_id
 from lastgood.settings import Agent
 from lastgood.state.discovery import find_places
 
-_SLOT = "0-held-work"
 _OPEN = (Fate.HELD, Fate.TO_RELEASE)
 
 
 class HeldWork(stored.Versioned, frozen=True, kw_only=True):
     items: list[Item]
+    #: Beside a staged state: the list as a backup holds it.
+    remembered: list[Item] = []
 
 
 def staged_file(staging: Staging) -> Path:
@@ -38,7 +40,7 @@ def _read(file: Path) -> dict[str, Item]:
 
 class Ledger:
     def __init__(self, area: WorkArea) -> None:
-        self._slot = Slot(area, _SLOT)
+        self._slot = Slot(area, HELD_WORK_ENTRY)
         self.scratch = self._slot.folder / "releasing"
         self.items = _read(self._slot.files / "items.json")
 
@@ -53,7 +55,11 @@ class Ledger:
     def adopt(self, staging: Staging) -> None:
         """What an earlier restore found out about an item counts for more than its absence from the state since."""
         before = self._before(staging.restore_id)
-        staged = _read(staged_file(staging))
+        document = stored.load(staged_file(staging), HeldWork, STAGE_AGAIN) or HeldWork(items=[])
+        if document.remembered and not staging.area.held_work.exists():
+            self.items = {item.id: item for item in document.remembered}
+            self.save()
+        staged = {item.id: item for item in document.items}
         if not staged:
             return
         if not before.exists():
@@ -64,8 +70,13 @@ class Ledger:
         self.save()
 
     def offer(self, items: Iterable[Item]) -> list[Item]:
-        """Those that are not on the list yet."""
-        new = [item for item in items if not any(_is_same_work(known, item) for known in self._alike(item))]
+        """Those that are not on the list yet, or that were released and are seen waiting."""
+
+        def is_listed(item: Item) -> bool:
+            same = (known for known in self._alike(item) if _is_same_work(known, item))
+            return any(known.fate is not Fate.RELEASED or item.verdict is not Verdict.NOT_DONE for known in same)
+
+        new = [item for item in items if not is_listed(item)]
         for item in new:
             self._add(item)
         if new:
@@ -83,8 +94,7 @@ class Ledger:
         alike = list(self._alike(item))
         known = next((one for one in reversed(alike) if _is_same_work(one, item)), None)
         if known and known.fate is Fate.RELEASED:
-            remark = "" if item.verdict is Verdict.NOT_DONE else " An earlier restore released it."
-            item = msgspec.structs.replace(item, id=known.id, evidence=item.evidence + remark)
+            item = memory.as_released(msgspec.structs.replace(item, id=known.id))
         elif known and item.seen_as in (None, known.held_as or None):
             # The replaced state shows only what the earlier restore did to it.
             fate = Fate.DEAD if known.fate is Fate.DEAD else Fate.HELD
@@ -96,17 +106,15 @@ class Ledger:
             item = msgspec.structs.replace(item, id=short_hash(alike[-1].id), evidence=item.evidence + remark)
         self.items[item.id] = item
 
-    def take_back(self, restore_id: str) -> list[Item]:
-        """After `undo`. Returns what that restore released, which the old state may now do again."""
-        before = self._before(restore_id)
-        own = [item for item in self.items.values() if item.restore == restore_id]
+    def take_back(self, restore_id: str) -> None:
+        """After `undo`, the old state has the work again that this restore held. What it released stays on record."""
+        own = [item for item in self.items.values() if item.restore == restore_id and item.fate is not Fate.RELEASED]
         if own:
-            earlier = _read(before)
-            for item in (item for item in own if item.fate is not Fate.RELEASED):
+            earlier = _read(self._before(restore_id))
+            for item in own:
                 del self.items[item.id]
                 self.items |= {item.id: earlier[item.id]} if item.id in earlier else {}
             self.save()
-        return [item for item in own if item.fate is Fate.RELEASED]
 
     def _before(self, restore_id: str) -> Path:
         return self._slot.folder / f"before-{plain_id(restore_id)}.json"
@@ -119,7 +127,7 @@ def _is_same_work(known: Item, item: Item) -> bool:
 
 @contextmanager
 def _locked(session: Session, agent: Agent) -> Iterator[Ledger]:
-    with locks.exclusive(session.home.lock_file(agent.name, "held"), "Another decision on held work", 60):
+    with changing(session, agent):
         yield Ledger(WorkArea(agent))
 
 
@@ -127,6 +135,13 @@ def _locked(session: Session, agent: Agent) -> Iterator[Ledger]:
 def list_items(session: Session, agent: Agent, staged_by: str | None) -> list[Item]:
     items = Ledger(WorkArea(agent)).items
     return list((items | (_read(staged_file(Staging(agent, staged_by))) if staged_by else {})).values())
+
+
+@command("holding.adopt", 10 * MINUTE)
+def adopt(session: Session, agent: Agent, restore_id: str) -> None:
+    """The staged state has gone live, so the work that was set aside from it can be decided on."""
+    with _locked(session, agent) as ledger:
+        ledger.adopt(Staging(agent, restore_id))
 
 
 @command("holding.decide", 10 * MINUTE)
@@ -163,13 +178,13 @@ def release(session: Session, agent: Agent) -> list[Item]:
 
             durable.make_folders(ledger.scratch)
             try:
-                if item.queue not in queues:
+                if (queue := queues.get(item.queue) or obvious.queue_of(item)) is None:
                     raise ValueError(f"the settings no longer have the queue '{item.queue}'")
-                if queues[item.queue].only_list:
+                if queue.only_list:
                     raise ValueError("it was only listed. Resume it in your application")
                 if state.inside(item.path) and not state.writable(item.path):
                     raise ValueError("the agent's owner may not write there")
-                stores.store_at(queues[item.queue], state, item.path).release(item, ledger.scratch, record)
+                stores.store_at(queue, state, item.path).release(item, ledger.scratch, record)
             except (apsw.Error, ValueError) as error:
                 if ledger.items[item.id].fate is not Fate.RELEASED:
                     record(item, Fate.HELD, str(error))

@@ -12,7 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from lastgood.errors import Refused
 from lastgood.holding.items import Item, Values
 from lastgood.recovery.work_area import copy_owner, writable
 from lastgood.settings import Queue
-from lastgood.snapshots import databases
+from lastgood.snapshots import databases, triggers
 from lastgood.snapshots.databases import quoted
 from lastgood.state.places import Places
 
@@ -40,6 +40,8 @@ class Row(msgspec.Struct, frozen=True):
     pending: bool
     done: bool
     accepted: bool
+    #: The snapshot in which it was seen, if not in the live state.
+    as_of: int = 0
 
 
 class Store(ABC):
@@ -108,22 +110,24 @@ class Store(ABC):
 class TableStore(Store):
     def rows(self) -> list[Row]:
         with databases.editing_copy(self.file) as connection:
-            return self._read(connection, self.queue.table or "")
+            return self.rows_from(connection)
+
+    def rows_from(self, connection: apsw.Connection) -> list[Row]:
+        return self._read(connection, self.queue.table or "")
 
     def hold(self, rows: Sequence[Row]) -> None:
         table = self.queue.table or ""
         with writable(self.file.parent), databases.editing_copy(self.file) as connection, connection:
-            orphans, deleted_from = _orphans(connection, table), set[str]()
-
-            def note_deletion(action: int, database: str, name: str, rowid: int) -> None:
-                if action == apsw.SQLITE_DELETE and name != table:
-                    deleted_from.add(name)
-
-            connection.set_update_hook(note_deletion)
-            self._hold_in(connection, table, rows)
-            emptied = deleted_from.intersection(databases.record_tables(connection))
-            if others := sorted({*(_orphans(connection, table) - orphans), *emptied}):
+            orphans = _orphans(connection, table)
+            with self._without_triggers(connection, is_in_place=bool(self.queue.hold)):
+                self._hold_in(connection, table, rows)
+            if others := sorted(_orphans(connection, table) - orphans):
                 raise ValueError(f"rows of {', '.join(others)} depend on it, so it needs 'hold' to stay in place")
+
+    def _without_triggers(self, connection: apsw.Connection, *, is_in_place: bool) -> AbstractContextManager[None]:
+        """A row that is taken out and put back leaves no trace in other tables. One that stays destroys nothing."""
+        changes = triggers.DELETION if is_in_place else triggers.ANY_CHANGE
+        return triggers.without_triggers(connection, self.queue.table or "", changes)
 
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         with databases.editing_copy(self.file) as connection:
@@ -131,10 +135,11 @@ class TableStore(Store):
             connection.execute(f"CREATE TABLE IF NOT EXISTS {_MARKER} (item TEXT PRIMARY KEY)")
             connection.execute(f"INSERT OR IGNORE INTO {_MARKER} VALUES (?)", (f"{item.restore} {item.id}",))
             if connection.changes():
-                values, table = self._put_back(connection, item), self.queue.table or ""
                 # A row that came in later, and was not yet due, goes back as it was.
                 is_plain = not self.queue.release or (item.is_newer and self.queue.kind == "job")
-                self._act_on(connection, table, values, "" if is_plain else _update(table, self.queue.release), "1")
+                with self._without_triggers(connection, is_in_place=bool(item.changed or item.is_newer)):
+                    values, table = self._put_back(connection, item), self.queue.table or ""
+                    self._act_on(connection, table, values, "" if is_plain else _update(table, self.queue.release), "1")
             connection.execute("COMMIT")
             record()
             connection.execute(f"DROP TABLE {_MARKER}")

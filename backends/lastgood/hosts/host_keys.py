@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from lastgood.errors import Refused, explained
 from lastgood.hosts.ssh_config import SshConfig, openssh
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class HostKey:
     kind: str
     blob: str
@@ -33,13 +34,20 @@ class UnknownHostKey(Refused):
         self.key = key
 
     def accept(self) -> Path:
-        file = self.config.known_hosts_files[0]
-        with explained(f"add the host key to {file}"):
-            durable.make_folders(file.parent)
-            unfinished_line = file.exists() and file.read_bytes()[-1:] not in (b"", b"\n")
-            with file.open("a", encoding="utf-8") as known_hosts:
-                known_hosts.write("\n" * unfinished_line + f"{self.config.known_as} {self.key.kind} {self.key.blob}\n")
-        return file
+        return add(self.config, [self.key])
+
+
+def add(config: SshConfig, keys: Sequence[HostKey]) -> Path:
+    """Returns the known_hosts file that now lists them."""
+    file = config.known_hosts_files[0]
+    lines = "".join(f"{config.known_as} {key.kind} {key.blob}\n" for key in keys)
+    with explained(f"add the host key to {file}"):
+        durable.make_folders(file.parent)
+        if file.exists() and file.read_bytes()[-1:] not in (b"", b"\n"):
+            lines = "\n" + lines
+        with file.open("a", encoding="utf-8") as known_hosts:
+            known_hosts.write(lines)
+    return file
 
 
 class KnownKeys:
@@ -55,6 +63,10 @@ class KnownKeys:
                         self._revoked.add(HostKey(kind, blob))
                     case [names, kind, blob, *_] if not names.startswith(("#", "@")):
                         self._trusted[HostKey(kind, blob)] = file
+
+    @property
+    def trusted(self) -> tuple[HostKey, ...]:
+        return tuple(sorted(self._trusted.keys() - self._revoked))
 
     def has_key_for(self, algorithm: str) -> bool:
         kind = "ssh-rsa" if algorithm.startswith("rsa-") else algorithm

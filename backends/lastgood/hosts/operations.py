@@ -2,6 +2,8 @@
 
 A `Query` only reads and a `Command` may write. A read-only connection has no method that takes a `Command`,
 and the process behind it refuses one too.
+
+Where that process is root, an operation that takes an `Agent` runs as the agent's user: see `operation_rights`.
 """
 
 import functools
@@ -9,7 +11,7 @@ import importlib
 import inspect
 import typing
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from lastgood.home import Home
@@ -30,12 +32,17 @@ _MODULES = {
     "command": "lastgood.recovery.commands",
     "custody": "lastgood.recovery.custody",
     "destinations": "lastgood.recovery.destinations",
+    "differences": "lastgood.recovery.differences",
     "drill": "lastgood.proof.scratch",
     "enrolment": "lastgood.keys.hosted",
+    "examination": "lastgood.proof.live_examination",
     "facts": "lastgood.world.facts",
     "filling": "lastgood.snapshots.filling",
+    "forward": "lastgood.recovery.forward.operations",
+    "gate": "lastgood.world.gate",
     "held": "lastgood.holding.judging",
     "holding": "lastgood.holding.ledger",
+    "host_lock": "lastgood.recovery.host_lock",
     "live": "lastgood.recovery.live",
     "marker": "lastgood.recovery.marker",
     "own_quarantine": "lastgood.recovery.own_quarantine",
@@ -43,10 +50,13 @@ _MODULES = {
     "pack": "lastgood.snapshots.packs",
     "probe": "lastgood.vaults.probing",
     "promotion": "lastgood.recovery.promotion",
+    "publishing": "lastgood.world.publishing",
     "quarantine": "lastgood.recovery.quarantine",
     "rehearsal": "lastgood.recovery.rehearsal",
+    "rescue": "lastgood.recovery.rescue",
     "schedule": "lastgood.scheduling.jobs",
     "staging": "lastgood.recovery.staging",
+    "undoing": "lastgood.recovery.undoing",
     "validation": "lastgood.recovery.validation",
     "vault": "lastgood.vaults.remote",
 }
@@ -59,10 +69,16 @@ class Session:
         self.home = home
         self.tick: Tick | None = None
         self.resources = ExitStack()
+        #: Each command of this connection runs within it.
+        self.around_commands: Callable[[], AbstractContextManager[None]] = nullcontext
         self._kept: dict[Hashable, Any] = {}
 
     def progress(self, tick: Tick) -> None:
         self.tick = tick
+
+    def carry_out(self, operation: "Operation[P, R]", *args: P.args, **kwargs: P.kwargs) -> R:
+        with self.around_commands() if isinstance(operation, Command) else nullcontext():
+            return operation.function(self, *args, **kwargs)
 
     def keep(self, key: Hashable, make: Callable[[], R]) -> R:
         """The object stored under `key`, made on first use."""

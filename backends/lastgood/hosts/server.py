@@ -15,6 +15,7 @@ from lastgood import allocator
 from lastgood.errors import LastgoodError, Refused, explained, own_fault
 from lastgood.home import Home
 from lastgood.hosts import operations, wire
+from lastgood.hosts.operation_rights import OperationRights
 from lastgood.hosts.operations import Operation, Query, Session
 from lastgood.text import printable
 
@@ -34,6 +35,7 @@ class Server:
         self._request_limit = request_limit
         self._sending = threading.Lock()
         self._busy = False
+        self._rights = OperationRights(session) if os.geteuid() == 0 and scope != wire.VAULT_SCOPE else None
         # Nothing that an operation prints may end up among the messages.
         self._output = open(os.dup(1), "wb")  # noqa: SIM115
         os.dup2(2, 1)
@@ -43,19 +45,25 @@ class Server:
         self._send(b"%s%d\n" % (wire.GREETING, wire.version_of(self._scope)))
         threading.Thread(target=self._beat, daemon=True).start()
         with self._session.resources:
-            while True:
-                try:
-                    inbox = [wire.read_frame(lambda buffer: os.readv(0, [buffer]), self._request_limit)]
-                except (EOFError, ConnectionError):
-                    return
-                except Refused as error:
-                    self._send(wire.frame(_failure(error)))
-                    return
-                self._session.tick, self._busy = None, True
-                reply = self._answer(inbox.pop())
-                self._busy = False
-                self._send(reply)
-                del reply
+            self._answer_until_the_end()
+            if self._rights:
+                # What was made as the agent's user is cleared away as that user.
+                self._rights.resume()
+
+    def _answer_until_the_end(self) -> None:
+        while True:
+            try:
+                inbox = [wire.read_frame(lambda buffer: os.readv(0, [buffer]), self._request_limit)]
+            except (EOFError, ConnectionError):
+                return
+            except Refused as error:
+                self._send(wire.frame(_failure(error)))
+                return
+            self._session.tick, self._busy = None, True
+            reply = self._answer(inbox.pop())
+            self._busy = False
+            self._send(reply)
+            del reply
 
     def _answer(self, message: bytearray) -> bytearray:
         """Message and reply can each be a whole pack, so neither is kept longer than it must be."""
@@ -63,7 +71,9 @@ class Server:
             operation, arguments = self._parse(message)
             del message
             with explained(f"carry out '{operation.name}'"):
-                return wire.frame(("result", operation.function(self._session, *arguments)))
+                if self._rights:
+                    self._rights.switch_for(operation, arguments)
+                return wire.frame(("result", self._session.carry_out(operation, *arguments)))
         except LastgoodError as error:
             return wire.frame(_failure(error))
         except Exception as error:

@@ -24,7 +24,7 @@ class SshConfig:
     hostname: str
     port: int
     user: str
-    known_as: str
+    host_key_alias: str | None
     known_hosts_files: list[Path]
     identity_files: list[Path]
     identities_only: bool
@@ -32,6 +32,11 @@ class SshConfig:
     jumps: list[str]
     proxy_command: str | None
     connect_timeout: float
+
+    @property
+    def known_as(self) -> str:
+        """Its name in known_hosts."""
+        return self.host_key_alias or (self.hostname if self.port == 22 else f"[{self.hostname}]:{self.port}")
 
 
 def openssh(program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
@@ -88,7 +93,7 @@ def resolve(destination: str) -> SshConfig:
         hostname=hostname,
         port=port,
         user=options["user"],
-        known_as=options.get("hostkeyalias") or (hostname if port == 22 else f"[{hostname}]:{port}"),
+        host_key_alias=options.get("hostkeyalias"),
         known_hosts_files=[_in_this_home(path(name)) for name in known_hosts if name],
         identity_files=[path(value) for name, value in lines if name == "identityfile"],
         identities_only=options.get("identitiesonly") == "yes",

@@ -9,7 +9,9 @@ import msgspec
 from lastgood import stored
 from lastgood.errors import Refused, WrongKey
 from lastgood.home import Home
+from lastgood.hosts import ssh_routes
 from lastgood.hosts.operations import MINUTE, Session, command, query
+from lastgood.hosts.ssh_routes import Route
 from lastgood.keys import signing
 from lastgood.settings import Agent, Commands, Knowledge, check_name
 
@@ -96,6 +98,12 @@ def enrol(session: Session, agent: Agent, block_key: bytes) -> HostIdentity:
     enrolment = Enrolment(agent=_as_host_sees(agent), signing_secret=secret, block_key=block_key)
     stored.save(_file_of(session.home, agent.name), enrolment)
     return HostIdentity(signing.public_key(secret), socket.gethostname())
+
+
+@command("enrolment.adopt_routes", 5 * MINUTE)
+def adopt_routes(session: Session, routes: dict[str, Route]) -> None:
+    """A new host has never heard of the vaults. If this fails, its first backup names the one that it cannot reach."""
+    ssh_routes.adopt(routes)
 
 
 @command("enrolment.withdraw", MINUTE)

@@ -1,100 +1,51 @@
-"""Using the recovery kit: to recover from it, to try it, and to bring it up to date."""
+"""The recovery kit: trying it, bringing it up to date, and telling when it is not."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from lastgood import settings_file
-from lastgood.access import Access
+from lastgood.access import Access, ReadOnlyAccess
 from lastgood.errors import LastgoodError, Refused, WrongKey
 from lastgood.findings import Finding, Level
-from lastgood.home import Home
-from lastgood.keys import encryption, managing, secret_files, signing
+from lastgood.hosts import ssh_routes
+from lastgood.hosts.ssh_routes import Route
+from lastgood.keys import encryption, managing, secret_files
 from lastgood.keys.secret_files import Keyring, Kit
 from lastgood.ledger.keylog import KIT_NAME, Key
-from lastgood.ledger.ledger import Ledger
-from lastgood.ledger.memory import Memory
 from lastgood.ledger.receipts import KitUsed
+from lastgood.local.audit_log import AuditLogReader
 from lastgood.progress import Progress
 from lastgood.runtimes import profile
 from lastgood.runtimes.profile import resolve
-from lastgood.settings import AgentSettings
-from lastgood.settings_file import absolute_paths
+from lastgood.settings import AgentSettings, Notify
 from lastgood.snapshots.tree import Kind
 from lastgood.vaults import layout
+from lastgood.vaults.address import ssh_places
 
 
-class Recovered(msgspec.Struct, frozen=True, kw_only=True):
-    agent: str
-    settings_file: str
-    host: str | None
-    root: str
-    snapshots: int
-    last_good: int | None
-    advice: str
-    findings: tuple[Finding, ...]
-
-
-def settings_digest(settings: AgentSettings) -> str:
-    return layout.digest(msgspec.json.encode(settings))
+def ssh_destinations(settings: AgentSettings) -> list[str]:
+    places = ssh_places(settings.vaults)
+    return [*places, settings.host] if settings.host else places
 
 
 def kit_receipt(kit: Kit, *, tried: bool) -> KitUsed:
-    return KitUsed(tried=tried, settings=settings_digest(kit.settings), keys=kit.key_record)
+    holds = tuple(_further_contents(kit.notify, kit.routes))
+    return KitUsed(tried=tried, settings=_digest(kit.settings), keys=kit.key_record, holds=holds)
 
 
-def _access_by(kit: Kit, home: Home, settings: AgentSettings, keyring: Callable[[], Keyring]) -> Access:
-    """The kit remembers how far the logs went when it was written, so a vault that is older than that shows."""
-    access = Access(home, resolve(home.config, kit.agent, settings), keyring)
-    access.recall = lambda: Memory(owner=settings.owner, marks=kit.marks)
-    return access
+def _further_contents(notify: Notify, routes: Mapping[str, Route]) -> dict[str, str]:
+    """What a kit holds besides keys and the agent's settings: the hash of each thing, and its name."""
+    contents = {_digest([place, route]): f"the address and host keys of {place}" for place, route in routes.items()}
+    if notify != Notify():
+        contents[_digest(notify)] = "the [notify] table"
+    return contents
 
 
-def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any]) -> Recovered:
-    """Nothing is written here until a vault has answered. One that cannot be written to still lets us restore."""
-    name, keyring_file = kit.agent, home.keyring_file(kit.agent)
-    settings = absolute_paths(msgspec.structs.replace(kit.settings, **changes))
-    profile.put_back(home.config, settings.runtime, kit.profile)
-    settings_file.check_agent(home.config, name, settings)
-    if name in settings_file.names(home.settings_file):
-        raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Point LASTGOOD_HOME at an empty folder.")
-    # A keyring without settings is from a recovery that was killed, or holds old keys. Either way they are kept.
-    earlier = (
-        secret_files.load(keyring_file, Keyring, lambda _: passphrase)[0] if os.path.lexists(keyring_file) else kit
-    )
-    identities = tuple(dict.fromkeys((encryption.new_identity(), *kit.identities, *earlier.identities)))
-    keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=identities)
-    findings = []
-    with _access_by(kit, home, settings, lambda: keyring) as access:
-        access.ledger.keys.block_key(kit.identities)
-        if kit.recipient not in access.ledger.keys.current.recipient_keys:
-            message = "This kit's key has been replaced, so it does not open the snapshots taken since."
-            findings.append(
-                Finding(Level.WARNING, message, "Recover from the newest kit, in an empty home.", "kit-old")
-            )
-        secret_files.save(keyring_file, keyring, passphrase, replace=True)
-        try:
-            managing.add_operator(access, keyring, "recover", kit.signing_secret)
-            access.record(kit_receipt(kit, tried=True))
-        except LastgoodError as error:
-            hint = f"You can restore, but not drill or change keys. {error.hint} Then recover again, in an empty home."
-            findings.append(Finding(Level.WARNING, f"This machine's new keys are not on record. {error.message}", hint))
-        settings_file.put_agent(home.settings_file, name, msgspec.to_builtins(settings))
-        history = access.history()
-    return Recovered(
-        agent=name,
-        settings_file=str(home.settings_file),
-        host=settings.host,
-        root=settings.root,
-        snapshots=len(history.snapshots),
-        last_good=history.last_good.seq if history.last_good else None,
-        advice=history.advice(),
-        findings=(*findings, *history.findings),
-    )
+def _digest(value: object) -> str:
+    return layout.digest(msgspec.json.encode(value))
 
 
 def try_kit(access: Access, kit: Kit, progress: Progress) -> int:
@@ -129,10 +80,15 @@ def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rot
         )
     with suppress(LastgoodError):
         access.remember()
+    settings = settings_file.load_agent(access.home.settings_file, kit.agent)
+    destinations = ssh_destinations(settings)
     kit = msgspec.structs.replace(
         kit,
         identities=tuple(dict.fromkeys((*kit.identities, *access.keyring().identities))),
-        settings=settings_file.load_agent(access.home.settings_file, kit.agent),
+        settings=settings,
+        notify=settings_file.load_notify(access.home.settings_file),
+        # A route that this machine does not know is better kept than lost.
+        routes=ssh_routes.leading_to(destinations, kit.routes | ssh_routes.collect(destinations)),
         profile=profile.for_kit(access.home.config, access.agent.runtime),
         key_record=access.ledger.keys.current.seq,
         marks=access.ledger.remembered().marks,
@@ -148,7 +104,8 @@ def _require_same_owner(access: Access, kit: Kit) -> None:
         )
 
 
-def kit_findings(ledger: Ledger, settings: AgentSettings | None) -> list[Finding]:
+def kit_findings(access: ReadOnlyAccess, settings: AgentSettings | None) -> list[Finding]:
+    ledger = access.ledger
     uses = [signed.event for signed in ledger.standing.of(KitUsed)]
     records = [sound.record for sound in ledger.keys.log.sound.values()]
     now = records[-1]
@@ -163,7 +120,22 @@ def kit_findings(ledger: Ledger, settings: AgentSettings | None) -> list[Finding
         findings.append(
             Finding(Level.WARNING, "The recovery kit has never been tried on a snapshot.", hint, "kit-untried")
         )
-    if not any(use.keys in same_keys and (not settings or use.settings == settings_digest(settings)) for use in uses):
+    current = [use for use in uses if use.keys in same_keys and (not settings or use.settings == _digest(settings))]
+    refresh_it = "Run 'lastgood kit refresh KIT'."
+    if not current:
         message = "Keys, vaults or settings have changed since the recovery kit was written."
-        findings.append(Finding(Level.WARNING, message, "Run 'lastgood kit refresh KIT'.", "kit-stale"))
+        findings.append(Finding(Level.WARNING, message, refresh_it, "kit-stale"))
+    elif settings and (lacking := _lacking(access, settings, current)):
+        message = f"The recovery kit lacks what this machine has now: {'; '.join(lacking)}."
+        findings.append(Finding(Level.WARNING, message, refresh_it, "kit-stale"))
     return findings
+
+
+def _lacking(access: ReadOnlyAccess, settings: AgentSettings, uses: list[KitUsed]) -> list[str]:
+    """A further operator has alarms and routes of their own, and no kit to put them in."""
+    home = access.home
+    if not AuditLogReader(home.state).last_done(access.agent.name, "init", "recover", "kit refresh"):
+        return []
+    routes = ssh_routes.collect(ssh_destinations(settings))
+    present = _further_contents(settings_file.load_notify(home.settings_file), routes)
+    return min(([name for digest, name in present.items() if digest not in use.holds] for use in uses), key=len)

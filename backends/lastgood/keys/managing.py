@@ -10,12 +10,15 @@ import msgspec
 from lastgood import text
 from lastgood.access import Access
 from lastgood.errors import BadSettings, Refused
+from lastgood.findings import Finding, Level
+from lastgood.hosts import ssh_routes
 from lastgood.hosts.connection import Connection
 from lastgood.keys import encryption, hosted, secret_files, signing
 from lastgood.keys.secret_files import Keyring
 from lastgood.ledger.keylog import KIT_NAME, Key, Keys, vouched
 from lastgood.ledger.ledger import Ledger
 from lastgood.local.audit_log import actor
+from lastgood.vaults.address import ssh_places
 
 #: From the keys in force to the fields that change.
 Change = Callable[[Keys], dict[str, Any]]
@@ -151,13 +154,31 @@ def rotate(access: Access, passphrase: str | None) -> Keyring:
 
 
 def enrol(access: Access, host: Connection) -> str:
-    """Give the host a new signing key, in place of any earlier host's. Returns the host's name."""
-    require_every_vault(access)
+    """Give the host a new signing key, in place of any earlier host's. Returns the host's name.
+
+    A vault that is away may hold snapshots which retiring the earlier key would void. That key then stays in force,
+    ahead of the new one, and `earlier_hosts` tells of it.
+    """
     identities = access.require_operator().identities
     identity = host.run(hosted.enrol, access.agent, access.ledger.keys.block_key(identities))
     key = Key(identity.signer, text.printable(identity.hostname))
-    amend(access, f"enrol {key.name}", lambda now: {"hosts": (key,)})
+    amend(access, f"enrol {key.name}", lambda now: {"hosts": (*now.hosts, key) if access.copies.failed else (key,)})
+    if access.agent.host and (routes := ssh_routes.collect(ssh_places(access.agent.vaults))):
+        # A proxy command is the operator's own, and may hold a secret.
+        host.run(hosted.adopt_routes, {place: route for place, route in routes.items() if not route.proxy_command})
     return key.name
+
+
+def earlier_hosts(ledger: Ledger) -> list[Finding]:
+    return [
+        Finding(
+            Level.WARNING,
+            f"The key of the earlier host {text.printable(host.name)} is still in force, as a vault was away.",
+            f"Once every vault answers, run: lastgood keys revoke {ledger.agent.name} {signing.key_id(host.key)}",
+            "earlier-host",
+        )
+        for host in ledger.keys.current.hosts[:-1]
+    ]
 
 
 def require_every_vault(access: Access) -> None:

@@ -13,9 +13,10 @@ import msgspec
 
 from lastgood import durable, stored
 from lastgood.errors import WrongKey, explained
+from lastgood.hosts.ssh_routes import Route
 from lastgood.keys import encryption, signing
 from lastgood.ledger.memory import Mark
-from lastgood.settings import AgentSettings
+from lastgood.settings import AgentSettings, Notify
 
 #: Gives the passphrase of a file, or None if there is no way to ask.
 Passphrase = Callable[[Path], str | None]
@@ -63,6 +64,9 @@ class Kit(Secrets, frozen=True, kw_only=True, tag="kit"):
     settings: AgentSettings
     #: The runtime's profile as TOML, unless it comes with lastgood.
     profile: str = ""
+    notify: Notify = Notify()
+    #: Of the vaults, the agent's host and their jump hosts, by SSH destination.
+    routes: dict[str, Route] = {}
     #: How far the key log went when the kit was written, and each log in each vault.
     key_record: int = 1
     marks: dict[str, dict[str, Mark]] = {}

@@ -13,9 +13,10 @@ from lastgood import settings_file, text
 from lastgood.access import Access, ReadOnlyAccess
 from lastgood.errors import BadSettings, LastgoodError, Refused, WrongKey
 from lastgood.home import Home
+from lastgood.hosts import ssh_routes
 from lastgood.hosts.connection import Connection
 from lastgood.keys import encryption, hosted, secret_files, signing
-from lastgood.keys.kits import kit_receipt
+from lastgood.keys.kits import kit_receipt, ssh_destinations
 from lastgood.keys.secret_files import Keyring, Kit
 from lastgood.ledger import memory, records
 from lastgood.ledger.keylog import KIT_NAME, Key, Keys
@@ -55,6 +56,8 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
         identities=(encryption.new_identity(),),
         settings=settings,
         profile=for_kit(home.config, settings.runtime),
+        notify=settings_file.load_notify(home.settings_file),
+        routes=ssh_routes.collect(ssh_destinations(settings)),
     )
     keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),))
     with Access(home, agent, lambda: keyring) as access, access.host.connect() as host, ExitStack() as undo:

@@ -43,6 +43,8 @@ class Manifest(Header, frozen=True, kw_only=True):
     settings: str = ""
     #: A scheduler started it.
     scheduled: bool = False
+    #: Root took it, of an agent that belongs to another user.
+    for_another_user: bool = False
     packs: Digest
     root: Content
     #: Which pack holds which block. It only saves reading, so a snapshot can do without it.

@@ -1,6 +1,7 @@
 """What operators put on the record. Each operator has a log of their own. Receipts are clear text."""
 
 from enum import StrEnum
+from typing import Annotated
 
 import msgspec
 
@@ -57,6 +58,24 @@ class KitUsed(Event, frozen=True, kw_only=True, tag="kit"):
     settings: Digest
     #: The key record in force when it was written.
     keys: Count
+    #: A hash of each further thing that it holds: the [notify] table, and each SSH route.
+    holds: tuple[Digest, ...] = ()
+
+
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
+    #: When the backup starts, by the local time. The other jobs follow from that and the budget.
+    hour: Annotated[int, msgspec.Meta(ge=0, le=23)]
+    minute: Annotated[int, msgspec.Meta(ge=0, le=59)]
+    budget: str
+    #: None for each machine's own.
+    scheduler: str | None = None
+
+
+class Scheduled(Event, frozen=True, kw_only=True, tag="schedule"):
+    """Jobs were installed or, with no timing, removed."""
+
+    jobs: tuple[str, ...]
+    timing: Timing | None
 
 
 class Verdict(StrEnum):
@@ -106,6 +125,13 @@ class Restored(Event, frozen=True, kw_only=True, tag="restored"):
     parts: tuple[str, ...] | None = None
 
 
+class Released(Event, frozen=True, kw_only=True, tag="released"):
+    """Held work went back to the agent. This outlasts the host's own list."""
+
+    #: A keyed hash of each item.
+    items: tuple[str, ...]
+
+
 class Override(Event, frozen=True, kw_only=True, tag="override"):
     """An operator let a restore past a check, or took it over. The receipt's note says why."""
 
@@ -151,6 +177,7 @@ KnownEvent = (
     | Confirmed
     | Override
     | Rehearsal
+    | Released
     | Restored
     | FaultsAccepted
     | SnapshotAccepted
@@ -159,6 +186,7 @@ KnownEvent = (
     | Hold
     | Repair
     | KitUsed
+    | Scheduled
     | Drill
 )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import text
+from lastgood import durable, text
 from lastgood.errors import LastgoodError
 from lastgood.local.database import Schema, reading, writing
 from lastgood.snapshots.environment import user_name
@@ -43,9 +43,14 @@ def actor() -> str:
     return f"{user_name()}@{socket.gethostname()}"
 
 
+def _identity(host_name: str, folder: Path) -> str:
+    return hashlib.sha256(f"{user_name()}@{host_name}".encode() + bytes(folder)).hexdigest()[:16]
+
+
 class AuditLogReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._host_name_file = folder / "first-host-name"
 
     def events(self) -> list[Event]:
         with reading(self._folder, SCHEMA) as database:
@@ -54,7 +59,22 @@ class AuditLogReader:
     @property
     def machine(self) -> str:
         """Tells this log from that of any other operator."""
-        return hashlib.sha256(actor().encode() + bytes(self._folder)).hexdigest()[:16]
+        return _identity(socket.gethostname(), self._folder)
+
+    @property
+    def holder(self) -> str:
+        """Tells this operator from any other, and stays the same when the machine is renamed."""
+        with suppress(OSError, UnicodeDecodeError):
+            return _identity(self._host_name_file.read_text(encoding="utf-8").strip(), self._folder)
+        return self.machine
+
+    def last_done(self, agent: str, *actions: str) -> datetime | None:
+        """When one of these was last done from this machine. A log that cannot be read has no such event."""
+        where = f"agent = ? AND outcome = 'done' AND action IN ({', '.join('?' for _ in actions)})"
+        with suppress(LastgoodError, msgspec.ValidationError), reading(self._folder, SCHEMA) as database:
+            for row in database.table("events").rows_where(where, [agent, *actions], order_by="id desc", limit=1):
+                return msgspec.convert(row, Event).time
+        return None
 
     def end(self) -> str:
         with suppress(LastgoodError), reading(self._folder, SCHEMA) as database:
@@ -85,3 +105,7 @@ class AuditLog(AuditLogReader):
                 previous=last[0].digest if last else "",
             )
             table.insert(msgspec.to_builtins(event))
+        if not self._host_name_file.exists():
+            # Should this fail, the next event tries again.
+            with suppress(OSError):
+                durable.write(self._host_name_file, f"{socket.gethostname()}\n".encode(), replace=False)

@@ -14,7 +14,7 @@ from lastgood.progress import Progress, silent
 from lastgood.settings import AgentSettings
 
 if TYPE_CHECKING:
-    from lastgood.keys.kits import Recovered
+    from lastgood.keys.recovering import Recovered
     from lastgood.keys.setting_up import SetUp
     from lastgood.ledger.snapshot import History
     from lastgood.runtimes.proposing import Proposal
@@ -51,9 +51,9 @@ class KeyWork(Work):
 
     def recover(self, kit_file: Path, **changes: Any) -> "Recovered":
         """`changes` are settings that differ from those in the kit, such as `vaults`, `host` or `root`."""
-        from lastgood.keys import kits
+        from lastgood.keys.recovering import recover
 
-        result = kits.recover(self.home, *secret_files.load(kit_file, Kit, self.passphrase), changes)
+        result = recover(self.home, *secret_files.load(kit_file, Kit, self.passphrase), changes)
         self._log(result.agent, "recover", "done", f"from {kit_file}")
         return result
 

@@ -1,7 +1,7 @@
 """Drills, suspect snapshots, notifications and the schedule."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, time, timedelta
+from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from lastgood import settings_file, text
 from lastgood.errors import BadSettings
 from lastgood.findings import Finding
 from lastgood.keys import secret_files
-from lastgood.ledger.receipts import Drill
+from lastgood.ledger.receipts import Drill, Timing
 from lastgood.ledger.snapshot import Snapshot
 from lastgood.operating.base import Work
 from lastgood.progress import Progress, silent
@@ -97,37 +97,27 @@ class ProofWork(Work):
     ) -> "list[JobState]":
         """The backup runs at `at`, the drill once its budget is over, and the check two hours after that."""
         from lastgood.keys import hosted
-        from lastgood.scheduling import jobs
+        from lastgood.scheduling import jobs, timetable
 
-        locked = ["--passphrase-file", str(passphrase_file.absolute())] if passphrase_file else []
         if "drill" in kinds:
             # The job will have no terminal to ask at.
             unlock: Callable[[Path], str | None] = self.passphrase if passphrase_file else lambda path: None
             secret_files.load(self.home.keyring_file(self.agent(name).name), secret_files.Keyring, unlock)
-        start, length = datetime.combine(text.now(), at), text.parse_duration(budget)
-        plans = {
-            "backup": (start, ["--scheduled", "--budget", budget]),
-            "drill": (start + length, ["--scheduled", "--also-older", *locked]),
-            "check": (start + length + timedelta(hours=2), ["--notify"]),
-        }
-
-        def job(kind: str) -> jobs.Job:
-            moment, options = plans[kind]
-            return jobs.Job(
-                agent=name, kind=kind, hour=moment.hour, minute=moment.minute, arguments=(kind, name, *options)
-            )
-
+        timing = Timing(hour=at.hour, minute=at.minute, budget=budget, scheduler=scheduler)
+        planned = {kind: timetable.job_of(name, kind, timing, passphrase_file) for kind in kinds}
         with self._task(name, "schedule install", *kinds) as access:
             if "backup" in kinds:
                 with access.host.connect() as host:
                     host.run(hosted.update, access.agent)
-            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, job(kind), scheduler))
+            states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, planned[kind], scheduler))
+            return timetable.put_on_record(access, states, timing)
 
     def remove_schedule(self, name: str, kinds: Sequence[str] = JOBS) -> "list[JobState]":
-        from lastgood.scheduling import jobs
+        from lastgood.scheduling import jobs, timetable
 
         with self._task(name, "schedule remove", *kinds) as access:
-            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, name, kind))
+            states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, name, kind))
+            return timetable.put_on_record(access, states, None)
 
     def prove_schedule(self, name: str, kinds: Sequence[str] = JOBS, progress: Progress = silent) -> "list[JobState]":
         """Have the real scheduler run each job now, and wait for it."""

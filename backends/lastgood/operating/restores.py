@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood import durable
+from lastgood import agents, durable
 from lastgood.access import Access
 from lastgood.errors import LastgoodError, Refused
 from lastgood.findings import Finding
@@ -31,12 +31,24 @@ def _unwatched(restore: "Restore") -> None:
 
 
 class RestoreWork(Work):
-    def plan_restore(self, name: str, snapshot: str | None = None, options: "Options | None" = None) -> "Restore":
-        """The unfinished restore, unless this asks for another; or else the plan of a new one. Nothing is changed."""
+    def plan_restore(
+        self,
+        name: str,
+        snapshot: str | None = None,
+        options: "Options | None" = None,
+        *,
+        at_once: bool = False,
+        progress: Progress = silent,
+    ) -> "Restore":
+        """The unfinished restore, unless this asks for another; or else the plan of a new one. Nothing is changed.
+
+        With no `snapshot`, the live state is examined, and only what is damaged is replaced. A caller that will only
+        stop the agent can have the plan `at_once`, and it is then completed later.
+        """
         from lastgood.recovery.model import Options
 
         with self._access(name) as access:
-            return self._machine(access).plan(snapshot, options or Options())
+            return self._machine(access, progress).plan(snapshot, options or Options(), at_once=at_once)
 
     def run_restore(
         self,
@@ -46,10 +58,14 @@ class RestoreWork(Work):
         confirm: str | None = None,
         progress: Progress = silent,
         watch: Watcher = _unwatched,
+        pause_if_more_is_lost: bool = False,
     ) -> "Restore":
-        """`confirm` must be the agent's name for a step that stops or replaces anything."""
+        """`confirm` must be the agent's name for a step that stops or replaces anything.
+
+        After a pause, which comes before `promote`, the result's `further_losses` say what `restore` did not show.
+        """
         with self._access(restore.agent) as access:
-            done = self._machine(access, progress, watch).run(restore, steps, confirm)
+            done = self._machine(access, progress, watch).run(restore, steps, confirm, pauses=pause_if_more_is_lost)
         if done.status is RestoreStatus.FINISHED and steps:
             # The restore is over, whether or not this disk has room for its report.
             with suppress(LastgoodError, OSError):
@@ -113,8 +129,9 @@ class RestoreWork(Work):
     def decide_held(self, name: str, which: Filter, fate: Fate) -> list[Item]:
         """`fate` is TO_RELEASE, DEAD or HELD. Work goes back at `reopen`, or now if no restore is under way."""
         from lastgood.holding import ledger
-        from lastgood.recovery import marker
+        from lastgood.recovery import marker, pending_work
 
+        agents.require_settings(self.home, self.agent(name).name)
         with self._task(name, "held work", fate) as access, access.host.connect() as host:
             restore = host.ask(marker.unfinished, access.agent)
             if restore and not restore.is_promoted:
@@ -124,6 +141,10 @@ class RestoreWork(Work):
             items = host.run(ledger.decide, access.agent, which, fate, actor())
             access.details += [item.id for item in items]
             released = {item.id: item for item in ([] if restore else host.run(ledger.release, access.agent))}
+            if done := [item for item in released.values() if item.fate is Fate.RELEASED]:
+                # The host's own list has it too, so a vault that is away holds nothing up.
+                with suppress(LastgoodError):
+                    access.record(pending_work.release_receipt(access, done))
             return [released.get(item.id, item) for item in items]
 
     def export_quarantine(self, name: str, entry: str, destination: Path, *, progress: Progress = silent) -> "Export":
@@ -162,4 +183,5 @@ class RestoreWork(Work):
         from lastgood.local.journal import Journal
         from lastgood.recovery.machine import Machine
 
+        agents.require_settings(self.home, access.agent.name)
         return Machine(access, Journal(self.home.state), self._audit_log, progress, watch)

@@ -39,7 +39,7 @@ class WorldWork(Work):
 
     def reconcile(self, name: str) -> Audit:
         """Audit the live agent against its last good snapshot, and brief it, as after a reset."""
-        from lastgood.world import auditing, facts
+        from lastgood.world import auditing, facts, publishing
         from lastgood.world.briefing import Briefing
 
         with self._task(name, "reconcile") as access, access.host.connect() as host:
@@ -48,7 +48,7 @@ class WorldWork(Work):
             assumed, notes = reader.root.environment, reader.root.notes
             audit = host.ask(auditing.audit, access.agent, assumed, notes, secrets.token_hex(4))
             stored.save(self.home.briefed_file(name), _Briefed(audit=audit, assumed=assumed, notes=notes))
-            host.run(auditing.publish, access.agent, audit, {})
+            host.run(publishing.set_gate, access.agent, audit)
             stale = [fact for fact in host.ask(facts.facts, access.agent, None) if fact.stale]
             briefing = Briefing(
                 agent=name,
@@ -59,18 +59,18 @@ class WorldWork(Work):
                 audit=audit,
                 stale=stale,
             )
-            host.run(auditing.publish, access.agent, audit, briefing.documents())
+            host.run(publishing.write_briefing, access.agent, briefing.documents(), briefing.notice())
             access.details.append(audit.tally())
             return audit
 
     def check_confirmation(self, name: str, *, sign: str | None = None) -> Audit:
         """Open the gate if the agent's report is true, or if the operator signs for it with a reason."""
         from lastgood.upkeep.decisions import require_note
-        from lastgood.world import auditing, confirming, facts
+        from lastgood.world import auditing, confirming, gate, publishing
 
         with self._task(name, "confirmation", sign or "") as access, access.host.connect() as host:
             self._require_no_restore(access, host)
-            briefed = self._briefed(name, host.ask(facts.gate, access.agent).briefing)
+            briefed = self._briefed(name, host.ask(gate.status, access.agent).gate.briefing)
             fresh = host.ask(auditing.audit, access.agent, briefed.assumed, briefed.notes, briefed.audit.briefing)
             audit, faults = confirming.with_answers([belief.key for belief in briefed.audit.to_confirm], fresh)
             if faults and sign is None:
@@ -80,12 +80,8 @@ class WorldWork(Work):
             audit = msgspec.structs.replace(audit, confirmed_by=audit.confirmed_by or "operator")
             note = require_note(sign) if faults and sign is not None else ""
             access.record(Confirmed(briefing=audit.briefing, by=audit.confirmed_by), note)
-            host.run(
-                auditing.publish,
-                access.agent,
-                msgspec.structs.replace(briefed.audit, confirmed_by=audit.confirmed_by),
-                {},
-            )
+            confirmed = msgspec.structs.replace(briefed.audit, confirmed_by=audit.confirmed_by)
+            host.run(publishing.set_gate, access.agent, confirmed)
             return audit
 
     def _briefed(self, name: str, briefing: str) -> _Briefed:

@@ -13,9 +13,11 @@ from lastgood.keys import hosted
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.receipts import Restored, Reviewed
 from lastgood.ledger.snapshot import History, Snapshot, State
-from lastgood.proof import wording
+from lastgood.proof import other_user, wording
 from lastgood.proof.past import Mark
 from lastgood.proof.shrinking import loss_in
+from lastgood.scheduling import timetable
+from lastgood.scheduling.resuming import has_scheduled_backup
 from lastgood.vaults import layout
 from lastgood.vaults.address import is_path, pack_lifetime, parse_url
 
@@ -116,9 +118,7 @@ class Check:
         after = [one for one in self._history.snapshots if one.digest and one.seq > (good.seq if good else 0)]
         marked_bad = self._ledger.standing.marked_bad
         for snapshot in [one for one in after if one.state is State.SUSPECT and one.digest not in marked_bad][-1:]:
-            hint = (
-                f"Run 'lastgood restore {name}', or if it was meant: lastgood accept {name} {snapshot.seq} --note WHY"
-            )
+            hint = wording.advice(name, snapshot.seq, snapshot.reasons)
             yield Finding(
                 Level.WARNING, f"Snapshot {snapshot.seq} is suspect: {'; '.join(snapshot.reasons)}.", hint, "suspect"
             )
@@ -197,9 +197,14 @@ class Check:
             hint = f"Add one with 'lastgood vault add {agent.name} ssh://HOST/PATH'."
             yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine")
         newest = self._ledger.chain.newest
+        yield from other_user.findings(agent, newest.record if newest else None)
         if agent.host and newest and newest.record.settings not in ("", hosted.settings_hash(agent)):
             message = f"The settings have changed since {agent.host} took its last backup, and it may not have them."
             yield Finding(Level.WARNING, message, f"Run 'lastgood backup {agent.name}' to send them.", "stale-settings")
-        if not any(sound.record.scheduled for sound in self._ledger.chain.sound.values()):
+        if not has_scheduled_backup(self._ledger):
             hint = f"Run 'lastgood schedule install {agent.name}', then 'lastgood schedule prove {agent.name}'."
-            yield Finding(Level.WARNING, "No scheduled backup has succeeded yet.", hint, "unscheduled")
+            if timetable.on_record(self._ledger).get("backup"):
+                hint = f"Wait for the next one, or run 'lastgood schedule prove {agent.name}'."
+            yield Finding(
+                Level.WARNING, "No scheduled backup has succeeded since the host was enrolled.", hint, "unscheduled"
+            )

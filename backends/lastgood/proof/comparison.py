@@ -226,7 +226,7 @@ class Comparison:
             return False
         if self._no_longer_counts(fault.part, fault.kind):
             return True
-        before, now = self._past.before(fault), self._current(fault.part, fault.kind)
+        before, now = self._past.before[fault.key], self._current(fault.part, fault.kind)
         if not before or now is None or loss_in(before, now, self._limits):
             return False
         last = before[0].measure

@@ -84,6 +84,7 @@ def contents_of(reader: SnapshotReader, entries: list[Placed]) -> Contents:
         block_key=reader.keys.block_key,
         places=root.places,
         aliases=root.aliases,
+        taken=reader.manifest.time.timestamp(),
     )
 
 

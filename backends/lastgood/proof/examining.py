@@ -32,6 +32,8 @@ class Contents(stored.Versioned, frozen=True, kw_only=True):
     block_key: bytes
     places: tuple[Place, ...] = ()
     aliases: tuple[tuple[bytes, bytes], ...] = ()
+    #: When the backup began, in seconds since 1970.
+    taken: float = 0
 
     def ownership(self, agent: Agent) -> Ownership:
         return Ownership.of_entries(agent, self.entries, self.places, dict(self.aliases))

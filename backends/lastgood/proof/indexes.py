@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -12,12 +12,14 @@ import apsw.ext
 import msgspec
 
 from lastgood import durable
-from lastgood.snapshots.databases import DAMAGE, editing_copy, quoted, unquoted
+from lastgood.proof.trigrams import RowsWithNul, is_trigram_index
+from lastgood.snapshots.databases import DAMAGE, editing_copy, quoted, reading_copy, unquoted
 from lastgood.text import printable
 
 _SHADOWS = ("data", "idx", "content", "docsize", "config")
 _SALVAGE = "lastgood_salvage"
 _TERMS_TRIED = 20
+_MAY_NOT_SUIT = "some of its texts hold a NUL, so an agent whose SQLite is older than 3.48 must rebuild it itself"
 
 
 class IndexState(StrEnum):
@@ -58,6 +60,7 @@ class _Index:
         self._is_contentless = content is not None and len(content[1]) == 2
         # An index over a table or view says itself where its text is. A profile's refill is for another layout.
         self._refill = refill if self._keeps_text or self._is_contentless else None
+        self._depends_on_version = is_trigram_index(definition) and not self._is_contentless
 
     def mend(self, always_refill: bool) -> IndexReport:
         name = printable(self._name)
@@ -72,10 +75,10 @@ class _Index:
         if self._is_contentless and not self._refill:
             return IndexReport(name, IndexState.BROKEN, "it keeps no text: give its 'refill' under 'indexes'")
         try:
-            self._rebuild()
+            doubt = self._rebuild()
             with editing_copy(self._path) as connection:
                 self._check(connection)
-                return IndexReport(name, IndexState.REBUILT, self._search(connection))
+                return IndexReport(name, IndexState.REBUILT, "; ".join(filter(None, (self._search(connection), doubt))))
         except (*DAMAGE, apsw.SQLError, apsw.ConstraintError) as error:
             return IndexReport(name, IndexState.BROKEN, unquoted(error))
 
@@ -98,6 +101,21 @@ class _Index:
         connection.execute(f"INSERT INTO {self._table} ({self._table}) VALUES (?)", (command,))
 
     def _check(self, connection: apsw.Connection) -> None:
+        """It passes if our SQLite finds it sound, or if an older one would."""
+        try:
+            self._check_as_it_is(connection)
+        except apsw.CorruptError:
+            if not self._depends_on_version:
+                raise
+            connection.execute("BEGIN")
+            try:
+                RowsWithNul(connection, self._name, keeps_text=self._keeps_text).index_whole()
+                self._check_as_it_is(connection)
+            finally:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+
+    def _check_as_it_is(self, connection: apsw.Connection) -> None:
         # Rank 1 compares the index with external content too. The PRAGMA passes an index that lacks rows.
         rank = int(not self._is_contentless)
         connection.execute(f"INSERT INTO {self._table} ({self._table}, rank) VALUES ('integrity-check', ?)", (rank,))
@@ -123,8 +141,11 @@ class _Index:
             raise apsw.CorruptError("a search finds none of its own words")
         return "it is empty"
 
-    def _rebuild(self) -> None:
-        """On a copy, by cutting the index out of the schema: SQLite cannot even drop a table with a broken page."""
+    def _rebuild(self) -> str:
+        """On a copy, by cutting the index out of the schema: SQLite cannot even drop a table with a broken page.
+
+        Returns what is in doubt about the result, if anything.
+        """
         cut, fresh = (self._path.with_name(f"{durable.TEMPORARY_PREFIX}{stage}") for stage in ("cut", "fresh"))
         try:
             _remove(cut, fresh)
@@ -140,10 +161,39 @@ class _Index:
             with editing_copy(fresh) as connection:
                 with connection:
                     self._fill(connection)
+                doubt = self._suit_the_agent(connection) if self._depends_on_version else ""
                 connection.pragma("journal_mode", journal_mode)
             durable.supersede(self._path, fresh)
         finally:
             _remove(cut, fresh)
+        return doubt
+
+    def _suit_the_agent(self, connection: apsw.Connection) -> str:
+        """The old index has noted how many tokens each row had. That shows how the agent's SQLite reads a NUL."""
+        rows = RowsWithNul(connection, self._name, keeps_text=self._keeps_text)
+        if not rows.exist():
+            return ""
+        if f"{self._name}_docsize" not in self._shadows(connection):
+            return _MAY_NOT_SUIT
+        whole = rows.sizes()
+        connection.execute("BEGIN")
+        rows.index_up_to_nul()
+        telling = {row: size for row, size in rows.sizes().items() if size != whole[row]}
+        for row, noted in self._noted_sizes(telling):
+            if noted in (telling[row], whole[row]):
+                connection.execute("COMMIT" if noted == telling[row] else "ROLLBACK")
+                return ""
+        connection.execute("ROLLBACK")
+        return _MAY_NOT_SUIT if telling else ""
+
+    def _noted_sizes(self, rows: Iterable[int]) -> list[tuple[int, object]]:
+        """From the index that is being replaced, as far as it can be read."""
+        query, found = f"SELECT sz FROM {quoted(self._name + '_docsize')} WHERE id = ?", []
+        with reading_copy(self._path) as old:
+            for row in rows:
+                with suppress(*DAMAGE, apsw.SQLError):
+                    found.append((row, old.execute(query, (row,)).get))
+        return found
 
     def _cut_out(self, connection: apsw.Connection) -> None:
         if self._keeps_text and not self._refill:

@@ -4,17 +4,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from lastgood import settings_file, text
+from lastgood import agents, settings_file, text
 from lastgood.access import ReadOnlyAccess
-from lastgood.errors import LastgoodError, Refused
+from lastgood.errors import BadSettings, LastgoodError, Refused
 from lastgood.findings import Finding, Level
 from lastgood.keys.kits import kit_findings
+from lastgood.keys.managing import earlier_hosts
 from lastgood.ledger.receipts import Drill, Event
 from lastgood.ledger.snapshot import History, State
 from lastgood.ledger.standing import Signed
 from lastgood.local.journal import JournalReader
 from lastgood.proof.checking import Check, Checked, out_of_reach
 from lastgood.reports.evidence import Evidence, signed_records
+from lastgood.scheduling.resuming import after_recovery
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,24 @@ def overview(access: ReadOnlyAccess) -> Overview:
     # Only an operator has the settings that the kit should hold.
     is_operated = name in settings_file.names(file) and not access.agent.vault_only
     settings = settings_file.load_agent(file, name) if is_operated else None
-    return Overview(
-        Check(access.assessment, history).run(*_local_findings(access), *kit_findings(access.ledger, settings)),
-        history,
-        access.ledger.standing.events,
-    )
+    findings = [
+        *_local_findings(access),
+        *_lost_settings(access),
+        *after_recovery(access),
+        *earlier_hosts(access.ledger),
+        *kit_findings(access, settings),
+    ]
+    return Overview(Check(access.assessment, history).run(*findings), history, access.ledger.standing.events)
+
+
+def _lost_settings(access: ReadOnlyAccess) -> list[Finding]:
+    """Backups go on by the host's enrolment, so nothing else would show this before a restore is refused."""
+    if access.home.keyring_file(access.agent.name).exists():
+        try:
+            agents.require_settings(access.home, access.agent.name)
+        except BadSettings as error:
+            return [Finding(Level.WARNING, error.message, error.hint, "settings")]
+    return []
 
 
 def _local_findings(access: ReadOnlyAccess) -> list[Finding]:

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
+
+import msgspec
 
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.manifest import Manifest
@@ -32,27 +34,58 @@ class _Ancestor(NamedTuple):
     undone: frozenset[str]
 
 
-class Past:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._inventories: dict[int, Inventory] = {}
-        lineage = list(_lately(_lineage(ledger)))
-        self._records = {sound.link.seq: sound.record for sound in ledger.chain.sound.values()}
-        #: The newest record that saw the state, and its inventory.
-        self.previous = next((one.record for one in lineage if self._inventory(one.record).parts), None)
-        self.inventory = self._inventory(self.previous) if self.previous else Inventory()
-        #: The losses that are neither undone nor accepted.
-        self.standing_losses = self._standing_losses(lineage[0]) if lineage else []
-        #: For each part, newest first, back to the last time that it shrank with a reason or with an alarm.
-        self.marks = self._marks(lineage)
+class Previous(NamedTuple):
+    seq: int
+    time: datetime
+    #: The hash of the settings that it was taken with.
+    settings: str
+
+
+class Past(msgspec.Struct, frozen=True, kw_only=True):
+    #: The newest snapshot that saw the state, and its inventory.
+    previous: Previous | None
+    inventory: Inventory
+    #: The losses that are neither undone nor accepted.
+    standing_losses: list[Fault]
+    #: For each of those, by its key: the part as it was before, newest first.
+    before: dict[str, list[Mark]]
+    #: For each part, newest first, back to the last time that it shrank with a reason or with an alarm.
+    marks: dict[str, list[Mark]]
 
     @property
     def watched(self) -> set[str]:
         """The parts that must be measured, however small they have become."""
         return {*self.marks, *self.inventory.newest, *(fault.part for fault in self.standing_losses)}
 
-    def before(self, fault: Fault) -> list[Mark]:
-        """The part as it was before the loss, newest first."""
+
+def past_of(ledger: Ledger) -> Past:
+    return _Reader(ledger).past()
+
+
+def ancestry(ledger: Ledger) -> list[int]:
+    """The numbers of the snapshots that the live state comes from, newest first."""
+    return [ancestor.record.seq for ancestor in _lineage(ledger)]
+
+
+class _Reader:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._inventories: dict[int, Inventory] = {}
+        self._lineage = list(_lately(_lineage(ledger)))
+        self._records = {sound.link.seq: sound.record for sound in ledger.chain.sound.values()}
+        self._losses = self._standing_losses(self._lineage[0]) if self._lineage else []
+
+    def past(self) -> Past:
+        previous = next((one.record for one in self._lineage if self._inventory(one.record).parts), None)
+        return Past(
+            previous=Previous(previous.seq, previous.time, previous.settings) if previous else None,
+            inventory=self._inventory(previous) if previous else Inventory(),
+            standing_losses=self._losses,
+            before={fault.key: self._before(fault) for fault in self._losses},
+            marks=self._marks(self._lineage),
+        )
+
+    def _before(self, fault: Fault) -> list[Mark]:
         inventories = {seq: self._inventory(self._records[seq]) for seq in fault.holders if seq in self._records}
         return [
             Mark(one.parts[fault.part], seq) for seq, one in reversed(inventories.items()) if fault.part in one.parts
@@ -92,7 +125,7 @@ class Past:
     def _floors(self, lineage: list[_Ancestor]) -> dict[str, int]:
         """For some parts, the first snapshot that counts."""
         floors: dict[str, int] = {}
-        standing = {fault.key for fault in self.standing_losses}
+        standing = {fault.key for fault in self._losses}
         for record, _, undone in lineage:
             unaccepted = {fault.key for fault in self._ledger.standing.unaccepted(record.faults)}
             known = [
@@ -109,7 +142,7 @@ class Past:
             parts = self._inventory(record).parts
             for above in {above for part in undone for above in _parents(part, parts)} - undone:
                 floors[above] = max(record.seq + 1, floors.get(above, 0))
-        for fault in self.standing_losses:
+        for fault in self._losses:
             floors[fault.part] = max(fault.since, floors.get(fault.part, 0))
         return floors
 

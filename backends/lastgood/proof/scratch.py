@@ -6,7 +6,7 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from lastgood import disk_space, durable, locks, text
+from lastgood import disk_space, durable, locks, rights, text
 from lastgood.errors import LastgoodError, explained
 from lastgood.holding.judging import unreadable_queues
 from lastgood.hosts.operations import LONG, Session, command
@@ -33,11 +33,15 @@ def begin(session: Session, name: str, parent: str | None, contents: Contents, n
     # It names the folder in use, so that the next drill can clear up after a kill, wherever this one worked.
     pointer = session.home.state / "drills" / name
     with explained(f"prepare the scratch folder {folder}"):
-        if pointer.exists() and (left := Path(os.fsdecode(pointer.read_bytes()))).name == own_name:
-            durable.remove_tree(left)
-        durable.make_folders(pointer.parent)
         durable.make_folders(folder.parent)
-        durable.write(pointer, bytes(folder))
+        if rights.is_taken_on():
+            # A rehearsal's copy is the agent's user's, so root is not sent there to clear it up.
+            durable.remove_tree(folder)
+        else:
+            if pointer.exists() and (left := Path(os.fsdecode(pointer.read_bytes()))).name == own_name:
+                durable.remove_tree(left)
+            durable.make_folders(pointer.parent)
+            durable.write(pointer, bytes(folder))
         # Rebuilding an index takes two more copies of its database.
         largest = max((entry.content.size for entry in contents.files.values() if entry.database), default=0)
         try:

@@ -1,9 +1,9 @@
 """A fault in words. It says what and how much, and quotes nothing that the state holds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from lastgood import text
-from lastgood.state.measures import Fault, PartKind, PartName, Reason
+from lastgood.state.measures import NOT_DAMAGE, OF_THE_WHOLE_STATE, Fault, PartKind, PartName, Reason
 
 _NOUNS = {PartKind.REPOSITORY: "git history", PartKind.FILE: "file"}
 _SENTENCES = {
@@ -22,6 +22,18 @@ _SENTENCES = {
 def describe(fault: Fault, names: Mapping[str, PartName], detail: str = "") -> str:
     words = _words(fault, names.get(fault.part))
     return f"{words} ({detail})." if detail else f"{words}."
+
+
+def advice(agent: str, seq: int, reasons: Collection[str]) -> str:
+    """What to do about a suspect snapshot."""
+    accept = f"lastgood accept {agent} {seq} --note WHY"
+    if Reason.RESTORING in reasons:
+        return f"See whether that restore is over: lastgood restore {agent} --dry-run. Then take another backup."
+    if all(reason in NOT_DAMAGE for reason in reasons):
+        return f"No restore is needed. Mend the cause, and run 'lastgood backup {agent}'. To go on without: {accept}"
+    if any(reason in reasons for reason in OF_THE_WHOLE_STATE):
+        return f"Run 'lastgood restore {agent} --rollback' to bring everything back, or if it was meant: {accept}"
+    return f"Run 'lastgood restore {agent}' to replace what is damaged and keep the rest, or if it was meant: {accept}"
 
 
 def _words(fault: Fault, name: PartName | None) -> str:

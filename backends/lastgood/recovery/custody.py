@@ -1,6 +1,7 @@
 """Looking into the quarantine, and adding to or taking from it, on the agent's host."""
 
 import os
+import stat
 import time
 from pathlib import Path
 
@@ -10,10 +11,14 @@ from lastgood import durable, text
 from lastgood.errors import Refused
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.patterns import Matcher
-from lastgood.recovery import losses, marker, own_quarantine, quarantine
+from lastgood.proof.examining import Contents
+from lastgood.recovery import leftovers, losses, marker, own_quarantine, quarantine
 from lastgood.recovery.carrying import move
 from lastgood.recovery.destinations import Incoming
+from lastgood.recovery.differences import Comparer, Differences
 from lastgood.recovery.holders import open_paths
+from lastgood.recovery.host_lock import changing
+from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.live import bytes_below
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
@@ -22,8 +27,7 @@ from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Placed
-from lastgood.snapshots.walking import AREA_AT_PLACE, is_folder, selection_for, walk
-from lastgood.state.discovery import find_places
+from lastgood.snapshots.walking import AREA_AT_PLACE, selection_for, walk
 
 #: A temporary file that is younger than this may still be on its way.
 _ABANDONED_SECONDS = 600
@@ -69,7 +73,7 @@ def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
     found = {}
     for one in describe_tree(state):
         if one.entry.has_bytes and databases.is_database(file := state.file(one.path)):
-            facts, problem = losses.examine_stopped(file, session.home)
+            facts, problem = losses.examine_stopped(file, session.home.cache)
             rows = (
                 f"version {facts.version}, {text.count(sum(facts.rows.values()), 'row')}"
                 if facts
@@ -81,11 +85,21 @@ def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
 
 
 @query("custody.compare", LONG)
-def compare(session: Session, agent: Agent, entry_id: str) -> losses.Losses:
+def compare(session: Session, agent: Agent, entry_id: str) -> Differences:
     """The entry stands where a restore has its snapshot."""
-    top, selection = slot_of(agent, entry_id).state(), selection_for(agent, session.home)
-    entries = losses.describe_stopped(top, selection, session.home)
-    return losses.compare(agent, session.home, find_places(agent, session.home), top, entries)
+    slot = slot_of(agent, entry_id)
+    state, part = slot.state(), Part(found=slot.label().parts or ())
+    entries = losses.describe_stopped(state, selection_for(agent, session.home), session.home)
+    contents = Contents(seq=0, entries=entries, notes=(), block_key=bytes(32), taken=slot.label().time.timestamp())
+    found = Comparer(agent, session.home, contents, None, part, state).run()
+    is_within = Sorter(agent, part).takes
+    return msgspec.structs.replace(found, files=tuple(file for file in found.files if is_within(file.path)))
+
+
+@query("custody.parts", MINUTE)
+def parts(session: Session, agent: Agent, entry_id: str) -> tuple[bytes, ...]:
+    """The paths that the entry holds, if it is no whole state."""
+    return slot_of(agent, entry_id).label().parts or ()
 
 
 @query("custody.files", LONG)
@@ -132,7 +146,8 @@ def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
     for link in filter(Path.is_symlink, map(slot.place, slot.label().places)):
         if (work := link.readlink().parent).name.startswith(f"{AREA_AT_PLACE}{slot.id}-"):
             durable.remove_tree(work)
-    durable.remove_tree(slot.folder)
+    with changing(session, agent):
+        durable.remove_tree(slot.folder)
     return entry
 
 
@@ -141,16 +156,15 @@ def half_published(session: Session, agent: Agent) -> list[bytes]:
     """Temporary files that nothing has touched or holds open, and sidecars that have lost their database."""
     root, temporary = WorkArea(agent).root, Matcher(agent.half_published)
     found, in_use = [], open_paths(root)
-    for one in walk(root, selection_for(agent, session.home)):
-        if isinstance(one.status, OSError) or is_folder(one.status) or one.verdict is Verdict.EXCLUDED:
+    for entry in walk(root, selection_for(agent, session.home)):
+        status, path = entry.status, Path(os.fsdecode(entry.path))
+        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or entry.verdict is Verdict.EXCLUDED:
             continue
-        database = one.path.rpartition(b"-")[0]
-        is_orphan = (
-            one.path.endswith(databases.SIDECARS) and b"." in database and not (root / os.fsdecode(database)).exists()
-        )
-        is_abandoned = time.time() - one.status.st_mtime > _ABANDONED_SECONDS
-        if (is_orphan or temporary.file(one.path)) and is_abandoned and root / os.fsdecode(one.path) not in in_use:
-            found.append(one.path)
+        if time.time() - status.st_mtime <= _ABANDONED_SECONDS or root / path in in_use:
+            continue
+        is_temporary = temporary.file(entry.path) and not leftovers.only_looks_temporary(root, path)
+        if is_temporary or leftovers.is_orphaned_sidecar(root / path):
+            found.append(entry.path)
     return found
 
 

@@ -64,7 +64,11 @@ def plan(
     places = {one.place.path: one for one in incoming}
     for path in sorted({*places, *live}):
         if path in live and path in places:
-            planner.add(msgspec.structs.replace(places[path], place=live[path]), has_moved=False)
+            # Without its disk, the empty folder on which that was mounted passes for the place.
+            then = places[path].place
+            mount = then.mount if then.location == live[path].location else live[path].mount
+            place = msgspec.structs.replace(live[path], mount=mount)
+            planner.add(msgspec.structs.replace(places[path], place=place), has_moved=False)
         elif path in live:
             planner.planned.append(Destination(live[path], Action.LEAVE, "this restore takes nothing of it"))
         else:
@@ -77,9 +81,9 @@ def replaced(destinations: Iterable[Destination]) -> Iterator[tuple[int, Place]]
     return ((number, one.place) for number, one in enumerate(destinations) if one.action is Action.REPLACE)
 
 
-def outgoing(root: Path, destinations: Iterable[Destination]) -> Places:
+def outgoing(root: Path, destinations: Iterable[Destination], *, even_if_gone: bool = False) -> Places:
     """What a restore takes out: the root, and what now lies at each destination, whether or not a link leads there."""
-    places = (place for _, place in replaced(destinations) if os.path.lexists(place.file))
+    places = (place for _, place in replaced(destinations) if even_if_gone or os.path.lexists(place.file))
     return Places(root, places, owner=Owner.of(root))
 
 

@@ -1,79 +1,58 @@
-"""Leaving a restore: `abort` before the live state is touched, and `undo` after."""
+"""Leaving a restore: `abort` before the live state is touched, and `undo` after. The disk says which it is."""
 
-from lastgood import settings_file, text
 from lastgood.errors import Refused
-from lastgood.recovery import gates, promotion, staging, steps
+from lastgood.recovery import chores, promotion, undoing
 from lastgood.recovery.run import Run
-from lastgood.recovery.stages import RestoreStatus, Step, StepStatus
+from lastgood.recovery.stages import RestoreStatus, Step
+from lastgood.recovery.staging import Position
+from lastgood.recovery.steps import UNITS
 
 
-def has_touched_live_state(run: Run) -> bool:
-    status = run.restore.record(Step.PROMOTE).status
-    return status is StepStatus.DONE or (
-        status is not StepStatus.PENDING and run.host.ask(promotion.has_begun, run.agent, run.restore.id)
-    )
-
-
-def abort(run: Run, *, reopen: bool) -> None:
-    if has_touched_live_state(run):
+def abort(run: Run) -> None:
+    restore = run.restore
+    if restore.status is not RestoreStatus.ABORTED and _has_touched_live_state(run):
         raise Refused(
             "The live state has been replaced already.", f"Put it back with 'lastgood undo {run.agent.name}'."
         )
-    run.host.run(staging.clear, run.agent)
-    run.restore.status = RestoreStatus.ABORTED
+    _take_ways_back(run)
+    restore.status = RestoreStatus.ABORTED
     run.say("Aborted. The live state is as it was.")
-    if run.restore.interrupts:
+    if restore.interrupts:
         hint = f"Continue it with 'lastgood restore {run.agent.name}', or undo it."
         run.warn("It comes from an earlier restore that is unfinished, so nothing is reopened.", hint)
     else:
-        _leave(run, reopen=reopen)
+        UNITS[Step.STOP].way_back(run)
 
 
-def undo(run: Run, *, reopen: bool) -> None:
+def undo(run: Run) -> None:
     restore = run.restore
     if restore.status is not RestoreStatus.UNDONE:
-        if not has_touched_live_state(run):
-            raise Refused(
-                "The live state has not been replaced.", f"Leave the restore with 'lastgood abort {run.agent.name}'."
-            )
-        if not restore.is_promoted:
-            steps.promote(run)
-            restore.record(Step.PROMOTE).status = StepStatus.DONE
         if restore.status is not RestoreStatus.UNDOING:
-            run.host.ask(promotion.require_replaced, run.agent, restore.quarantine_id)
+            if not _has_touched_live_state(run):
+                raise Refused(
+                    "The live state has not been replaced.",
+                    f"Leave the restore with 'lastgood abort {run.agent.name}'.",
+                )
+            run.host.ask(undoing.require_replaced, run.agent, restore.quarantine_id)
         restore.status = RestoreStatus.UNDOING
-        gates.shut_down(run)
-        undone = run.host.run(promotion.undo, run.agent, restore.id, restore.quarantine_id, restore.places)
-        run.host.run(staging.clear, run.agent)
-        if restore.origin and restore.is_settled:
-            place = {"host": restore.origin.host, "root": restore.origin.root}
-            settings_file.put_agent(run.access.home.settings_file, restore.agent, place)
-            run.warn("The settings name the old place again.", f"Run 'lastgood enrol {restore.agent}'.")
-        restore.status = RestoreStatus.UNDONE
-        run.say(
-            f"Undone. The old state is back, and the restored one is in {undone.entry.path}.",
-            f"To see what that had gained: lastgood quarantine compare {restore.agent} {undone.entry.id}",
-        )
-        if undone.offered:
-            what = text.some([item.summary for item in undone.offered])
-            run.warn(
-                f"Work accepted since the restore is now held: {what}.", f"See 'lastgood held list {restore.agent}'."
-            )
-        if undone.released:
-            what = text.some([item.summary for item in undone.released])
-            run.warn(f"The old state may do again what this restore released: {what}.", "Look before you add --reopen.")
-            reopen = False
-    _leave(run, reopen=reopen)
+        run.save()
+        _take_ways_back(run)
+        chores.record_undo(run)
+        restore.status, restore.chores = RestoreStatus.UNDONE, ()
+        run.save()
+    UNITS[Step.STOP].way_back(run)
 
 
-def _leave(run: Run, *, reopen: bool) -> None:
-    start = run.agent.commands.start
-    if reopen and not run.restore.origin:
-        gates.survey_again(run)
-        gates.start_with(run, gates.switches(run.agent))
-        run.say("Everything is open again.")
-    elif run.restore.gates and (start or gates.switches(run.agent)):
-        how = (
-            "Start it on the old host yourself." if run.restore.origin else "Run this again with --reopen to start it."
-        )
-        run.say(f"The agent stays stopped, and everything closed. {how}")
+def _has_touched_live_state(run: Run) -> bool:
+    restore = run.restore
+    position, entry = run.host.ask(promotion.position, run.agent, restore.id)
+    restore.quarantine_id = restore.quarantine_id or entry
+    # A restore of a root that was gone leaves no entry, and its staging folder goes when it is over.
+    return position is not Position.UNTOUCHED or restore.is_promoted
+
+
+def _take_ways_back(run: Run) -> None:
+    """All but that of `stop`, which starts the agent, and so comes only once the restore is over."""
+    for step in reversed(Step):
+        if step is not Step.STOP:
+            UNITS[step].way_back(run)

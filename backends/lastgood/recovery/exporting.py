@@ -11,11 +11,11 @@ from lastgood import text
 from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.progress import Progress, counter
 from lastgood.recovery import custody, salvage
+from lastgood.recovery.losses import examine_stopped
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, extracting
 from lastgood.snapshots.tree import Placed
 from lastgood.snapshots.writing import Piece, TreeWriter
-from lastgood.state import sqlite
 
 _BATCH_BYTES = 8 << 20
 
@@ -70,5 +70,5 @@ def _salvaged(file: Path, destination: Path) -> Iterator[tuple[Path, dict[str, i
     if is_candidate and file.stat().st_size >= 512 and not os.path.lexists(target):
         with tempfile.TemporaryDirectory(dir=destination) as folder:
             copy = databases.copy_stopped(file, Path(folder, "copy"))
-            if sqlite.examine_file(copy)[0] is None:
+            if examine_stopped(copy, Path(folder))[0] is None:
                 yield target, salvage.salvage(copy, target)

@@ -1,21 +1,23 @@
 """The ways in which an agent touches the world, and stopping the agent itself."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import msgspec
 
 from lastgood import text
-from lastgood.errors import LastgoodError, Refused
+from lastgood.errors import Blocked, LastgoodError, Refused
+from lastgood.patterns import Matcher
 from lastgood.progress import Tick
 from lastgood.recovery import live
 from lastgood.recovery.run import Run
-from lastgood.recovery.stages import Gate
+from lastgood.recovery.stages import Gate, Step, StepStatus
 from lastgood.settings import Agent
 
 AGENT = "agent"
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.1
 _GRACE_SECONDS = 3
 
 
@@ -49,9 +51,10 @@ def with_channels(agent: Agent, survey: live.Survey) -> Agent:
     return msgspec.structs.replace(agent, channels=tuple(ordered))
 
 
-def survey_again(run: Run) -> None:
+def list_channels_again(run: Run) -> None:
     restore = run.restore
-    restore.survey = run.host.ask(live.survey, run.agent, restore.snapshot.notes, restore.places)
+    if run.agent.commands.list_channels:
+        restore.note_survey(channels=run.host.ask(live.channels, run.agent))
     run.agent = with_channels(msgspec.structs.replace(run.agent, channels=run.access.agent.channels), restore.survey)
     names = {AGENT, *(switch.name for switch in switches(run.agent))}
     restore.gates = {name: position for name, position in restore.gates.items() if name in names}
@@ -98,14 +101,56 @@ def require_stopped(run: Run) -> None:
         )
 
 
-def stop_if_restarted(run: Run) -> None:
+def is_stopped(run: Run) -> bool:
+    return not _signs_of_life(run)
+
+
+def stop_if_restarted(run: Run, *, is_expected: bool = False) -> None:
     """An earlier attempt or a supervisor may have started it, and not the way that we would."""
     was_stopped = run.restore.gates.get(AGENT) is Gate.CLOSED
     holders = run.host.ask(live.holders, run.agent, run.restore.places).found
-    if was_stopped and holders:
+    if was_stopped and holders and not is_expected:
         run.warn(f"Something started the agent behind our back: {holders[0]}.", "Check what it did meanwhile.")
     if holders or not was_stopped:
+        run.has_just_closed_all = False
         stop_agent(run)
+
+
+def require_credentials(run: Run, missing: Sequence[str]) -> None:
+    essential = list(filter(Matcher(run.agent.essential_credentials).file, missing))
+    with run.overridable("credentials"):
+        if essential:
+            raise Blocked(
+                f"The agent cannot start without {text.some(essential)}, which is missing and in no backup.",
+                f"Put it back into {run.restore.survey.root} on {run.agent.place}, and run this again.",
+            )
+
+
+def require_healthy(run: Run) -> None:
+    probe, started = run.agent.commands.probe, run.restore.process
+    hint = "Read its log, then run the step 'canary' again."
+    if started and not run.host.ask(live.is_running, started):
+        now = run.host.ask(live.main_process, run.agent)
+        what = f"was restarted behind our back, as process {now[0]}" if now else "has ended"
+        raise LastgoodError(f"The agent, process {started[0]}, {what}.", hint)
+    if probe and not (outcome := run.quietly(probe)).ok:
+        raise LastgoodError(f"The agent failed: its probe {outcome}.", hint)
+
+
+@contextmanager
+def closing_on_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except (LastgoodError, KeyboardInterrupt):
+        if run.record.step is Step.REOPEN:
+            run.restore.record(Step.CANARY).status = StepStatus.PENDING
+        # If this fails too, the gates show as unknown. The first error is the one to report.
+        with suppress(LastgoodError), run.whether_saved_or_not():
+            run.say("Closing everything again.")
+            shut_down(run)
+            if run.agent.restart_to_switch:
+                close_all(run)
+        raise
 
 
 def _open(run: Run, switch: Switch) -> None:
@@ -159,8 +204,8 @@ def stop_agent(run: Run) -> None:
     if commands.stop:
         run.command(commands.stop)
     run.progress(Tick("Waiting until no process holds the state"))
-    _wait(run.agent.command_timeout if commands.stop else 0, lambda: not _signs_of_life(run))
-    if signs := _signs_of_life(run):
+    has_ended = _wait(run.agent.command_timeout if commands.stop else 0, lambda: not _signs_of_life(run))
+    if not has_ended and (signs := _signs_of_life(run)):
         raise Refused(
             f"The state is still in use: {text.some(signs)}.",
             "Stop that, and whatever restarts it, then run this step again. Nothing was replaced.",

@@ -1,18 +1,21 @@
 """Finding the processes that still use an agent's state."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import psutil
 
-from lastgood import open_files
+from lastgood import open_files, rights
 from lastgood.settings import Scope
 from lastgood.snapshots.selection import Selection
-from lastgood.snapshots.walking import walk
+from lastgood.snapshots.walking import AREA_IN_ROOT, walk
 from lastgood.state.places import Places
 from lastgood.text import printable
+
+_OWN_COMMAND_LINE = re.compile(r" -m lastgood\.hosts\.server |lastgood( --audit)? host serve$")
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -30,21 +33,32 @@ class Holders(msgspec.Struct, frozen=True):
     uninspected: int
 
 
+@rights.own_rights()
 def find_holders(state: Places) -> Holders:
     # The shell that the operator typed into may well stand in the root. It writes nothing there.
     own = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
     found: dict[int, Holder] = {}
-    uninspected = 0
+    uninspected, ours = 0, set[int]()
     for process in psutil.process_iter():
         try:
             if holds := _what_it_holds(process, state, count_working_folder=process.pid not in own):
+                if _is_lastgood(process):
+                    ours.add(process.pid)
+                    continue
                 found[process.pid] = Holder(process.pid, _name_of(process.pid), holds)
         except psutil.NoSuchProcess:
             continue
         except (psutil.AccessDenied, OSError):
             uninspected += 1
     # Those of another user, and those in a container, which have other names for the same files.
-    return Holders(tuple((_lock_holders(state) | found).values()), uninspected)
+    return Holders(tuple((_lock_holders(state, {*found, *ours}) | found).values()), uninspected)
+
+
+def _is_lastgood(process: psutil.Process) -> bool:
+    """A backup or a look at the state, or the git that it asks. A restore waits for those by a lock."""
+    reader = process.parent() if process.name() == "git" else process
+    words = " ".join(reader.cmdline()) if reader else ""
+    return _OWN_COMMAND_LINE.search(words) is not None
 
 
 def _what_it_holds(process: psutil.Process, state: Places, *, count_working_folder: bool) -> str:
@@ -65,15 +79,32 @@ def _name_of(pid: int) -> str:
     return "a process"
 
 
-def _lock_holders(state: Places) -> dict[int, Holder]:
+def _lock_holders(state: Places, known: set[int]) -> dict[int, Holder]:
     """An open SQLite database is a locked one, and Linux shows every user's locks."""
-    locks, holders = open_files.locks(), {}
+    locks = {file: pids - known for file, pids in open_files.locks().items()}
+    locks = {file: pids for file, pids in locks.items() if not all(_lies_elsewhere(file, pid, state) for pid in pids)}
+    holders = {}
     for found in walk(state, Selection(Scope())) if locks else ():
+        # That is the lock of the restore itself.
+        if found.path == AREA_IN_ROOT.encode():
+            continue
         for pid in () if isinstance(found.status, OSError) else locks.get(open_files.identity(found.status), ()):
             holders[pid] = Holder(pid, _name_of(pid), f"has a lock on {printable(found.path)}")
     return holders
 
 
+def _lies_elsewhere(file: open_files.FileIdentity, pid: int, state: Places) -> bool:
+    """Whether the process has it open under its only name, outside the state. That spares a walk through the state."""
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                status = os.stat(path := Path(os.readlink(f"/proc/{pid}/fd/{descriptor}")))
+                if open_files.identity(status) == file and (status.st_nlink == 1 or path.is_dir()):
+                    return not any(map(path.is_relative_to, state.locations))
+    return False
+
+
+@rights.own_rights()
 def open_paths(folder: Path) -> set[Path]:
     found: set[Path] = set()
     for process in psutil.process_iter():

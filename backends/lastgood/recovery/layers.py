@@ -10,25 +10,30 @@ from lastgood.patterns import Matcher
 from lastgood.recovery.stages import Layer
 from lastgood.settings import Agent
 from lastgood.snapshots.tree import Entry, Kind, Placed, from_root
+from lastgood.state.places import ancestors
 
 
 class Part(msgspec.Struct, frozen=True):
-    """Both empty means everything."""
+    """All empty means everything."""
 
     layers: tuple[Layer, ...] = ()
     paths: tuple[str, ...] = ()
+    #: Paths that lastgood has chosen, such as the damaged ones.
+    found: tuple[bytes, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.layers or self.paths)
+        return bool(self.layers or self.paths or self.found)
 
     def __str__(self) -> str:
-        return ", ".join((*(f"the layer {layer}" for layer in self.layers), *self.paths)) or "everything"
+        names = [*(f"the layer {layer}" for layer in self.layers), *self.paths, *map(text.printable, self.found)]
+        return text.some(names, 8) or "everything"
 
 
 class Sorter:
     def __init__(self, agent: Agent, part: Part) -> None:
         self._part = part
-        self._paths = [from_root(path) for path in part.paths]
+        self._typed = set(map(from_root, part.paths))
+        self.paths = {*self._typed, *part.found}
         queues = [f"/{q.database}:{q.table}" if q.database else f"/{q.file or q.files}" for q in agent.queues]
         self._matchers = {
             Layer.INDEXES: Matcher(agent.index_layer),
@@ -46,12 +51,16 @@ class Sorter:
         return {next((layer for layer, matcher in matchers if matcher.file(path)), Layer.FILES)}
 
     def names(self, path: bytes) -> bool:
-        return any(not one or path == one or path.startswith(one + b"/") for one in self._paths)
+        return path in self.paths or not self.paths.isdisjoint(ancestors(path))
+
+    def names_exactly(self, path: bytes) -> bool:
+        """Whether the operator has typed this very path."""
+        return path in self._typed
 
     def takes(self, path: bytes, entry: Entry | None = None) -> bool:
-        if entry and entry.kind is Kind.FOLDER:
+        if not self._part.layers or (entry and entry.kind is Kind.FOLDER):
             return not self._part or self.names(path)
-        return not self._part or self.names(path) or not self.layers_of(path, entry).isdisjoint(self._part.layers)
+        return self.names(path) or not self.layers_of(path, entry).isdisjoint(self._part.layers)
 
     def select(self, entries: Sequence[Placed]) -> list[Placed]:
         """With the folders above them."""
@@ -79,7 +88,7 @@ def widen(agent: Agent, part: Part, entries: Sequence[Placed]) -> tuple[Part, li
     for path, found in shared.items():
         if not found <= layers and sorter.names(path):
             words.append(f"{text.printable(path)} holds {' and '.join(sorted(found))}, and moves whole.")
-    wider = Part(tuple(sorted(layers)), part.paths)
+    wider = Part(tuple(sorted(layers)), part.paths, part.found)
     if wider and wider.layers != (Layer.INDEXES,) and len(Sorter(agent, wider).select(entries)) == 1:
         raise Refused(
             f"The snapshot holds nothing of {wider}.", "Say what belongs there in the settings, or give --path."

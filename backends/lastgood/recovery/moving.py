@@ -1,6 +1,7 @@
 """Restoring onto another host or path. Two copies of one agent must never run at once."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
@@ -9,11 +10,13 @@ import msgspec
 from lastgood import settings_file, text
 from lastgood.access import Access
 from lastgood.errors import AlreadyExists, Blocked, LastgoodError, Unreachable
-from lastgood.holding import judging
+from lastgood.holding import judging, obvious
 from lastgood.hosts.base import open_host
 from lastgood.progress import counter
 from lastgood.recovery import gates
-from lastgood.recovery.model import Place, Restore
+from lastgood.recovery.forward.carrier import Current
+from lastgood.recovery.forward.operations import live_members
+from lastgood.recovery.model import Place, Restore, Target
 from lastgood.recovery.run import Line, Run
 from lastgood.settings import Agent
 from lastgood.vaults import layout
@@ -28,7 +31,14 @@ def placed_at(agent: Agent, place: Place | None) -> Agent:
 
 def agent_of(agent: Agent, restore: Restore) -> Agent:
     """At the place that the restore goes to, with the channels that were found there."""
-    return gates.with_channels(placed_at(agent, restore.options.destination), restore.survey)
+    placed = with_former_owner(placed_at(agent, restore.options.destination), restore.snapshot)
+    return obvious.with_found(gates.with_channels(placed, restore.survey), restore.found_queues)
+
+
+def with_former_owner(agent: Agent, snapshot: Target) -> Agent:
+    """The host needs it where the root is gone, and nothing else tells whose the agent is."""
+    ids = re.fullmatch(r"(\d{1,9}):(\d{1,9})", snapshot.environment.get("owner", ""))
+    return msgspec.structs.replace(agent, former_owner=(int(ids[1]), int(ids[2]))) if ids else agent
 
 
 @contextmanager
@@ -38,15 +48,23 @@ def _at_origin(run: Run) -> Iterator[Run]:
         yield dataclasses.replace(run, agent=agent, line=line)
 
 
-def stop_elsewhere(run: Run, *, only_check: bool = False) -> None:
+def stop_elsewhere(run: Run, *, only_check: bool = False, only_reach: bool = False) -> None:
+    """With `only_reach`, it finds out beforehand whether that will be possible."""
     restore = run.restore
     then, now = restore.snapshot.environment.get("host"), restore.survey.environment["host"]
     vouch = "If you know that the agent is off there, add: --vouch REASON"
-    if run.is_overridden(OLD_HOST) and (only_check or not restore.origin):
+    if run.is_overridden(OLD_HOST) and (only_check or only_reach or not restore.origin):
         return
+    # Past the stop, a new name is only that of a host which was renamed.
+    if restore.origin is None and not only_check and then not in (None, now):
+        restore.blocked, name = OLD_HOST, restore.agent
+        raise Blocked(
+            f"The snapshot was taken on {text.printable(then or '')}, and this host is {now}. "
+            "Two copies of the agent must never run at once.",
+            "If that machine is gone, is this one under its old name, or has the agent off, run: "
+            f"lastgood restore {name} --confirm {name} --vouch 'the old host is off'",
+        )
     with run.overridable(OLD_HOST):
-        if restore.origin is None and then not in (None, now):
-            raise Blocked(f"The snapshot was taken on {text.printable(then or '')}, and this host is {now}.", vouch)
         if restore.origin:
             with _at_origin(run) as old:
                 try:
@@ -55,7 +73,7 @@ def stop_elsewhere(run: Run, *, only_check: bool = False) -> None:
                     raise Blocked(f"The agent may still run on {old.agent.place}. {error.message}", vouch) from error
                 if only_check:
                     gates.require_stopped(old)
-                else:
+                elif not only_reach:
                     gates.shut_down(old)
 
 
@@ -66,6 +84,15 @@ def testimony(run: Run) -> list[judging.Testimony]:
     with suppress(LastgoodError), _at_origin(run) as old:
         return old.host.ask(judging.testimony, old.agent, ())
     return [judging.Testimony(root_exists=False) for _ in run.agent.queues]
+
+
+def members_at_origin(run: Run, paths: list[bytes]) -> dict[bytes, Current]:
+    """Who may use an agent that moves, as its old place has it."""
+    with suppress(LastgoodError):
+        if run.restore.origin:
+            with _at_origin(run) as old:
+                return old.host.ask(live_members, old.agent, paths)
+    return {}
 
 
 def settle(run: Run) -> None:

@@ -5,6 +5,7 @@ import re
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import apsw
@@ -19,6 +20,7 @@ from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Statement
 from lastgood.snapshots import databases, environment
 from lastgood.snapshots.tree import Entry
+from lastgood.state.places import Places
 
 _PID_BYTES = 32
 
@@ -69,6 +71,19 @@ def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_
         if rows
     ]
     return Prepared(done, doubts)
+
+
+def edit_kept(agent: Agent, live: Places) -> Iterator[str]:
+    """One that is damaged, or new to the profile, is left as it is."""
+    for edit in (edit for edit in agent.edits if edit.even_if_kept):
+        for path in databases.find(live, edit.database):
+            file = live.writable(path)
+            with suppress(apsw.Error, KeyError, *databases.DAMAGE), ExitStack() as stack:
+                connection = stack.enter_context(databases.editing_copy(file)) if file else None
+                if connection and schemas.is_known(agent, path, connection):
+                    connection.execute(edit.sql, {"now": time.time(), "root": str(live.root)}).fetchall()
+                    if connection.total_changes():
+                        yield f"{edit.name}: done in {text.printable(path)}."
 
 
 def _clear(agent: Agent, top: Path, files: dict[bytes, Entry]) -> Iterator[str]:

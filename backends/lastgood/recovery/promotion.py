@@ -1,4 +1,4 @@
-"""Putting the staged state in the place of the live one, and back again, on the agent's host.
+"""Putting the staged state in the place of the live one, on the agent's host.
 
 The staged folder moves into the quarantine slot first, and then changes places with the root in one rename. So at
 every instant the root is whole, old or new, and the old state is either live or listed in quarantine. A root that
@@ -13,20 +13,19 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, locks, stored, text
+from lastgood import durable, locks, text
 from lastgood.errors import Refused, explained
-from lastgood.holding.items import Item
-from lastgood.holding.judging import left_behind
-from lastgood.holding.ledger import Ledger
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.progress import Tick
-from lastgood.recovery import destinations, live, place_swap, quarantine
+from lastgood.recovery import carrying, destinations, live, part_swap, place_swap, preparing, quarantine
 from lastgood.recovery.carrying import carry_over, move
 from lastgood.recovery.destinations import Destination
+from lastgood.recovery.differences import live_state
 from lastgood.recovery.holders import find_holders
+from lastgood.recovery.layers import Part
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
-from lastgood.recovery.staging import Staging
-from lastgood.recovery.work_area import WorkArea, copy_owner, plain_id
+from lastgood.recovery.staging import Position, Staging
+from lastgood.recovery.work_area import WorkArea, copy_owner
 from lastgood.settings import Agent
 from lastgood.state.owner import Owner
 from lastgood.state.places import Places
@@ -39,28 +38,73 @@ class Promoted(msgspec.Struct, frozen=True, kw_only=True):
     not_carried: tuple[str, ...]
 
 
-class _Undoing(stored.Versioned, frozen=True, kw_only=True):
-    slot: str
-    #: Of the folder that goes back.
-    inode: int | None
-
-
 @contextmanager
-def _replacing(session: Session, agent: Agent) -> Iterator[WorkArea]:
+def replacing(session: Session, agent: Agent) -> Iterator[WorkArea]:
     area = WorkArea(agent)
     lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'", 600)
     with lock, explained(f"replace {area.root}"):
         yield area
 
 
-@query("promotion.has_begun", MINUTE)
-def has_begun(session: Session, agent: Agent, restore_id: str) -> bool:
-    """Whether the live state has been touched."""
+@query("promotion.position", MINUTE)
+def position(session: Session, agent: Agent, restore_id: str) -> tuple[Position, str | None]:
+    """With the id of the quarantine entry that takes what is replaced, if there is one."""
     staging = Staging(agent, restore_id)
-    if not (staging.folder / "status.json").exists() or not (slot_id := staging.status().slot):
-        return False
-    slot = Slot(staging.area, slot_id)
-    return not slot.holds_staged_state and (slot.files.exists() or not staging.files.exists())
+    found = staging.position()
+    if found is not Position.UNTOUCHED:
+        slot = Slot(staging.area, staging.status().slot or "")
+        return found, slot.id if slot.files.exists() else None
+    # The staging folder goes once the restore is over, or another has begun.
+    for entry in () if staging.folder.exists() else quarantine.list_entries.function(session, agent):
+        if entry.restore == restore_id and entry.cause is Cause.REPLACED:
+            return Position.REPLACED, entry.id
+    return found, None
+
+
+@command("promotion.copy_ahead", LONG)
+def copy_ahead(session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...]) -> None:
+    staging = Staging(agent, restore_id)
+    session.progress(Tick("Copying what backups leave out"))
+    with explained("copy what backups leave out"):
+        carrying.copy_ahead(agent, staging, live.left_out(agent, session.home, staging.contents().notes, places))
+
+
+@command("promotion.wait_for_backup", LONG)
+def wait_for_backup(session: Session, agent: Agent) -> None:
+    """So that the agent is not down meanwhile."""
+    session.progress(Tick("Waiting for a backup to end"))
+    with replacing(session, agent):
+        return
+
+
+@command("promotion.promote_parts", LONG)
+def promote_parts(
+    session: Session,
+    agent: Agent,
+    restore_id: str,
+    source: str,
+    kept: list[bytes],
+    places: tuple[Destination, ...],
+    part: Part,
+) -> Promoted:
+    """Like `promote`, for a staging folder that holds only `part`."""
+    staging = Staging(agent, restore_id)
+    with replacing(session, agent) as area:
+        slot = Slot(area, staging.status().slot or staging.update(slot=quarantine.new_id()).slot or "")
+        state = destinations.outgoing(area.root, places, even_if_gone=True)
+        if not slot.swap_plan.exists():
+            destinations.require_unchanged(agent, session.home, Owner.of(area.root), places)
+            whole = live_state(agent, session.home, places)
+            if kept:
+                carry_over(agent, staging, {path: whole.file(path) for path in kept}, replacing=kept)
+            paths = part_swap.paths_to_swap(agent, session.home, whole, staging.files, staging.contents().entries, part)
+            require_unused(state)
+            label = quarantine.label_for(area.root, Cause.REPLACED, f"Replaced by {source}.", restore_id)
+            slot.put_label(msgspec.structs.replace(label, parts=()))
+            shown = [path for path in paths if whole.place_of(path) == state.place_of(path)]
+            part_swap.plan(state, staging.files, slot, shown)
+        part_swap.carry_out(state, staging.files, slot)
+        return Promoted(quarantined=slot.count(), carried=(), not_carried=())
 
 
 @command("promotion.promote", LONG)
@@ -69,7 +113,7 @@ def promote(
 ) -> Promoted:
     """`kept` are live files that take the place of the snapshot's."""
     staging = Staging(agent, restore_id)
-    with _replacing(session, agent) as area:
+    with replacing(session, agent) as area:
         root, status = area.root, staging.status()
         slot = Slot(area, status.slot or staging.update(slot=quarantine.new_id()).slot or "")
         contents = staging.contents()
@@ -86,7 +130,7 @@ def promote(
                 _exchange(staging.files, slot, root)
         if staging.files.exists():
             if root.exists():
-                _swap_contents(area, staging.files, slot)
+                swap_contents(area, staging.files, slot)
             else:
                 move(staging.files, root)
         elif not (area.in_place or slot.files.exists() or (root.exists() and root.stat().st_ino == status.inode)):
@@ -94,9 +138,7 @@ def promote(
         place_swap.swap_in(slot, places)
         if root.stat().st_uid == os.geteuid() or os.geteuid() == 0:
             root.chmod(contents.entries[0].entry.mode)
-        Ledger(area).adopt(staging)
-        session.progress(Tick("Hashing the replaced state"))
-        entry = slot.seal() if slot.files.exists() else None
+        entry = slot.count() if slot.files.exists() else None
     return Promoted(
         quarantined=entry,
         carried=tuple(map(text.printable, staging.status().carried)),
@@ -119,11 +161,11 @@ def _make_ready(
             path: outgoing.file(path) for path in kept
         }
         not_carried = carry_over(agent, staging, sources, replacing=kept) if sources else []
-    _require_unused(outgoing)
+    require_unused(outgoing)
     if places:
         place_swap.detach(staging, places)
         place_swap.bring(staging, slot, places)
-        _require_unused(outgoing)
+        require_unused(outgoing)
     if outgoing.outside and not root.exists():
         # What lies at the places needs an entry in quarantine, and every entry has a root.
         root.mkdir(0o700)
@@ -131,7 +173,7 @@ def _make_ready(
     return not_carried
 
 
-def _require_unused(state: Places) -> None:
+def require_unused(state: Places) -> None:
     if holders := find_holders(state).found:
         raise Refused(
             f"The state is in use again: {text.some([*map(str, holders)])}.",
@@ -141,7 +183,7 @@ def _require_unused(state: Places) -> None:
 
 def _exchange(staged: Path, slot: Slot, root: Path) -> None:
     for folder in (root, staged):
-        _unlock(folder)
+        unlock(folder)
     durable.rename(staged, slot.files)
     if not durable.exchange(slot.files, root):
         # On such a file system the root is absent for an instant.
@@ -149,7 +191,7 @@ def _exchange(staged: Path, slot: Slot, root: Path) -> None:
         durable.rename(root, slot.files)
 
 
-def _swap_contents(area: WorkArea, incoming: Path | None, slot: Slot) -> None:
+def swap_contents(area: WorkArea, incoming: Path | None, slot: Slot) -> None:
     emptied = slot.folder / "emptied"
     if not emptied.exists():
         durable.make_folders(slot.files)
@@ -161,7 +203,7 @@ def _swap_contents(area: WorkArea, incoming: Path | None, slot: Slot) -> None:
 
 
 def _move_contents(source: Path, target: Path, spared: Path) -> None:
-    _unlock(source)
+    unlock(source)
     for child in sorted(source.iterdir()):
         if child in spared.parents or (target / child.name) in spared.parents:
             durable.make_folders(target / child.name)
@@ -174,52 +216,20 @@ def _move_contents(source: Path, target: Path, spared: Path) -> None:
         durable.sync_folder(folder)
 
 
-def _unlock(folder: Path) -> None:
+def unlock(folder: Path) -> None:
     """A folder must be writable to move, since its '..' changes."""
     if not os.access(folder, os.W_OK):
         folder.chmod(folder.stat().st_mode | 0o200)
 
 
-class Undone(msgspec.Struct, frozen=True):
-    #: Where the restored state now lies.
-    entry: QuarantineEntry
-    #: The work that was released into it, and the work that it had accepted.
-    released: list[Item]
-    offered: list[Item]
+@command("promotion.edit_kept", LONG)
+def edit_kept(session: Session, agent: Agent, places: tuple[Destination, ...]) -> list[str]:
+    """After a swap of parts, since the agent may have cached what they held."""
+    return list(preparing.edit_kept(agent, live_state(agent, session.home, places)))
 
 
-@query("promotion.require_replaced", MINUTE)
-def require_replaced(session: Session, agent: Agent, replaced_id: str | None) -> None:
-    if replaced_id and not Slot(WorkArea(agent), replaced_id).files.exists():
-        raise Refused("The state that this restore replaced is no longer in quarantine.", "Nothing was changed.")
-
-
-@command("promotion.undo", LONG)
-def undo(
-    session: Session, agent: Agent, restore_id: str, replaced_id: str | None, places: tuple[Destination, ...]
-) -> Undone:
-    with _replacing(session, agent) as area:
-        root, old = area.root, Slot(area, replaced_id).files if replaced_id else None
-        file = area.folder / f"undo-{plain_id(restore_id)}.json"
-        plan = stored.load(file, _Undoing, "Look at the root and the quarantine before you delete that file.")
-        if plan is None:
-            require_replaced.function(session, agent, replaced_id)
-            destinations.require_unchanged(agent, session.home, Owner.of(root), places)
-            _require_unused(destinations.outgoing(root, places))
-            plan = _Undoing(slot=quarantine.new_id(), inode=old.stat().st_ino if old else None)
-            label = quarantine.label_for(root, Cause.UNDONE, "A restored state, undone.", restore_id)
-            Slot(area, plan.slot).put_label(msgspec.structs.replace(label, places=place_swap.as_they_are(root, places)))
-            stored.save(file, plan)
-        slot = Slot(area, plan.slot)
-        is_back = root.exists() and root.stat().st_ino == plan.inode
-        if old and not (is_back or area.in_place or slot.files.exists()):
-            _unlock(root)
-            is_back = durable.exchange(old, root)
-        if is_back and old and old.exists():
-            move(old, slot.files)
-        elif not is_back:
-            _swap_contents(area, old, slot)
-        place_swap.swap_back(slot, Slot(area, replaced_id) if replaced_id else None, places)
-        ledger = Ledger(area)
-        released = ledger.take_back(restore_id)
-        return Undone(slot.seal(), released, ledger.offer(left_behind(agent, slot.state(), session.home, restore_id)))
+@command("promotion.hash_replaced", LONG)
+def hash_replaced(session: Session, agent: Agent, entry_id: str) -> None:
+    session.progress(Tick("Hashing the replaced state"))
+    if (slot := Slot(WorkArea(agent), entry_id)).files.exists():
+        slot.hash()

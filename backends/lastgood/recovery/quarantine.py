@@ -3,6 +3,7 @@
 An entry is a plain folder with a small JSON file beside it. It needs no database, and no lastgood, to be read.
 """
 
+import builtins
 import hashlib
 import os
 import secrets
@@ -56,6 +57,8 @@ class Label(stored.Versioned, frozen=True, kw_only=True):
     staged_inode: int | None = None
     #: The state's places outside the root, by the number of their folder in the entry.
     places: dict[int, Place] = {}
+    #: The paths that were replaced, if the entry holds only those.
+    parts: tuple[builtins.bytes, ...] | None = None
 
 
 class _Hashes(stored.Versioned, frozen=True, kw_only=True):
@@ -83,6 +86,8 @@ class Slot:
         self.id = entry_id
         self.folder = area.quarantine / plain_id(entry_id)
         self.files = self.folder / "files"
+        #: For a swap of single parts: what it is to do, and the sign that it has.
+        self.swap_plan, self.swap_is_done = self.folder / "swap.json", self.folder / "swapped"
         self._label_file = self.folder / "entry.json"
 
     def put_label(self, label: Label) -> None:
@@ -122,7 +127,13 @@ class Slot:
 
     def seal(self) -> QuarantineEntry:
         """Count and hash what has come in."""
+        self.hash()
+        return self.count()
+
+    def hash(self) -> None:
         stored.save(self.folder / "hashes.json", _Hashes(sha256=hash_files(self.state())))
+
+    def count(self) -> QuarantineEntry:
         count, size = bytes_below(self.state())
         self.put_label(msgspec.structs.replace(self.label(), staged_inode=None, files=count, bytes=size))
         return self.describe()

@@ -13,8 +13,9 @@ from lastgood.progress import Tick
 from lastgood.recovery import gates
 from lastgood.recovery.destinations import Action
 from lastgood.recovery.losses import Losses
+from lastgood.recovery.model import Restore
 from lastgood.recovery.run import Run
-from lastgood.world import auditing, confirming, facts
+from lastgood.world import auditing, confirming, facts, publishing
 from lastgood.world.beliefs import Audit
 from lastgood.world.briefing import Briefing
 
@@ -28,16 +29,22 @@ def _audit(run: Run, briefing: str) -> Audit:
     return run.host.ask(auditing.audit, run.agent, target.environment, target.notes, briefing)
 
 
-def _publish(run: Run, audit: Audit, documents: dict[str, str]) -> list[str]:
-    shown = [one.place.location for one in run.restore.places if one.action is not Action.INTO_ROOT]
-    return run.host.run(auditing.publish, run.agent, audit, documents, shown)
+def _shown(run: Run) -> list[bytes]:
+    places = run.restore.places
+    return [destination.place.location for destination in places if destination.action is not Action.INTO_ROOT]
+
+
+def _parts(restore: Restore) -> tuple[str, ...]:
+    """Empty if everything went back."""
+    paths = tuple(effect.path for effect in restore.effects().comes_back)
+    return (paths or (str(restore.part),)) if restore.part else ()
 
 
 def reconcile(run: Run) -> None:
     restore, agent = run.restore, run.agent
     audit = restore.audit = _audit(run, secrets.token_hex(4))
     # The gate goes first, since it is what makes some facts stale.
-    _publish(run, audit, {})
+    run.host.run(publishing.set_gate, agent, audit, _shown(run))
     losses = restore.losses or Losses()
     briefing = Briefing(
         agent=agent.name,
@@ -45,6 +52,8 @@ def reconcile(run: Run) -> None:
         written=text.now(),
         restored=True,
         state_of=restore.snapshot.time,
+        parts=_parts(restore),
+        kept_rows=sum(sum(rescued.put_back.values()) for rescued in restore.rescued.values()),
         audit=audit,
         losses=msgspec.structs.replace(
             losses,
@@ -54,7 +63,7 @@ def reconcile(run: Run) -> None:
         held=[item for item in run.host.ask(ledger.list_items, agent, None) if item.restore == restore.id],
         stale=[fact for fact in run.host.ask(facts.facts, agent, None) if fact.stale],
     )
-    written = _publish(run, audit, briefing.documents())
+    written = run.host.run(publishing.write_briefing, agent, briefing.documents(), briefing.notice(), _shown(run))
     missed = text.span(text.now() - restore.snapshot.time)
     run.say(
         f"The agent has missed {missed}. Its beliefs: {audit.tally()}.", *audit.lines()[:20], f"Wrote {written[0]}."
@@ -101,5 +110,5 @@ def require_confirmation(run: Run) -> None:
             )
     restore.audit = msgspec.structs.replace(restore.audit, confirmed_by=audit.confirmed_by or "operator")
     run.put_on_record(Confirmed(briefing=briefed.briefing, by=restore.audit.confirmed_by), f"restore {restore.id}")
-    _publish(run, restore.audit, {})
+    run.host.run(publishing.set_gate, agent, restore.audit, _shown(run))
     run.say(f"The {restore.audit.confirmed_by} has confirmed {text.some(keys)}. The gate is open.")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import processes, text
+from lastgood import processes, rights, text
 from lastgood.access import Access
 from lastgood.errors import Refused
 from lastgood.hosts.base import open_host
@@ -23,6 +23,7 @@ from lastgood.proof import scratch
 from lastgood.proof.drilling import Venue, restore_to_scratch
 from lastgood.recovery import carrying, preparing
 from lastgood.recovery.commands import variables_for
+from lastgood.recovery.work_area import area_beside
 from lastgood.settings import Agent, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import Place
@@ -68,8 +69,9 @@ def rehearse(access: Access, snapshot: Snapshot, venue: Venue, progress: Progres
         )
     access.require_operator()
     with open_host(access.home, venue.host, venue.host_program) as machine, machine.connect(progress) as host:
-        host.ask(require_sandbox)
         reader = access.open_snapshot(snapshot)
+        agent = msgspec.structs.replace(agent, former_owner=(reader.root.top.uid, reader.root.top.gid))
+        host.ask(require_sandbox, agent)
         restore_to_scratch(reader, host, agent.name, venue, progress, runnable=True)
         host.run(scratch.examine, agent)
         result = host.run(start_in_sandbox, agent, reader.root.environment.get("root", ""))
@@ -80,7 +82,8 @@ def rehearse(access: Access, snapshot: Snapshot, venue: Venue, progress: Progres
 
 
 @query("rehearsal.require_sandbox", MINUTE)
-def require_sandbox(session: Session) -> None:
+def require_sandbox(session: Session, agent: Agent) -> None:
+    """It is tried as the agent's user, whose rights then hold for the copy too."""
     hint = (
         "Install bubblewrap (Debian: apt install bubblewrap), or rehearse on a Linux machine that has it, with --host."
     )
@@ -108,16 +111,16 @@ def start_in_sandbox(session: Session, agent: Agent, old_root: str) -> Rehearsed
     preparing.prepare(agent, folder, contents.files, root, old_root or str(root))
     code = _borrow_code(agent, root, folder)
     variables = variables_for(agent, root, agent.channels[0] if agent.channels else "")
-    variables |= {"PATH": os.environ.get("PATH", os.defpath), "HOME": "/tmp"}
+    variables |= {"PATH": rights.environment().get("PATH", os.defpath), "HOME": "/tmp"}
     probes = [settings.probe] if settings.probe else [agent.commands.probe, agent.commands.probe_channel]
     start, *probes = (
         f"/bin/sh -c {shlex.quote(line)}" for line in (settings.start or agent.commands.start, *probes) if line
     )
-    hidden = (root.with_name(f"{root.name}.lastgood"), *session.home.folders)
+    hidden = (area_beside(root), *session.home.folders)
     sandbox = [
         *("bwrap", *_ISOLATION, *_system_mounts(), "--tmpfs", "/tmp"),
         *(word for path in settings.expose for word in ("--ro-bind-try", *[os.path.expanduser(path)] * 2)),
-        *(word for path in hidden if path.is_dir() for word in ("--tmpfs", str(path))),
+        *(word for path in hidden if os.path.isdir(path) for word in ("--tmpfs", str(path))),
         *(word for pair in _places_to_bind(folder, contents.places) for word in ("--bind", *pair)),
         *("--bind", str(folder), str(root), "--chdir", str(root)),
         *(word for pair in variables.items() for word in ("--setenv", *pair)),
@@ -145,7 +148,9 @@ def _borrow_code(agent: Agent, root: Path, folder: Path) -> list[bytes]:
     harmless = Selection(Scope(credentials=agent.credentials, junk=agent.junk, lookalikes=agent.lookalikes))
     below = tuple(top + b"/" for top in tops)
     paths = [
-        one.path for one in walk(root, harmless) if one.verdict is Verdict.KEEP and (one.path + b"/").startswith(below)
+        found.path
+        for found in walk(root, harmless)
+        if found.verdict is Verdict.KEEP and (found.path + b"/").startswith(below)
     ]
     carrying.fill_in(Places(root), folder, paths)
     return tops

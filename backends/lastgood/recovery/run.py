@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
 
 from lastgood import text
 from lastgood.access import Access
@@ -13,8 +16,13 @@ from lastgood.hosts.base import Host
 from lastgood.hosts.connection import Connection
 from lastgood.ledger.receipts import Event
 from lastgood.progress import Progress, Tick
+from lastgood.proof.examining import Contents
+from lastgood.recovery import promotion, staging
 from lastgood.recovery.commands import Outcome, run_command
 from lastgood.recovery.model import Restore, StepRecord
+from lastgood.recovery.sources import Snapshots
+from lastgood.recovery.stages import Step
+from lastgood.recovery.staging import Position
 from lastgood.settings import Agent
 
 
@@ -29,7 +37,8 @@ class MigrationRejected(LastgoodError):
 class Line:
     """A connection that is made anew once it has broken, so that we can still close what is open."""
 
-    def __init__(self, host: Host, progress: Progress) -> None:
+    def __init__(self, host: Host, progress: Progress, on_connect: Callable[[Connection], None] | None = None) -> None:
+        self._on_connect = on_connect
         self._host = host
         self._progress = progress
         self._connection: Connection | None = None
@@ -37,6 +46,8 @@ class Line:
     def get(self) -> Connection:
         if self._connection is None or self._connection.is_broken:
             self._connection = self._host.connect(self._progress)
+            if self._on_connect:
+                self._on_connect(self._connection)
         return self._connection
 
     @property
@@ -59,6 +70,60 @@ class Run:
     progress: Progress
     #: Writes the restore to the journal, and shows it.
     save: Callable[[], None]
+    #: An abort or an undo is to start the agent, and nothing has spoken against that.
+    may_reopen: bool = False
+    #: The step `promote` has closed every switch in this very run, and the agent has not run since.
+    has_just_closed_all: bool = False
+
+    @cached_property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self.access)
+
+    @cached_property
+    def reference(self) -> Contents:
+        """All of the snapshot, whatever part of it comes back."""
+        if self.restore.options.entry:
+            return self.host.ask(staging.reference, self.agent, self.restore.id)
+        return self.snapshots.contents(self.restore.all_sources)[0]
+
+    @property
+    def untouched(self) -> str:
+        agent = "stays stopped" if self.restore.is_agent_down else "was not stopped"
+        return f"The live state is untouched, and the agent {agent}."
+
+    @property
+    def choose_again(self) -> str:
+        way_out = f", or run 'lastgood abort {self.agent.name} --reopen'" if self.restore.is_agent_down else ""
+        return f"Restore another snapshot{way_out}."
+
+    @contextmanager
+    def whether_saved_or_not(self) -> Iterator[None]:
+        """For what must be done even if the journal, or the host's copy of it, cannot be written."""
+        save = self.save
+
+        def try_to_save() -> None:
+            with suppress(LastgoodError):
+                save()
+
+        self.save = try_to_save
+        try:
+            yield
+        finally:
+            self.save = save
+
+    def take_prepared(self, step: Step) -> bool:
+        """Whether the preparation has done that step's work. It counts once: a rerun does the work itself."""
+        was_prepared = step in self.restore.prepared
+        self.restore.prepared = tuple(other for other in self.restore.prepared if other is not step)
+        return was_prepared
+
+    def position(self) -> Position:
+        return self.host.ask(promotion.position, self.agent, self.restore.id)[0]
+
+    def access_at_destination(self) -> Access:
+        agent = self.access.agent
+        there = msgspec.structs.replace(agent, host=self.agent.host, root=self.agent.root)
+        return Access(self.access.home, there if self.restore.is_settled else agent, self.access.keyring)
 
     @property
     def host(self) -> Connection:
@@ -80,7 +145,9 @@ class Run:
         """It is on the evidence with the next save."""
         self.progress(Tick(shown(line, channel)))
         staged_by = self.restore.id if in_staging else ""
-        outcome = self.host.run(run_command, self.agent, line, channel, staged_by, patiently)
+        return self.noted(line, self.host.run(run_command, self.agent, line, channel, staged_by, patiently), channel)
+
+    def noted(self, line: str, outcome: Outcome, channel: str = "") -> Outcome:
         self.record.evidence.append(Finding(Level.NOTE, f"{shown(line, channel)}  -> {outcome}"))
         return outcome
 
@@ -103,9 +170,7 @@ class Run:
     def put_on_record(self, event: Event, note: str) -> None:
         """A vault that cannot be written to must not hold up a restore."""
         try:
-            with Access(
-                self.access.home, self.agent if self.restore.is_settled else self.access.agent, self.access.keyring
-            ) as access:
+            with self.access_at_destination() as access:
                 access.record(event, note)
         except LastgoodError as error:
             with suppress(LastgoodError):

@@ -7,9 +7,9 @@ so those that no table reaches are given to the damaged table with that number o
 import mmap
 import struct
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 import apsw.ext
@@ -21,6 +21,9 @@ from lastgood.text import printable
 LOST_AND_FOUND = "lost_and_found"
 _LEAF, _INTERIOR = 13, 5
 _INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
+_LOWEST_ROWID = -(1 << 63) - 1
+#: A text that ends in so many zeros has lost its last page.
+_ZEROED_END = "\0" * 8
 _BAD_BYTES = (IndexError, ValueError, struct.error)
 
 Record = tuple[int, list[Any]]
@@ -61,14 +64,25 @@ class _Pages:
                 whole = False
         return found, whole
 
-    def records(self, number: int) -> Iterator[Record]:
+    def records(self, number: int, after: int = _LOWEST_ROWID) -> Iterator[Record]:
+        """Those of a leaf whose rowid is above `after`."""
         page, start = self.page(number), 100 * (number == 1)
         with suppress(*_BAD_BYTES):
             for at in _cells(page, start, 8) if page[start] == _LEAF else ():
                 with suppress(*_BAD_BYTES):
                     size, at = _varint(page, at)
                     rowid, at = _varint(page, at)
-                    yield rowid - (rowid >> 63 << 64), self._values(self._payload(page, at, size))
+                    if (rowid := rowid - (rowid >> 63 << 64)) > after:
+                        yield rowid, self._values(self._payload(page, at, size))
+
+    def tables(self) -> Iterator[tuple[str, int, str]]:
+        """Each one's name, root page and definition."""
+        for values in [values for leaf in self.leaves(1)[0] for _, values in self.records(leaf)]:
+            if len(values) == 5 and values[0] == "table" and isinstance(values[3], int) and values[3]:
+                yield str(values[1]), values[3], str(values[4])
+
+    def unclaimed(self) -> list[int]:
+        return sorted(set(range(2, self.count + 1)) - self.claimed)
 
     def _free(self, trunk: int) -> Iterator[int]:
         seen = set()
@@ -123,20 +137,74 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     return value << 8 | data[at + 8], at + 9
 
 
-def salvage(damaged: Path, target: Path) -> dict[str, int]:
-    """Write a new database of plain tables, and return its rows by table. `damaged` is a copy, and takes in its WAL."""
+@contextmanager
+def _pages_of(damaged: Path) -> Iterator[_Pages]:
+    """`damaged` is a copy, and takes in its WAL."""
     with suppress(apsw.Error), databases.editing_copy(damaged) as connection:
         connection.execute("PRAGMA writable_schema = ON; PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    with open(damaged, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield _Pages(data)
+
+
+def salvage(damaged: Path, target: Path) -> dict[str, int]:
+    """Write a new database of plain tables from the copy `damaged`, and return its rows by table."""
     target.touch(0o600)
     rows: dict[str, int] = {}
-    with (
-        open(damaged, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        databases.editing_copy(target) as output,
-        output,
-    ):
-        rows.update(_Salvage(_Pages(data), damaged, output).run())
+    with _pages_of(damaged) as pages, databases.editing_copy(target) as output, output:
+        rows.update(_Salvage(pages, damaged, output).run())
     return rows
+
+
+class Known(NamedTuple):
+    """A table as an older copy of the database has it."""
+
+    columns: tuple[str, ...]
+    last_rowid: int
+
+
+class Newer(NamedTuple):
+    rows: dict[str, list[Record]]
+    has_other_schema: bool
+
+
+def newer_rows(damaged: Path, known: dict[str, Known]) -> Newer:
+    """Those of the copy `damaged` that come after the known ones."""
+    rows: dict[str, list[Record]] = {}
+    if not damaged.stat().st_size:
+        return Newer(rows, False)
+    with _pages_of(damaged) as pages:
+        columns, broken = {}, []
+        for name, root, sql in pages.tables():
+            columns[name] = tuple(column[0] for column in _columns(name, sql))
+            leaves, is_whole = pages.leaves(root)
+            if name in known:
+                rows[name] = [record for leaf in leaves for record in pages.records(leaf, known[name].last_rowid)]
+            if not is_whole:
+                broken.append(name)
+        widths = [len(columns[name]) for name in broken]
+        # A leaf that no table reaches is known only by its width.
+        for name in (name for name in broken if name in known and widths.count(len(columns[name])) == 1):
+            rows[name] += [
+                record for page in pages.unclaimed() for record in pages.records(page, known[name].last_rowid)
+            ]
+    whole = {
+        name: [
+            (rowid, values)
+            for rowid, values in dict(records).items()
+            if len(values) == len(columns[name])
+            if not any(isinstance(value, str) and value.endswith(_ZEROED_END) for value in values)
+        ]
+        for name, records in rows.items()
+    }
+    return Newer(whole, any(columns[name] != known[name].columns for name in rows))
+
+
+def _columns(name: str, sql: str) -> list[tuple[Any, ...]]:
+    """Each one's name, type and place in the key. The definition is tried in a database of its own."""
+    with suppress(apsw.Error), closing(apsw.Connection(":memory:")) as trial:
+        trial.execute(apsw.ext.query_info(trial, sql).first_query if sql.upper().startswith("CREATE TABLE") else "")
+        return trial.execute("SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 2", (name,)).fetchall()
+    return []
 
 
 class _Salvage:
@@ -150,18 +218,15 @@ class _Salvage:
 
     def run(self) -> dict[str, int]:
         pages, broken = self._pages, []
-        schema = [values for leaf in pages.leaves(1)[0] for _, values in pages.records(leaf) if len(values) == 5]
-        for kind, name, _, root, sql in schema:
-            if kind != "table" or not isinstance(root, int) or not root:
-                continue
-            if str(name).startswith("sqlite_"):
+        for name, root, sql in pages.tables():
+            if name.startswith("sqlite_"):
                 pages.leaves(root)
-            elif self._define(str(name), str(sql)):
+            elif self._define(name, sql):
                 leaves, whole = pages.leaves(root)
                 self._add(name, (record for leaf in leaves for record in pages.records(leaf)))
                 if not whole and not self._copy_by_sql(name):
                     broken.append(name)
-        for number in sorted(set(range(2, pages.count + 1)) - pages.claimed):
+        for number in pages.unclaimed():
             for rowid, values in pages.records(number):
                 fitting = [name for name in broken if self._shapes[name][0] == len(values)]
                 name = fitting[0] if len(fitting) == 1 else f"{LOST_AND_FOUND}_{len(values)}"
@@ -171,12 +236,9 @@ class _Salvage:
         return {printable(name): rows for name, rows in self._rows.items()}
 
     def _define(self, name: str, sql: str) -> bool:
-        """The definition is tried in a database of its own, to learn the columns. Nothing of it is run on ours."""
-        with suppress(apsw.Error), closing(apsw.Connection(":memory:")) as trial:
-            trial.execute(apsw.ext.query_info(trial, sql).first_query if sql.upper().startswith("CREATE TABLE") else "")
-            columns = trial.execute(
-                "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 2", (name,)
-            ).fetchall()
+        with suppress(apsw.Error):
+            if not (columns := _columns(name, sql)):
+                return False
             keys = [(at, kind) for at, (_, kind, in_key) in enumerate(columns) if in_key]
             alias = keys[0][0] if len(keys) == 1 and str(keys[0][1]).upper() == "INTEGER" else None
             self._create(name, [str(column[0]) for column in columns], alias)

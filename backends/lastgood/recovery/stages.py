@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Step(StrEnum):
+    #: It comes before the eight steps, while the agent still runs.
+    PREPARE = "prepare"
     STOP = "stop"
     RESTORE = "restore"
     VALIDATE = "validate"
@@ -15,11 +17,25 @@ class Step(StrEnum):
 
     @property
     def position(self) -> int:
-        return list(Step).index(self)
+        """From 0 for `stop`."""
+        return list(Step).index(self) - 1
 
     @property
     def needs_confirmation(self) -> bool:
         return self in (Step.STOP, Step.PROMOTE)
+
+
+EIGHT_STEPS = tuple(step for step in Step if step is not Step.PREPARE)
+
+
+class RestoreKind(StrEnum):
+    #: It replaces what it has found damaged.
+    TARGETED = "targeted"
+    ROLLBACK = "rollback"
+    #: It replaces the paths or layers that the operator has named.
+    PARTIAL = "partial"
+    #: The agent was stopped at once, and nothing has been examined yet.
+    UNDECIDED = "undecided"
 
 
 class StepStatus(StrEnum):

@@ -1,22 +1,37 @@
 """The staged copy of a snapshot on the agent's host, and what the later steps need to know about it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+import zstandard
 
 from lastgood import durable, stored
-from lastgood.errors import LastgoodError, explained
+from lastgood.errors import LastgoodError, Refused, explained
 from lastgood.findings import Finding
-from lastgood.hosts.operations import LONG, MINUTE, Session, command
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.opening import opened_file
+from lastgood.progress import counter
 from lastgood.proof.examining import Contents
+from lastgood.recovery.destinations import Destination, outgoing
 from lastgood.recovery.quarantine import Slot
-from lastgood.recovery.work_area import WorkArea, remove_work_folder
+from lastgood.recovery.work_area import WorkArea, remove_work_folder, writable
 from lastgood.settings import Agent
+from lastgood.snapshots import blocks
+from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID
+from lastgood.snapshots.tree import Placed
 from lastgood.snapshots.writing import Piece, TreeWriter
+from lastgood.state.places import Places
 
 STAGE_AGAIN = "Stage the snapshot again: add '--again restore' to the command, or run that step in the console."
+#: Compressed, since the list of all files may be far larger than the one that is staged.
+_REFERENCE = "reference.json.zst"
+#: A multiple of every size of block.
+_CHUNK_BYTES = 4 << 20
 
 
 class Status(stored.Versioned, frozen=True, kw_only=True):
@@ -38,6 +53,20 @@ class Status(stored.Versioned, frozen=True, kw_only=True):
     inode: int
     #: The quarantine entry that takes the live state.
     slot: str | None = None
+    #: Links to the rest of the live state, which stand in a staged part while the agent checks it.
+    borrowed: tuple[bytes, ...] = ()
+    #: By the host's clock, when the copying of what backups leave out began.
+    copied_ns: int = 0
+    #: For each live database that was searched for newer rows, its stamp at that time.
+    rescued_from: dict[str, str] = {}
+
+
+class Position(StrEnum):
+    """How far the live state has been replaced, as the disk shows it."""
+
+    UNTOUCHED = "untouched"
+    HALF_WAY = "half-way"
+    REPLACED = "replaced"
 
 
 class Staging:
@@ -54,6 +83,29 @@ class Staging:
     def contents(self) -> Contents:
         return self._load("contents.json", Contents)
 
+    def reference(self) -> Contents:
+        """All of the snapshot as it was, whatever part of it is staged and however that is edited."""
+        if not (file := self.folder / _REFERENCE).exists():
+            return self.contents()
+        try:
+            return stored.decode(zstandard.decompress(file.read_bytes()), Contents, str(file), STAGE_AGAIN)
+        except zstandard.ZstdError as error:
+            raise LastgoodError(f"{file} is damaged.", STAGE_AGAIN) from error
+
+    def position(self) -> Position:
+        status = stored.load(self.folder / "status.json", Status, f"Remove the folder {self.folder}.")
+        if status is None or status.slot is None:
+            return Position.UNTOUCHED
+        slot = Slot(self.area, status.slot)
+        if slot.swap_plan.exists():
+            return Position.REPLACED if slot.swap_is_done.exists() else Position.HALF_WAY
+        if slot.folder.exists() and slot.label().parts is not None:
+            return Position.UNTOUCHED
+        if slot.holds_staged_state or (self.files.exists() and not slot.files.exists()):
+            return Position.UNTOUCHED
+        waiting = (self.files, *(Path(os.fsdecode(work), "new") for work in status.work_folders))
+        return Position.HALF_WAY if any(map(Path.exists, waiting)) else Position.REPLACED
+
     def status(self) -> Status:
         return self._load("status.json", Status)
 
@@ -61,6 +113,14 @@ class Staging:
         status = msgspec.structs.replace(self.status(), **changes)
         stored.save(self.folder / "status.json", status)
         return status
+
+    def return_borrowed(self) -> None:
+        if borrowed := self.status().borrowed:
+            for link in filter(Path.is_symlink, (self.files / os.fsdecode(path) for path in borrowed)):
+                with writable(link.parent):
+                    link.unlink()
+            durable.sync_file_system(self.folder)
+            self.update(borrowed=())
 
     def fresh_scratch(self) -> Path:
         durable.remove_tree(self.scratch)
@@ -74,11 +134,22 @@ class Staging:
         return document
 
 
-def clear_all(area: WorkArea) -> None:
+def clear_all(agent: Agent) -> None:
     """Staging only ever holds copies. The live state goes straight to quarantine."""
+    area = WorkArea(agent)
     for status_file in area.all_staging.glob("*/status.json"):
         status = stored.load(status_file, Status, f"Remove the folder {status_file.parent}.")
-        if status and status.slot and (slot := Slot(area, status.slot)).holds_staged_state:
+        position = Staging(agent, status_file.parent.name).position()
+        if position is Position.HALF_WAY:
+            raise Refused(
+                "The live state is half-way through being replaced.", "Continue that restore, or undo it, first."
+            )
+        if (
+            status
+            and status.slot
+            and position is Position.UNTOUCHED
+            and (slot := Slot(area, status.slot)).folder.exists()
+        ):
             durable.remove_tree(slot.folder)
         for work in status.work_folders if status else ():
             remove_work_folder(Path(os.fsdecode(work)))
@@ -90,14 +161,63 @@ def writers(session: Session) -> dict[str, TreeWriter]:
 
 
 @command("staging.begin", LONG)
-def begin(session: Session, agent: Agent, restore_id: str, contents: Contents) -> str:
+def begin(session: Session, agent: Agent, restore_id: str, contents: Contents, reference: Contents) -> str:
     staging = Staging(agent, restore_id)
     with explained(f"stage the snapshot in {staging.folder}"):
-        clear_all(staging.area)
+        clear_all(agent)
         durable.make_folders(staging.area.root.parent, 0o755)
         stored.save(staging.folder / "contents.json", contents)
+        durable.write(staging.folder / _REFERENCE, zstandard.compress(msgspec.json.encode(reference)))
         writers(session)[restore_id] = TreeWriter(staging.files, contents.entries)
     return str(staging.files)
+
+
+@command("staging.take_from_live", LONG)
+def take_from_live(
+    session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], wanted: dict[int, bytes]
+) -> dict[int, bytes]:
+    """Writes each block that the live file of that path still has, once its id has been checked.
+
+    `wanted` gives the block ids of files, by their number. Returns the same for those that still lack a block, with
+    zeros in place of the ids that are done.
+    """
+    contents, writer = Staging(agent, restore_id).contents(), writers(session)[restore_id]
+    live, lacking = outgoing(WorkArea(agent).root, places), {}
+    advance = counter(session.progress, "Taking unchanged blocks from the live state")
+    for number, ids in wanted.items():
+        placed, left = contents.entries[number], bytearray(ids)
+        for pieces in _unchanged(live, number, placed, contents.block_key, left):
+            with explained("write the staged state"):
+                writer.write(pieces)
+            advance(sum(len(piece.data) for piece in pieces))
+        if any(left):
+            lacking[number] = bytes(left)
+    return lacking
+
+
+def _unchanged(live: Places, number: int, placed: Placed, key: bytes, ids: bytearray) -> Iterator[list[Piece]]:
+    """Zeros the ids of the blocks that it gives."""
+    size, block_size, file = placed.entry.content.size, placed.entry.content.block_size, live.inside(placed.path)
+    if file is None:
+        return
+    with suppress(OSError), live.opened(placed.path, opened_file(file)) as descriptor:
+        for start in range(0, size, _CHUNK_BYTES):
+            first = start // block_size * ID_BYTES
+            if not any(ids[first : first + _CHUNK_BYTES // block_size * ID_BYTES]):
+                continue
+            chunk = memoryview(os.pread(descriptor, min(_CHUNK_BYTES, size - start), start))
+            offsets = range(0, len(chunk), block_size)
+            found = blocks.each_id(blocks.block_ids(key, (chunk[at : at + block_size] for at in offsets)))
+            runs: list[list[int]] = []
+            for row, (at, block_id) in enumerate(zip(offsets, found, strict=True)):
+                place = slice(first + row * ID_BYTES, first + (row + 1) * ID_BYTES)
+                if block_id == ids[place] and block_id != ZERO_ID:
+                    ids[place] = ZERO_ID
+                    if runs and runs[-1][1] == at:
+                        runs[-1][1] = at + block_size
+                    else:
+                        runs.append([at, at + block_size])
+            yield [Piece(number, start + begin, chunk[begin:end]) for begin, end in runs]
 
 
 @command("staging.write", 30 * MINUTE)
@@ -117,6 +237,11 @@ def finish(session: Session, agent: Agent, restore_id: str) -> list[Finding]:
     return findings
 
 
+@query("staging.reference", LONG)
+def reference(session: Session, agent: Agent, restore_id: str) -> Contents:
+    return Staging(agent, restore_id).reference()
+
+
 @command("staging.clear", LONG)
 def clear(session: Session, agent: Agent) -> None:
-    clear_all(WorkArea(agent))
+    clear_all(agent)

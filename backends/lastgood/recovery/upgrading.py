@@ -13,7 +13,7 @@ from lastgood.snapshots.reading import SnapshotReader
 
 
 def target_of(snapshot: Snapshot, reader: SnapshotReader, asked: str) -> Target:
-    manifest = reader.manifest
+    manifest, top = reader.manifest, reader.root.top
     return Target(
         asked=asked,
         seq=snapshot.seq,
@@ -23,7 +23,7 @@ def target_of(snapshot: Snapshot, reader: SnapshotReader, asked: str) -> Target:
         files=manifest.totals.files,
         bytes=manifest.totals.bytes,
         notes=reader.root.notes,
-        environment=reader.root.environment,
+        environment=reader.root.environment | {"owner": f"{top.uid}:{top.gid}"},
     )
 
 
@@ -46,5 +46,6 @@ def proven_snapshot(access: Access, progress: Progress) -> Snapshot:
 def take_final_snapshot(run: Run) -> None:
     """Now that the agent is stopped, so that nothing it wrote since the trial is lost."""
     snapshot = proven_snapshot(run.access, run.progress)
+    run.restore.differences = None
     run.restore.snapshot = target_of(snapshot, run.access.open_snapshot(snapshot), str(snapshot.seq))
     run.say(f"Took and drilled snapshot {snapshot.seq}. It is held until the new version has a proven one.")

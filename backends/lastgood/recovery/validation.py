@@ -11,14 +11,16 @@ from lastgood.holding.stores import paths_of
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.opening import inside
 from lastgood.progress import Tick
-from lastgood.proof import examining
+from lastgood.proof import examining, requirements
 from lastgood.proof.examining import Contents, Examination, Mending
 from lastgood.proof.indexes import IndexReport, IndexState
-from lastgood.recovery import carrying, custody, guard, live, losses, preparing, quarantine
+from lastgood.recovery import carrying, custody, guard, live, preparing, quarantine
 from lastgood.recovery.commands import Outcome, run_command
-from lastgood.recovery.destinations import Action, Destination, outgoing
+from lastgood.recovery.destinations import Destination
+from lastgood.recovery.differences import Comparer, Differences, live_state
 from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_copy
+from lastgood.recovery.part_swap import is_replaced
 from lastgood.recovery.staging import STAGE_AGAIN, Staging, Status, clear_all
 from lastgood.recovery.work_area import writable
 from lastgood.runtimes import schemas
@@ -28,7 +30,7 @@ from lastgood.snapshots.selection import Verdict
 from lastgood.snapshots.tree import Kind
 from lastgood.snapshots.walking import selection_for, walk
 from lastgood.state.discovery import find_places
-from lastgood.state.places import Places, is_within
+from lastgood.state.places import Places
 
 
 def _describe_anew(staging: Staging) -> None:
@@ -45,8 +47,15 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
     Returns the number of files, and the entry's credentials that the live state lacks.
     """
     staging, slot = Staging(agent, restore_id), custody.slot_of(agent, entry_id)
-    clear_all(staging.area)
-    contents = Contents(seq=0, entries=[], notes=(), block_key=b"", places=tuple(slot.label().places.values()))
+    clear_all(agent)
+    contents = Contents(
+        seq=0,
+        entries=[],
+        notes=(),
+        block_key=bytes(32),
+        places=tuple(slot.label().places.values()),
+        taken=slot.label().time.timestamp(),
+    )
     stored.save(staging.folder / "contents.json", contents)
     staging.files.mkdir(slot.files.stat().st_mode | 0o700)
     found = list(walk(slot.state(), selection_for(agent, session.home)))
@@ -62,15 +71,16 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
 
 
 @command("validation.check", LONG)
-def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examination:
-    """For a part, the rest of the live state is copied in first, and checked with it."""
+def check(session: Session, agent: Agent, restore_id: str, part: Part, swaps_parts: bool) -> Examination:
+    """Unless only the part is swapped, the rest of the live state is copied in first, and checked with it."""
     staging = Staging(agent, restore_id)
+    staging.return_borrowed()
     status, hashed = staging.status(), 0
     if status.migration == "begun":
         return Examination(altered=["whatever the interrupted migration touched"])
     if status.detached:
         return Examination(altered=["the places that an interrupted 'promote' took out"])
-    if part and not status.merged:
+    if part and not (status.merged or swaps_parts):
         contents = staging.contents()
         if not status.edited and (altered := examining.altered(staging.files, contents, session.progress)):
             return Examination(altered=altered)
@@ -81,6 +91,11 @@ def check(session: Session, agent: Agent, restore_id: str, part: Part) -> Examin
     as_written = not staging.status().edited
     result = examining.examine(staging.files, staging.contents(), agent, session.progress, as_written=as_written)
     result.hashed += hashed
+    if swaps_parts:
+        # What is required of the rest is the live state's concern.
+        reference = staging.reference()
+        result.unmet = requirements.unmet(agent.required, reference.files, dict(reference.aliases))
+        result.unmet = [name for name in result.unmet if Sorter(agent, part).names(os.fsencode(name.partition(":")[0]))]
     return result
 
 
@@ -92,7 +107,7 @@ def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents,
     rest = [
         one.path
         for one in walk(state, selection_for(agent, session.home))
-        if one.verdict is Verdict.KEEP and one.path not in sidecars and not _is_replaced(sorter, state, one.path)
+        if one.verdict is Verdict.KEEP and one.path not in sidecars and not is_replaced(sorter, state, one.path)
     ]
     # A power cut may have left what an earlier attempt copied without its bytes.
     carrying.fill_in(state, staging.files, rest, replacing=set(rest).difference(one.path for one in contents.entries))
@@ -116,24 +131,19 @@ def from_live(session: Session, agent: Agent, restore_id: str) -> tuple[str, ...
     return Staging(agent, restore_id).status().from_live
 
 
-def _is_replaced(sorter: Sorter, state: Places, path: bytes) -> bool:
-    """A folder or a database that the snapshot lacks goes only if it is named: its path does not tell its layer."""
-    owner = path.rpartition(b"-")[0] if path.endswith(databases.SIDECARS) else path
-    file = state.file(owner)
-    is_opaque = owner in state.made_up or (
-        not file.is_symlink() and (file.is_dir() or (file.is_file() and databases.is_database(file)))
-    )
-    return sorter.names(owner) if is_opaque else sorter.takes(path)
-
-
 @command("validation.reject", LONG)
 def reject(
-    session: Session, agent: Agent, restore_id: str, cause: quarantine.Cause, reason: str
+    session: Session,
+    agent: Agent,
+    restore_id: str,
+    cause: quarantine.Cause,
+    reason: str,
+    parts: tuple[bytes, ...] | None = None,
 ) -> quarantine.QuarantineEntry:
     staging = Staging(agent, restore_id)
     slot = quarantine.Slot(staging.area, quarantine.new_id())
     label = quarantine.label_for(staging.files, cause, reason, restore_id)
-    slot.put_label(msgspec.structs.replace(label, places=dict(enumerate(staging.contents().places))))
+    slot.put_label(msgspec.structs.replace(label, places=dict(enumerate(staging.contents().places)), parts=parts))
     carrying.move(staging.files, slot.files)
     return slot.seal()
 
@@ -142,6 +152,8 @@ class Migration(msgspec.Struct, frozen=True):
     #: None if it had run already.
     outcome: Outcome | None
     losses: list[guard.Loss]
+    #: The file on the host that holds the end of what it printed.
+    output: str = ""
 
 
 @command("validation.migrate", LONG)
@@ -165,7 +177,8 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
     if outcome.ok:
         _describe_anew(staging)
         staging.update(migration="done", migration_losses=[(loss.name, loss.words) for loss in found])
-    return Migration(outcome, found)
+    durable.write(output := staging.area.folder / "migration.log", outcome.last_line.encode() + b"\n")
+    return Migration(msgspec.structs.replace(outcome, last_line=""), found, text.printable(bytes(output)))
 
 
 @query("validation.unknown_schemas", LONG)
@@ -189,15 +202,48 @@ def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> p
     return prepared
 
 
-@query("validation.compare", LONG)
-def compare(session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...]) -> losses.Losses:
+class _Compared(stored.Versioned, frozen=True, kw_only=True):
+    differences: Differences
+
+
+@command("validation.compare", LONG)
+def compare(
+    session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], part: Part
+) -> Differences:
+    """A second comparison reads only what has changed since the first."""
     staging = Staging(agent, restore_id)
     session.progress(Tick("Comparing with the live state"))
-    staying = [one.place.path for one in places if one.action is Action.LEAVE]
-    entries = [one for one in staging.contents().entries if not any(is_within(one.path, path) for path in staying)]
-    found = losses.compare(agent, session.home, outgoing(staging.area.root, places), Places(staging.files), entries)
-    links = set(map(text.printable, staying))
-    return msgspec.structs.replace(found, only_live=tuple(path for path in found.only_live if path not in links))
+    earlier = stored.load(file := staging.folder / "compared.json", _Compared, STAGE_AGAIN)
+    reference = staging.reference()
+    comparer = Comparer(agent, session.home, reference, places, part, Places(staging.files))
+    found = comparer.run(earlier.differences if earlier else None)
+    if part and not reference.seq:
+        # A quarantine entry that holds some parts says nothing of the others.
+        found = msgspec.structs.replace(
+            found, files=tuple(one for one in found.files if Sorter(agent, part).names(one.path))
+        )
+    stored.save(file, _Compared(differences=found))
+    return found
+
+
+@command("validation.ask_agent", LONG + MINUTE)
+def ask_agent(session: Session, agent: Agent, restore_id: str, line: str, places: tuple[Destination, ...]) -> Outcome:
+    """For a staging folder that holds only a part. The command finds links to the rest of the live state in it."""
+    staging, live_now = Staging(agent, restore_id), live_state(agent, session.home, places)
+    folders = [placed.path for placed in staging.contents().entries if placed.entry.kind is Kind.FOLDER]
+    rest = [
+        placed.path
+        for placed in staging.reference().entries[1:]
+        if os.path.dirname(placed.path) in folders and not os.path.lexists(staging.files / os.fsdecode(placed.path))
+    ]
+    staging.update(borrowed=tuple(rest))
+    try:
+        for path in rest:
+            with writable((link := staging.files / os.fsdecode(path)).parent):
+                link.symlink_to(live_now.file(path))
+        return run_command.function(session, agent, line, "", restore_id)
+    finally:
+        staging.return_borrowed()
 
 
 @command("validation.rebuild", LONG)

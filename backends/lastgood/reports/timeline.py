@@ -29,11 +29,14 @@ def timeline(restore: Restore, history: History | None, held: Sequence[Item]) ->
     sections = (
         Section(title="Summary", points=summary),
         Section(title="Timeline", table=(("UTC", "What happened"), *times)),
-        Section(title="What was lost", points=tuple(restore.loss_lines())),
+        Section(title="What came back, was kept and was lost", points=tuple(map(str.strip, restore.overview()))),
         Section(title="Held work", table=(("Queue", "Item", "Verdict", "Fate"), *work) if work else ()),
         Section(title="What had changed in the world", points=tuple(restore.audit.lines()) if restore.audit else ()),
         Section(title="Warnings and overrides", points=(*warnings, *overrides)),
-        *(Section(title=f"Evidence: {one.step}", points=tuple(map(str, one.evidence))) for one in restore.steps),
+        *(
+            Section(title=f"Evidence: {one.step}", points=tuple(map(str, one.evidence)))
+            for one in (restore.preparation, *restore.steps)
+        ),
     )
     return Document(
         title=f"Incident: {restore.agent}, {text.stamp(restore.started)}",
@@ -48,7 +51,7 @@ def _moments(restore: Restore, history: History | None) -> Iterator[tuple[dateti
             yield one.time, f"Snapshot {one.seq} was taken, and is {'; '.join((one.state, *one.reasons))}."
     if restore.losses and restore.losses.newest_change:
         yield restore.losses.newest_change, "The replaced state was last written to."
-    for record in restore.steps:
+    for record in (restore.preparation, *restore.steps):
         if record.started:
             yield record.started, f"The step '{record.step}' began: {record.status} after {record.seconds or 0:.1f} s."
     if restore.ending and restore.ending.started:

@@ -134,6 +134,8 @@ def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[st
         case receipts.MarkedBad():
             numbers = (one.link.seq for digest, one in ledger.chain.sound.items() if digest in event.snapshots)
             return "done" if event.bad else "lifted", f"snapshot {text.ranges(numbers)}", []
+        case receipts.Scheduled():
+            return "done" if event.timing else "removed", ", ".join(event.jobs), []
         case receipts.FaultsAccepted():
             return "done", text.some(event.codes), []
     return "done", which, []

@@ -3,12 +3,16 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
-import psutil
-import yaml
-
-from lastgood.runtimes.switching import Change, Document, Variables, serve, value_at
+from lastgood.runtimes.switching import (
+    Change,
+    Variables,
+    give_to_folders_owner,
+    serve,
+    value_at,
+    write_new,
+    yaml_document,
+)
 
 #: With one of these set, the platform starts even if config.yaml disables it.
 _FORCED_BY = {
@@ -48,14 +52,7 @@ _OFFERED_BY = {
     "teams": ("TEAMS_CLIENT_ID",),
 }
 _SCHEDULES = "schedules"
-
-
-def _parse(text: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise ValueError(f"config.yaml does not parse{f' at line {mark.line + 1}' if mark else ''}.") from None
+_HOOK = "lastgood-keep-messages"
 
 
 class _Home:
@@ -63,7 +60,7 @@ class _Home:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.config = Document(folder / "config.yaml", _parse, lambda one: yaml.safe_dump(one, sort_keys=False))
+        self.config = yaml_document(folder / "config.yaml")
         self.variables = Variables(folder / ".env")
 
     def platforms(self) -> list[str]:
@@ -91,6 +88,20 @@ class _Home:
     def open(self, switch: str) -> None:
         self.config.open(switch)
         self.variables.open(switch)
+        if switch in ("telegram", _SCHEDULES) and "telegram" in self.platforms():
+            self._keep_waiting_messages()
+
+    def _keep_waiting_messages(self) -> None:
+        """No setting keeps Hermes from dropping them, so a hook does. That removes itself."""
+        hook = self.folder / "hooks" / _HOOK
+        for folder in (hook.parent, hook):
+            if folder.is_symlink():
+                return
+            if not folder.exists():
+                folder.mkdir(0o700)
+                give_to_folders_owner(folder)
+        write_new(hook / "handler.py", Path(__file__).with_name("hermes_hook.py").read_bytes())
+        write_new(hook / "HOOK.yaml", f"name: {_HOOK}\nevents: ['gateway:startup']\n".encode())
 
     def connected(self) -> list[str]:
         """Its health endpoints say ok whatever happens, so the gateway's own note is read."""
@@ -102,6 +113,8 @@ class _Home:
 
 
 def _is_alive(pid: int) -> bool:
+    import psutil
+
     try:
         process = psutil.Process(pid)
         return process.status() != psutil.STATUS_ZOMBIE and "gateway" in " ".join(process.cmdline())
@@ -150,9 +163,10 @@ def hold_schedules(root: Path, _: str) -> None:
         lock = home.folder / "cron" / ".tick.lock"
         if not lock.is_dir():
             lock.unlink(missing_ok=True)
-            lock.mkdir(parents=True)
+            lock.parent.mkdir(0o700, exist_ok=True)
+            lock.mkdir(0o700)
         # Without this marker it would resume each turn of the last two minutes.
-        (home.folder / ".clean_shutdown").touch()
+        (home.folder / ".clean_shutdown").touch(0o600)
 
 
 def release_schedules(root: Path, _: str) -> None:
@@ -164,9 +178,9 @@ def release_schedules(root: Path, _: str) -> None:
 
 def probe(root: Path, _: str) -> None:
     for home in _running_homes(root).values():
-        closed, listed = home.config.closed(), home.platforms()
         for name in home.connected():
-            if name in closed or (_SCHEDULES in closed and name not in listed):
+            closed = home.config.closed()
+            if name in closed or (_SCHEDULES in closed and name not in home.platforms()):
                 raise ValueError(f"{name} is connected, though it was closed.")
 
 

@@ -3,17 +3,11 @@
 import json
 import os
 import subprocess
-import tempfile
-import urllib.request
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
-import psutil
-
-from lastgood.runtimes.switching import Document, Variables, serve, value_at
-from lastgood.state import documents
-from lastgood.state.owner import Owner
-from lastgood.state.pointers import with_includes
+from lastgood import rights
+from lastgood.runtimes.switching import Document, Variables, json5_document, serve, value_at
 
 _SCHEDULES, _HOOKS = "schedules", "hooks"
 _NOT_CHANNELS = ("defaults", "modelByChannel")
@@ -28,23 +22,23 @@ _WHILE_CLOSED = {
 }
 
 
-def _parse(text: str) -> Any:
-    try:
-        return documents.load(PurePath("openclaw.json5"), text.encode())
-    except documents.Malformed as error:
-        raise ValueError(f"openclaw.json does not parse {error}.") from None
-
-
 def _config(root: Path) -> Document:
-    return Document(root / "openclaw.json", _parse, lambda one: json.dumps(one, indent=2) + "\n")
+    return json5_document(root / "openclaw.json")
+
+
+def _settings(root: Path) -> Any:
+    config = _config(root)
+    if "$include" not in config.original():
+        return config.settings()
+    from lastgood.state.owner import Owner
+    from lastgood.state.pointers import with_includes
+
+    return with_includes(config.settings(), root, Owner.of(root))
 
 
 def _channels(root: Path) -> dict[str, tuple[str, ...]]:
     """Each account that is switched on, with the keys that lead to its table."""
-    settings, variables = (
-        with_includes(_config(root).settings(), root, Owner.of(root)),
-        Variables(root / ".env").values(),
-    )
+    settings, variables = _settings(root), Variables(root / ".env").values()
     kinds: dict[str, Any] = {kind: {} for kind, name in _OFFERED_BY.items() if variables.get(name)}
     kinds |= settings.get("channels") or {}
     found: dict[str, tuple[str, ...]] = {}
@@ -65,7 +59,10 @@ def _channels(root: Path) -> dict[str, tuple[str, ...]]:
 def _program(root: Path, *arguments: str | Path, config: Path | None = None) -> subprocess.CompletedProcess[str]:
     variables = {"OPENCLAW_STATE_DIR": str(root), "OPENCLAW_CONFIG_PATH": str(config or root / "openclaw.json")}
     command = [os.environ["LASTGOOD_PROGRAM"], *arguments]
-    return subprocess.run(command, env=os.environ | variables | _WHILE_CLOSED, capture_output=True, text=True, cwd="/")
+    environment = os.environ | variables | _WHILE_CLOSED
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, cwd="/", **rights.options_as_agent()
+    )
 
 
 def _answer(root: Path, *arguments: str | Path, config: Path | None = None) -> Any:
@@ -73,7 +70,9 @@ def _answer(root: Path, *arguments: str | Path, config: Path | None = None) -> A
     try:
         return json.loads(done.stdout)
     except ValueError:
-        raise ValueError(f"openclaw {arguments[0]} exited {done.returncode}: {done.stderr[-300:]}") from None
+        # What it printed may quote the state, so it is not passed on.
+        command = f"openclaw {arguments[0]} {arguments[1]}"
+        raise ValueError(f"'{command}' exited {done.returncode}. Run it on the agent's host to see why.") from None
 
 
 def _agent_databases(root: Path) -> dict[str, Path]:
@@ -106,18 +105,25 @@ def release_schedules(root: Path, _: str) -> None:
 def probe(root: Path, _: str) -> None:
     """The port is asked only if the process that owns this state listens on it."""
     owners = [json.loads(file.read_bytes()) for file in root.glob("tmp/openclaw*/gateway.state.lock")]
-    try:
-        ports = {one.laddr.port for owner in owners for one in psutil.Process(owner["pid"]).net_connections("tcp")}
-    except psutil.Error:
-        ports = set()
-    if not owners or owners[0]["port"] not in ports:
+    if not owners or owners[0]["port"] not in _ports_of([owner["pid"] for owner in owners]):
         raise ValueError("The gateway does not run.")
     if not _config(root).is_in_force():
         raise ValueError("Something has put back a configuration in which everything is open.")
+    import urllib.request
+
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"http://127.0.0.1:{int(owners[0]['port'])}/readyz", timeout=20) as response:
         if not json.load(response)["ready"]:
             raise ValueError("The gateway is not ready.")
+
+
+def _ports_of(pids: list[int]) -> set[int]:
+    import psutil
+
+    try:
+        return {connection.laddr.port for pid in pids for connection in psutil.Process(pid).net_connections("tcp")}
+    except psutil.Error:
+        return set()
 
 
 def probe_channel(root: Path, channel: str) -> str:
@@ -138,13 +144,18 @@ def probe_channel(root: Path, channel: str) -> str:
 
 def validate(root: Path, _: str) -> str:
     """Offline, and with an empty state folder: a copy that is started writes to the original's databases."""
+    import tempfile
+
     with tempfile.TemporaryDirectory() as empty:
         checks: list[tuple[str, ...]] = [("preflight", str(root / "state" / "openclaw.sqlite"))]
         checks += [("preflight-agent", str(file), "--agent-id", name) for name, file in _agent_databases(root).items()]
-        for check in checks:
+        # What a targeted restore keeps stands here as a link to the live file.
+        for check in (check for check in checks if Path(check[1]).resolve().is_relative_to(root.resolve())):
             result = _answer(Path(empty), "database", *check)
             if result.get("status") not in ("exact", "startup-repairable"):
                 raise ValueError(f"{Path(check[1]).name} is {result.get('status')} for this OpenClaw.")
+        if (root / "openclaw.json").is_symlink():
+            return "OpenClaw accepts the databases that go back."
         result = _answer(Path(empty), "config", "validate", config=root / "openclaw.json")
     if not result.get("valid"):
         # Its own words may quote a value, so only the keys are named.
@@ -157,8 +168,8 @@ def validate(root: Path, _: str) -> str:
 
 def reindex(root: Path, _: str) -> str:
     for name in _agent_databases(root):
-        if (done := _program(root, "memory", "index", "--force", "--agent", name)).returncode:
-            raise ValueError(f"The memory of {name} was not indexed: {(done.stdout + done.stderr)[-300:]}")
+        if _program(root, "memory", "index", "--force", "--agent", name).returncode:
+            raise ValueError(f"The memory of {name} was not indexed. 'openclaw memory index --agent {name}' says why.")
     return "The memory is indexed anew."
 
 

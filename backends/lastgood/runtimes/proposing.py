@@ -30,6 +30,7 @@ class Proposal(msgspec.Struct, frozen=True):
             *(f"Secrets stay, encrypted, in {words}" for words in self.identity.secrets),
             *[f"Stopped and started {'as a plain process' if supervisor.kind == 'process' else how}"]
             * bool(supervisor.kind),
+            *([f"Read, restored and run as the user {settings.user}"] if settings.user else []),
             *(f"Warning: saved whole, but new to the profile: {one}" for one in preview.unknown),
             *(f"Limit: {words}" for words in self.identity.limits),
         ]
@@ -55,6 +56,7 @@ def propose(home: Home, name: str, wanted: AgentSettings, runtime: str | None) -
         settings = msgspec.structs.replace(
             wanted,
             runtime=found.runtime,
+            user=wanted.user or found.user,
             program=wanted.program or found.program,
             supervisor=wanted.supervisor if wanted.supervisor.kind else found.supervisor,
             instances=wanted.instances or found.instances,

@@ -17,6 +17,7 @@ import msgspec
 import psutil
 
 from lastgood.errors import BadSettings
+from lastgood.hosts.agent_user import user_to_propose
 from lastgood.hosts.operations import LONG, Session, query
 from lastgood.recovery.holders import open_paths
 from lastgood.runtimes import schemas
@@ -54,6 +55,7 @@ class Recognised(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that need not be typed."""
 
     runtime: str
+    user: str | None = None
     program: str | None = None
     supervisor: Supervisor = Supervisor()
     instances: tuple[str, ...] = ()
@@ -123,6 +125,7 @@ def recognise(session: Session, typed_root: str, profiles: dict[str, Profile], r
     nested = sorted(root.glob(profile.nested)) if profile.nested else []
     return Recognised(
         runtime=runtime,
+        user=user_to_propose(root),
         program=program,
         supervisor=_supervisor(root, profile),
         instances=tuple(str(one.relative_to(root)) for one in nested if any(one in path.parents for path in in_use)),

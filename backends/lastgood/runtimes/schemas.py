@@ -37,6 +37,10 @@ def what_is_unknown(agent: Agent, path: bytes, connection: apsw.Connection) -> s
     return f"it has the tables {text.some([*map(text.printable, tables)])}" if tables else ""
 
 
+def is_known(agent: Agent, path: str, connection: apsw.Connection) -> bool:
+    return not _unknown_version(_about(agent, path), connection)
+
+
 def not_to_edit(agent: Agent, top: Path) -> dict[str, str]:
     """Why, by path from `top`, which is a copy."""
     found = {}

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import PurePosixPath
 
 from lastgood.errors import BadSettings
 from lastgood.settings import AgentSettings, Commands
@@ -20,7 +21,7 @@ def commands_for(settings: AgentSettings) -> Commands:
     units = shlex.join(supervisor.units)
     match supervisor.kind:
         case "systemd" | "systemd-user":
-            program = "systemctl --no-ask-password" + " --user" * (supervisor.kind == "systemd-user")
+            program = "systemctl --no-ask-password" + (" --user" if supervisor.kind == "systemd-user" else "")
             return Commands(stop=f"{program} stop {units}", start=f"{program} start {units}")
         case "launchd":
             # A plain `launchctl stop` is undone at once by KeepAlive.
@@ -28,7 +29,7 @@ def commands_for(settings: AgentSettings) -> Commands:
             return Commands(
                 stop="; ".join(f"launchctl bootout gui/$(id -u)/{label}" for label in labels),
                 start="; ".join(
-                    f"launchctl bootstrap gui/$(id -u) ~/Library/LaunchAgents/{one}.plist" for one in labels
+                    f"launchctl bootstrap gui/$(id -u) ~/Library/LaunchAgents/{label}.plist" for label in labels
                 ),
             )
         case "compose":
@@ -36,6 +37,21 @@ def commands_for(settings: AgentSettings) -> Commands:
             # A container keeps the folder that it was made with, which is in quarantine by then.
             return Commands(stop=f"{program} stop {units}", start=f"{program} up --detach --force-recreate {units}")
     return _plain_process(supervisor.run or "", supervisor.match or "", settings.instances)
+
+
+def roots_lines(settings: AgentSettings) -> set[str]:
+    """Those of the supervisor's commands that stay root's where the agent is another user's.
+
+    A user's own manager answers to that user, and a plain process is the agent itself.
+    """
+    commands, supervisor = commands_for(settings), settings.supervisor
+    file = PurePosixPath(supervisor.file or "")
+    # Whoever can write a Compose file can mount anything with it.
+    is_agents_file = not str(file).startswith(("/", "~")) or file.is_relative_to(settings.root)
+    if supervisor.kind == "systemd" or (supervisor.kind == "compose" and not is_agents_file):
+        return {commands.stop or "", commands.start or ""}
+    # Ours signals only what holds the state and matches, even if root has started that by hand.
+    return {commands.stop or ""} if supervisor.kind == "process" else set()
 
 
 def _plain_process(run: str, match: str, instances: tuple[str, ...]) -> Commands:

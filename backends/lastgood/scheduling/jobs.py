@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from lastgood import durable, stored, text
-from lastgood.errors import LastgoodError, Refused, explained
+from lastgood.errors import BadSettings, LastgoodError, Refused, explained
 from lastgood.findings import Finding, Level
 from lastgood.home import Home
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
@@ -28,6 +28,7 @@ _PASSED_ON = (
 )
 _START_SECONDS = 135
 _OUTPUT_LINES = 20
+WILL_NOT_RUN = "will-not-run"
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,6 +85,10 @@ class _Files:
         return Task(f"lastgood-{self._name}-{home}", self.script, job.hour, job.minute)
 
 
+def is_installed(home: Home, agent: str, kind: str) -> bool:
+    return _Files(home, agent, kind).record.exists()
+
+
 def _script(files: _Files, installed: Installed) -> str:
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     if "LASTGOOD_HOME" in variables or files.home != Home.default():
@@ -111,6 +116,8 @@ def install(session: Session, job: Job, scheduler: str | None) -> JobState:
     files = _Files(session.home, job.agent, job.kind)
     if not str(files.script).isprintable():
         raise Refused(f"A scheduler cannot be given the path {files.script}.", "Use a plainer LASTGOOD_HOME.")
+    if scheduler and scheduler not in SCHEDULERS:
+        raise BadSettings(f"There is no scheduler '{scheduler}'.", text.suggestion(scheduler, SCHEDULERS))
     with explained("install the schedule"):
         earlier = files.installed()
         installed = Installed(
@@ -200,7 +207,7 @@ def _findings(files: _Files, installed: Installed, state: JobState, again: str) 
     except LastgoodError as error:
         problems.append(error.message.rstrip("."))
     for problem in filter(None, problems):
-        yield Finding(Level.DAMAGE, f"The {state.job} will not run: {problem}.", again)
+        yield Finding(Level.DAMAGE, f"The {state.job} will not run: {problem}.", again, WILL_NOT_RUN)
     if state.last_status:
         level = Level.WARNING if state.last_status in (1, 75) else Level.DAMAGE
         yield Finding(level, f"The last {state.job} exited {state.last_status}.", f"Its output is in {files.log}.")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lastgood.access import Access
+from lastgood.hosts.base import Host
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.local import LocalHost
 from lastgood.progress import Progress, silent
@@ -12,11 +13,15 @@ JOBS = ("backup", "drill", "check")
 R = TypeVar("R")
 
 
+def machine_of(access: Access, kind: str) -> Host:
+    return access.host if kind == "backup" else LocalHost(access.home)
+
+
 def on_each_machine(
     access: Access, kinds: Sequence[str], work: Callable[[Connection, str], R], progress: Progress = silent
 ) -> list[R]:
     results = []
     for kind in kinds:
-        with (access.host if kind == "backup" else LocalHost(access.home)).connect(progress) as host:
+        with machine_of(access, kind).connect(progress) as host:
             results.append(work(host, kind))
     return results

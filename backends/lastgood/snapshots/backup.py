@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, locks, text
+from lastgood import durable, locks, rights, text
 from lastgood.budget import Budget
 from lastgood.errors import AlreadyExists, Damaged, LastgoodError, OutOfTime, WrongKey, explained
 from lastgood.findings import Finding, Level
@@ -23,7 +23,8 @@ from lastgood.ledger.manifest import Manifest, PackList, Totals
 from lastgood.ledger.snapshot import State
 from lastgood.progress import Tick, counter
 from lastgood.proof.census import Census
-from lastgood.proof.past import Past
+from lastgood.proof.past import past_of
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 from lastgood.snapshots import remarks
 from lastgood.snapshots.backup_operation import BackupResult, Order
@@ -44,6 +45,7 @@ from lastgood.vaults.base import Vault
 from lastgood.vaults.copies import Copies, store, store_in
 from lastgood.vaults.folder import FolderVault
 from lastgood.world.environment import observe_environment
+from lastgood.world.read_first import remove_notice_once_read
 
 _MAX_PASSES = 3
 #: Less dead weight than this is not worth a second pass over the state.
@@ -80,6 +82,7 @@ def back_up(session: Session, agent: Agent, order: Order) -> BackupResult:
             durable.remove_tree(cache / "scratch")
             durable.make_folders(cache / "scratch")
         hints = stack.enter_context(closing(Hints(cache)))
+        remove_notice_once_read(session, agent, order.dated or text.now())
         return _Backup(session, agent, enrolment, copies, hints, cache / "scratch", budget).run(order)
 
 
@@ -107,7 +110,7 @@ class _Backup:
         self._selection = selection_for(agent, session.home)
         self._ledger = self._read_ledger()
         self._sender = Sender(copies, hints, self._ledger.keys.current.recipient_keys)
-        self._past = Past(self._ledger)
+        self._past = past_of(self._ledger)
         self._done_bytes = 0
 
     def run(self, order: Order) -> BackupResult:
@@ -145,7 +148,7 @@ class _Backup:
             credentials_left_out=remarks.credentials_in(notes),
             places=tuple(map(str, places)),
             findings=(
-                *remarks.about_faults(self._agent.name, manifest.seq, judgement.messages),
+                *remarks.about_faults(self._agent.name, manifest, judgement.messages),
                 *remarks.about_notes(notes, census.ownership, faulty),
                 *self._vault_findings(vault_faults),
             ),
@@ -153,7 +156,7 @@ class _Backup:
 
     def _read_ledger(self) -> Ledger:
         ledger = Ledger(self._copies, self._agent, memory.recall(self._session.home, self._agent))
-        if self._signer not in (host.key for host in ledger.keys.current.hosts):
+        if self._signer not in (host.key for host in ledger.keys.current.hosts[-1:]):
             raise WrongKey(
                 f"This host's signing key for '{self._agent.name}' is revoked, or was never enrolled.",
                 f"If the host is to be trusted, run 'lastgood enrol {self._agent.name}' on the operator's machine.",
@@ -247,6 +250,7 @@ class _Backup:
             environment=observe_environment(self._agent, places, census.repositories),
             places=tuple(places.outside.values()),
             aliases=tuple(places.aliases.items()),
+            held_work=WorkArea(self._agent).read_held_work(),
         )
         directory = Directory(tables={use.pack.name: tree.put_document(data.table_of(use.numbers)) for use in uses})
         contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
@@ -310,6 +314,7 @@ class _Backup:
             rebased=tuple(dict.fromkeys(outcome.rebased)),
             keeps=tuple(outcome.keeps),
             settings=hosted.settings_hash(self._agent),
+            for_another_user=rights.mandate() is not None,
             packs=pack_list,
             root=result.root,
             directory=result.directory,

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import apsw
 
-from lastgood import disk_space, durable, page_cache
+from lastgood import disk_space, durable, open_files, page_cache, rights
 from lastgood.opening import first_bytes
 from lastgood.snapshots.files import seconds_until_settled, stamp
 from lastgood.state.places import Places
@@ -77,8 +77,10 @@ def uri_of(path: Path, *, immutable: bool) -> str:
     return f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"
 
 
-def _connect(path: Path, flags: int, *, immutable: bool = False, busy_seconds: float | None = None) -> apsw.Connection:
-    connection = apsw.Connection(uri_of(path, immutable=immutable), flags=flags | apsw.SQLITE_OPEN_URI)
+def _connect(
+    path: Path, flags: int, *, immutable: bool = False, busy_seconds: float | None = None, vfs: str | None = None
+) -> apsw.Connection:
+    connection = apsw.Connection(uri_of(path, immutable=immutable), flags=flags | apsw.SQLITE_OPEN_URI, vfs=vfs)
     connection.set_busy_timeout(int(1000 * (BUSY_SECONDS if busy_seconds is None else busy_seconds)))
     # The schema may come from a compromised agent.
     connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
@@ -130,12 +132,39 @@ def read_live(live: Path, read: Callable[[apsw.Connection], Result], busy_second
     time.sleep(seconds_until_settled(live.stat()))
     before = quiet_stamp()
     if before is not None and uses_wal(live) and not seconds_until_settled(live.stat()):
-        with suppress(*DAMAGE), reading_copy(live) as source:
+        with suppress(*DAMAGE), _opened_live(live, immutable=True) as source:
             result = read(source)
             if quiet_stamp() == before:
                 return result
-    with closing(_connect(live, apsw.SQLITE_OPEN_READONLY, busy_seconds=busy_seconds)) as source:
+    with _opened_live(live, busy_seconds=busy_seconds) as source:
         return read(source)
+
+
+def read_as_it_lies(database: Path, read: Callable[[apsw.Connection], Result], scratch: Path) -> Result:
+    """For one that may be evidence: neither it nor a sidecar changes, unless a process has it open anyway."""
+    if open_files.identity(database.stat()) in open_files.locks():
+        return read_live(database, read)
+    if _has_bytes(Path(f"{database}-journal")):
+        with stopped_copy(database, scratch) as copy, editing_copy(copy) as connection:
+            return read(connection)
+    if not _has_bytes(Path(f"{database}-wal")):
+        with reading_copy(database) as connection:
+            return read(connection)
+    # Without locks and in exclusive mode, SQLite keeps its index of the log in memory, and not in the -shm file.
+    with closing(_connect(database, apsw.SQLITE_OPEN_READONLY, vfs="unix-none")) as connection:
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        connection.pragma("locking_mode", "exclusive")
+        return read(connection)
+
+
+def _has_bytes(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0
+
+
+def _opened_live(live: Path, *, immutable: bool = False, busy_seconds: float | None = None) -> closing[apsw.Connection]:
+    """SQLite opens it by its path, on which the agent may just have laid a link."""
+    with rights.reading_for_agent():
+        return closing(_connect(live, apsw.SQLITE_OPEN_READONLY, immutable=immutable, busy_seconds=busy_seconds))
 
 
 def uses_wal(database: Path) -> bool:
@@ -169,7 +198,8 @@ def back_up(source: apsw.Connection, target: apsw.Connection) -> None:
 
 def copy_stopped(database: Path, copy: Path) -> Path:
     for suffix in ("", "-wal", "-journal"):
-        if os.path.isfile(f"{database}{suffix}"):
+        # SQLite follows no link to a sidecar, and one could bring in the pages of someone else's database.
+        if os.path.isfile(f"{database}{suffix}") and not (suffix and os.path.islink(f"{database}{suffix}")):
             shutil.copyfile(f"{database}{suffix}", f"{copy}{suffix}")
     return copy
 

@@ -5,6 +5,7 @@ import pwd
 import socket
 from pathlib import Path
 
+from lastgood import rights
 from lastgood.text import printable
 
 
@@ -16,4 +17,6 @@ def user_name() -> str:
 
 
 def describe(root: Path) -> dict[str, str]:
-    return {"host": socket.gethostname(), "user": user_name(), "root": printable(bytes(root))}
+    # A backup stays root, and a restore that works as the agent's user must not take that for a change.
+    login = "root" if rights.is_taken_on() else user_name()
+    return {"host": socket.gethostname(), "user": login, "root": printable(bytes(root))}

@@ -44,7 +44,7 @@ def read_blocks(descriptor: int, status: os.stat_result, block_size: int, put: P
     sparse = status.st_blocks * 512 < size
     position = 0
     while position < size:
-        if sparse and (holes := (min(_next_data(descriptor, position, size), size) - position) // block_size):
+        if sparse and (holes := (min(next_data(descriptor, position, size), size) - position) // block_size):
             ids += ZERO_ID * holes
             position += holes * block_size
             continue
@@ -83,7 +83,7 @@ def read_stable(
     return Reading(ids, size, status, stable=False)
 
 
-def _next_data(descriptor: int, position: int, size: int) -> int:
+def next_data(descriptor: int, position: int, size: int) -> int:
     try:
         return os.lseek(descriptor, position, os.SEEK_DATA)
     except OSError as error:

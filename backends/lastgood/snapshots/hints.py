@@ -34,8 +34,9 @@ class SentPack(NamedTuple):
 
 
 class Hints:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / _FILE_NAME
+    def __init__(self, folder: Path | None) -> None:
+        """With no `folder`, they start empty and are not kept."""
+        self._path = folder / _FILE_NAME if folder else Path(":memory:")
         self._one_thread = threading.Lock()
         with self._explained():
             try:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from lastgood import text
+from lastgood.errors import Refused
 from lastgood.opening import first_bytes
 from lastgood.proof import wording
 from lastgood.proof.census import Census
@@ -134,10 +135,11 @@ class Judge:
         if not any(path.exists() for path in (root / AREA_IN_ROOT, root.with_name(f"{root.name}.lastgood"))):
             return
         from lastgood.recovery import marker
-        from lastgood.recovery.stages import Step
         from lastgood.recovery.work_area import WorkArea
 
-        restore = marker.read(WorkArea(self._agent).marker)
-        # An upgrade takes a snapshot of its own, before it has changed anything.
-        if restore and not (restore.options.upgrade and restore.next_step is Step.RESTORE):
+        restore = None
+        # A link in the place of the work area stops a restore, and must not stop the backups.
+        with suppress(Refused):
+            restore = marker.read(WorkArea(self._agent).marker)
+        if restore and restore.spoils_backups:
             self._add(b"", Reason.RESTORING, f"it is by {restore.actor}, and unfinished")

@@ -156,3 +156,16 @@ class Packer:
             numbers = slice(len(self._lengths) - len(pending), len(self._lengths))
             table, uses = self.table_of(numbers), self._sent
             self._sender.send(table, pending, self._is_tree, lambda sent: uses.append(self._use_of(sent, numbers)))
+
+
+class Hasher(Packer):
+    """Gives blocks their ids and stores none, for a scan that only examines."""
+
+    def __init__(self, block_key: bytes) -> None:
+        self.block_key = block_key
+
+    def put(self, batch: list[bytes]) -> bytes:
+        return blocks.block_ids(self.block_key, batch)
+
+    def reuse(self, ids: bytes) -> bool:
+        return True

@@ -1,7 +1,7 @@
 """Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
@@ -126,6 +126,10 @@ class SnapshotReader:
             raise self._not_held(min(missing))
         return found
 
+    def block_ids(self, content: Content) -> bytes:
+        """Joined."""
+        return blocks.unfold(content, self._tree_block)
+
     def disk_bytes(self, entries: Sequence[Placed]) -> int:
         """About how much room `entries` take once written. Holes take none."""
         total = 0
@@ -136,10 +140,18 @@ class SnapshotReader:
         return total
 
     def pieces(
-        self, entries: Sequence[Placed], progress: Progress, *, every_pack: bool = False
+        self,
+        entries: Sequence[Placed],
+        progress: Progress,
+        *,
+        every_pack: bool = False,
+        only: Mapping[int, bytes] | None = None,
     ) -> Iterator[list[Piece]]:
-        """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files."""
-        wanted, names = self._plan(entries, every_pack=every_pack)
+        """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files.
+
+        `only` narrows that down to some blocks, as it does for `Wanted`.
+        """
+        wanted, names = self._plan(entries, every_pack=every_pack, only=only)
         advance = counter(progress, "Restoring", wanted.total_bytes)
         for _, pack in self._open_packs(names):
             for runs in wanted.take(pack.table):
@@ -187,9 +199,11 @@ class SnapshotReader:
                 advance(size)
         self._require_complete(wanted)
 
-    def _plan(self, entries: Sequence[Placed], *, every_pack: bool = False) -> tuple[Wanted, list[str]]:
+    def _plan(
+        self, entries: Sequence[Placed], *, every_pack: bool = False, only: Mapping[int, bytes] | None = None
+    ) -> tuple[Wanted, list[str]]:
         """The blocks of `entries`, and the packs to open for them."""
-        wanted = Wanted(entries, self._tree_block)
+        wanted = Wanted(entries, self._tree_block, only)
         names = list(self._needs.data) if every_pack else self._packs_holding(wanted)
         # Whoever reads one file is browsing, and will want the listings again. Others need the memory for packs.
         if len(entries) > 1:

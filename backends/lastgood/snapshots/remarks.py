@@ -6,6 +6,8 @@ from pathlib import Path
 from lastgood import stored, text
 from lastgood.findings import Finding, Level
 from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.manifest import Manifest
+from lastgood.proof import wording
 from lastgood.snapshots.tree import INCOMPLETE, Note, Place, Remark
 from lastgood.state.measures import PartName
 from lastgood.state.ownership import Ownership
@@ -84,11 +86,9 @@ def credentials_in(notes: Sequence[Note]) -> tuple[str, ...]:
     return tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL)
 
 
-def about_faults(agent: str, seq: int, messages: Sequence[str]) -> Iterator[Finding]:
-    hint = (
-        f"Snapshot {seq} is kept as evidence, and is not last-good. Run 'lastgood restore {agent}', or if the "
-        f"change was meant: lastgood accept {agent} {seq} --note WHY"
-    )
+def about_faults(agent: str, manifest: Manifest, messages: Sequence[str]) -> Iterator[Finding]:
+    seq = manifest.seq
+    hint = f"Snapshot {seq} is kept as evidence, and is not last-good. {wording.advice(agent, seq, manifest.suspect)}"
     shown = list(messages[:_MOST_FAULTS_SHOWN])
     if len(messages) > len(shown):
         shown.append(f"'lastgood accept {agent} {seq} --dry-run' lists {len(messages) - len(shown):,} more.")

@@ -39,6 +39,8 @@ from lastgood.state import git
 _LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
 #: A folder in which something vanished is listed again, since that may have been a rename.
 _MOST_LISTINGS = 20
+#: The kernel stamps files by a clock that lags by up to one tick.
+_CLOCK_TICK_NS = 20_000_000
 
 
 @dataclass
@@ -124,7 +126,7 @@ class Scan:
         for found in listed:
             if isinstance(status := found.status, OSError) or found.verdict is not Verdict.KEEP:
                 continue
-            if status.st_ctime_ns < self._started_ns or open_files.identity(status) in self._entered:
+            if status.st_ctime_ns < self._started_ns - _CLOCK_TICK_NS or open_files.identity(status) in self._entered:
                 continue
             within = (
                 [entry.stat(follow_symlinks=False) for entry in os.scandir(self._places.file(found.path))]

@@ -149,6 +149,8 @@ class Root(stored.Versioned, frozen=True, kw_only=True):
     places: tuple[Place, ...] = ()
     #: Each link that leads to another path of the state, and that path.
     aliases: tuple[tuple[bytes, bytes], ...] = ()
+    #: The host's list of held work, which lies outside the state.
+    held_work: bytes = b""
 
 
 class Directory(stored.Versioned, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import threading
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, pairwise
 
 import msgspec
@@ -26,17 +26,20 @@ class _Stretch(msgspec.Struct, gc=False):
 class Wanted:
     """A place is the number of a block among those of all the files, end to end."""
 
-    def __init__(self, entries: Sequence[Placed], get_list: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self, entries: Sequence[Placed], get_list: Callable[[bytes], bytes], only: Mapping[int, bytes] | None = None
+    ) -> None:
+        """`only` gives the files that are wanted, by number, each with its block ids. An id of zeros is not."""
         self.total_bytes = 0
         self._entries = entries
         self._one_taker = threading.Lock()
         #: For each file with bytes: its number among the entries, and its first place.
         self._files, self._starts = array("i"), array("i", [0])
         ids = bytearray()
-        for number in first_of_each_link_group(entries):
+        for number in first_of_each_link_group(entries) if only is None else only:
             if (content := entries[number].entry.content).size:
                 self.total_bytes += content.size
-                ids += blocks.unfold(content, get_list)
+                ids += blocks.unfold(content, get_list) if only is None else only[number]
                 self._files.append(number)
                 self._starts.append(len(ids) // ID_BYTES)
         self._places = BlockIndex(ids)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import attributes, durable, text
+from lastgood import attributes, durable, rights, text
 from lastgood.findings import Finding, Level
 from lastgood.opening import opened_file, opened_folder
 from lastgood.snapshots.blocks import malformed
@@ -132,16 +132,21 @@ class TreeWriter:
             message = f"These ACLs or extended attributes were not restored: {text.some(refused)}."
             hint = "This disk takes none, or they grant rights. A file without its ACL is closed to its group."
             found.append(Finding(Level.NOTE, message, hint, "attributes"))
+        top = self._entries[0].entry
+        others = [text.printable(placed.path) for placed in self._entries if placed.entry.uid != top.uid]
+        if others and rights.is_taken_on():
+            message = f"These belonged to someone else, and come back as the agent's own: {text.some(others)}."
+            found.append(Finding(Level.NOTE, message, "Give them back with chown, if that matters.", "owners"))
         return found
 
     def _set_attributes(self) -> tuple[list[str], list[str]]:
-        disarmed, refused, is_root = [], [], os.geteuid() == 0
+        disarmed, refused, is_root = [], [], rights.is_root()
         with opened_folder(self.folder) as top:
             is_done = {*_hard_links(self._entries), *(n for n, finished in enumerate(self._is_finished) if finished)}
             for placed in reversed([one for number, one in enumerate(self._entries) if number not in is_done]):
                 entry, path = placed.entry, placed.path or b"."
-                if is_root and (not placed.path or (entry.uid, entry.gid) != self._made_as):
-                    os.chown(path, entry.uid, entry.gid, dir_fd=top, follow_symlinks=False)
+                if not placed.path or (entry.uid, entry.gid) != self._made_as:
+                    rights.set_owner(path, entry.uid, entry.gid, top)
                 os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=top, follow_symlinks=False)
                 if entry.kind is not Kind.LINK:
                     mode = _disarmed(entry) if is_root else entry.mode

@@ -43,7 +43,7 @@ def is_passing(name: bytes) -> bool:
 def measure(folder: Path, owner: Owner | None) -> Measure | None:
     """None if git is not there to ask, or takes too long."""
     command = [*GIT, "--git-dir=.", "rev-list", "--all", "--count", f"--max-count={_MOST_COMMITS}"]
-    user = (owner.uid, owner.gid) if owner and owner.has_fewer_rights else None
+    user = owner if owner and owner.has_fewer_rights else None
     # A `git gc` at that very moment can fail the first try.
     for _ in range(2):
         status, _, lines = processes.run(command, folder, _COUNTING_SECONDS, OFFLINE, user)

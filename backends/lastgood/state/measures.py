@@ -128,6 +128,10 @@ ABOUT_ONE_BACKUP = (
     *(Reason.NO_ROOT, Reason.EMPTY_ROOT, Reason.REQUIRED, Reason.CORRUPT),
     *(Reason.LOCKED, Reason.NO_HEADER, Reason.INCOMPLETE, Reason.RESTORING),
 )
+#: These say that a part could not be read, and nothing of what it holds.
+NOT_DAMAGE = (Reason.LOCKED, Reason.INCOMPLETE, Reason.RESTORING)
+#: These cannot be put down to some parts.
+OF_THE_WHOLE_STATE = (Reason.NO_ROOT, Reason.EMPTY_ROOT, Reason.UNRESOLVED)
 #: No person's word makes such a snapshot fit to restore.
 BEYOND_ACCEPTANCE = (Reason.NO_ROOT, Reason.CORRUPT, Reason.NO_HEADER, Reason.RESTORING)
 

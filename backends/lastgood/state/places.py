@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
+from lastgood import rights
 from lastgood.opening import inside
 from lastgood.snapshots.tree import Note, Place
 from lastgood.state.owner import Owner
@@ -70,12 +71,12 @@ class Places:
     def rights_at(self, path: bytes) -> AbstractContextManager[None]:
         if self.owner and self.owner.has_fewer_rights and self.place_of(path):
             return self.owner.rights()
-        return nullcontext()
+        return rights.reading_for_agent()
 
     def opened(self, path: bytes, opening: AbstractContextManager[int]) -> AbstractContextManager[int]:
         """`opening` with the rights that hold at `path`. Reading from a descriptor then needs none."""
-        if self.owner and self.owner.has_fewer_rights and self.place_of(path):
-            return _opened_by(self.owner, opening)
+        if rights.mandate() or (self.owner and self.owner.has_fewer_rights):
+            return _opened_with(self.rights_at(path), opening)
         return opening
 
     def glob(self, pattern: str) -> list[str]:
@@ -93,9 +94,9 @@ class Places:
 
 
 @contextmanager
-def _opened_by(owner: Owner, opening: AbstractContextManager[int]) -> Iterator[int]:
+def _opened_with(held: AbstractContextManager[None], opening: AbstractContextManager[int]) -> Iterator[int]:
     with ExitStack() as stack:
-        with owner.rights():
+        with held:
             descriptor = stack.enter_context(opening)
         yield descriptor
 

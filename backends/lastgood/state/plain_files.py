@@ -25,8 +25,8 @@ from lastgood.state.measures import (
 
 #: Of a longer file, only so much is looked at to measure it.
 MEASURED_BYTES = 256 << 10
-#: The paragraph that a restore puts into the files that an agent reads first.
-BRIEFING_POINTER = re.compile(rb"\[lastgood\].*?\[/lastgood\]\n*")
+#: The lines that a restore puts into the files that an agent reads first.
+RESTORE_NOTICE = re.compile(rb"\[lastgood\] On \d{4}-.{,999}?(?:(?:\n- .*){1,20}\n)?\[/lastgood\](?:\r?\n){,2}")
 _SAMPLED_LINES = 4
 _LINES_READ = 1000
 #: JPEG, PNG, GIF, PDF, ZIP, gzip, Ogg and RIFF.
@@ -48,7 +48,9 @@ class PlainFiles:
     def measure(self, name: PurePath, start: bytes, size: int, ids: PartIds, *, is_vital: bool) -> Measure:
         """`start` is the file's first `MEASURED_BYTES`."""
         is_whole = size == len(start)
-        content = BRIEFING_POINTER.sub(b"", start, count=1).strip()
+        without_notice = RESTORE_NOTICE.sub(b"", start, count=1)
+        start, size = without_notice, size - (len(start) - len(without_notice))
+        content = start.strip()
         if not (content.strip(b"\0") or (start[:1].isspace() and not is_whole)):
             return Measure(PartKind.FILE, 0, 0 if is_whole else size, is_vital, Form.BYTES)
         # A crash can leave a run of zeros in a file that is appended to. That is one torn line.
@@ -102,6 +104,11 @@ class PlainFiles:
             )
         except documents.Malformed:
             return Form.TEXT, 0
+
+
+def is_spoilt_text(name: PurePath, start: bytes) -> bool:
+    """Whether a file that is named like a text is none. One in UTF-16 starts with its mark."""
+    return name.suffix in (".md", ".txt") and not _is_text(start) and not start.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def _is_text(data: bytes) -> bool:

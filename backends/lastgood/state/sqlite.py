@@ -3,11 +3,10 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Container, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import apsw
 
@@ -26,6 +25,7 @@ _COLUMN_SHARE = 0.1
 _COLUMN_BYTES = 100
 _SPARSEST_ROW_IDS = 10
 _BROKEN_RULE = re.compile(r"CHECK constraint failed|NULL value in|(NUMERIC|TEXT|non-\w+) value in")
+_SEARCH_INDEX_COMPLAINT = re.compile(r"malformed inverted index for FTS5|fts5: checksum mismatch")
 _INDEX_COMPLAINT = re.compile(
     r"(?:missing from|# of entries in|non-unique entry in) index (.*)|PRIMARY KEY order for (.*)"
 )
@@ -74,10 +74,9 @@ def examine(
                 [differing] = connection.execute(f"SELECT {counts} FROM ({first})")
                 distinct[table] = dict(zip(names, differing, strict=True))
             first_rows[table] = _hash(connection.execute(f"SELECT {', '.join(as_bytes)} {source} LIMIT 1").fetchall())
-        definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
         facts = DatabaseFacts(
             rows=rows,
-            schema=_hash([row for row in definitions if row[0] in rows]),
+            schema=_schema_hash(connection, rows),
             version=connection.pragma("user_version"),
             columns=columns,
             first_rows=first_rows,
@@ -92,22 +91,31 @@ def examine(
     return facts, ""
 
 
-def examine_file(copy: Path) -> tuple[DatabaseFacts | None, str]:
-    """The copy takes in its sidecars."""
-    if not databases.is_database(copy):
-        return None, "it has lost its header"
-    try:
-        with databases.editing_copy(copy) as connection:
-            return examine(connection)
-    except apsw.Error as error:
-        return None, databases.unquoted(error)
+def outline(connection: apsw.Connection) -> tuple[DatabaseFacts, str]:
+    """Its tables and their rows, unchecked. With what went wrong, if some could not be counted."""
+    _stand_in_for_collations(connection)
+    columns = {table: databases.stored_columns(connection, table) for table in databases.record_tables(connection)}
+    rows, problem = dict.fromkeys(columns, 0), ""
+    for table in columns:
+        try:
+            rows[table] = connection.execute(f"SELECT count(*) FROM {quoted(table)}").get
+        except (*DAMAGE, apsw.SQLError) as error:
+            problem = text.printable(f"table {table}: {databases.unquoted(error)}")
+    version = connection.pragma("user_version")
+    return DatabaseFacts(rows=rows, schema=_schema_hash(connection, rows), version=version, columns=columns), problem
+
+
+def _schema_hash(connection: apsw.Connection, tables: Container[str]) -> str:
+    definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
+    return _hash([row for row in definitions if row[0] in tables])
 
 
 def problem_between_tables(connection: apsw.Connection) -> str:
-    """What only the check of the whole file finds, such as a broken freelist."""
+    """What only the check of the whole file finds, such as a broken freelist. Search indexes have their own."""
     _stand_in_for_collations(connection)
     try:
-        return next((flaw.problem for flaw in _check(connection, "quick_check") or () if not flaw.is_blemish), "")
+        problems = (flaw.problem for flaw in _check(connection, "quick_check") or () if not flaw.is_blemish)
+        return next((problem for problem in problems if not _SEARCH_INDEX_COMPLAINT.match(problem)), "")
     except DAMAGE as error:
         return databases.unquoted(error)
 

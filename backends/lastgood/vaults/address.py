@@ -1,6 +1,7 @@
 """From a vault's address to an object that reaches it."""
 
 import importlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import cast
@@ -53,6 +54,12 @@ def parse_url(address: str) -> Url:
         hint = text.suggestion(option, known) if known else "It takes none."
         raise BadSettings(f"The vault '{address}' has no option '{option}'.", hint)
     return Url(parts.scheme, parts.netloc, unquote(parts.path).removeprefix("/~/"), options)
+
+
+def ssh_places(addresses: Iterable[str]) -> list[str]:
+    """The SSH destination of each vault that has one."""
+    urls = [parse_url(address) for address in addresses if not is_path(address)]
+    return [url.place for url in urls if url.scheme in ("ssh", "sftp")]
 
 
 def check_address(address: str) -> None:

@@ -1,4 +1,4 @@
-"""The reconstruction audit, on the agent's host. Beliefs are data: no probe is ever made from one."""
+"""The reconstruction audit, on the agent's host. Beliefs are data: none is run, and no address in one is called."""
 
 import json
 import os
@@ -10,19 +10,18 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable, observations, processes
-from lastgood.errors import Refused, explained
-from lastgood.hosts.operations import MINUTE, Session, command, query
+from lastgood import observations, processes
+from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.observations import Fact
 from lastgood.opening import inside
-from lastgood.recovery.work_area import copy_owner, writable
+from lastgood.runtimes import switching
 from lastgood.settings import Agent, Invariant, Scope
 from lastgood.snapshots.selection import Selection, Verdict
 from lastgood.snapshots.tree import Note, Remark
 from lastgood.snapshots.walking import selection_for, walk
 from lastgood.state.discovery import find_places
 from lastgood.text import printable
-from lastgood.world import looking, pointing, probes
+from lastgood.world import looking, probes
 from lastgood.world.beliefs import Audit, Belief, Lesson, Outcome, Rule, agrees
 from lastgood.world.environment import observe_environment
 from lastgood.world.facts import store_of
@@ -35,7 +34,7 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
     state = find_places(agent, session.home)
     root = state.root
     with store_of(agent) as store:
-        recorded = store.facts()
+        recorded, recorded_paths = store.facts(), store.paths()
     facts = {printable(fact.key): fact for fact in recorded if fact.kind not in observations.LESSONS}
     with ThreadPoolExecutor(len(agent.invariants) + 1) as threads:
         statuses = [threads.submit(_status_of, invariant, agent, root) for invariant in agent.invariants]
@@ -46,11 +45,10 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
     assumed = {printable(key): printable(value) for key, value in assumed.items()}
     for path in credentials:
         assumed[key := f"credential {printable(path)}"] = "present"
-        actual[key] = (
-            "present"
-            if (at := state.inside(os.path.dirname(path))) and (at / os.fsdecode(os.path.basename(path))).exists()
-            else ABSENT
-        )
+        folder = state.inside(os.path.dirname(path))
+        is_there = folder and switching.is_really_there(folder / os.fsdecode(os.path.basename(path)))
+        actual[key] = "present" if is_there else ABSENT
+    actual = _what_paths_show(facts, recorded_paths) | actual
     actual |= {key: ABSENT for key in assumed if key.startswith("git ") and key not in actual} | probing.result()
     assumed |= {probe.key: value for probe in agent.probes if (value := probes.TAKEN_FOR_GRANTED.get(probe.kind))}
     answers = _answers(root, briefing)
@@ -67,6 +65,18 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
         ),
         briefing=briefing,
     )
+
+
+def _what_paths_show(facts: dict[str, Fact], recorded_paths: dict[str, dict[str, bool]]) -> dict[str, str]:
+    """That a path is there confirms only a fact that says no more than that."""
+    shown = {}
+    for raw_key, paths in recorded_paths.items():
+        key = printable(raw_key)
+        if not all(paths.values()):
+            shown[key] = ABSENT
+        elif key in facts and facts[key].value in ("present", *paths):
+            shown[key] = printable(facts[key].value)
+    return shown
 
 
 def _credential_files(agent: Agent, root: Path) -> Iterator[Path]:
@@ -123,44 +133,3 @@ def _answers(root: Path, briefing: str) -> dict[str, str]:
         if given.briefing == briefing:
             return {key: printable(value) for key, value in given.answers.items()}
     return {}
-
-
-@command("audit.publish", 10 * MINUTE)
-def publish(
-    session: Session, agent: Agent, result: Audit, documents: dict[str, str], shown: list[bytes] | None = None
-) -> list[str]:
-    """Set the gate, and write the briefing. `documents` gives its text for each file name ending.
-
-    A restore gives the locations that its plan has `shown`, and writes to no other place outside the root.
-    """
-    state = find_places(agent, session.home)
-    state = state.with_only(place for place in state.outside.values() if shown is None or place.location in shown)
-    root, briefing = state.root, agent.briefing
-    if state.writable(f"{briefing}.md") is None:
-        briefing = os.path.basename(briefing)
-    gate = {
-        "format": observations.FORMAT,
-        "briefing": result.briefing,
-        "open": bool(result.confirmed_by or not result.to_confirm),
-        "to_confirm": [belief.key for belief in result.to_confirm],
-        "refuted": [belief.key for belief in result.to_confirm if belief.outcome is not Outcome.UNKNOWN],
-    }
-    # An agent that records nothing has no use for an open gate, and its root is spared the folder.
-    wants_gate = not gate["open"] or (root / ".lastgood").exists()
-    files = {".lastgood/gate.json": json.dumps(gate)} if wants_gate else {}
-    files |= {briefing + ending: document for ending, document in documents.items()}
-    with explained("write the briefing"):
-        if documents:
-            pointing.point_to_briefing(agent, state, state.file(briefing))
-        for name, content in files.items():
-            folder = state.inside(os.path.dirname(name))
-            if folder is None:
-                raise Refused(f"The place of {name} lies behind a link.", "Remove that link.")
-            if not folder.exists():
-                with writable(folder.parent):
-                    folder.mkdir()
-                copy_owner(folder.parent.stat(), folder)
-            with writable(folder):
-                durable.write(path := folder / os.path.basename(name), content.encode(), mode=0o644)
-                copy_owner(folder.stat(), path)
-    return [printable(bytes(state.file(briefing + ending))) for ending in documents]

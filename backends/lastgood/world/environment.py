@@ -2,12 +2,12 @@
 
 import functools
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from lastgood import processes
 from lastgood.settings import Agent
 from lastgood.snapshots.environment import describe
 from lastgood.state.places import Places
@@ -34,7 +34,7 @@ def observe_environment(agent: Agent, places: Places, git_folders: Iterable[byte
 
 
 def _tool(name: str, root: Path) -> str:
-    path = shutil.which(str(root / os.path.expanduser(name)) if "/" in name else name)
+    path = processes.which(str(root / os.path.expanduser(name)) if "/" in name else name)
     if path is None:
         return looking.ABSENT
     if Path(path).resolve().is_relative_to(root):

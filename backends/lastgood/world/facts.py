@@ -1,4 +1,4 @@
-"""The agent's own side: its observations, the gate, and its confirmation. On the agent's host."""
+"""The agent's own side: its observations and its confirmation. On the agent's host."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import msgspec
 from lastgood import observations, text
 from lastgood.errors import BadSettings, explained
 from lastgood.hosts.operations import MINUTE, Session, command, query
-from lastgood.observations import Gate, ObservationError, Observations
+from lastgood.observations import ObservationError, Observations
 from lastgood.settings import Agent
 from lastgood.snapshots.walking import real_root
 
@@ -66,12 +66,6 @@ def facts(session: Session, agent: Agent, request: str | None) -> list[ShownFact
             )
             for fact in store.facts()
         ]
-
-
-@query("facts.gate", MINUTE)
-def gate(session: Session, agent: Agent) -> Gate:
-    with store_of(agent) as store:
-        return store.gate()
 
 
 @command("facts.confirm", MINUTE)

@@ -8,10 +8,13 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from lastgood import __version__
+from lastgood.errors import LastgoodError
+from lastgood.home import Home
 from lastgood.observations import ObservationError, Observations
 from lastgood.settings import Agent
 from lastgood.snapshots.walking import real_root
 from lastgood.world.facts import budgets
+from lastgood.world.gate import status_of
 
 _INSTRUCTIONS = "Call `gate` before you act. If it is closed, read `briefing`, look for yourself, and `confirm`."
 
@@ -20,11 +23,11 @@ _INSTRUCTIONS = "Call `gate` before you act. If it is closed, read `briefing`, l
 def _told_to_the_agent() -> Iterator[None]:
     try:
         yield
-    except (ObservationError, OSError) as error:
+    except (ObservationError, LastgoodError, OSError) as error:
         raise ToolError(str(error)) from error
 
 
-def serve(agent: Agent) -> None:
+def serve(agent: Agent, home: Home) -> None:
     root, classes = real_root(agent), budgets(agent.classes)
     server = MCPServer("lastgood", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
 
@@ -45,8 +48,9 @@ def serve(agent: Agent) -> None:
 
     @server.tool()
     def gate() -> dict[str, Any]:
-        """Whether you may act, and if not, the briefing's id and the keys that you must confirm."""
-        return Observations(root).gate()._asdict()
+        """Whether you may act. If not: the briefing's id and the keys that you must confirm, or what is missing."""
+        with _told_to_the_agent():
+            return status_of(agent, home).as_json()
 
     @server.tool()
     def briefing(everything: bool = False) -> str:

@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from lastgood import processes
+from lastgood.runtimes import switching
 from lastgood.settings import Probe
 from lastgood.world import looking
 from lastgood.world.looking import ABSENT, UNKNOWN
@@ -86,7 +87,7 @@ def _http(probe: Probe, root: Path) -> str:
 
 def _credential(probe: Probe, root: Path) -> str:
     file = _place(probe, root)
-    if not file.exists():
+    if not switching.is_really_there(file):
         return ABSENT
     if probe.expires and _expiry(json.loads(file.read_bytes()), probe.expires) <= datetime.now(UTC):
         return "expired"

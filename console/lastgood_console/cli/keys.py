@@ -1,7 +1,7 @@
 """Keys, and the recovery kit."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +16,9 @@ from lastgood_console.cli.invocation import (
     trusting_new_hosts,
 )
 from lastgood_console.cli.root import lastgood
+
+if TYPE_CHECKING:
+    from lastgood.keys.recovering import Recovered
 
 _KIT = click.argument("kit_file", metavar="KIT", type=click.Path(path_type=Path))
 _REFRESH = "Now run 'lastgood kit refresh KIT'."
@@ -51,14 +54,28 @@ def recover(
     if as_json:
         output.json(done)
     else:
-        output.findings(done.findings, err=True)
-        output.line(
-            f"{done.agent} is set up again in {done.settings_file}, with {text.count(done.snapshots, 'snapshot')}."
-        )
-        output.line(done.advice)
-        output.line(f"To bring it back to {done.root} on {done.host or 'this machine'}: lastgood restore {done.agent}")
-        output.line(f"Then revoke the keys of the machines that were lost: lastgood keys list {done.agent}")
+        _print_recovered(done)
     return min(exit_status(done.findings), 1)
+
+
+def _print_recovered(done: "Recovered") -> None:
+    name = done.agent
+    output.findings(done.findings, err=True)
+    output.line(f"{name} is set up again in {done.settings_file}, with {text.count(done.snapshots, 'snapshot')}.")
+    output.line(done.advice)
+    if done.credentials:
+        output.line("Neither the kit nor a backup holds these. Supply each one that is missing before you restore:")
+    for credential in done.credentials:
+        output.line(str(credential), indent=2)
+    output.line(f"To bring it back to {done.root} on {done.host or 'this machine'}: lastgood restore {name}")
+    if done.taken_on:
+        vouch = "--vouch 'the old host is off'"
+        output.line(f"If it now goes to another machine than {done.taken_on}, and is off there, add: {vouch}", indent=2)
+    if done.schedule:
+        output.line("The restore puts the schedule back. If the agent needs no restore, run:")
+    for command in done.schedule:
+        output.line(command, indent=2)
+    output.line(f"Then revoke the keys of the machines that were lost: lastgood keys list {name}")
 
 
 @lastgood.command()
@@ -68,8 +85,10 @@ def recover(
 @pass_invocation
 def enrol(invocation: Invocation, name: str, as_json: bool) -> int:
     """Give the agent's host a new signing key, as after a reset. The old one signs nothing more."""
-    hostname = trusting_new_hosts(lambda: invocation.operator().enrol(name))
-    return output.outcome(f"{name}: {hostname} is enrolled. {_REFRESH}", [], as_json=as_json)
+    operator = invocation.operator()
+    hostname = trusting_new_hosts(lambda: operator.enrol(name))
+    earlier = [finding for finding in operator.overview(name).checked.findings if finding.code == "earlier-host"]
+    return output.outcome(f"{name}: {hostname} is enrolled. {_REFRESH}", earlier, as_json=as_json)
 
 
 @lastgood.group()
@@ -95,7 +114,7 @@ def try_kit(invocation: Invocation, kit_file: Path, as_json: bool) -> int:
 @json_option
 @pass_invocation
 def refresh(invocation: Invocation, kit_file: Path, rotate: bool, as_json: bool) -> int:
-    """Write today's settings, vaults and keys into the kit."""
+    """Write today's settings, alarms, vaults and keys into the kit."""
     findings = trusting_new_hosts(lambda: invocation.operator().refresh_kit(kit_file, rotate=rotate))
     return output.outcome(f"{kit_file} is up to date. Replace your other copies with it.", findings, as_json=as_json)
 

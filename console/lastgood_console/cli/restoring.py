@@ -8,7 +8,7 @@ import click
 
 from lastgood import text
 from lastgood.errors import ExitStatus, Refused
-from lastgood.recovery.stages import Layer, Step, StepStatus
+from lastgood.recovery.stages import EIGHT_STEPS, Layer, Step, StepStatus
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -39,7 +39,9 @@ _reopen_option = click.option("--reopen", is_flag=True, help="Then start the age
 
 @lastgood.command()
 @click.argument("name")
-@click.option("--snapshot", metavar="SNAPSHOT", help="A number, 'latest' or 'last-good' (the default).")
+@click.option("--snapshot", metavar="SNAPSHOT", help="Roll back to this one: a number, 'latest' or 'last-good'.")
+@click.option("--rollback", is_flag=True, help="Return everything to the last good snapshot, damaged or not.")
+@click.option("--damaged-only", is_flag=True, help="Replace only what is damaged, and never roll back.")
 @until_option
 @confirm_option
 @click.option("--dry-run", is_flag=True, help="Show the plan, and stop there.")
@@ -60,7 +62,7 @@ _reopen_option = click.option("--reopen", is_flag=True, help="Then start the age
 @json_option
 @pass_invocation
 def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -> int:
-    """Start or continue the controlled restore of an agent."""
+    """Start or continue a restore. It replaces what is damaged, or else rolls back."""
     import msgspec
 
     from lastgood.recovery.layers import Part
@@ -74,6 +76,8 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
         msgspec.structs.replace(agent, host=given["to_host"] or agent.host, root=given["to_root"] or agent.root)
     )
     options = Options(
+        damaged_only=given["damaged_only"],
+        rollback=given["rollback"],
         part=Part(given["layer"], given["path"]),
         destination=Place(there.host, there.root) if given["to_host"] or given["to_root"] else None,
         migrate=given["migrate"],
@@ -81,7 +85,11 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
         keep=given["keep"],
         await_message=text.parse_duration(given["await_message"]).total_seconds() if given["await_message"] else 0,
     )
-    planned = trusting_new_hosts(lambda: operator.plan_restore(name, given["snapshot"], options))
+    at_once = given["until"] is Step.STOP and not given["dry_run"]
+    with output.progress() as progress:
+        planned = trusting_new_hosts(
+            lambda: operator.plan_restore(name, given["snapshot"], options, at_once=at_once, progress=progress)
+        )
     steps = planned.steps_until(given["until"], given["again"])
     if given["dry_run"]:
         output.json(planned.summary()) if as_json else _print_plan(planned, steps, err=False)
@@ -92,7 +100,7 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
     for option, check in (("override", None), ("vouch", OLD_HOST), ("despite_damage", "validation")):
         if given[option] is not None:
             planned = operator.override(planned, given[option], check)
-    return run_steps(operator, planned, steps, as_json=as_json)
+    return run_steps(operator, planned, steps, as_json=as_json, was_asked=given["confirm"] is None)
 
 
 def require_name(name: str, confirm: str | None, explain: Callable[[], object]) -> None:
@@ -110,10 +118,13 @@ def confirm_and_run(
 ) -> int:
     steps = planned.steps_until(until)
     require_name(planned.agent, confirm, lambda: _print_plan(planned, steps, err=as_json))
-    return run_steps(operator, planned, steps, as_json=as_json)
+    return run_steps(operator, planned, steps, as_json=as_json, was_asked=confirm is None)
 
 
-def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool) -> int:
+def run_steps(
+    operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool, was_asked: bool = False
+) -> int:
+    """Whoever `was_asked` has read the plan, and is asked again if more is lost than that showed."""
     from lastgood.findings import exit_status
 
     if planned.is_open and planned.next_step is None:
@@ -121,7 +132,20 @@ def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as
     narrator = _Narrator(planned, steps, quiet=as_json)
     try:
         with output.progress() as progress:
-            operator.run_restore(planned, steps, confirm=planned.agent, progress=progress, watch=narrator.tell)
+            latest = operator.run_restore(
+                planned,
+                steps,
+                confirm=planned.agent,
+                progress=progress,
+                watch=narrator.tell,
+                pause_if_more_is_lost=was_asked,
+            )
+        if latest.further_losses:
+            more = f"More is lost than the plan showed: {text.some(latest.further_losses, 20)}. The agent is stopped."
+            require_name(latest.agent, None, lambda: output.line(more, err=as_json))
+            with output.progress() as progress:
+                rest = latest.steps_until(steps[-1])
+                operator.run_restore(latest, rest, confirm=latest.agent, progress=progress, watch=narrator.tell)
     finally:
         if as_json:
             output.json(narrator.latest.summary())
@@ -132,13 +156,15 @@ def run_steps(operator: "Operator", planned: "Restore", steps: list[Step], *, as
                 output.line(f"The incident's timeline: {report}")
             if (replaced := narrator.latest.quarantine_path) and os.path.realpath(".").startswith(replaced):
                 output.line(f"Your shell has moved to quarantine with the old state. Run: cd {planned.survey.root}")
-    return exit_status(finding for step in steps for finding in narrator.latest.record(step).evidence)
+    return exit_status(finding for step in narrator.steps_run for finding in narrator.latest.record(step).evidence)
 
 
 def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
     output.line(planned.status_line(), err=err)
     if planned.is_open:
         output.line(f"It is held by {planned.actor}.", err=err)
+    for words in () if planned.is_promoted else planned.overview():
+        output.line(words, err=err)
     for step in steps:
         output.line(_heading(step), err=err)
         for words in planned.record(step).plan:
@@ -146,7 +172,7 @@ def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
 
 
 def _heading(step: Step) -> str:
-    return f"[{step.position + 1}/{len(Step)}] {step}"
+    return f"[{step}]" if step is Step.PREPARE else f"[{step.position + 1}/{len(EIGHT_STEPS)}] {step}"
 
 
 def _print_evidence(evidence: "list[Finding]") -> None:
@@ -164,6 +190,7 @@ class _Narrator:
     def __init__(self, planned: "Restore", steps: list[Step], *, quiet: bool) -> None:
         self.latest = planned
         self._steps = [] if quiet else steps
+        self.steps_run = steps
         self._told: dict[Step, int] = {}
 
     def tell(self, restore: "Restore") -> None:

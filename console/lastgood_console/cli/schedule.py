@@ -48,7 +48,7 @@ def install(
     as_json: bool,
 ) -> int:
     """Install the jobs, or replace them. They keep running this very release until you do so again."""
-    operator, file = invocation.operator(may_prompt=False), invocation.passphrase_file
+    operator, file = invocation.operator(), invocation.passphrase_file
     states = trusting_new_hosts(
         lambda: operator.install_schedule(
             name, kinds, at=at.time(), budget=budget, scheduler=scheduler, passphrase_file=file
@@ -85,6 +85,7 @@ def prove(invocation: Invocation, name: str, kinds: tuple[str, ...], as_json: bo
 @schedule.command()
 @click.argument("name")
 @_job_option
+@passphrase_option
 @json_option
 @pass_invocation
 def remove(invocation: Invocation, name: str, kinds: tuple[str, ...], as_json: bool) -> int:

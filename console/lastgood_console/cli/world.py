@@ -56,9 +56,15 @@ def facts(invocation: Invocation, name: str, request: str | None, as_json: bool)
 @pass_invocation
 def gate(invocation: Invocation, name: str, as_json: bool) -> int:
     """Say whether the agent may act. Exits 1 while it may not."""
-    found = invocation.engine().gate(name)
+    status = invocation.engine().gate_status(name)
+    found = status.gate
     if as_json:
-        output.json(found._asdict())
+        output.json(status.as_json())
+    elif status.missing:
+        output.line("closed: something that it rests on is missing")
+        for sentence in status.missing:
+            output.line(sentence, indent=2)
+        output.line(f"Put that back, or restore. To have the agent go on without it, run: lastgood reconcile {name}")
     else:
         output.line("open" if found.is_open else f"closed: confirm briefing {found.briefing}, for these keys")
         for key in () if found.is_open else found.to_confirm:
@@ -101,7 +107,7 @@ def mcp(invocation: Invocation, name: str) -> None:
     agent = agents.find(Home.default(), name)
     if agent.host:
         raise Refused(f"'{name}' runs on {agent.host}.", "Start this there, beside the agent.")
-    serve(agent)
+    serve(agent, Home.default())
 
 
 @lastgood.command()

@@ -112,7 +112,7 @@ class AgentsView(ListView[Dossier]):
             writing(
                 "r",
                 "restore",
-                "Plan a restore of its last good snapshot. Nothing changes yet",
+                "Examine it, and plan a restore of what is damaged. Nothing changes yet",
                 lambda operator: desk.plan(operator, dossier, None, Options()),
             ),
             writing("b", "back up", "Take a snapshot", lambda operator: start_backup(desk, operator, dossier)),

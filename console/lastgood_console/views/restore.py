@@ -20,17 +20,21 @@ from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 from lastgood_console.views.restore_choices import Choices
 
 #: Where 'c' pauses, so that a person reads the evidence before anything more is at stake.
-_PAUSES = (Step.REBUILD, Step.CANARY, Step.REOPEN)
-_QUESTIONS = {Step.STOP: "Stop {}?", Step.PROMOTE: "Replace the state of {}?"}
+_PAUSES = (Step.CANARY, Step.REOPEN)
+_QUESTIONS = {
+    (Step.STOP,): "Stop {}?",
+    (Step.STOP, Step.PROMOTE): "Stop {}, and restore it?",
+    (Step.PROMOTE,): "Replace the state of {}?",
+}
 
 
 class RestoreView(ListView[StepRecord]):
     TITLE = "Restore"
-    HELP = "Eight steps. Each is written to a journal first, so you can quit at any time and continue later."
+    HELP = "A preparation and eight steps. Each is journalled first, so you can quit at any time and continue later."
 
     def columns(self) -> Sequence[Column[StepRecord]]:
         return (
-            Column("step", 11, lambda row: f"{row.step.position + 1} {row.step}"),
+            Column("step", 11, lambda row: f"{row.step.position + 1 or ' '} {row.step}"),
             Column("", 0, self._status),
         )
 
@@ -43,12 +47,12 @@ class RestoreView(ListView[StepRecord]):
     def enter(self) -> None:
         super().enter()
         if restore := self._restore:
-            self.rows.show(restore.steps, self.first_choice())
+            self.rows.show(_records(restore), self.first_choice())
 
     def first_choice(self) -> StepRecord | None:
         restore = self._restore
-        started = [row for row in restore.steps if row.status is not StepStatus.PENDING] if restore else []
-        return started[-1] if started else restore.steps[0] if restore else None
+        started = [row for row in _records(restore) if row.status is not StepStatus.PENDING] if restore else []
+        return started[-1] if started else restore.preparation if restore else None
 
     def contents(self) -> tuple[Lines, Sequence[StepRecord]]:
         restore = self._restore
@@ -66,10 +70,12 @@ class RestoreView(ListView[StepRecord]):
             lines.insert(1, wording.plain(history.advice()))
         if restore.status is RestoreStatus.FINISHED and report.exists():
             lines.append(wording.field("Timeline", str(report)))
-        return lines, restore.steps
+        return lines, _records(restore)
 
     def details(self, row: StepRecord) -> Lines:
         plan: Lines = [wording.strong(f"Plan for {row.step}"), *(f"• {words}" for words in row.plan)]
+        if (restore := self._restore) and row.step in (Step.PREPARE, Step.PROMOTE) and row.status is StepStatus.PENDING:
+            plan = [*restore.overview(), "", *plan]
         took = f", {row.seconds:.1f} s" if row.seconds is not None else ""
         evidence = [wording.joined("• ", wording.finding(finding)) for finding in row.evidence]
         return [*plan, "", wording.strong(f"Evidence{took}"), *evidence] if evidence else plan
@@ -78,7 +84,7 @@ class RestoreView(ListView[StepRecord]):
         dossier, restore, row = self.desk.chosen, self._restore, self.rows.current
         if dossier is None or restore is None:
             return []
-        following = restore.next_step or Step.REOPEN
+        following = _next_step(restore) or Step.REOPEN
         pause = next(step for step in _PAUSES if step.position >= following.position)
         chosen = row.step if row else following
 
@@ -107,7 +113,7 @@ class RestoreView(ListView[StepRecord]):
     def _status(self, row: StepRecord) -> str:
         if row.status is StepStatus.RUNNING and not self.desk.tasks.writing:
             return "interrupted"
-        is_next = row.status is StepStatus.PENDING and self._restore and self._restore.next_step is row.step
+        is_next = row.status is StepStatus.PENDING and self._restore and _next_step(self._restore) is row.step
         return "next" if is_next else "" if row.status is StepStatus.PENDING else row.status
 
     def _guidance(self, restore: Restore) -> str:
@@ -131,9 +137,15 @@ class RestoreView(ListView[StepRecord]):
         if weighty is None:
             self._run(operator, dossier, restore, steps, None)
             return
-        plan = [f"• {words}" for words in restore.record(weighty).plan]
+        more = f"More is lost than the plan showed: {text.some(restore.further_losses, 20)}."
+        plan = [*([more] if restore.further_losses else []), *restore.overview()]
+        plan += [f"• {words}" for words in restore.record(weighty).plan]
         self.app.push_screen(
-            confirm_name(_QUESTIONS[weighty].format(restore.agent), plan, restore.agent),
+            confirm_name(
+                _QUESTIONS[tuple(step for step in steps if step.needs_confirmation)].format(restore.agent),
+                plan,
+                restore.agent,
+            ),
             lambda typed: self._run(operator, dossier, restore, steps, typed) if typed else None,
         )
 
@@ -144,12 +156,14 @@ class RestoreView(ListView[StepRecord]):
             dossier.restore = latest
             self.desk.redraw()
             if self.desk.chosen is dossier:
-                self.rows.show(latest.steps, self.first_choice())
+                self.rows.show(_records(latest), self.first_choice())
                 self.call_after_refresh(self.follow_details)
 
         def done(latest: Restore) -> None:
             show(latest)
             self.desk.read_history(dossier)
+            if latest.further_losses:
+                self._ask(operator, dossier, latest, latest.steps_until(steps[-1]))
 
         def failed(error: LastgoodError) -> None:
             show(dossier.restore or restore)
@@ -162,10 +176,19 @@ class RestoreView(ListView[StepRecord]):
                 steps,
                 confirm=typed,
                 progress=progress,
+                pause_if_more_is_lost=True,
                 watch=lambda latest: self.desk.tasks.later(lambda: show(latest)),
             )
 
         self.desk.tasks.start(Task("The restore", work, done, failed, writes=True))
+
+
+def _records(restore: Restore) -> list[StepRecord]:
+    return [restore.preparation, *restore.steps]
+
+
+def _next_step(restore: Restore) -> Step | None:
+    return Step.PREPARE if restore.needs_preparation else restore.next_step
 
 
 def _gates(restore: Restore) -> Content:

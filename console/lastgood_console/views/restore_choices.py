@@ -10,7 +10,7 @@ from lastgood.operator import Operator
 from lastgood.progress import Progress
 from lastgood.recovery.layers import Part
 from lastgood.recovery.model import Options, Place, Restore
-from lastgood.recovery.stages import Layer, RestoreStatus
+from lastgood.recovery.stages import Layer, RestoreKind, RestoreStatus
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Desk, Dossier
@@ -33,7 +33,7 @@ class Choices:
         left = restore.status in (RestoreStatus.ABORTED, RestoreStatus.ABANDONED, RestoreStatus.UNDONE)
         can_abort = restore.status is RestoreStatus.UNFINISHED and not restore.is_promoted
         can_undo = (restore.is_promoted or restore.is_half_promoted) and restore.status is not RestoreStatus.UNDONE
-        can_keep = bool(restore.losses and restore.losses.intact) and can_abort
+        can_keep = bool(restore.losses and restore.losses.intact) and (can_abort or not begun)
 
         def when(
             possible: object, key: str, label: str, help: str, run: Callable[[Operator], None], why_not: str
@@ -52,6 +52,14 @@ class Choices:
             ),
             when(
                 can_keep, "K", "keep newer", "Keep newer files that are intact", self._keep, "No file can be kept now."
+            ),
+            when(
+                not begun and restore.kind is RestoreKind.TARGETED,
+                "B",
+                "roll back all",
+                "Return everything to the last good snapshot instead",
+                lambda operator: self._desk.plan(operator, self._dossier, None, Options(rollback=True)),
+                begun or "It is no targeted restore.",
             ),
             when(not begun, "p", "only a part", "Restore only some layers or paths", self._part, begun),
             writing("m", "", "Restore onto another host or folder", self._move, begun),
@@ -99,7 +107,7 @@ class Choices:
             except BadSettings as error:
                 self._desk.report("That does not fit", error)
                 return
-            self._desk.plan(operator, self._dossier, None if options.entry else self._restore.snapshot.asked, options)
+            self._desk.plan(operator, self._dossier, None if options.entry else self._restore.selector, options)
 
         self._desk.ask(question, plan)
 

@@ -1,0 +1,128 @@
+"""How an SSH destination is reached, in a form that can be carried to a machine which has never heard of it."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from lastgood import durable
+from lastgood.errors import LastgoodError, explained
+from lastgood.findings import Finding, Level
+from lastgood.hosts import host_keys, ssh_config
+from lastgood.hosts.host_keys import HostKey, KnownKeys
+from lastgood.hosts.ssh_config import SshConfig
+
+
+class Route(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What ~/.ssh/config and known_hosts say of one destination, less the key that logs in."""
+
+    hostname: str
+    port: int
+    user: str
+    jumps: tuple[str, ...] = ()
+    proxy_command: str | None = None
+    host_key_alias: str | None = None
+    host_keys: tuple[HostKey, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.hostname}, port {self.port}"
+
+
+def collect(destinations: Iterable[str]) -> dict[str, Route]:
+    """Of those destinations, and of their jump hosts, whose host keys this machine knows."""
+    routes: dict[str, Route] = {}
+    waiting = list(destinations)
+    while waiting:
+        destination = waiting.pop(0)
+        if destination in routes:
+            continue
+        try:
+            config = ssh_config.resolve(destination)
+            keys = KnownKeys(config).trusted
+        except LastgoodError:
+            # Whatever connects to it will name this fault.
+            continue
+        if keys:
+            routes[destination] = msgspec.structs.replace(_route_of(config), host_keys=keys)
+            waiting += config.jumps
+    return routes
+
+
+def leading_to(destinations: Iterable[str], routes: Mapping[str, Route]) -> dict[str, Route]:
+    """The routes of those destinations, and of their jump hosts."""
+    chosen: dict[str, Route] = {}
+    waiting = list(destinations)
+    while waiting:
+        destination = waiting.pop(0)
+        if destination in routes and destination not in chosen:
+            chosen[destination] = routes[destination]
+            waiting += routes[destination].jumps
+    return chosen
+
+
+def adopt(routes: Mapping[str, Route]) -> list[Finding]:
+    """Add what this user's SSH set-up lacks, so that `ssh` itself gets there too. What it has is never changed."""
+    findings = []
+    for destination, route in routes.items():
+        try:
+            if files := list(_adopt(destination, route)):
+                message = f"Added {destination} ({route}) to {' and '.join(map(str, files))}."
+                findings.append(Finding(Level.NOTE, message, "", "ssh-route"))
+        except LastgoodError as error:
+            hint = f"Add it to ~/.ssh/config yourself: it is {route}."
+            findings.append(Finding(Level.WARNING, f"{destination} is not set up. {error.message}", hint, "ssh-route"))
+    return findings
+
+
+def _adopt(destination: str, route: Route) -> Iterator[Path]:
+    """Yields each file that it has added to."""
+    config, name = ssh_config.resolve(destination), _name_in(destination)
+    if KnownKeys(config).trusted:
+        return
+    leads_elsewhere = config.hostname.lower() != name.lower() or config.jumps or config.proxy_command
+    if not leads_elsewhere and _route_of(config) != msgspec.structs.replace(route, host_keys=()):
+        yield _add_to_config(name, route)
+        config = ssh_config.resolve(destination)
+    # Another address may well be another machine, whose key the user must look at.
+    if (config.hostname, config.port) == (route.hostname, route.port) and not KnownKeys(config).trusted:
+        yield host_keys.add(config, route.host_keys)
+
+
+def _route_of(config: SshConfig) -> Route:
+    return Route(
+        hostname=config.hostname,
+        port=config.port,
+        user=config.user,
+        jumps=tuple(config.jumps),
+        proxy_command=config.proxy_command,
+        host_key_alias=config.host_key_alias,
+    )
+
+
+def _name_in(destination: str) -> str:
+    """The host of [user@]host[:port]."""
+    host = destination.rpartition("@")[2]
+    with_port = re.fullmatch(r"\[(.*)\](?::\d+)?|([^:]*):\d+", host)
+    return with_port[1] or with_port[2] if with_port else host
+
+
+def _add_to_config(name: str, route: Route) -> Path:
+    options = {
+        "HostName": route.hostname.replace("%", "%%"),
+        "Port": str(route.port),
+        "User": f'"{route.user}"',
+        "ProxyJump": ",".join(route.jumps),
+        "ProxyCommand": (route.proxy_command or "").replace("%", "%%"),
+        "HostKeyAlias": route.host_key_alias,
+    }
+    lines = ["", "# Added by lastgood.", f"Host {name}"]
+    lines += [f"  {option} {value}" for option, value in options.items() if value]
+    file = Path.home() / ".ssh" / "config"
+    with explained(f"add {name} to {file}"):
+        durable.make_folders(file.parent)
+        # ssh refuses a configuration that others may write to.
+        file.touch(0o600)
+        with file.open("a", encoding="utf-8") as config:
+            config.write("\n".join(lines) + "\n")
+    return file
