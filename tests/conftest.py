@@ -9,8 +9,10 @@ from hypothesis import settings
 from lastgood import durable
 from lastgood.demo.life import DemoAgent
 from support import trees
+from support.cron import PrivateCron
 from support.machine import Machine
 from support.programs import lacking
+from support.same_process import use as use_same_process
 from support.seaweed import Seaweed
 from support.site import Site
 from support.sshd import Sshd, VaultServer
@@ -33,6 +35,12 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     yield machine
     durable.remove_tree(tmp_path)
+
+
+@pytest.fixture
+def same_process(monkeypatch):
+    """What the Python API asks of this machine is done in the test's own process."""
+    use_same_process(monkeypatch)
 
 
 @pytest.fixture
@@ -87,6 +95,19 @@ def start_sshd(tmp_path):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def start_cron():
+    daemons = []
+
+    def start():
+        daemons.append(PrivateCron())
+        return daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.stop()
 
 
 @pytest.fixture

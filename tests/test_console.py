@@ -54,7 +54,7 @@ def test_only_the_typed_name_confirms(site):
     site.backup()
 
     async def script(hands):
-        await hands.press("r", "n", "enter", "enter")
+        await hands.press("r", "c", "enter", "enter")
         await hands.type("yes")
         assert "'yes' is not it" in hands.screen
         await hands.press("escape")
@@ -87,10 +87,10 @@ def test_a_failed_step_says_why_and_can_be_run_again(site):
         await hands.type("ada")
         assert "The rebuild command failed" in hands.screen
         await hands.press("escape")
-        assert "rebuild failed" in hands.screen
+        assert "prepare failed" in hands.screen
         (site.machine.folder / "mended").touch()
         await hands.press("n")
-        assert "rebuild done" in hands.screen
+        assert "prepare done" in hands.screen
 
     drive(site.operator, script)
 
@@ -145,7 +145,7 @@ def test_markup_and_control_characters_stay_text(site):
     site.backup()
 
     async def script(hands):
-        await hands.press("r", "j", "j", "j", "j")
+        await hands.press("r")
         assert "[/x][b]\\x1b[2J\\u202e.env" in hands.screen
 
     drive(site.operator, script)
@@ -163,7 +163,7 @@ def test_a_locked_key_and_an_unknown_host_are_asked_about(bare_site, host):
         await hands.type("yes")
         await hands.press("r")
         await hands.type("sesame")
-        assert "Plan for stop" in hands.screen
+        assert "Plan for prepare" in hands.screen
 
     drive(site.operator, script)
 
@@ -234,9 +234,7 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
     site.write({"newer.md": "worth keeping"})
 
     async def script(hands):
-        await hands.press("r", "c")
-        await hands.type("ada")
-        await hands.press("K")
+        await hands.press("r", "K")
         await hands.type("*.md")
         await hands.press("c")
         await hands.type("ada")
@@ -250,7 +248,7 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
         assert (site.root / "newer.md").exists()
         await hands.press("U")
         await hands.type("ada")
-        assert "may do again what this restore released" in hands.screen
+        assert "The old state is back" in hands.screen
         await hands.press("escape", "4", "slash")
         await hands.type("undone")
         await hands.press("i")
@@ -273,15 +271,14 @@ def test_a_part_an_override_an_abort_and_an_upgrade_by_keys(site):
         await hands.type("ada")
         await hands.press("escape", "o")
         await hands.type("it does")
-        await hands.press("c")
-        assert "rebuild done" in hands.screen
+        await hands.press("n")
+        assert "prepare done" in hands.screen
         await hands.press("X", "escape")
         assert "aborted" in hands.screen
         await hands.press("2", "u")
         await hands.type("touch migrated")
-        for _ in range(2):
-            await hands.press("c")
-            await hands.type("ada")
+        await hands.press("c")
+        await hands.type("ada")
 
     drive(site.operator, script)
     assert (site.root / "migrated").exists()

@@ -56,10 +56,9 @@ def test_the_journal_the_quarantine_and_held_work_open_and_the_restore_goes_on(f
     [item] = operator.held_work("ada")
     assert (item.verdict, item.fate) == ("already done", "held")
     assert [(fact.key, fact.value) for fact in operator.facts("ada")] == [("notes", "lie in notes/")]
-    assert "--vouch" in frozen.restore("--take-over", "it has moved", status=2).stderr
-    assert "is finished" in frozen.restore("--vouch", "the old host is off", status=None).stdout
+    assert "is finished" in frozen.restore("--take-over", "it has moved", status=None).stdout
     assert trees.sql(frozen.root / "state.db", "SELECT count(*) FROM messages") == [(30,)]
-    assert frozen.backup().seq == 4
+    assert frozen.history().snapshots[-1].seq == 4
 
 
 @pytest.mark.parametrize(

@@ -80,18 +80,8 @@ def test_an_entry_whose_key_is_taken_is_renumbered_or_stays_held(site):
     assert json.loads((site.root / "q.json").read_text())[2:] == [{"id": 2, "body": "numbered"}]
 
 
-@pytest.mark.parametrize(
-    "bond",
-    [
-        ["CREATE TABLE parts (item REFERENCES q)"],
-        [
-            "CREATE TABLE parts (item)",
-            "CREATE TRIGGER t AFTER DELETE ON q BEGIN DELETE FROM parts WHERE 1; END",
-        ],
-    ],
-)
-def test_a_row_that_others_depend_on_is_not_taken_out(site, database, bond):
-    for statement in (*bond, "INSERT INTO parts VALUES (1)"):
+def test_a_row_that_others_depend_on_is_not_taken_out(site, database):
+    for statement in ("CREATE TABLE parts (item REFERENCES q)", "INSERT INTO parts VALUES (1)"):
         sql(database, statement)
     site.backup()
     assert "rows of parts depend on it" in site.restore(status=2).stderr

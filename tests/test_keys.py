@@ -44,13 +44,15 @@ def test_the_kit_brings_the_agent_back_after_host_and_operator_are_wiped(bare_si
         durable.remove_tree(lost)
     trees.flip_bit(site.packs(vault_server.folder / "ada")[0])
 
-    assert "Last good is the newest snapshot, 2" in site.run("recover", site.kit).stdout
+    recovered = site.run("recover", site.kit).stdout
+    assert "Last good is the newest snapshot, 2" in recovered
+    assert "On box: S3 keys for the bucket" in recovered
     assert "was enrolled anew" in site.restore().stdout
     assert {path: facts for path, facts in trees.picture(site.root).items() if path not in BRIEFING} == good
     host.machine.run("backup", "ada")
     assert site.run("repair", "ada", "--json").json["healed"] == [1, 2]
     site.run("verify", "ada", "--deep")
-    assert [snapshot.link for snapshot in site.history().snapshots] == ["ok"] * 3
+    assert [snapshot.link for snapshot in site.history().snapshots] == ["ok"] * 4
 
 
 def test_a_kit_that_went_through_e_mail_finds_a_vault_that_has_moved(site):

@@ -35,7 +35,7 @@ LOSSES = {
     "MEMORY.md fell from 20 kB to nothing": lambda site: site.write({"MEMORY.md": bytes(20_000)}),
     "MEMORY.md had 20 kB, and has become unreadable": lambda site: site.write({"MEMORY.md": trees.noise(20_000)}),
     "notes/3.md fell from 2 kB to nothing": lambda site: site.write({"notes/3.md": "\n"}),
-    "The folder notes fell from": reseed,
+    "notes/0.md fell from 2 kB to 28 B": reseed,
     "The folder notes fell from 13 files to nothing": lambda site: shutil.rmtree(site.root / "notes"),
     "config.json fell from 1 value to nothing": lambda site: site.write({"config.json": "{}"}),
     "messages in agent.db fell from 200 rows to 50 rows": in_database("DELETE FROM messages WHERE id > 50"),
@@ -230,9 +230,9 @@ def test_with_no_good_snapshot_a_restore_offers_the_best_and_names_its_flaws(sit
     site.backup()
     site.write({"MEMORY.md": ""})
     site.backup()
-    plan = site.run("restore", "ada", "--dry-run").stdout
+    plan = site.run("restore", "ada", "--rollback", "--dry-run").stdout
     assert "snapshot 1 is the best. never-there.md is required, and missing" in plan
-    assert "--despite-damage" in site.restore(status=2).stderr
+    assert "--despite-damage" in site.restore("--rollback", status=2).stderr
     assert site.operator.latest_restore("ada") is None
-    site.restore("--despite-damage", "it is all that we have", status=1)
+    site.restore("--rollback", "--despite-damage", "it is all that we have", status=1)
     assert (site.root / "MEMORY.md").read_text() == prose("memory", 5000)

@@ -121,6 +121,7 @@ def test_the_mcp_server_with_the_sdks_own_client(site):
             }
             gate = (await client.call_tool("gate", {})).structured_content
             assert (gate["is_open"], gate["to_confirm"]) == (False, ["billing"])
+            assert gate["missing"] == []
             assert "You were restored" in (await client.call_tool("briefing", {})).content[0].text
             refused = await client.call_tool("observe", {"key": "k", "value": "v", "kind": "nonsense"})
             assert (refused.is_error, "no class 'nonsense'" in refused.content[0].text) == (True, True)

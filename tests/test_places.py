@@ -10,7 +10,7 @@ import pytest
 
 from lastgood import durable
 from lastgood.errors import LastgoodError
-from lastgood.recovery import place_swap, promotion
+from lastgood.recovery import place_swap, promotion, undoing
 from lastgood.state import discovery
 from support import trees
 from support.machine import LASTGOOD
@@ -307,7 +307,7 @@ def test_a_restore_and_its_undo_that_fail_at_any_rename_finish_when_run_again(si
     good, rename = contents(outside), durable.rename
     trees.write(outside, {"memory/people.md": "bad", "persona.md": "bad"})
     broken = contents(outside)
-    site.restore("--until", "rebuild")
+    site.restore("--rollback", "--until", "rebuild")
     restore, agent = site.operator.latest_restore("ada"), site.operator.agent("ada")
 
     def stumbling(operation):
@@ -332,5 +332,5 @@ def test_a_restore_and_its_undo_that_fail_at_any_rename_finish_when_run_again(si
     )
     assert (contents(outside), failures > 5) == (good, True)
     entry = promoted.quarantined.id
-    _, failures = stumbling(lambda on: promotion.undo.function(on, agent, restore.id, entry, restore.places))
+    _, failures = stumbling(lambda on: undoing.undo.function(on, agent, restore.id, entry, restore.places))
     assert (contents(outside), failures > 3) == (broken, True)

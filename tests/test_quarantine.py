@@ -1,6 +1,8 @@
 """The quarantine."""
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -83,6 +85,25 @@ def test_purge_takes_the_typed_name_and_a_real_id(site, entry):
     assert site.quarantine() == []
     assert "no longer in quarantine" in site.run("undo", "ada", "--confirm", "ada", status=2).stderr
     assert (site.root / "state.db").exists()
+
+
+def test_the_sweep_tells_leftovers_from_ordinary_files_of_similar_names(site):
+    with closing(sqlite3.connect(site.root / "history")) as database:
+        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE said (words)")
+        sidecars = {f"lost-{kind}": (site.root / f"history-{kind}").read_bytes() for kind in ("shm", "wal")}
+    leftovers = [
+        *("jobs.json.tmp.4711", "jobs.json.tmp-x8Kq", "store.tmp.4711.9f3a", ".cron_x8kq.tmp", ".lastgood-tmp-draft"),
+        *("film.mp4.part", "report.pdf.partial", "MEMORY.md.temp", "model.bin2.part", "gone.sqlite-journal"),
+    ]
+    ordinary = [
+        *("bracket.part", "bracket.v2.part", "header.partial", "oven.temp", "letter.tmp.md", "letter.tmp.2025.md"),
+        *("song.old.tmp.mp3", "draft.tmp-notes.txt", "2025.travel-journal", "the.great-wal", "site.tmp/index.html"),
+        *("model.bin2", "kept.db", "kept.db-journal"),
+    ]
+    site.write(dict.fromkeys([*leftovers, *ordinary], "some words") | sidecars)
+    for file in site.root.rglob("*"):
+        os.utime(file, (0, 0))
+    assert sorted(site.operator.half_published("ada")) == sorted([*leftovers, *sidecars])
 
 
 def test_half_published_files_are_found_and_moved(site):

@@ -26,7 +26,7 @@ def test_a_plain_folder_is_restored_and_the_old_one_lies_whole_in_quarantine(sit
     broken = trees.picture(site.root)
     output = site.restore(cwd=site.root).stdout
     assert "Your shell has moved" in output
-    assert "Only in the live state: newer.txt" in output
+    assert "newer.txt: all of it, as it is new" in output
     assert state(site) == good
     [entry] = site.run("quarantine", "list", "ada", "--json").json
     assert entry["reason"] == "Replaced by snapshot 1."
@@ -64,7 +64,7 @@ def test_what_backups_leave_out_is_carried_over_and_what_is_missing_is_named(sit
     (site.root / "keys/auth.json").unlink()
     plan = site.run("restore", "ada", status=2).stdout
     assert "Carry over what backups leave out: .env, code/." in plan
-    assert "the credentials keys/auth.json" in plan
+    assert "in no backup: keys/auth.json" in plan
     assert "These credentials are missing: keys/auth.json" in site.restore(status=1).stdout
     assert ((site.root / ".env").read_text(), (site.root / ".env").stat().st_mode & 0o777) == ("rotated since", 0o600)
     assert [path.name for path in (site.root / "code").iterdir()] == ["main.py"]
@@ -101,7 +101,7 @@ def test_an_old_wal_leaves_with_the_old_database(site):
         "d.execute('DELETE FROM messages WHERE id > 500'); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", crash, path], check=True)
-    assert "table messages: 500 rows now, 2,000 in snapshot 1" in site.restore().stdout
+    assert "messages: 500 rows now, 2,000 then" in site.restore("--rollback").stdout
     assert Path(site.quarantine()[0].path, "state.db-wal").exists()
     assert trees.sql(path, "SELECT count(*) FROM messages") == [(2000,)]
 

@@ -1,9 +1,9 @@
 """Parts, other places, interruptions, and ways back."""
 
-import errno
 import itertools
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +11,10 @@ import pytest
 from lastgood import durable
 from lastgood.demo.life import FIRST_MESSAGE
 from lastgood.hosts.operations import Session
-from lastgood.recovery import losses, preparing, promotion
+from lastgood.recovery import preparing, promotion, undoing
 from lastgood.recovery.listing import describe_tree
 from lastgood.recovery.stages import Step
 from lastgood.snapshots import databases
-from lastgood.snapshots.walking import selection_for
-from lastgood.state.places import Places
 from support import rich_state, trees
 from support.machine import LASTGOOD, Machine, without_root_powers
 from support.programs import eventually, lacking, program
@@ -61,21 +59,22 @@ def is_old(site):
 )
 def test_only_the_chosen_part_goes_back(moved_on, options, old):
     site, live = moved_on, trees.picture(moved_on.root)
+    unchanged = {(path, facts) for path, facts in live.items() if (site.root / path).is_file()}
     plan = site.run("restore", "ada", "--dry-run", *options).stdout
     assert ("conversations and schedules share state.db, so they move together" in plan) == ("conversations" in old)
     assert not (site.folder / "state.lastgood").exists()
     site.restore(*options)
     assert {layer for layer, went_back in is_old(site).items() if went_back} == old
     assert (site.root / "sessions/new.jsonl").exists() == ("conversations" not in old)
-    assert trees.picture(Path(site.quarantine()[0].path)).keys() >= live.keys()
-    assert sql(site.root / "state.db", "SELECT count(*) FROM search('later')") == [(int("conversations" not in old),)]
+    assert trees.picture(Path(site.quarantine()[0].path)).items() | trees.picture(site.root).items() >= unchanged
+    assert sql(site.root / "state.db", "SELECT count(*) FROM search('later')") == [(int("indexes" in options),)]
 
 
 def test_the_loss_is_shown_first_and_intact_newer_files_can_be_kept(moved_on):
     site = moved_on
-    shown = site.restore("--until", "validate").stdout
+    shown = site.restore("--rollback", "--until", "validate").stdout
     for words in (
-        "table messages: 201 rows now, 200 in snapshot 1",
+        "messages: 201 rows now, 200 then",
         "cron/jobs.json: 0 entries now, 17 in",
         "drafts/new.md",
     ):
@@ -100,7 +99,7 @@ def test_abort_leaves_the_live_state_and_can_start_the_agent_again(agent_site, d
 
 def test_undo_puts_the_old_state_back_and_quarantines_the_new(moved_on):
     site, live = moved_on, trees.picture(moved_on.root)
-    site.restore()
+    site.restore("--rollback")
     site.write({"written since": "x"})
     assert "nothing to abort" in site.run("abort", "ada", status=2).stderr
     site.run("undo", "ada", status=2)
@@ -143,7 +142,7 @@ def test_the_host_side_can_die_at_every_write_of_promote_and_of_undo(site, monke
 
     replaced = despite_crashes(promotion.promote, "snapshot 1", [], ()).quarantined
     assert (state(site.root, times=False), state(Path(replaced.path), times=False)) == (good, broken)
-    undone = despite_crashes(promotion.undo, replaced.id, ()).entry
+    undone = despite_crashes(undoing.undo, replaced.id, ()).entry
     assert (state(site.root, times=False), state(Path(undone.path), times=False)) == (broken, good)
     assert (site.root / ".lastgood/observations").exists()
 
@@ -229,7 +228,7 @@ def test_the_agent_moves_to_a_new_host_only_once_it_is_off_on_the_old(remote_age
     assert (
         site.folder / "new/state/paths.json"
     ).read_text() == f'{{"memory": "{site.folder}/new/state/memory", "other": "{site.root}-2"}}'
-    assert (site.operator.agent("ada").host, site.backup().seq) == ("newbox", 2)
+    assert (site.operator.agent("ada").host, site.backup().seq) == ("newbox", 3)
 
 
 def test_the_installed_agent_and_the_profiles_checks_have_their_say(moved_on):
@@ -240,10 +239,10 @@ def test_the_installed_agent_and_the_profiles_checks_have_their_say(moved_on):
         "sql": "SELECT 1 FROM tasks WHERE :host != ''",
     }
     site.configure(checks=[check], commands={"validate": "test -e migrated"})
-    assert "every task is this host's: not so for 1 row" in site.restore(status=2).stderr
+    assert "every task is this host's: not so for 1 row" in site.restore("--rollback", status=2).stderr
     site.configure(checks=None)
     assert "does not accept the staged state" in site.restore(status=2).stderr
-    site.restore("--migrate", "touch migrated")
+    site.restore("--rollback", "--migrate", "touch migrated")
     assert (site.root / "migrated").exists()
 
 
@@ -293,7 +292,7 @@ def test_damage_in_what_a_partial_restore_keeps_is_not_blamed_on_the_snapshot(si
     trees.make_database(site.root / "state.db")
     site.backup()
     trees.zero_page(site.root / "state.db", "messages")
-    assert "Restore that too: --path state.db" in site.restore("--path", "notes", status=2).stderr
+    assert "Restore that too: --path state.db" in site.restore("--path", "notes", "--migrate", "true", status=2).stderr
     assert site.states() == ["unproven"]
 
 
@@ -305,21 +304,17 @@ def test_rows_that_were_edited_in_place_are_named_before_they_go_back_and_so_is_
     assert "Only state.db goes back" in site.operator.latest_restore("ada").record(Step.PROMOTE).plan[0]
 
 
-def test_no_room_to_compare_rows_is_said_and_does_not_stop_a_restore(site, monkeypatch):
-    trees.make_database(site.root / "state.db")
+def test_a_stopped_database_is_compared_without_a_copy_and_stays_as_it_lies(site, same_process, monkeypatch):
+    trees.make_database(path := site.root / "state.db")
     site.backup()
-    staged, agent, home = Places(site.extract()), site.operator.agent("ada"), site.operator.home
-    entries, room = losses.describe_stopped(staged, selection_for(agent, home), home), [databases.copy_stopped] * 2
-
-    def copy_while_there_is_room(*arguments):
-        if not room:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return room.pop()(*arguments)
-
-    monkeypatch.setattr(databases, "copy_stopped", copy_while_there_is_room)
-    [line] = losses.compare(agent, home, Places(site.root), staged, entries).lines()
-    assert line.startswith("The live state.db cannot be compared")
-    assert "No space left" in line
+    crash = (
+        "import os, sqlite3, sys; sqlite3.connect(sys.argv[1], isolation_level=None).execute(sys.argv[2]); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", crash, path, "INSERT INTO messages (body) VALUES ('late')"], check=True)
+    before = trees.picture(site.root)
+    monkeypatch.delattr(databases, "copy_stopped")
+    assert site.quick_restore("1").losses.databases[0].rows == {"messages": (201, 200)}
+    assert trees.picture(Path(site.quarantine()[0].path)) == before
 
 
 def test_a_full_disk_while_paths_are_rewritten_leaves_the_file_for_the_next_try(site):

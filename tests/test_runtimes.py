@@ -1,13 +1,14 @@
 """Profiles: recognising an agent, writing one's own, and what a profile does not know."""
 
 import json
+import subprocess
 import sys
 
 import json5
 import pytest
 import yaml
 
-from lastgood.runtimes import hermes, openclaw, profile
+from lastgood.runtimes import hermes, openclaw, profile, switching
 from lastgood.runtimes.switching import Document, Variables
 from lastgood.settings import AgentSettings
 from support import trees
@@ -181,6 +182,38 @@ def test_switches_leave_a_file_as_it_was_and_keep_what_was_edited_meanwhile(tmp_
     file.write_text(file.read_text() + "c: 1\n")
     board.open("a")
     assert yaml.safe_load(file.read_text()) == {"a": {"enabled": True}, "b": {"enabled": True}, "c": 1}
+
+
+def test_a_file_can_be_read_as_it_is_without_its_switches(tmp_path):
+    config, variables = tmp_path / "config.yaml", tmp_path / ".env"
+    config.write_bytes(original := b"# mine\nplatforms: {telegram: {enabled: true}}\n")
+    assert (switching.without_switches(config), switching.without_switches(variables)) == (original, None)
+    hermes.hold_schedules(tmp_path, "")
+    assert (config.read_bytes() != original, variables.exists()) == (True, True)
+    assert (switching.without_switches(config), switching.without_switches(variables)) == (original, None)
+    assert (switching.is_really_there(variables), switching.is_really_there(tmp_path / "cron")) == (False, True)
+    variables.write_text(variables.read_text() + "TOKEN=supplied\n")
+    assert switching.without_switches(variables).split() == [b"TOKEN=supplied"]
+    assert switching.is_really_there(variables)
+
+
+def test_a_credential_that_only_our_hold_has_made_is_reported_as_gone(bare_site):
+    site = bare_site
+    site.write({"config.yaml": "", "SOUL.md": "", ".env": "TELEGRAM_BOT_TOKEN=x"})
+    init(site)
+    site.backup()
+    (site.root / ".env").unlink()
+    site.restore("--until", "reconcile", status=None)
+    assert (site.root / ".env").exists()
+    to_confirm = site.operator.latest_restore("ada").audit.to_confirm
+    assert [(belief.key, belief.outcome) for belief in to_confirm] == [("credential .env", "gone")]
+
+
+@pytest.mark.parametrize("module", ["hermes", "openclaw", "plain_process"])
+def test_what_runs_while_the_agent_is_down_loads_little(module):
+    code = f"import sys, lastgood.runtimes.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"lastgood.settings", "lastgood.durable", "msgspec", "yaml", "urllib.request"}.isdisjoint(loaded)
 
 
 def test_hermes_channels_follow_its_rules_for_variables(tmp_path):

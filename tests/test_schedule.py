@@ -1,51 +1,27 @@
 """The schedule, under a real cron daemon and systemd's own checker."""
 
-import os
 import plistlib
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from lastgood.scheduling.schedulers import Launchd, Systemd, Task
 from support.machine import Machine
-from support.programs import lacking, program
+from support.programs import program
 from support.site import Site
-
-_PRIVATE_CRON = """
-    for folder in /var/spool/cron /etc/cron.d /run; do mount -t tmpfs private $folder; done
-    mkdir -m 1730 /var/spool/cron/crontabs && chgrp crontab /var/spool/cron/crontabs
-    mount --bind /dev/null /etc/crontab
-    echo ready
-    exec "$0" -f
-"""
 
 
 @pytest.fixture
-def under_cron(tmp_path):
-    """A site whose commands see a cron daemon with a spool of its own. The machine's crontabs are out of sight."""
-    if os.geteuid() or subprocess.run([program("unshare"), "-m", "true"]).returncode:
-        lacking("a private cron daemon needs root")
+def under_cron(tmp_path, start_cron):
+    """A site whose commands see a cron daemon with a spool of its own."""
+    cron = start_cron()
     site = Site(tmp_path, Machine(tmp_path / "it's 100% $HOME"))
     site.write({"note": "x"})
     site.init()
-    with subprocess.Popen(
-        ["unshare", "-m", "sh", "-ec", _PRIVATE_CRON, program("cron")], stdout=subprocess.PIPE
-    ) as cron:
-        try:
-            assert cron.stdout.readline() == b"ready\n"
-            site.inside = [program("nsenter"), "--mount", f"--target={cron.pid}"]
-            site.schedule = lambda *words, **options: site.run("schedule", *words, "ada", before=site.inside, **options)
-            site.crontab = lambda *words, **options: subprocess.check_output(
-                [*site.inside, "crontab", *words], text=True, **options
-            )
-            yield site
-        finally:
-            for process in [*psutil.Process(cron.pid).children(recursive=True), cron]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+    site.schedule = lambda *words, **options: site.run("schedule", *words, "ada", before=cron.inside, **options)
+    site.crontab = cron.crontab
+    return site
 
 
 def test_cron_itself_runs_the_backup_and_the_check_then_stops_warning(under_cron):

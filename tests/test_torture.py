@@ -11,6 +11,7 @@ from lastgood.vaults import layout
 from torture.damages import Vandal, damages
 from torture.faults import cuts_at_renames, failed_writes, kills, power_cuts
 from torture.links import bad_links
+from torture.ways_out import ways_out, ways_out_over_ssh
 
 
 def test_kills():
@@ -35,6 +36,14 @@ def test_damages():
 
 def test_bad_links():
     assert bad_links(1, 2) == 2
+
+
+def test_any_way_out_of_a_restore_that_was_cut_off():
+    assert ways_out(0, 10) >= 10
+
+
+def test_any_way_out_while_the_earlier_process_on_the_host_lives_on():
+    assert ways_out_over_ssh(0, 1) >= 1
 
 
 def test_a_missing_fsync_is_caught(monkeypatch):

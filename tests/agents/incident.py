@@ -1,17 +1,20 @@
 """The incident that each real agent goes through."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
 from real import PATIENCE
 from world import SECRET_WORD
 
+from support import trees
 from support.programs import eventually
 
+LODGER = 2002
 INVOICE, BILL = "stuck invoice", "pay the bill"
 
 
-def live_through(agent, back_up):
+def live_through(agent, back_up, afterwards=lambda: None):
     """The backup sees a reply on its way and a one-shot job. Both are then done, and the transcripts are corrupted."""
     world = agent.world
     agent.ask(f"noted. The word is {SECRET_WORD}", "noted")
@@ -25,6 +28,7 @@ def live_through(agent, back_up):
     assert datetime.now(UTC) < due, "the job was to be pending in the backup"
     world.is_flowing.set()
     eventually(lambda: world.times_sent(BILL) and BILL not in agent.jobs(), PATIENCE)
+    afterwards()
     database, table = agent.TRANSCRIPTS
     agent.sql(database, "PRAGMA wal_checkpoint(TRUNCATE)")
     [(page, size)] = agent.sql(
@@ -37,6 +41,31 @@ def live_through(agent, back_up):
     return jobs
 
 
+def survive_a_corrupt_database(agent, site):
+    """A day's memory, a skill, a job and a revocation follow the backup. A plain restore keeps all four."""
+    world, memory, skill = agent.world, agent.root / agent.MEMORY, f"{agent.SKILLS}/wax/SKILL.md"
+    world.say("1", "the lodger is in", LODGER)
+    eventually(lambda: world.times_sent("the lodger is in"), PATIENCE)
+
+    def a_day_passes():
+        memory.write_text(memory.read_text() + "\nThe dentist is on Friday.")
+        trees.write(agent.root, {skill: "---\nname: wax\ndescription: Candles\n---\nMelt slowly."})
+        agent.add_job("water the hives", "every 12h")
+        agent.revoke(LODGER)
+
+    jobs = live_through(agent, lambda: site.run("backup", "ada"), a_day_passes) | {"water the hives"}
+    done = site.restore("--json").json
+    assert (done["kind"], done["status"], done["part"]["paths"]) == ("targeted", "finished", [agent.TRANSCRIPTS[0]])
+    print(f"down for {done['down_seconds']} s, with {done['rescued']}")
+    assert ("dentist" in memory.read_text(), (agent.root / skill).exists(), agent.jobs()) == (True, True, jobs)
+    world.say("1", "let me back in", LODGER)
+    agent.ask("recall", f"recalled {SECRET_WORD}")
+    assert agent.TRANSCRIPTS[0].rpartition("/")[2] in world.last_instructions("recall")
+    let_it_catch_up(agent)
+    assert [world.times_sent(words) for words in (INVOICE, BILL, "let me back in")] == [1, 1, 0]
+    assert site.states() == ["unproven", "unproven"]
+
+
 def let_it_catch_up(agent):
     """A job of its own shows that the scheduler has had its turn."""
     agent.add_job("last job", (datetime.now(UTC) + timedelta(seconds=5)).isoformat(timespec="seconds"))
@@ -45,6 +74,20 @@ def let_it_catch_up(agent):
 
 def verdicts(site):
     return {item.summary.rpartition(": ")[2]: item.verdict for item in site.operator.held_work("ada")}
+
+
+def assert_that_the_model_was_told(world, order):
+    told = world.last_instructions(order)
+    for words in (
+        "a backup of 20",
+        " seconds, from 20|minutes, from 20",
+        "Stale: ",
+        "do not do it again: .*1 job .{,4}pay_the_bill",
+        "do not do it again: .*1 outgoing message",
+        "RESTORE-BRIEFING.md",
+    ):
+        assert re.search(words, told), words
+    assert "invoice" not in told
 
 
 def stays_silent(agent, bot, seconds=3):

@@ -77,7 +77,7 @@ class RealAgent:
 
 class Hermes(RealAgent):
     FOLDER, TRANSCRIPTS = ".hermes", ("state.db", "messages")
-    LEAD_SECONDS = 20
+    LEAD_SECONDS, MEMORY, SKILLS = 20, "memories/MEMORY.md", "skills"
 
     def __init__(self, home, world):
         super().__init__(home, world)
@@ -105,6 +105,13 @@ class Hermes(RealAgent):
         }
         trees.write(folder, files)
 
+    def admit(self, person):
+        approved = {str(person): {"user_name": "Lodger", "approved_at": time.time()}}
+        trees.write(self.root, {"platforms/pairing/telegram-approved.json": json.dumps(approved)})
+
+    def revoke(self, person):
+        self.cli("pairing", "revoke", "telegram", person)
+
     def add_job(self, name, when):
         self.cli("cron", "create", when, f"order 0: {name}.", "--name", name, "--deliver", f"telegram:{PERSON}")
 
@@ -114,7 +121,7 @@ class Hermes(RealAgent):
 
 class OpenClaw(RealAgent):
     FOLDER, TRANSCRIPTS = ".openclaw", ("agents/main/agent/openclaw-agent.sqlite", "transcript_events")
-    LEAD_SECONDS = 45
+    LEAD_SECONDS, MEMORY, SKILLS = 45, "workspace/MEMORY.md", "workspace/skills"
 
     def __init__(self, home, world):
         super().__init__(home, world)
@@ -147,6 +154,14 @@ class OpenClaw(RealAgent):
         }
         file.write_text("// a comment of the user's\n" + json.dumps(config, indent=2))
         trees.write(self.root, {"workspace/MEMORY.md": "The user keeps bees."})
+
+    def admit(self, *people):
+        allowed = json.dumps([str(person) for person in (PERSON, *people)])
+        for table in ("channels.telegram", "channels.telegram.accounts.default"):
+            self.cli("config", "set", f"{table}.allowFrom", allowed)
+
+    def revoke(self, person):
+        self.admit()
 
     def add_job(self, name, when):
         schedule = ("--every", when.removeprefix("every ")) if when.startswith("every") else ("--at", when)

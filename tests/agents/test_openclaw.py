@@ -5,7 +5,17 @@ import shutil
 import time
 
 import pytest
-from incident import BILL, INVOICE, let_it_catch_up, live_through, stays_silent, verdicts
+from incident import (
+    BILL,
+    INVOICE,
+    LODGER,
+    assert_that_the_model_was_told,
+    let_it_catch_up,
+    live_through,
+    stays_silent,
+    survive_a_corrupt_database,
+    verdicts,
+)
 from real import PATIENCE
 from world import SECRET_WORD
 
@@ -15,25 +25,32 @@ pytestmark = pytest.mark.timeout(900)
 STATE = "state/openclaw.sqlite"
 
 
-def test_it_comes_back_with_its_conversation_and_schedules_and_repeats_nothing(openclaw, world, set_up):
+def test_with_default_settings_only_the_corrupt_database_goes_back(openclaw, set_up):
+    openclaw.admit(LODGER)
+    openclaw.start()
+    survive_a_corrupt_database(openclaw, set_up(openclaw))
+
+
+def test_a_rollback_brings_back_its_conversation_and_schedules_and_repeats_nothing(openclaw, world, set_up):
+    openclaw.admit(LODGER)
     openclaw.start()
     site = set_up(openclaw)
     assert all(words in site.said for words in ("Runtime: OpenClaw", "cache/control-ui-assets/", "bot tokens"))
-    jobs = live_through(openclaw, lambda: site.run("backup", "ada"))
-    config = (openclaw.root / "openclaw.json").read_bytes()
+    jobs = live_through(openclaw, lambda: site.run("backup", "ada"), lambda: openclaw.revoke(LODGER))
+    config = json.loads((openclaw.root / "openclaw.json").read_bytes())["channels"]
 
-    assert "The memory is indexed anew" in site.restore("--until", "canary").stdout
+    assert "The memory is indexed anew" in site.restore("--rollback", "--until", "canary").stdout
     assert verdicts(site) == {INVOICE: "already done", BILL: "already done"}
     assert stays_silent(openclaw, "2")
     assert "external" in str(openclaw.sql(STATE, "SELECT payload_json FROM state_leases"))
     openclaw.ask("recall", f"recalled {SECRET_WORD}")
-    assert any("RESTORE-BRIEFING.md" in prompt for prompt in world.prompts)
+    assert_that_the_model_was_told(world, "recall")
 
     site.restore()
     openclaw.ask("still here", "still here", bot="2")
     let_it_catch_up(openclaw)
     assert (world.times_sent(INVOICE), world.times_sent(BILL), world.times_sent("noted")) == (1, 1, 1)
-    assert (openclaw.jobs(), (openclaw.root / "openclaw.json").read_bytes()) == (jobs, config)
+    assert (openclaw.jobs(), json.loads((openclaw.root / "openclaw.json").read_bytes())["channels"]) == (jobs, config)
     assert not (openclaw.root / ".env").exists()
     site.run("backup", "ada")
     site.run("drill", "ada")

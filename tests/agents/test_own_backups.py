@@ -39,7 +39,10 @@ def compare(agent, site, back_up, restore):
     eventually(lambda: BILL not in agent.jobs(), 2 * PATIENCE)
     counts = agent.world.times_sent(INVOICE), agent.world.times_sent(BILL)
     print("the reply was sent {} times, and the job ran {} times".format(*counts))
-    timed("lastgood restore, up to the canary", lambda: site.restore("--until", "canary", status=None))
+    done = site.restore("--rollback", "--until", "canary", "--json", status=None).json
+    print(
+        f"lastgood restore: down for {done['down_seconds']} s", [(one["step"], one["seconds"]) for one in done["steps"]]
+    )
     return counts
 
 

@@ -30,16 +30,20 @@ class World(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def say(self, bot, text):
+    def say(self, bot, text, sender=PERSON):
         updates = self._updates.setdefault(bot, [])
         number = sum(map(len, self._updates.values())) + 1
-        person = {"id": PERSON, "is_bot": False, "first_name": "Tester"}
-        updates.append(
-            {"update_id": number, "message": _message(number, f"order {number}: {text}.") | {"from": person}}
-        )
+        person = {"from": {"id": sender, "is_bot": False, "first_name": "Tester"}}
+        message = _message(number, f"order {number}: {text}.") | {"chat": {"id": sender, "type": "private"}}
+        updates.append({"update_id": number, "message": message | person})
 
     def times_sent(self, words):
         return sum(words in text for _, text in self.sent)
+
+    def last_instructions(self, order):
+        """What stood above the conversation when the model was last given that order."""
+        messages = json.loads(next(prompt for prompt in reversed(self.prompts) if f": {order}." in prompt))
+        return json.dumps([message for message in messages if message["role"] in ("system", "developer")])
 
     def is_polled(self, bot, since):
         return self.polls.get(bot, 0) > since
@@ -55,6 +59,9 @@ class World(ThreadingHTTPServer):
             for update in updates:
                 update["seen"] = update.get("seen") or update["update_id"] < int(given.get("offset") or 0)
             return [update for update in updates if not update["seen"]]
+        if method == "deleteWebhook" and str(given.get("drop_pending_updates")).lower() == "true":
+            for update in self._updates.get(bot, []):
+                update["seen"] = True
         if method in ("sendMessage", "sendRichMessage", "editMessageText"):
             text = json.dumps(given.get("text") or given.get("rich_message")).replace("\\", "")
             if not self._wait_if("stuck" in text, text):

@@ -78,7 +78,7 @@ def damage(site):
 
 def without_owner(member):
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-    return None if member.name.endswith("/cache") else member
+    return None if member.name.endswith(("/cache", "/reserve")) else member
 
 
 def freeze(archive):

@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 
 from lastgood.hosts.operations import Session
+from lastgood.recovery.model import Options
+from lastgood.recovery.stages import Step
 from lastgood.settings import AgentSettings
 from lastgood.snapshots.backup_operation import Order, run_backup
 from support import trees
@@ -85,6 +87,11 @@ class Site:
 
     def restore(self, *options, **keywords):
         return self.run("restore", NAME, "--confirm", NAME, *options, **keywords)
+
+    def quick_restore(self, snapshot=None, *, until=Step.REOPEN, **options):
+        """Through the Python API."""
+        planned = self.operator.plan_restore(NAME, snapshot, Options(**options))
+        return self.operator.run_restore(planned, planned.steps_until(until), confirm=NAME)
 
     def quarantine(self):
         return self.operator.quarantine(NAME)

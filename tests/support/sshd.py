@@ -98,8 +98,10 @@ class VaultServer:
         self.address = f"ssh://vault{self.folder}"
 
     def admit(self, client, role, *options, alias="vault", agent="ada", port=None):
-        public_key = client.folder / ".ssh" / f"{alias}.pub"
         self.sshd.introduce(client, alias, "IdentitiesOnly yes", authorized=False, port=port)
-        arguments = ["--path", self.folder, "--agent", agent, "--role", role, *options, public_key]
-        self.sshd.authorize(self.sshd.machine.run("vault", "authorize", *arguments).stdout)
+        self.authorize(client.folder / ".ssh" / f"{alias}.pub", role, *options, agent=agent)
         return f"ssh://{alias}{self.folder}"
+
+    def authorize(self, public_key_file, role, *options, agent="ada"):
+        arguments = ["--path", self.folder, "--agent", agent, "--role", role, *options, public_key_file]
+        self.sshd.authorize(self.sshd.machine.run("vault", "authorize", *arguments).stdout)

@@ -84,3 +84,8 @@ def add_rows(path, table, rows):
     sql(path, f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, body TEXT)")
     counting = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
     sql(path, f"{counting} INSERT INTO {table} (body) SELECT hex(randomblob(30)) FROM n", rows)
+
+
+def script(path, statements):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(statements)

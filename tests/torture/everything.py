@@ -1,4 +1,4 @@
-"""All of the torture, on every core. Give a first seed for other episodes, or a kind and a seed to replay one."""
+"""All of the torture, on every core. Give a first seed, or one kind, or a kind and a seed to replay."""
 
 import multiprocessing
 import sys
@@ -10,9 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from torture.damages import damages
 from torture.faults import cuts_at_renames, failed_writes, kills, power_cuts
 from torture.links import bad_links
+from torture.ways_out import ways_out, ways_out_over_ssh
 
 #: How many episodes of each kind. Their seeds count up from the first.
 EPISODES = {kills: 40, power_cuts: 16, cuts_at_renames: 6, failed_writes: 16, damages: 10, bad_links: 6}
+EPISODES |= {ways_out: 76, ways_out_over_ssh: 10}
 KINDS = {kind.__name__: kind for kind in EPISODES}
 
 
@@ -28,6 +30,8 @@ def episode(name, seed):
 def main(words):
     if len(words) == 2:
         wanted = [(words[0], int(words[1]))]
+    elif words[:1] and words[0] in KINDS:
+        wanted = [(words[0], number) for number in range(EPISODES[KINDS[words[0]]])]
     else:
         first = int(words[0]) if words else 0
         wanted = [(kind.__name__, first + number) for kind, count in EPISODES.items() for number in range(count)]

@@ -91,7 +91,7 @@ class _Saboteur:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _run_in_child(subject, operation, fault, at, *, is_after=False, seconds=None):
+def run_in_child(subject, operation, fault, at, *, is_after=False, seconds=None):
     """Returns how many writes it made, or None if it did not get to its end."""
     reading, writing = os.pipe()
     if (pid := os.fork()) == 0:
@@ -129,7 +129,7 @@ def _run_in_child(subject, operation, fault, at, *, is_after=False, seconds=None
 def _measure(subject, operation, fault="kill"):
     subject.prepare(operation)
     started = time.monotonic()
-    writes = _run_in_child(subject, operation, fault, 0)
+    writes = run_in_child(subject, operation, fault, 0)
     seconds = time.monotonic() - started
     subject.check_snapshots()
     return writes, seconds
@@ -152,7 +152,7 @@ def _at_random(seed, count, fault):
             at = 1 + int(share * writes * (1.3 if fault == "power" else 1))
             timer = share * seconds if by_clock and fault == "kill" else None
             try:
-                ended = _run_in_child(subject, operation, fault, 0 if timer else at, is_after=is_after, seconds=timer)
+                ended = run_in_child(subject, operation, fault, 0 if timer else at, is_after=is_after, seconds=timer)
                 struck += ended is None or fault == "power"
                 subject.check_after_fault(operation)
             except Exception as error:
@@ -179,7 +179,7 @@ def _in_turn(seed, operations, fault, step):
             for at in range(at, min(writes + 1, at + _EPISODE * step), step):  # noqa: B020
                 subject.prepare(operation)
                 try:
-                    _run_in_child(subject, operation, fault, at, is_after=is_after)
+                    run_in_child(subject, operation, fault, at, is_after=is_after)
                     subject.check_after_fault(operation)
                 except Exception as error:
                     error.add_note(f"{fault} in '{operation}', number {at} of about {writes}")

@@ -11,12 +11,9 @@ from pathlib import Path
 import pytest
 
 from lastgood import durable
-from lastgood.errors import LastgoodError, explained
+from lastgood.errors import LastgoodError
 from lastgood.findings import Level
-from lastgood.hosts.local import LocalHost
-from lastgood.hosts.operations import Session
 from lastgood.ledger.keylog import Retention
-from lastgood.progress import silent
 from lastgood.recovery.layers import Part
 from lastgood.recovery.model import Options
 from lastgood.recovery.quarantine import Cause
@@ -24,39 +21,13 @@ from lastgood.recovery.stages import Step
 from lastgood.snapshots import databases, packs
 from lastgood.state.measures import Reason
 from lastgood.upkeep import expiring
-from support import trees
+from support import same_process, trees
 from support.calendar import Calendar
 from support.machine import Machine
 from support.site import Site
 
 #: By a restore. A kill while it publishes the briefing leaves a draft, which `quarantine sweep` finds.
 _ADDED = re.compile(rf"RESTORE-BRIEFING.*|\.lastgood/.*|state\.db-.*|{re.escape(durable.TEMPORARY_PREFIX)}[0-9a-f]+")
-
-
-class SameProcess:
-    """In place of a connection to a helper process, so that one fault can hit any write of either side."""
-
-    is_broken = False
-
-    def __init__(self, home):
-        self._session = Session(home)
-
-    def ask(self, operation, /, *arguments, **options):
-        with explained(f"carry out '{operation.name}'"):
-            return operation.function(self._session, *arguments, **options)
-
-    run = ask
-
-    def close(self):
-        self._session.resources.close()
-
-    cut = close
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
 
 
 def state_of(folder):
@@ -83,7 +54,7 @@ class Rig:
         self.site = site = Site(folder, Machine(folder / "operator"))
         for name, value in site.machine.environment.items():
             patch.setenv(name, value)
-        patch.setattr(LocalHost, "_connect", lambda host, kind, progress=silent, **_: SameProcess(host._home))
+        same_process.use(patch)
         # Several packs for each snapshot, even of a small state.
         patch.setattr(packs, "TARGET_BYTES", 48 << 10)
         self.calendar = Calendar(patch, 1000)

@@ -1,0 +1,34 @@
+"""This machine as a host without a process of its own: quick, and open to a test's faults on either side."""
+
+from lastgood.errors import explained
+from lastgood.hosts.local import LocalHost
+from lastgood.hosts.operations import Session
+from lastgood.progress import silent
+
+
+class SameProcess:
+    is_broken = False
+
+    def __init__(self, home):
+        self._session = Session(home)
+
+    def ask(self, operation, /, *arguments, **options):
+        with explained(f"carry out '{operation.name}'"):
+            return self._session.carry_out(operation, *arguments, **options)
+
+    run = ask
+
+    def close(self):
+        self._session.resources.close()
+
+    cut = close
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def use(patch):
+    patch.setattr(LocalHost, "_connect", lambda host, kind, progress=silent, **_: SameProcess(host._home))
