@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -8,7 +9,7 @@ from hypothesis import settings
 
 from lastgood import durable
 from lastgood.demo.life import DemoAgent
-from support import trees
+from support import trees, warm_start
 from support.cron import PrivateCron
 from support.machine import Machine
 from support.programs import lacking
@@ -35,6 +36,17 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     yield machine
     durable.remove_tree(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def template_process():
+    return warm_start.Template.start()
+
+
+@pytest.fixture(autouse=True)
+def start_processes_warm(request, monkeypatch):
+    if warm_start.is_possible() and not request.node.get_closest_marker("cold_start"):
+        monkeypatch.setattr(subprocess, "_fork_exec", request.getfixturevalue("template_process").fork_exec)
 
 
 @pytest.fixture

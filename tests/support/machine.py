@@ -4,14 +4,11 @@ import ctypes
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 from lastgood import settings_file
 from lastgood.home import Home
 from lastgood.operator import Operator
-
-LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
+from support.warm_start import LASTGOOD
 
 
 def without_root_powers():

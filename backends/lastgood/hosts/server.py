@@ -116,9 +116,14 @@ def serve_host(home: Home, *, read_only: bool) -> None:
     Server(Session(home), "", lambda operation: not read_only or isinstance(operation, Query)).serve()
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """The arguments are `read` or `write`, the three folders of the home, and modules to import ahead."""
     for module in sys.argv[5:]:
         importlib.import_module(module)
     serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")
     # All is closed, and the caller waits. Taking the interpreter apart would cost a tenth of a second.
     os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
