@@ -97,7 +97,7 @@ class Auditor:
         self, name: str, form: str = "md", *, since: timedelta = timedelta(days=7), drill: str | None = None
     ) -> str:
         """On a period, or on the newest drill of the snapshot `drill`. `form` is md, html or json."""
-        from lastgood.proof.overview import evidence
+        from lastgood.reports.evidence import evidence
         from lastgood.reports.proof_report import render
 
         with self._access(name) as access:

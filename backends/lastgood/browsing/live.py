@@ -15,10 +15,11 @@ from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.opening import opened_file
 from lastgood.patterns import Matcher
-from lastgood.recovery import carrying, losses, marker, quarantine
+from lastgood.permissions import copy_owner
+from lastgood.recovery import carrying, claim, losses, quarantine
 from lastgood.recovery.holders import find_holders, open_paths
 from lastgood.recovery.host_lock import changing
-from lastgood.recovery.work_area import WorkArea, copy_owner
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
 from lastgood.snapshots.blocks import FILE_BLOCK_BYTES
@@ -134,7 +135,7 @@ def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: by
     file = _saved_file(session, agent, path, state.inside(path))
     lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
     with changing(session, agent), lock:
-        if marker.read(area.marker):
+        if claim.read(area):
             raise Refused("A restore is under way.", "Finish or leave that first.")
         is_database = data.startswith(databases.HEADER) or (file.is_file() and databases.is_database(file))
         obstacles = {

@@ -22,7 +22,7 @@ import msgspec
 from lastgood import durable
 from lastgood.errors import Refused
 from lastgood.holding.items import Item, Values
-from lastgood.recovery.work_area import copy_owner, writable
+from lastgood.permissions import copy_owner, writable
 from lastgood.settings import Queue
 from lastgood.snapshots import databases, triggers
 from lastgood.snapshots.databases import quoted

@@ -35,7 +35,7 @@ def started_early(home: Home, *modules: str, count: int = 1) -> Iterator[None]:
 def _start_server(home: Home, mode: str, *modules: str) -> "ProcessStream":
     with explained("start a helper process"):
         return ProcessStream(
-            [sys.executable, "-P", "-m", "lastgood.hosts.server", mode, *map(str, home.folders), *modules]
+            [sys.executable, "-P", "-m", "lastgood.hosts.host_main", mode, *map(str, home.folders), *modules]
         )
 
 

@@ -1,22 +1,17 @@
 """The serving side of the wire, on standard input and output."""
 
-import importlib
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from lastgood import allocator
 from lastgood.errors import LastgoodError, Refused, explained, own_fault
-from lastgood.home import Home
 from lastgood.hosts import operations, wire
-from lastgood.hosts.operation_rights import OperationRights
-from lastgood.hosts.operations import Operation, Query, Session
+from lastgood.hosts.operations import Operation, Session
 from lastgood.text import printable
 
 _HEARTBEAT_SECONDS = 0.2
@@ -24,9 +19,22 @@ _HEARTBEAT_SECONDS = 0.2
 Permission = Callable[[Operation[..., Any]], bool]
 
 
+class Rights(Protocol):
+    """Changes whose rights the process has, from one operation to the next."""
+
+    def switch_for(self, operation: Operation[..., Any], arguments: tuple[object, ...]) -> None: ...
+
+    def resume(self) -> None: ...
+
+
 class Server:
     def __init__(
-        self, session: Session, scope: str, permits: Permission, request_limit: int = wire.MAX_MESSAGE
+        self,
+        session: Session,
+        scope: str,
+        permits: Permission,
+        request_limit: int = wire.MAX_MESSAGE,
+        rights: Rights | None = None,
     ) -> None:
         """Only operations whose names start with `scope` are so much as imported."""
         self._session = session
@@ -35,7 +43,7 @@ class Server:
         self._request_limit = request_limit
         self._sending = threading.Lock()
         self._busy = False
-        self._rights = OperationRights(session) if os.geteuid() == 0 and scope != wire.VAULT_SCOPE else None
+        self._rights = rights
         # Nothing that an operation prints may end up among the messages.
         self._output = open(os.dup(1), "wb")  # noqa: SIM115
         os.dup2(2, 1)
@@ -110,20 +118,3 @@ class Server:
 
 def _failure(error: LastgoodError) -> wire.Failure:
     return wire.Failure(type(error).__name__, printable(error.message), printable(error.hint))
-
-
-def serve_host(home: Home, *, read_only: bool) -> None:
-    Server(Session(home), "", lambda operation: not read_only or isinstance(operation, Query)).serve()
-
-
-def main() -> None:
-    """The arguments are `read` or `write`, the three folders of the home, and modules to import ahead."""
-    for module in sys.argv[5:]:
-        importlib.import_module(module)
-    serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")
-    # All is closed, and the caller waits. Taking the interpreter apart would cost a tenth of a second.
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

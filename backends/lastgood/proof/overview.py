@@ -2,20 +2,18 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
 
 from lastgood import agents, settings_file, text
 from lastgood.access import ReadOnlyAccess
-from lastgood.errors import BadSettings, LastgoodError, Refused
+from lastgood.errors import BadSettings, LastgoodError
 from lastgood.findings import Finding, Level
 from lastgood.keys.kits import kit_findings
 from lastgood.keys.managing import earlier_hosts
-from lastgood.ledger.receipts import Drill, Event
-from lastgood.ledger.snapshot import History, State
+from lastgood.ledger.receipts import Event
+from lastgood.ledger.snapshot import History
 from lastgood.ledger.standing import Signed
 from lastgood.local.journal import JournalReader
 from lastgood.proof.checking import Check, Checked, out_of_reach
-from lastgood.reports.evidence import Evidence, signed_records
 from lastgood.scheduling.resuming import after_recovery
 
 
@@ -65,29 +63,3 @@ def _local_findings(access: ReadOnlyAccess) -> list[Finding]:
             message = f"A restore that began {text.age(restore.started)} is unfinished."
             return [Finding(Level.WARNING, message, f"Continue it with 'lastgood restore {name}'.", "restoring")]
     return []
-
-
-def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> Evidence:
-    seen, ledger, name = overview(access), access.ledger, access.agent.name
-    receipt = None
-    if drilled is not None and seen.history:
-        snapshot = seen.history.pick(drilled)
-        receipts = [signed.digest for signed in ledger.standing.of(Drill) if signed.event.snapshot == snapshot.digest]
-        if not receipts:
-            raise Refused(
-                f"Snapshot {snapshot.seq} has never been drilled.", f"Run 'lastgood drill {name} {snapshot.seq}'."
-            )
-        receipt = receipts[-1]
-    return Evidence(
-        agent=name,
-        owner=ledger.keys.owner,
-        since=text.now() - since,
-        until=text.now(),
-        drill=receipt,
-        objectives=access.agent.check,
-        findings=seen.checked.findings,
-        damaged=tuple(
-            one.seq for one in (seen.history.snapshots if seen.history else ()) if one.state is State.DAMAGED
-        ),
-        records=signed_records(ledger),
-    )

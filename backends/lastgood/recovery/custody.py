@@ -12,7 +12,7 @@ from lastgood.errors import Refused
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.patterns import Matcher
 from lastgood.proof.examining import Contents
-from lastgood.recovery import leftovers, losses, marker, own_quarantine, quarantine
+from lastgood.recovery import claim, leftovers, losses, own_quarantine, quarantine
 from lastgood.recovery.carrying import move
 from lastgood.recovery.destinations import Incoming
 from lastgood.recovery.differences import Comparer, Differences
@@ -140,7 +140,7 @@ def note(session: Session, agent: Agent, entry_id: str, words: str) -> Quarantin
 @command("custody.purge", LONG)
 def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
     slot = slot_of(agent, entry_id)
-    if marker.read(WorkArea(agent).marker):
+    if claim.read(WorkArea(agent)):
         raise Refused("A restore is unfinished, and may yet need its quarantine.", "Finish or abort it first.")
     entry = slot.describe()
     for link in filter(Path.is_symlink, map(slot.place, slot.label().places)):

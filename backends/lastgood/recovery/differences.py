@@ -23,7 +23,6 @@ from lastgood.proof.examining import Contents
 from lastgood.recovery.destinations import Action, Destination, outgoing
 from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.losses import DatabaseChange, Losses, is_sidecar, makes_it_act
-from lastgood.recovery.preparing import is_pid_lock
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files
 from lastgood.snapshots.blocks import ZERO_ID
@@ -32,6 +31,7 @@ from lastgood.snapshots.tree import DatabaseFacts, Entry, Kind
 from lastgood.snapshots.walking import is_folder, real_root, selection_for, walk
 from lastgood.state import sqlite
 from lastgood.state.discovery import find_places
+from lastgood.state.lookalikes import is_pid_lock
 from lastgood.state.places import Places, is_within
 from lastgood.state.plain_files import PlainFiles, is_spoilt_text, jobs_in
 

@@ -16,7 +16,7 @@ from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import MINUTE, Session, command
 from lastgood.opening import opened_folder
 from lastgood.progress import Tick
-from lastgood.recovery import marker
+from lastgood.recovery import claim
 from lastgood.recovery.work_area import WorkArea, plain_id
 from lastgood.settings import Agent
 
@@ -84,8 +84,8 @@ def take_turn(session: Session, agent: Agent, turn: str, is_new: bool, holder: s
             durable.make_folders(area.root.parent, 0o755)
             durable.make_folders(area.folder)
             with changing(session, agent):
-                if holder and (other := marker.read(area.marker)) and other.holder != holder:
-                    raise marker.held_by_another(other)
+                if holder and (claimed := claim.read(area)) and (other := claimed.restore).holder != holder:
+                    raise claim.held_by_another(other.agent, other.actor, other.started)
                 # A rename needs no room.
                 earlier = next(area.folder.glob(f"{_TURN}*"), None)
                 os.rename(earlier, token) if earlier else token.touch(0o600)

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from lastgood import stored, text
+from lastgood import stored
 from lastgood.errors import Damaged, Refused
 from lastgood.hosts.operations import MINUTE, Session, command, query
+from lastgood.recovery import claim
 from lastgood.recovery.model import Restore
 from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
@@ -14,6 +15,7 @@ _ENDED = "last-restore.json"
 
 class Marker(stored.Versioned, frozen=True, kw_only=True):
     restore: Restore
+    spoils_backups: bool = True
 
 
 def read(file: Path) -> Restore | None:
@@ -42,13 +44,13 @@ def put(session: Session, agent: Agent, restore: Restore, taking_over: bool) -> 
     other = read(file)
     if other and other.holder != restore.holder and not taking_over:
         raise held_by_another(other)
-    stored.save(file if restore.is_open else file.with_name(_ENDED), Marker(restore=restore))
+    stored.save(
+        file if restore.is_open else file.with_name(_ENDED),
+        Marker(restore=restore, spoils_backups=restore.spoils_backups),
+    )
     if not restore.is_open:
         file.unlink(missing_ok=True)
 
 
 def held_by_another(restore: Restore) -> Refused:
-    return Refused(
-        f"{restore.actor} holds the restore of '{restore.agent}', which began {text.age(restore.started)}.",
-        f"Talk to them. To take it over, on the record: lastgood restore {restore.agent} --take-over REASON",
-    )
+    return claim.held_by_another(restore.agent, restore.actor, restore.started)

@@ -16,9 +16,9 @@ import msgspec
 from lastgood import durable, stored, text
 from lastgood.errors import Refused
 from lastgood.home import Home
+from lastgood.permissions import writable
 from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.quarantine import Slot
-from lastgood.recovery.work_area import writable
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.selection import Verdict

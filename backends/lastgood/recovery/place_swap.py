@@ -15,12 +15,13 @@ import msgspec
 
 from lastgood import durable
 from lastgood.opening import inside
+from lastgood.permissions import copy_owner, writable
 from lastgood.recovery import carrying
 from lastgood.recovery.carrying import move
 from lastgood.recovery.destinations import Action, Destination, is_pinned, replaced
 from lastgood.recovery.quarantine import Slot
 from lastgood.recovery.staging import Staging
-from lastgood.recovery.work_area import copy_owner, remove_work_folder, writable
+from lastgood.recovery.work_area import remove_work_folder
 from lastgood.snapshots.databases import SIDECARS
 from lastgood.snapshots.tree import Place
 from lastgood.snapshots.walking import AREA_AT_PLACE

@@ -15,14 +15,13 @@ from lastgood import durable, text
 from lastgood.errors import Blocked
 from lastgood.opening import inside
 from lastgood.patterns import Matcher
-from lastgood.recovery.work_area import writable
+from lastgood.permissions import writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent, Statement
 from lastgood.snapshots import databases, environment
 from lastgood.snapshots.tree import Entry
+from lastgood.state.lookalikes import is_pid_lock
 from lastgood.state.places import Places
-
-_PID_BYTES = 32
 
 
 class Prepared(msgspec.Struct, frozen=True):
@@ -101,11 +100,6 @@ def _clear(agent: Agent, top: Path, files: dict[bytes, Entry]) -> Iterator[str]:
                     connection.execute(f"DELETE FROM {databases.quoted(table)}")
                     if rows := connection.changes():
                         yield text.printable(f"Cleared {text.count(rows, 'row')} of {table} in {os.fsdecode(path)}.")
-
-
-def is_pid_lock(file: Path) -> bool:
-    """uv.lock and its like are the user's files."""
-    return file.suffix == ".lock" and file.stat().st_size <= _PID_BYTES and file.read_bytes().strip().isdigit()
 
 
 def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], move: _Move) -> Iterator[str]:

@@ -16,16 +16,17 @@ import msgspec
 from lastgood import durable, locks, text
 from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.permissions import copy_owner
 from lastgood.progress import Tick
-from lastgood.recovery import carrying, destinations, live, part_swap, place_swap, preparing, quarantine
-from lastgood.recovery.carrying import carry_over, move
+from lastgood.recovery import carry_over, destinations, live, part_swap, place_swap, preparing, quarantine
+from lastgood.recovery.carrying import move
 from lastgood.recovery.destinations import Destination
 from lastgood.recovery.differences import live_state
 from lastgood.recovery.holders import find_holders
 from lastgood.recovery.layers import Part
 from lastgood.recovery.quarantine import Cause, QuarantineEntry, Slot
 from lastgood.recovery.staging import Position, Staging
-from lastgood.recovery.work_area import WorkArea, copy_owner
+from lastgood.recovery.work_area import WorkArea
 from lastgood.settings import Agent
 from lastgood.state.owner import Owner
 from lastgood.state.places import Places
@@ -66,7 +67,7 @@ def copy_ahead(session: Session, agent: Agent, restore_id: str, places: tuple[De
     staging = Staging(agent, restore_id)
     session.progress(Tick("Copying what backups leave out"))
     with explained("copy what backups leave out"):
-        carrying.copy_ahead(agent, staging, live.left_out(agent, session.home, staging.contents().notes, places))
+        carry_over.copy_ahead(agent, staging, live.left_out(agent, session.home, staging.contents().notes, places))
 
 
 @command("promotion.wait_for_backup", LONG)
@@ -160,7 +161,7 @@ def _make_ready(
         sources = live.left_out(agent, session.home, contents.notes, places) | {
             path: outgoing.file(path) for path in kept
         }
-        not_carried = carry_over(agent, staging, sources, replacing=kept) if sources else []
+        not_carried = carry_over.carry_over(agent, staging, sources, replacing=kept) if sources else []
     require_unused(outgoing)
     if places:
         place_swap.detach(staging, places)

@@ -12,11 +12,11 @@ from lastgood import durable, text
 from lastgood.hosts.operations import LONG, Session, command
 from lastgood.opening import inside
 from lastgood.patterns import Matcher
+from lastgood.permissions import writable
 from lastgood.progress import Tick
 from lastgood.recovery import salvage
 from lastgood.recovery.model import Rescued
 from lastgood.recovery.staging import Staging
-from lastgood.recovery.work_area import writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, files, triggers

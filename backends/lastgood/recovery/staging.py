@@ -15,11 +15,12 @@ from lastgood.errors import LastgoodError, Refused, explained
 from lastgood.findings import Finding
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.opening import opened_file
+from lastgood.permissions import writable
 from lastgood.progress import counter
 from lastgood.proof.examining import Contents
 from lastgood.recovery.destinations import Destination, outgoing
 from lastgood.recovery.quarantine import Slot
-from lastgood.recovery.work_area import WorkArea, remove_work_folder, writable
+from lastgood.recovery.work_area import WorkArea, remove_work_folder
 from lastgood.settings import Agent
 from lastgood.snapshots import blocks
 from lastgood.snapshots.blocks import ID_BYTES, ZERO_ID

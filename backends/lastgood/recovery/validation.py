@@ -10,6 +10,7 @@ from lastgood.errors import LastgoodError
 from lastgood.holding.stores import paths_of
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.opening import inside
+from lastgood.permissions import writable
 from lastgood.progress import Tick
 from lastgood.proof import examining, requirements
 from lastgood.proof.examining import Contents, Examination, Mending
@@ -22,7 +23,6 @@ from lastgood.recovery.layers import Part, Sorter
 from lastgood.recovery.listing import describe_copy
 from lastgood.recovery.part_swap import is_replaced
 from lastgood.recovery.staging import STAGE_AGAIN, Staging, Status, clear_all
-from lastgood.recovery.work_area import writable
 from lastgood.runtimes import schemas
 from lastgood.settings import Agent
 from lastgood.snapshots import databases

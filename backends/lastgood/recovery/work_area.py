@@ -3,8 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -122,23 +121,3 @@ def plain_id(identifier: str) -> str:
     if not re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}", identifier):
         raise Refused(f"'{identifier}' is not an id that lastgood gave out.", "Copy it from the listing.")
     return identifier
-
-
-@contextmanager
-def writable(folder: Path) -> Iterator[None]:
-    """Add to a folder that may be read-only, and leave its mode and time as they were."""
-    before = folder.stat()
-    locked = not os.access(folder, os.W_OK)
-    if locked:
-        folder.chmod(before.st_mode | stat.S_IRWXU)
-    try:
-        yield
-    finally:
-        if locked:
-            folder.chmod(stat.S_IMODE(before.st_mode))
-        with suppress(PermissionError):
-            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
-def copy_owner(source: os.stat_result, target: Path) -> None:
-    rights.set_owner(target, source.st_uid, source.st_gid)

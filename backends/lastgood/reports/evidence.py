@@ -1,11 +1,16 @@
 """The signed records that a report rests on. They travel inside it, so that it can be checked without the vault."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from lastgood import __version__, stored
+from lastgood import __version__, stored, text
+from lastgood.access import ReadOnlyAccess
+from lastgood.errors import Refused
 from lastgood.findings import Finding
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.memory import Memory
+from lastgood.ledger.receipts import Drill
+from lastgood.ledger.snapshot import State
+from lastgood.proof.overview import overview
 from lastgood.settings import Agent, Objectives
 from lastgood.vaults import layout
 from lastgood.vaults.base import Stored, VaultReader
@@ -54,3 +59,29 @@ class _Enclosed(VaultReader):
 
     def read(self, name: str) -> bytes:
         return self._records[name].encode()
+
+
+def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> Evidence:
+    seen, ledger, name = overview(access), access.ledger, access.agent.name
+    receipt = None
+    if drilled is not None and seen.history:
+        snapshot = seen.history.pick(drilled)
+        receipts = [signed.digest for signed in ledger.standing.of(Drill) if signed.event.snapshot == snapshot.digest]
+        if not receipts:
+            raise Refused(
+                f"Snapshot {snapshot.seq} has never been drilled.", f"Run 'lastgood drill {name} {snapshot.seq}'."
+            )
+        receipt = receipts[-1]
+    return Evidence(
+        agent=name,
+        owner=ledger.keys.owner,
+        since=text.now() - since,
+        until=text.now(),
+        drill=receipt,
+        objectives=access.agent.check,
+        findings=seen.checked.findings,
+        damaged=tuple(
+            one.seq for one in (seen.history.snapshots if seen.history else ()) if one.state is State.DAMAGED
+        ),
+        records=signed_records(ledger),
+    )

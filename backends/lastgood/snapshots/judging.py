@@ -134,12 +134,12 @@ class Judge:
         root = self._census.places.root
         if not any(path.exists() for path in (root / AREA_IN_ROOT, root.with_name(f"{root.name}.lastgood"))):
             return
-        from lastgood.recovery import marker
+        from lastgood.recovery import claim
         from lastgood.recovery.work_area import WorkArea
 
         restore = None
         # A link in the place of the work area stops a restore, and must not stop the backups.
         with suppress(Refused):
-            restore = marker.read(WorkArea(self._agent).marker)
-        if restore and restore.spoils_backups:
-            self._add(b"", Reason.RESTORING, f"it is by {restore.actor}, and unfinished")
+            claimed = claim.read(WorkArea(self._agent))
+        if claimed and claimed.spoils_backups:
+            self._add(b"", Reason.RESTORING, f"it is by {claimed.restore.actor}, and unfinished")

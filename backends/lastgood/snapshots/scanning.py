@@ -88,7 +88,8 @@ class Scan:
         self._reader = FileReader(census, data, tree, scratch, advance, self.notes)
         self._started_ns = time.time_ns()
         self._entry_count = self._block_count = 0
-        self._entered: set[open_files.FileIdentity] = set()
+        #: Each folder that was read, and each file that has changed lately enough to look as if it had moved.
+        self._visited: set[open_files.FileIdentity] = set()
         self._repositories: set[bytes] = set()
         self._hard_links: dict[open_files.FileIdentity, Entry] = {}
         self._has_lost_a_database = False
@@ -126,7 +127,7 @@ class Scan:
         for found in listed:
             if isinstance(status := found.status, OSError) or found.verdict is not Verdict.KEEP:
                 continue
-            if status.st_ctime_ns < self._started_ns - _CLOCK_TICK_NS or open_files.identity(status) in self._entered:
+            if status.st_ctime_ns < self._started_ns - _CLOCK_TICK_NS or open_files.identity(status) in self._visited:
                 continue
             within = (
                 [entry.stat(follow_symlinks=False) for entry in os.scandir(self._places.file(found.path))]
@@ -165,7 +166,7 @@ class Scan:
         if folder.learned != folder.known:
             self._hints.put_folder(path, folder.learned)
         self.folders[path] = status.st_mtime_ns
-        self._entered.add(open_files.identity(status))
+        self._visited.add(open_files.identity(status))
         listing = self._tree.put_document(encoded_listing(path, folder.entries)) if folder.entries else blocks.EMPTY
         return entry_of(name, Kind.FOLDER, status, listing, extended)
 
@@ -201,6 +202,8 @@ class Scan:
                 raise found.status
             if len(found.path) > MAX_PATH_BYTES or found.path.count(b"/") >= MAX_DEPTH:
                 raise OSError(errno.ENAMETOOLONG, "the path is too long or too deep")
+            if found.status.st_ctime_ns >= self._started_ns - _CLOCK_TICK_NS and not is_folder(found.status):
+                self._visited.add(open_files.identity(found.status))
             if stat.S_ISREG(found.status.st_mode):
                 self._regular(found, found.status, folder)
             elif stat.S_ISDIR(found.status.st_mode):

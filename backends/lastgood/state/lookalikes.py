@@ -1,10 +1,11 @@
 """Files that are only named like a credential or a pid file. In doubt, such a file counts as what its name says."""
 
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 #: No more than this is read of a file. A longer one is a document only if its first bytes say so.
 LARGEST_BYTES = 8 << 20
+_PID_BYTES = 32
 
 _DOCUMENT_STARTS = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 #: The first member of a ZIP file that is a presentation, a spreadsheet or a text.
@@ -36,6 +37,11 @@ _QUOTED_SECRET = re.compile(rf"{_SECRET_WORD}\W?\s*[:=]\s*[\"'][^\"'\s]{{6,}}[\"
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?["']?[\w.-]+["']?\s*=|^\s*[{\[]""", re.MULTILINE)
 _SENTENCE = re.compile(r"(?:[^\W\d]+[,;:]? ){3}[^\W\d]+[.?!](?:\s|$)|[。？！]")  # noqa: RUF001
 _PID = re.compile(rb'\s*(?:\d+\b|\{.*"pid"|.{0,32}$)', re.DOTALL)
+
+
+def is_pid_lock(file: Path) -> bool:
+    """Whether a lock file holds only a process id. uv.lock and its like are the user's files."""
+    return file.suffix == ".lock" and file.stat().st_size <= _PID_BYTES and file.read_bytes().strip().isdigit()
 
 
 def is_pid_file(data: bytes) -> bool:

@@ -6,7 +6,7 @@ import os
 from lastgood import durable, observations
 from lastgood.errors import Refused, explained
 from lastgood.hosts.operations import MINUTE, Session, command
-from lastgood.recovery.work_area import copy_owner, writable
+from lastgood.permissions import copy_owner, writable
 from lastgood.settings import Agent
 from lastgood.state.discovery import find_places
 from lastgood.state.places import Places

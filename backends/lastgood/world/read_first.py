@@ -10,7 +10,7 @@ from lastgood import durable, stored
 from lastgood.errors import LastgoodError
 from lastgood.hosts.operations import Session
 from lastgood.keys import hosted
-from lastgood.recovery.work_area import writable
+from lastgood.permissions import writable
 from lastgood.settings import Agent
 from lastgood.state.discovery import find_places
 from lastgood.state.owner import Owner

@@ -18,7 +18,7 @@ def host() -> None:
 def serve(invocation: Invocation) -> None:
     """Take operations on standard input."""
     from lastgood.home import Home
-    from lastgood.hosts.server import serve_host
+    from lastgood.hosts.host_main import serve_host
 
     serve_host(Home.default(), read_only=invocation.audit)
 

@@ -10,8 +10,8 @@ import apsw
 
 from lastgood import durable, text
 from lastgood.patterns import Matcher
+from lastgood.permissions import writable
 from lastgood.recovery.forward.editable import Editable, keys_in, name_of
-from lastgood.recovery.work_area import writable
 from lastgood.settings import Agent
 from lastgood.snapshots import databases, triggers
 from lastgood.snapshots.databases import quoted

@@ -8,10 +8,10 @@ import apsw
 import msgspec
 
 from lastgood import durable, text
+from lastgood.permissions import writable
 from lastgood.recovery.forward import access_lists, credentials, editable
 from lastgood.recovery.forward.access_lists import AccessLists, Member
 from lastgood.recovery.forward.credentials import Credentials, Table
-from lastgood.recovery.work_area import writable
 from lastgood.settings import Agent
 from lastgood.snapshots import databases
 from lastgood.snapshots.tree import Entry, Kind

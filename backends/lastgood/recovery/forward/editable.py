@@ -9,7 +9,7 @@ from typing import Any
 
 from lastgood import durable
 from lastgood.patterns import Matcher, anchored
-from lastgood.recovery.work_area import writable
+from lastgood.permissions import writable
 from lastgood.settings import Agent
 from lastgood.state import documents
 
