@@ -13,11 +13,11 @@ import msgspec
 import psutil
 from measuring import LASTGOOD, memory_of, scratch
 
+from lastgood.backup.backup_order import Order, run_backup
+from lastgood.config.settings import AgentSettings
 from lastgood.hosts.operations import Session
-from lastgood.local.catalogue import Catalogue
 from lastgood.operator import Operator
-from lastgood.settings import AgentSettings
-from lastgood.snapshots.backup_operation import Order, run_backup
+from lastgood.session.catalogue import Catalogue
 
 AGENTS, MANY, PRESSES = 200, 100_000, 40
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from measuring import LASTGOOD, init, next_day, options, place_state, run, scratch, size_of
 
-from lastgood import settings_file
-from lastgood.home import Home
+from lastgood.base.home import Home
+from lastgood.session import settings_file
 
 #: It keeps the database open and writes to it, so the state changes between the preparation and the stop.
 _AGENT = """

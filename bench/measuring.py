@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import workload
 
-from lastgood import durable
+from lastgood.base import durable
 from support.machine import Machine
 from support.programs import eventually, free_port, is_listening
 from support.sshd import Sshd

@@ -15,10 +15,10 @@ from pathlib import Path
 import workload
 from measuring import LASTGOOD, init, next_day, options, place_state, run, run_watched, scratch, size_of, start_servers
 
-from lastgood import text
+from lastgood.backup.backup_order import Order, run_backup
+from lastgood.base import text
 from lastgood.hosts.operations import Session
 from lastgood.operator import Operator
-from lastgood.snapshots.backup_operation import Order, run_backup
 
 
 def median_of(given, *command, statuses=(0,)):

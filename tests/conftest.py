@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from lastgood import durable
-from lastgood.demo.life import DemoAgent
+from lastgood.base import durable
+from lastgood.demo.demo_agent import DemoAgent
 from support import trees, warm_start
 from support.cron import PrivateCron
 from support.machine import Machine

@@ -6,33 +6,33 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from lastgood import agents
-from lastgood.access import ReadOnlyAccess
+from lastgood.base.home import Home
+from lastgood.base.progress import Progress, silent
+from lastgood.base.text import printable
+from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError, Refused
-from lastgood.home import Home
-from lastgood.ledger.keylog import Retention
-from lastgood.ledger.snapshot import History
-from lastgood.local.audit_log import AuditLogReader, Event
-from lastgood.local.catalogue import CatalogueReader
-from lastgood.progress import Progress, silent
-from lastgood.proof import verifying
-from lastgood.proof.brief import Brief
-from lastgood.settings import Agent
-from lastgood.text import printable
+from lastgood.ledger import verification
+from lastgood.ledger.history import History
+from lastgood.ledger.key_log import Retention
+from lastgood.session import agents
+from lastgood.session.access import ReadOnlyAccess
+from lastgood.session.agent_summary import Brief
+from lastgood.session.audit_log import AuditLogReader, Event
+from lastgood.session.catalogue import CatalogueReader
 
 if TYPE_CHECKING:
-    from lastgood.browsing.live import Pulse
-    from lastgood.holding.items import Item
-    from lastgood.keys.managing import ListedKey
+    from lastgood.admin.keys.key_changes import ListedKey
+    from lastgood.admin.schedule.jobs import JobState
+    from lastgood.browse.live_files import Pulse
+    from lastgood.check.checks import Checked
+    from lastgood.check.overview import Overview
+    from lastgood.live.losses import Losses
     from lastgood.observations import Gate
-    from lastgood.proof.checking import Checked
-    from lastgood.proof.overview import Overview
-    from lastgood.recovery.custody import Inspection
-    from lastgood.recovery.losses import Losses
-    from lastgood.recovery.model import Restore
-    from lastgood.recovery.quarantine import QuarantineEntry
-    from lastgood.reviewing.trail import Trail
-    from lastgood.scheduling.jobs import JobState
+    from lastgood.quarantine.inspection import Inspection
+    from lastgood.quarantine.quarantine_store import QuarantineEntry
+    from lastgood.restore.model import Restore
+    from lastgood.review.audit_trail import Trail
+    from lastgood.state.kinds.queue_items import Item
     from lastgood.world.facts import ShownFact
     from lastgood.world.gate import GateStatus
 
@@ -66,16 +66,16 @@ class Auditor:
 
     def pulse(self, name: str, since: datetime) -> "Pulse":
         """Whether the agent runs, and how much it has changed since then."""
-        from lastgood.browsing import live
+        from lastgood.browse import live_files
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(live.pulse, access.agent, since)
+            return host.ask(live_files.pulse, access.agent, since)
 
-    def verify(self, name: str, *, deep: bool = False, progress: Progress = silent) -> verifying.Verification:
+    def verify(self, name: str, *, deep: bool = False, progress: Progress = silent) -> verification.Verification:
         with self._access(name) as access:
             if deep:
-                verifying.hash_packs(access.assessment, progress)
-            return verifying.summarise(access.assessment, access.history(), deep=deep)
+                verification.hash_packs(access.assessment, progress)
+            return verification.summarise(access.assessment, access.history(), deep=deep)
 
     def check(self, names: Sequence[str] = ()) -> "list[Checked]":
         """The morning check, of every agent unless some are named. One dead vault delays no other."""
@@ -85,7 +85,7 @@ class Auditor:
 
     def overview(self, name: str) -> "Overview":
         """History, check and receipts, from one reading of the vaults. A failure is a finding, and is not raised."""
-        from lastgood.proof.overview import Overview, overview
+        from lastgood.check.overview import Overview, overview
 
         with self._access(name) as access:
             try:
@@ -97,15 +97,15 @@ class Auditor:
         self, name: str, form: str = "md", *, since: timedelta = timedelta(days=7), drill: str | None = None
     ) -> str:
         """On a period, or on the newest drill of the snapshot `drill`. `form` is md, html or json."""
-        from lastgood.reports.evidence import evidence
-        from lastgood.reports.proof_report import render
+        from lastgood.review.evidence import evidence
+        from lastgood.review.proof_report import render
 
         with self._access(name) as access:
             return render(evidence(access, since, drill), form)
 
     def schedule(self, name: str, kinds: Sequence[str] = ("backup", "drill", "check")) -> "list[JobState]":
-        from lastgood.hosts.local import LocalHost
-        from lastgood.scheduling import jobs
+        from lastgood.admin.schedule import jobs
+        from lastgood.hosts.local_host import LocalHost
 
         states = []
         with self._access(name) as access:
@@ -117,7 +117,7 @@ class Auditor:
         return states
 
     def keys(self, name: str) -> "list[ListedKey]":
-        from lastgood.keys.managing import listing
+        from lastgood.admin.keys.key_changes import listing
 
         with self._access(name) as access:
             return listing(access.ledger)
@@ -128,30 +128,30 @@ class Auditor:
 
     def quarantine(self, name: str) -> "list[QuarantineEntry]":
         """Oldest first, with what the agent has quarantined itself."""
-        from lastgood.recovery import own_quarantine, quarantine
+        from lastgood.quarantine import agents_own, quarantine_store
 
         with self._access(name) as access, access.connect_read_only() as host:
-            ours = host.ask(quarantine.list_entries, access.agent)
-            return sorted(ours + host.ask(own_quarantine.list_entries, access.agent), key=lambda entry: entry.time)
+            ours = host.ask(quarantine_store.list_entries, access.agent)
+            return sorted(ours + host.ask(agents_own.list_entries, access.agent), key=lambda entry: entry.time)
 
     def inspect_quarantine(self, name: str, entry: str) -> "Inspection":
-        from lastgood.recovery import custody
+        from lastgood.quarantine import inspection
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(custody.inspect, access.agent, entry)
+            return host.ask(inspection.inspect, access.agent, entry)
 
     def compare_quarantine(self, name: str, entry: str) -> "Losses":
         """With the live state."""
-        from lastgood.recovery import custody
+        from lastgood.quarantine import inspection
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(custody.compare, access.agent, entry).as_losses()
+            return host.ask(inspection.compare, access.agent, entry).as_losses()
 
     def half_published(self, name: str) -> list[str]:
-        from lastgood.recovery import custody
+        from lastgood.quarantine import inspection
 
         with self._access(name) as access, access.connect_read_only() as host:
-            return [printable(path) for path in host.ask(custody.half_published, access.agent)]
+            return [printable(path) for path in host.ask(inspection.half_published, access.agent)]
 
     def facts(self, name: str, *, request: str | None = None) -> "list[ShownFact]":
         from lastgood.world import facts
@@ -171,54 +171,54 @@ class Auditor:
 
     def held_work(self, name: str) -> "list[Item]":
         """With that of a restore which has not been promoted yet."""
-        from lastgood.holding import ledger
-        from lastgood.recovery import marker
+        from lastgood.pending import held_items
+        from lastgood.restore.host import restore_marker
 
         with self._access(name) as access, access.connect_read_only() as host:
-            restore = host.ask(marker.unfinished, access.agent)
+            restore = host.ask(restore_marker.unfinished, access.agent)
             return host.ask(
-                ledger.list_items, access.agent, restore.id if restore and not restore.is_promoted else None
+                held_items.list_items, access.agent, restore.id if restore and not restore.is_promoted else None
             )
 
     def restore_under_way(self, name: str) -> "Restore | None":
         """Also one that another operator holds. The host is asked."""
-        from lastgood.recovery import planning
-        from lastgood.recovery.model import Options
+        from lastgood.restore.model import Options
+        from lastgood.restore.plan import planner
 
         with self._access(name) as access:
-            return planning.current(access, Options())
+            return planner.current(access, Options())
 
     def is_mine(self, restore: "Restore") -> bool:
-        from lastgood.recovery.planning import holder_id
+        from lastgood.restore.plan.planner import holder_id
 
         return restore.holder == holder_id(self.home)
 
     def latest_restore(self, name: str) -> "Restore | None":
-        from lastgood.local.journal import JournalReader
+        from lastgood.restore.journal import JournalReader
 
         return JournalReader(self.home.state).latest(name)
 
     def latest_restores(self) -> "dict[str, Restore]":
-        from lastgood.local.journal import JournalReader
+        from lastgood.restore.journal import JournalReader
 
         journal = JournalReader(self.home.state)
         return {name: restore for name in journal.agents() if (restore := journal.latest(name))}
 
     def incident_report(self, name: str, form: str = "md") -> str:
         """The timeline of the latest restore. `form` is md, html or json."""
-        from lastgood.reports import documents, timeline
+        from lastgood.review import report_document, timeline
 
         if (restore := self.latest_restore(name)) is None:
             raise Refused(f"'{name}' has not been restored from this machine.", "Ask where the restore was run.")
         history, held = self.catalogued_history(name), []
         with suppress(LastgoodError):
             held = self.held_work(name)
-        forms = {"md": documents.as_markdown, "html": documents.as_html, "json": documents.as_json}
+        forms = {"md": report_document.as_markdown, "html": report_document.as_html, "json": report_document.as_json}
         return forms[form](timeline.timeline(restore, history, held))
 
     def trail(self, name: str | None = None, *, signed: bool = True) -> "Trail":
         """Who did what, to one agent or to all. Without `signed`, no vault is read."""
-        from lastgood.reviewing.trail import trail
+        from lastgood.review.audit_trail import trail
 
         log, ledgers = AuditLogReader(self.home.state), []
         for one in ([self.agent(name).name] if name else self.agent_names()) if signed else ():

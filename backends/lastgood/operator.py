@@ -1,11 +1,11 @@
 """Everything that an operator can do."""
 
-from lastgood.operating.browsing import BrowsingWork
-from lastgood.operating.keys import KeyWork
-from lastgood.operating.restores import RestoreWork
-from lastgood.operating.reviews import ReviewWork
-from lastgood.operating.vaults import VaultWork
-from lastgood.operating.world import WorldWork
+from lastgood.api.browse_methods import BrowsingWork
+from lastgood.api.key_methods import KeyWork
+from lastgood.api.restore_methods import RestoreWork
+from lastgood.api.review_methods import ReviewWork
+from lastgood.api.vault_methods import VaultWork
+from lastgood.api.world_methods import WorldWork
 
 
 class Operator(KeyWork, VaultWork, ReviewWork, RestoreWork, WorldWork, BrowsingWork):

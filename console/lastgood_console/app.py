@@ -12,13 +12,13 @@ from textual.command import CommandPalette
 from textual.screen import Screen
 from textual.widgets import ContentSwitcher, Input
 
-from lastgood import settings_file
 from lastgood.auditor import Auditor
+from lastgood.base.text import printable
 from lastgood.errors import LastgoodError, own_fault
-from lastgood.hosts.host_keys import UnknownHostKey
-from lastgood.keys.secret_files import PassphraseNeeded
+from lastgood.hosts.known_hosts import UnknownHostKey
 from lastgood.operator import Operator
-from lastgood.text import printable
+from lastgood.session import settings_file
+from lastgood.session.secret_files import PassphraseNeeded
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.bars import Activity, Header, Keys, Tabs

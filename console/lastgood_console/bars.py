@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from textual.content import Content
 from textual.widgets import Static
 
-from lastgood import text
+from lastgood.base import text
 from lastgood_console import wording
 
 if TYPE_CHECKING:

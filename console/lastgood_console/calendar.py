@@ -5,8 +5,8 @@ from datetime import date, timedelta
 
 from textual.content import Content
 
-from lastgood import text
-from lastgood.ledger.snapshot import History, Snapshot, State
+from lastgood.base import text
+from lastgood.ledger.history import History, Snapshot, State
 from lastgood_console import wording
 
 #: Worst first. Each has a sign of its own, so no colour is needed.

@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from lastgood import text
 from lastgood.auditor import Auditor
+from lastgood.base import text
+from lastgood.base.progress import Progress
+from lastgood.check.checks import Checked
+from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError
-from lastgood.ledger.receipts import Event
-from lastgood.ledger.snapshot import History
-from lastgood.ledger.standing import Signed
+from lastgood.format.receipts import Event
+from lastgood.ledger.history import History
+from lastgood.ledger.receipt_index import Signed
 from lastgood.operator import Operator
-from lastgood.progress import Progress
-from lastgood.proof.brief import Brief
-from lastgood.proof.checking import Checked
-from lastgood.recovery.model import Options, Restore
-from lastgood.settings import Agent
+from lastgood.restore.model import Options, Restore
+from lastgood.session.agent_summary import Brief
 from lastgood.world.beliefs import Audit
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice
@@ -24,9 +24,9 @@ from lastgood_console.pages import Page
 from lastgood_console.tasks import Task, Tasks
 
 if TYPE_CHECKING:
-    from lastgood.browsing.live import Pulse
-    from lastgood.proof.overview import Overview
-    from lastgood.reviewing.review import Review
+    from lastgood.browse.live_files import Pulse
+    from lastgood.check.overview import Overview
+    from lastgood.review.weekly_review import Review
 
 
 @dataclass

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
-from lastgood import text
+from lastgood.base import text
+from lastgood.base.progress import Progress
+from lastgood.live.restore_scope import Part
 from lastgood.operator import Operator
-from lastgood.progress import Progress
-from lastgood.recovery.layers import Part
-from lastgood.recovery.model import Options
+from lastgood.restore.model import Options
 from lastgood_console.actions import Action
 from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Notice, confirm_name
@@ -19,9 +19,9 @@ from lastgood_console.tasks import Task
 from lastgood_console.tones import Tone
 
 if TYPE_CHECKING:
-    from lastgood.browsing.comparing import Change
-    from lastgood.browsing.finding import Found, Version
-    from lastgood.browsing.sides import File
+    from lastgood.browse.changes import Change
+    from lastgood.browse.file_search import Found, Version
+    from lastgood.browse.sides import File
 
 R = TypeVar("R")
 _CHANGE_TONES = {"+": Tone.GOOD, "-": Tone.BAD, "~": Tone.CAUTION}

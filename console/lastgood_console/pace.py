@@ -3,8 +3,8 @@
 import time
 from datetime import timedelta
 
-from lastgood import text
-from lastgood.progress import Tick
+from lastgood.base import text
+from lastgood.base.progress import Tick
 
 #: A rate taken over less time than this jumps about.
 _WARM_UP_SECONDS = 1.0

@@ -15,7 +15,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from lastgood.text import printable
+from lastgood.base.text import printable
 from lastgood_console.tones import Tone, tone_of
 
 Row = TypeVar("Row")

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 from textual.content import Content
 
+from lastgood.config.settings import AgentSettings
 from lastgood.errors import LastgoodError
 from lastgood.operator import Operator
-from lastgood.settings import AgentSettings
 from lastgood_console import wording
 from lastgood_console.desk import Desk
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.tasks import Task
 
 if TYPE_CHECKING:
-    from lastgood.keys.setting_up import SetUp
-    from lastgood.runtimes.proposing import Proposal
-    from lastgood.runtimes.recognising import Installed
+    from lastgood.admin.setup.initialisation import SetUp
+    from lastgood.admin.setup.proposal import Proposal
+    from lastgood.admin.setup.recognition import Installed
 
 _WHICH_FOLDER = "Which folder holds its state?"
 

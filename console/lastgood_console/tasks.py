@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 from textual.message import Message
 from textual.message_pump import MessagePump
 
+from lastgood.base.progress import Progress, Tick
 from lastgood.errors import LastgoodError, Refused, own_fault
-from lastgood.progress import Progress, Tick
 from lastgood_console.pace import Pace
 
 R = TypeVar("R")

@@ -3,8 +3,8 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from lastgood import text
-from lastgood.ledger.snapshot import State
+from lastgood.base import text
+from lastgood.ledger.history import State
 from lastgood_console.desk import Dossier
 
 

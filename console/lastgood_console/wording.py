@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from textual.content import Content
 
-from lastgood.findings import Finding, Level
-from lastgood.text import printable
+from lastgood.base.findings import Finding, Level
+from lastgood.base.text import printable
 from lastgood_console.tones import Tone, tone_of
 
 _STYLES = {Tone.PLAIN: "", Tone.GOOD: "$text-success", Tone.CAUTION: "$text-warning", Tone.BAD: "$text-error"}

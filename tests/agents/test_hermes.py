@@ -20,7 +20,7 @@ from incident import (
 from real import PATIENCE, installed
 from world import SECRET_WORD
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.world.notice import Notice, named
 from support import trees
 from support.programs import eventually, is_listening

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from corpus import harms
 from corpus.life import Life
 from corpus.nights import protect, run_night
-from lastgood import durable
+from lastgood.base import durable
 
 #: A subject's calendar starts this long ago, which leaves room for its life and then for weeks of loss.
 DAYS_AGO = 150

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from lastgood.base.findings import Level
 from lastgood.errors import LastgoodError
-from lastgood.findings import Level
 
 
 @dataclass(frozen=True)

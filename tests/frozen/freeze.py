@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from lastgood.ledger.keylog import Retention
+from lastgood.ledger.key_log import Retention
 from lastgood.observations import Observations
 from support import trees
 from support.machine import Machine

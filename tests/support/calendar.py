@@ -3,7 +3,7 @@
 import os
 from datetime import timedelta
 
-from lastgood import durable, text
+from lastgood.base import durable, text
 from lastgood.vaults.folder import FolderKeeper
 
 

@@ -2,15 +2,16 @@
 
 import msgspec
 
-from lastgood import text
-from lastgood.keys import hosted, signing
-from lastgood.ledger import records
-from lastgood.ledger.manifest import Manifest
-from lastgood.snapshots import scanning, tree
+from lastgood.backup import scanner
+from lastgood.base import text
+from lastgood.crypto import signing
+from lastgood.format import records, tree
+from lastgood.format.manifest import Manifest
+from lastgood.hosts import enrolled_agents
 
 
 def host_secret(site, home=None):
-    return hosted.find(home or site.machine.home, site.name).signing_secret
+    return enrolled_agents.find(home or site.machine.home, site.name).signing_secret
 
 
 def manifest_of(site, seq):
@@ -24,9 +25,9 @@ def resigned(site, source, secret, /, **changes):
 
 def back_up_with_listing(site, monkeypatch, change):
     """A real, signed snapshot in which `change` has rewritten each file's entry."""
-    honest = scanning.Scan._add_file
+    honest = scanner.Scan._add_file
     with monkeypatch.context() as patch:
-        patch.setattr(scanning.Scan, "_add_file", lambda *arguments: honest(*arguments[:-1], change(arguments[-1])))
+        patch.setattr(scanner.Scan, "_add_file", lambda *arguments: honest(*arguments[:-1], change(arguments[-1])))
         patch.setattr(tree, "decoded_listing", lambda data: [])
         with site.in_process() as back_up:
             back_up()

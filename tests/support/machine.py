@@ -5,9 +5,9 @@ import json
 import os
 import subprocess
 
-from lastgood import settings_file
-from lastgood.home import Home
+from lastgood.base.home import Home
 from lastgood.operator import Operator
+from lastgood.session import settings_file
 from support.warm_start import LASTGOOD
 
 

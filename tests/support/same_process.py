@@ -1,9 +1,9 @@
 """This machine as a host without a process of its own: quick, and open to a test's faults on either side."""
 
+from lastgood.base.progress import silent
 from lastgood.errors import explained
-from lastgood.hosts.local import LocalHost
+from lastgood.hosts.local_host import LocalHost
 from lastgood.hosts.operations import Session
-from lastgood.progress import silent
 
 
 class SameProcess:

@@ -2,11 +2,11 @@
 
 from contextlib import contextmanager
 
+from lastgood.backup.backup_order import Order, run_backup
+from lastgood.config.settings import AgentSettings
 from lastgood.hosts.operations import Session
-from lastgood.recovery.model import Options
-from lastgood.recovery.stages import Step
-from lastgood.settings import AgentSettings
-from lastgood.snapshots.backup_operation import Order, run_backup
+from lastgood.live.restore_terms import Step
+from lastgood.restore.model import Options
 from support import trees
 
 NAME = "ada"

@@ -23,7 +23,7 @@ import traceback
 from pathlib import Path
 
 LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
-_SERVER = [sys.executable, "-P", "-m", "lastgood.hosts.host_main"]
+_SERVER = [sys.executable, "-P", "-m", "lastgood.host_server.main"]
 _SLOW_AND_RARE = ("s3", "mcp_server", "notifying", "notifications", "__main__")
 _SET_CHILD_SUBREAPER = 36
 _MOST_REQUEST_BYTES = 1 << 17

@@ -4,12 +4,12 @@ import shutil
 
 import msgspec
 
-from lastgood import durable
+from lastgood.base import durable
+from lastgood.base.findings import Level
+from lastgood.config.settings import AgentSettings
+from lastgood.crypto import signing
 from lastgood.errors import LastgoodError
-from lastgood.findings import Level
-from lastgood.keys import signing
-from lastgood.ledger.keylog import Retention
-from lastgood.settings import AgentSettings
+from lastgood.ledger.key_log import Retention
 from support import forging, trees
 from torture.rig import rig
 

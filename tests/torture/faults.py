@@ -12,10 +12,11 @@ import traceback
 
 import pytest
 
-from lastgood import durable, open_files
+from lastgood.backup import hints
+from lastgood.base import durable, open_files
 from lastgood.errors import LastgoodError
-from lastgood.local import database
-from lastgood.snapshots import databases, hints
+from lastgood.session import home_database
+from lastgood.state.databases import sqlite_files
 from torture.power import Disk
 from torture.rig import Rig, rig
 
@@ -23,8 +24,8 @@ _WRITES = {
     os: ("fsync", "pwrite", "pwritev", "ftruncate", "mkdir", "rmdir", "rename", "replace", "link", "unlink", "chmod"),
     durable: ("_rename_with", "sync_file_system"),
     shutil: ("copyfile",),
-    databases: ("editing_copy",),
-    database: ("_opened",),
+    sqlite_files: ("editing_copy",),
+    home_database: ("_opened",),
     hints.Hints: ("add_pack", "put_folder"),
 }
 _RENAMES = ("rename", "replace", "_rename_with")

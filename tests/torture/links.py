@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from lastgood.hosts import connection
-from lastgood.vaults import retrying
+from lastgood.vaults import retries
 from support.machine import Machine
 from support.proxy import Proxy
 from support.sshd import Sshd
@@ -16,7 +16,7 @@ def bad_links(seed, count=10):
     with rig(seed, vaults=1) as subject, pytest.MonkeyPatch.context() as patch:
         site, random, server = subject.site, subject.random, Sshd(Machine(subject.folder / "far"))
         patch.setattr(connection, "SILENCE_SECONDS", 4)
-        patch.setattr(retrying, "WAITS_SECONDS", (0.1, 0.2, 0.4, 0.8))
+        patch.setattr(retries, "WAITS_SECONDS", (0.1, 0.2, 0.4, 0.8))
         try:
             with closing(Proxy(server.port)) as proxy:
                 server.introduce(site.machine, "vault", port=proxy.port)

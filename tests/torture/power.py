@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from lastgood import durable
+from lastgood.base import durable
 
 
 class Disk:

@@ -10,17 +10,18 @@ from pathlib import Path
 
 import pytest
 
-from lastgood import durable
+from lastgood.admin.upkeep import expiry
+from lastgood.base import durable
+from lastgood.base.findings import Level
 from lastgood.errors import LastgoodError
-from lastgood.findings import Level
-from lastgood.ledger.keylog import Retention
-from lastgood.recovery.layers import Part
-from lastgood.recovery.model import Options
-from lastgood.recovery.quarantine import Cause
-from lastgood.recovery.stages import Step
-from lastgood.snapshots import databases, packs
-from lastgood.state.measures import Reason
-from lastgood.upkeep import expiring
+from lastgood.format import packs
+from lastgood.format.measures import Reason
+from lastgood.ledger.key_log import Retention
+from lastgood.live.restore_scope import Part
+from lastgood.live.restore_terms import Step
+from lastgood.quarantine.quarantine_store import Cause
+from lastgood.restore.model import Options
+from lastgood.state.databases import sqlite_files
 from support import same_process, trees
 from support.calendar import Calendar
 from support.machine import Machine
@@ -36,7 +37,10 @@ def state_of(folder):
     for file in sorted(path for path in folder.rglob("*") if path.is_file()):
         name = str(file.relative_to(folder))
         if name.endswith(".db"):
-            with databases.stopped_copy(file, folder.parent / "scratch") as copy, closing(sqlite3.connect(copy)) as db:
+            with (
+                sqlite_files.stopped_copy(file, folder.parent / "scratch") as copy,
+                closing(sqlite3.connect(copy)) as db,
+            ):
                 found[name] = db.execute("SELECT * FROM messages").fetchall()
         elif not _ADDED.fullmatch(name):
             found[name] = file.read_bytes()
@@ -141,7 +145,7 @@ class Rig:
             self.acknowledged.add(operator.backup("ada").seq)
         elif operation == "expire":
             for vault in self.vaults:
-                self.findings = next(expiring.expire_vault(str(vault), ["ada"], dry_run=False)).findings
+                self.findings = next(expiry.expire_vault(str(vault), ["ada"], dry_run=False)).findings
         elif operation == "repair":
             operator.repair("ada")
         elif operation == "drill":

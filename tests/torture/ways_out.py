@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lastgood import durable
+from lastgood.base import durable
 from lastgood.errors import LastgoodError
-from lastgood.holding.items import Fate, Filter, Verdict
-from lastgood.recovery.model import Options
-from lastgood.recovery.stages import Step
+from lastgood.live.restore_terms import Step
+from lastgood.restore.model import Options
+from lastgood.state.kinds.queue_items import Fate, Filter, Verdict
 from support import same_process, trees
 from support.calendar import Calendar
 from support.machine import Machine

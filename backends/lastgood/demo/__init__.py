@@ -1,1 +1,4 @@
-"""A small real agent, and an incident to recover it from."""
+"""A small real agent, and an incident to recover it from.
+
+The tests use the same agent.
+"""

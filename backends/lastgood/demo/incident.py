@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from lastgood import durable, settings_file, text
-from lastgood.demo.life import DemoAgent
+from lastgood.backup.backup_order import Order, run_backup
+from lastgood.base import durable, text
+from lastgood.base.home import Home
+from lastgood.base.progress import Progress, Tick, silent
+from lastgood.config.settings import AgentSettings
+from lastgood.demo.demo_agent import DemoAgent
 from lastgood.errors import explained
-from lastgood.home import Home
-from lastgood.hosts.local import LocalHost
+from lastgood.hosts.local_host import LocalHost
 from lastgood.operator import Operator
-from lastgood.progress import Progress, Tick, silent
-from lastgood.settings import AgentSettings
-from lastgood.snapshots.backup_operation import Order, run_backup
+from lastgood.session import settings_file
 
 _DAYS = 14
 #: Days ago. A real schedule drills every night, but that would keep the demo waiting.

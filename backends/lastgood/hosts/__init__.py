@@ -1,1 +1,4 @@
-"""Running lastgood's operations on another machine, or in another process of this one."""
+"""Running lastgood's operations in another process, on this machine or over SSH.
+
+The operations themselves lie in the layers above, and `operations` lists where.
+"""

@@ -8,11 +8,11 @@ import pwd
 from collections.abc import Iterator
 from pathlib import Path
 
-from lastgood import rights
+from lastgood.base import rights
+from lastgood.base.rights import User
+from lastgood.base.text import printable
+from lastgood.config.settings import Agent
 from lastgood.errors import BadSettings, Refused
-from lastgood.rights import User
-from lastgood.settings import Agent
-from lastgood.text import printable
 
 _MOST_LINKS = 40
 

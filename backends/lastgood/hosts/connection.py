@@ -6,10 +6,10 @@ from typing import Self, cast
 
 import msgspec
 
+from lastgood.base.progress import Progress, silent
 from lastgood.errors import LastgoodError, Unreachable
 from lastgood.hosts import wire
 from lastgood.hosts.operations import Command, Operation, P, Query, R
-from lastgood.progress import Progress, silent
 
 #: A working peer speaks several times a second, so this much silence means that it or the link is gone.
 SILENCE_SECONDS = 30.0

@@ -14,8 +14,8 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from lastgood.home import Home
-from lastgood.progress import Tick
+from lastgood.base.home import Home
+from lastgood.base.progress import Tick
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,38 +26,38 @@ LONG = 24 * 60 * MINUTE
 
 # The first part of an operation's name picks its module, which is imported on first use.
 _MODULES = {
-    "audit": "lastgood.world.auditing",
-    "backup": "lastgood.snapshots.backup_operation",
-    "browsing": "lastgood.browsing.live",
-    "command": "lastgood.recovery.commands",
-    "custody": "lastgood.recovery.custody",
-    "destinations": "lastgood.recovery.destinations",
-    "differences": "lastgood.recovery.differences",
-    "drill": "lastgood.proof.scratch",
-    "enrolment": "lastgood.keys.hosted",
-    "examination": "lastgood.proof.live_examination",
+    "belief_check": "lastgood.world.belief_check",
+    "backup": "lastgood.backup.backup_order",
+    "live_files": "lastgood.browse.live_files",
+    "command": "lastgood.live.agent_commands",
+    "inspection": "lastgood.quarantine.inspection",
+    "destinations": "lastgood.live.destinations",
+    "differences": "lastgood.live.differences",
+    "drill": "lastgood.drill.scratch_copy",
+    "enrolment": "lastgood.hosts.enrolled_agents",
+    "examination": "lastgood.backup.live_examination",
     "facts": "lastgood.world.facts",
-    "filling": "lastgood.snapshots.filling",
-    "forward": "lastgood.recovery.forward.operations",
+    "file_writer": "lastgood.extract.file_writer",
+    "forward": "lastgood.restore.forward.forward_operations",
     "gate": "lastgood.world.gate",
-    "held": "lastgood.holding.judging",
-    "holding": "lastgood.holding.ledger",
-    "host_lock": "lastgood.recovery.host_lock",
-    "live": "lastgood.recovery.live",
-    "marker": "lastgood.recovery.marker",
-    "own_quarantine": "lastgood.recovery.own_quarantine",
-    "recognition": "lastgood.runtimes.recognising",
-    "pack": "lastgood.snapshots.packs",
-    "probe": "lastgood.vaults.probing",
-    "promotion": "lastgood.recovery.promotion",
-    "publishing": "lastgood.world.publishing",
-    "quarantine": "lastgood.recovery.quarantine",
-    "rehearsal": "lastgood.recovery.rehearsal",
-    "rescue": "lastgood.recovery.rescue",
-    "schedule": "lastgood.scheduling.jobs",
-    "staging": "lastgood.recovery.staging",
-    "undoing": "lastgood.recovery.undoing",
-    "validation": "lastgood.recovery.validation",
+    "verdicts": "lastgood.pending.verdicts",
+    "held_items": "lastgood.pending.held_items",
+    "host_lock": "lastgood.live.host_lock",
+    "live": "lastgood.live.live_survey",
+    "marker": "lastgood.restore.host.restore_marker",
+    "agents_own": "lastgood.quarantine.agents_own",
+    "recognition": "lastgood.admin.setup.recognition",
+    "pack": "lastgood.format.packs",
+    "probe": "lastgood.vaults.protection",
+    "promotion": "lastgood.restore.host.promotion",
+    "briefing_files": "lastgood.world.briefing_files",
+    "quarantine": "lastgood.quarantine.quarantine_store",
+    "rehearsal": "lastgood.restore.rehearsal",
+    "rescue": "lastgood.restore.host.row_rescue",
+    "schedule": "lastgood.admin.schedule.jobs",
+    "staging": "lastgood.staging.staged_copy",
+    "swap_back": "lastgood.restore.host.swap_back",
+    "validation": "lastgood.restore.host.validation",
     "vault": "lastgood.vaults.remote",
 }
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import msgspec
 
-from lastgood import allocator
+from lastgood.base import allocator
+from lastgood.base.text import printable
 from lastgood.errors import LastgoodError, Refused, explained, own_fault
 from lastgood.hosts import operations, wire
 from lastgood.hosts.operations import Operation, Session
-from lastgood.text import printable
 
 _HEARTBEAT_SECONDS = 0.2
 

@@ -13,7 +13,7 @@ from paramiko.agent import AgentSSH
 
 from lastgood.errors import BadSettings, Refused, Unreachable
 from lastgood.hosts import ssh_config
-from lastgood.hosts.host_keys import HostKey, KnownKeys, UnknownHostKey
+from lastgood.hosts.known_hosts import HostKey, KnownKeys, UnknownHostKey
 from lastgood.hosts.ssh_config import SshConfig
 
 # With AES-GCM and a wide window paramiko moves about three times as much as with its defaults.

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import durable
+from lastgood.base import durable
+from lastgood.base.findings import Finding, Level
 from lastgood.errors import LastgoodError, explained
-from lastgood.findings import Finding, Level
-from lastgood.hosts import host_keys, ssh_config
-from lastgood.hosts.host_keys import HostKey, KnownKeys
+from lastgood.hosts import known_hosts, ssh_config
+from lastgood.hosts.known_hosts import HostKey, KnownKeys
 from lastgood.hosts.ssh_config import SshConfig
 
 
@@ -86,7 +86,7 @@ def _adopt(destination: str, route: Route) -> Iterator[Path]:
         config = ssh_config.resolve(destination)
     # Another address may well be another machine, whose key the user must look at.
     if (config.hostname, config.port) == (route.hostname, route.port) and not KnownKeys(config).trusted:
-        yield host_keys.add(config, route.host_keys)
+        yield known_hosts.add(config, route.host_keys)
 
 
 def _route_of(config: SshConfig) -> Route:

@@ -6,7 +6,7 @@ from typing import Protocol
 import msgspec
 
 from lastgood import errors
-from lastgood.progress import Tick
+from lastgood.base.progress import Tick
 
 VERSION = 2
 #: The operations on a vault have a version of their own, so a vault's machine need not be upgraded with the others.

@@ -1,1 +1,4 @@
-"""The signed, hash-linked records in a vault, and what follows from them."""
+"""The signed, hash-linked logs of one agent, gathered from its vaults and checked.
+
+What follows from them belongs here too: each snapshot's state, and what retention keeps.
+"""

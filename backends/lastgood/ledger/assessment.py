@@ -6,15 +6,15 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 
-from lastgood import stored, text
+from lastgood.base import text, versioned_json
+from lastgood.base.findings import Finding, Level
 from lastgood.errors import Damaged, NewerFormat, Refused
-from lastgood.findings import Finding, Level
+from lastgood.format.manifest import Manifest, PackList
+from lastgood.format.receipts import Verdict
 from lastgood.ledger import retention
+from lastgood.ledger.history import History, Snapshot, State
 from lastgood.ledger.ledger import Ledger
-from lastgood.ledger.log import Health, Link
-from lastgood.ledger.manifest import Manifest, PackList
-from lastgood.ledger.receipts import Verdict
-from lastgood.ledger.snapshot import History, Snapshot, State
+from lastgood.ledger.signed_log import Health, Link
 from lastgood.vaults import layout
 
 _CLOCK_TOLERANCE = timedelta(hours=1)
@@ -206,5 +206,5 @@ def read_pack_lists(ledger: Ledger, digests: Iterable[str]) -> dict[str, PackLis
     lists = {}
     for digest, name in names.items():
         with suppress(KeyError, Damaged, NewerFormat):
-            lists[digest] = stored.decode(found[name], PackList, name, "")
+            lists[digest] = versioned_json.decode(found[name], PackList, name, "")
     return lists

@@ -6,22 +6,22 @@ from typing import Any
 
 import msgspec
 
-from lastgood import text
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.config.settings import Agent
+from lastgood.crypto import signing
 from lastgood.errors import AlreadyExists, LastgoodError
-from lastgood.findings import Finding, Level
-from lastgood.keys import signing
-from lastgood.ledger import records
-from lastgood.ledger.keylog import KeyLog
-from lastgood.ledger.log import Log, Sound
-from lastgood.ledger.manifest import Manifest
-from lastgood.ledger.memory import Mark, Memory
-from lastgood.ledger.receipts import Drill, Receipt
-from lastgood.ledger.records import Record
-from lastgood.ledger.standing import Standing
-from lastgood.settings import Agent
+from lastgood.format import records
+from lastgood.format.manifest import Manifest
+from lastgood.format.receipts import Drill, Receipt
+from lastgood.format.records import Record
+from lastgood.ledger.key_log import KeyLog
+from lastgood.ledger.receipt_index import Standing
+from lastgood.ledger.seen_heads import Mark, Memory
+from lastgood.ledger.signed_log import Log, Sound
 from lastgood.vaults import layout
-from lastgood.vaults.base import Vault, VaultReader
-from lastgood.vaults.copies import Copies, store_in
+from lastgood.vaults.interface import Vault, VaultReader
+from lastgood.vaults.vault_set import Copies, store_in
 
 
 class Ledger:

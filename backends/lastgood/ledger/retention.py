@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from lastgood.ledger.keylog import Retention
+from lastgood.ledger.key_log import Retention
 from lastgood.ledger.ledger import Ledger
 
 _SLOTS: dict[str, Callable[[datetime], Hashable]] = {

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from lastgood.runtimes.switching import (
+from lastgood.runtimes.switchboard import (
     Change,
     Variables,
     give_to_folders_owner,

@@ -9,8 +9,8 @@ import sys
 
 import msgspec
 
-from lastgood import rights
-from lastgood.rights import Mandate, User
+from lastgood.base import rights
+from lastgood.base.rights import Mandate, User
 
 
 class Launch(msgspec.Struct, frozen=True):

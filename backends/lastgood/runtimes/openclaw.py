@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from lastgood import rights
-from lastgood.runtimes.switching import Document, Variables, json5_document, serve, value_at
+from lastgood.base import rights
+from lastgood.runtimes.switchboard import Document, Variables, json5_document, serve, value_at
 
 _SCHEDULES, _HOOKS = "schedules", "hooks"
 _NOT_CHANNELS = ("defaults", "modelByChannel")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from lastgood import open_files
+from lastgood.base import open_files
 
 
 def matching(root: Path, pattern: str) -> list[psutil.Process]:
@@ -16,8 +16,8 @@ def matching(root: Path, pattern: str) -> list[psutil.Process]:
     if all(_has_a_file_open(process, root) for process in named):
         return named
     # The full search also knows working folders and locks, and takes long to load.
-    from lastgood.recovery.holders import find_holders
     from lastgood.state.places import Places
+    from lastgood.state.state_users import find_holders
 
     holding = {holder.pid for holder in find_holders(Places(root)).found}
     return [process for process in named if process.pid in holding]

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lastgood import durable, typed_files
+from lastgood.base import durable
+from lastgood.base.text import suggestion
+from lastgood.config import toml_file
+from lastgood.config.settings import Agent, AgentSettings, Knowledge, Queue, Running, Section, Words
 from lastgood.errors import BadSettings
 from lastgood.runtimes import supervisors
-from lastgood.settings import Agent, AgentSettings, Knowledge, Queue, Running, Section, Words
-from lastgood.text import suggestion
 
 GENERIC = "generic"
 ENTRY_POINTS = "lastgood.runtimes"
@@ -34,7 +35,7 @@ class Identity(Section, frozen=True, kw_only=True):
 
 
 class Profile(Running, frozen=True, kw_only=True):
-    format: int = typed_files.FORMAT
+    format: int = toml_file.FORMAT
     extends: str = GENERIC
     identity: Identity = Identity()
     #: The path from the root, without the .md or .json.
@@ -81,7 +82,7 @@ def _built_in() -> dict[str, Path]:
 
 @functools.cache
 def _load(file: Path, modified: int) -> Profile:
-    return typed_files.convert(typed_files.parse(file), Profile, file, "")
+    return toml_file.convert(toml_file.parse(file), Profile, file, "")
 
 
 def _merged(base: Any, own: Value) -> Value:
@@ -132,7 +133,7 @@ def for_kit(config: Path, runtime: str) -> str:
     import tomlkit
 
     document = msgspec.json.decode(msgspec.json.encode(profile_of(config, runtime)))
-    return tomlkit.dumps({"format": typed_files.FORMAT} | document)
+    return tomlkit.dumps({"format": toml_file.FORMAT} | document)
 
 
 def put_back(config: Path, runtime: str, text: str) -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import apsw
 
-from lastgood import text
-from lastgood.patterns import Matcher
-from lastgood.settings import Agent, Schema
-from lastgood.snapshots import databases
+from lastgood.base import text
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent, Schema
+from lastgood.state.databases import sqlite_files
 
 
 def _about(agent: Agent, path: bytes | str) -> list[Schema]:
@@ -20,7 +20,7 @@ def _unknown_version(schemas: list[Schema], connection: apsw.Connection) -> str:
     for schema in schemas:
         try:
             found = connection.execute(schema.version).get
-        except (apsw.SQLError, *databases.DAMAGE):
+        except (apsw.SQLError, *sqlite_files.DAMAGE):
             continue
         if found in schema.known:
             return ""
@@ -33,7 +33,9 @@ def what_is_unknown(agent: Agent, path: bytes, connection: apsw.Connection) -> s
     known = [name for schema in schemas for name in schema.tables.split()]
     if (version := _unknown_version(schemas, connection)) or not known:
         return version
-    tables = [one for one in databases.record_tables(connection) if not any(fnmatchcase(one, name) for name in known)]
+    tables = [
+        one for one in sqlite_files.record_tables(connection) if not any(fnmatchcase(one, name) for name in known)
+    ]
     return f"it has the tables {text.some([*map(text.printable, tables)])}" if tables else ""
 
 
@@ -44,7 +46,7 @@ def is_known(agent: Agent, path: str, connection: apsw.Connection) -> bool:
 def not_to_edit(agent: Agent, top: Path) -> dict[str, str]:
     """Why, by path from `top`, which is a copy."""
     found = {}
-    for path in {path for schema in agent.schemas for path in databases.find(top, schema.database)}:
-        with databases.reading_copy(top / path) as connection:
+    for path in {path for schema in agent.schemas for path in sqlite_files.find(top, schema.database)}:
+        with sqlite_files.reading_copy(top / path) as connection:
             found[path] = _unknown_version(_about(agent, path), connection)
     return {path: why for path, why in sorted(found.items()) if why}

@@ -4,8 +4,8 @@ import re
 import shlex
 from pathlib import PurePosixPath
 
+from lastgood.config.settings import AgentSettings, Commands
 from lastgood.errors import BadSettings
-from lastgood.settings import AgentSettings, Commands
 
 _NEEDS = {"process": ("run", "match"), "compose": ("file",)}
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lastgood.home import Home
-from lastgood.settings import Agent
-from lastgood.snapshots.selection import Selection, Verdict
-from lastgood.snapshots.tree import MAX_DEPTH, MAX_ENTRIES, Note, Place, Remark, join
-from lastgood.snapshots.walking import real_root, selection_for
-from lastgood.state import foreign, pointers
+from lastgood.base.home import Home
+from lastgood.base.text import printable
+from lastgood.config.settings import Agent
+from lastgood.format.tree import MAX_DEPTH, MAX_ENTRIES, Note, Place, Remark, join
+from lastgood.state import foreign_folders, pointers
 from lastgood.state.owner import Owner
 from lastgood.state.places import Places, ancestors, free_path
-from lastgood.text import printable
+from lastgood.state.selection import Selection, Verdict
+from lastgood.state.walk import real_root, selection_for
 
 MAX_PLACES = 200
 
@@ -144,11 +144,11 @@ class _Finder:
         self._require_outside(lead, path)
         if is_ignored(self._agent, self._root, self._owner, location):
             raise _NoPlace(Remark.LEADS_OUT, "the settings ignore it")
-        why = foreign.why_never_a_place(location, self._root, self._agent, self._home)
+        why = foreign_folders.why_never_a_place(location, self._root, self._agent, self._home)
         if not why and location not in self._added:
-            why = foreign.why_foreign(location, self._owner)
+            why = foreign_folders.why_foreign(location, self._owner)
         if why:
-            is_needed = not (lead.link or lead.optional or why == foreign.INSTALLED_CODE)
+            is_needed = not (lead.link or lead.optional or why == foreign_folders.INSTALLED_CODE)
             raise _NoPlace(Remark.UNREADABLE if is_needed else Remark.LEADS_OUT, why)
         self._require_readable(lead, path)
         if inner := [place for place in self._places.values() if place.file.is_relative_to(location)]:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lastgood import rights
+from lastgood.base import rights
 
 
 @dataclass(frozen=True)

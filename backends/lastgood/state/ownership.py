@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from enum import IntEnum
 
-from lastgood.patterns import Matcher, anchored
-from lastgood.settings import Agent
-from lastgood.snapshots.tree import Kind, Place, Placed
-from lastgood.state.foreign import ENVIRONMENT_MARKERS
+from lastgood.config.patterns import Matcher, anchored
+from lastgood.config.settings import Agent
+from lastgood.format.tree import Kind, Place, Placed
+from lastgood.state.foreign_folders import ENVIRONMENT_MARKERS
 from lastgood.state.places import ancestors
 
 #: A folder with one of these in it belongs to another program, wherever it lies.

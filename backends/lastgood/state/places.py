@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
-from lastgood import rights
-from lastgood.opening import inside
-from lastgood.snapshots.tree import Note, Place
+from lastgood.base import rights
+from lastgood.base.nofollow import inside
+from lastgood.format.tree import Note, Place
 from lastgood.state.owner import Owner
 
 

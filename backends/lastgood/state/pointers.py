@@ -7,8 +7,8 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lastgood.settings import Agent, Pointer
-from lastgood.state import documents
+from lastgood.config.settings import Agent, Pointer
+from lastgood.state.kinds import documents
 from lastgood.state.owner import Owner
 
 _DEEPEST_INCLUDE = 10

@@ -1,1 +1,4 @@
-"""Where history is stored: one small interface, and one module for each kind of storage."""
+"""Where history is stored, behind one small interface.
+
+Each kind of storage has a module, and none of them knows what the objects mean.
+"""

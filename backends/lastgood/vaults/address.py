@@ -7,9 +7,9 @@ from datetime import timedelta
 from typing import cast
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import BadSettings
-from lastgood.vaults.base import Keeper, Vault, VaultReader
+from lastgood.vaults.interface import Keeper, Vault, VaultReader
 
 #: For each scheme: its options, and the start of its classes' names in the module of the same name.
 _KINDS = {

@@ -7,12 +7,12 @@ import time
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from lastgood import disk_space, durable, page_cache
+from lastgood.base import disk_space, durable, page_cache
+from lastgood.base.text import printable
+from lastgood.config.settings import check_name
 from lastgood.errors import explained
-from lastgood.settings import check_name
-from lastgood.text import printable
 from lastgood.vaults import layout
-from lastgood.vaults.base import MAX_DEPTH, Keeper, Stored, Vault, VaultReader, check_object_name, read_file
+from lastgood.vaults.interface import MAX_DEPTH, Keeper, Stored, Vault, VaultReader, check_object_name, read_file
 
 
 class FolderReader(VaultReader):

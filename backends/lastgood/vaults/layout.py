@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 
-from lastgood.durable import TEMPORARY_PREFIX
+from lastgood.base.durable import TEMPORARY_PREFIX
 
 ASIDE = "aside"
 CHAIN = "chain"

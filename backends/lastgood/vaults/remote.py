@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Generic
 
 from lastgood.errors import Unreachable
-from lastgood.hosts.base import Link
 from lastgood.hosts.connection import Connection
+from lastgood.hosts.host import Link
 from lastgood.hosts.operations import MINUTE, R, Session, command, query
-from lastgood.vaults.base import Stored, Vault, VaultReader
 from lastgood.vaults.folder import FolderVault
-from lastgood.vaults.retrying import Networked, retried
+from lastgood.vaults.interface import Stored, Vault, VaultReader
+from lastgood.vaults.retries import Networked, retried
 
 #: The key under which a session may keep its own way of opening a vault.
 OPENER = "vault opener"

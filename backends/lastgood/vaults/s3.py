@@ -18,14 +18,14 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from lastgood import text
+from lastgood.base import text
+from lastgood.config.settings import check_name
 from lastgood.errors import BadSettings, LastgoodError, NotFound, Refused, Unreachable, WrongKey
 from lastgood.hosts import connection
-from lastgood.settings import check_name
 from lastgood.vaults import layout
 from lastgood.vaults.address import parse_url
-from lastgood.vaults.base import MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
-from lastgood.vaults.retrying import Networked, retried
+from lastgood.vaults.interface import MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
+from lastgood.vaults.retries import Networked, retried
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

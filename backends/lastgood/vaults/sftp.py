@@ -11,17 +11,17 @@ from contextlib import contextmanager, suppress
 
 import paramiko
 
-from lastgood import durable
+from lastgood.base import durable
+from lastgood.base.text import printable
+from lastgood.config.settings import check_name
 from lastgood.errors import LastgoodError, Unreachable, explain
 from lastgood.hosts import connection
-from lastgood.hosts.ssh import Watchdog
+from lastgood.hosts.ssh_host import Watchdog
 from lastgood.hosts.ssh_link import SshLink
-from lastgood.settings import check_name
-from lastgood.text import printable
 from lastgood.vaults import layout
 from lastgood.vaults.address import parse_url
-from lastgood.vaults.base import MAX_DEPTH, MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
-from lastgood.vaults.retrying import Networked, retried
+from lastgood.vaults.interface import MAX_DEPTH, MAX_OBJECT_BYTES, Keeper, Stored, Vault, VaultReader, check_object_name
+from lastgood.vaults.retries import Networked, retried
 from lastgood.vaults.sftp_requests import SLICE_BYTES, flush_to_disk, read_files
 
 #: sshd allows ten sessions on one connection by default.

@@ -7,10 +7,10 @@ import paramiko
 
 from lastgood.errors import Refused
 from lastgood.hosts.connection import ReadOnlyConnection
-from lastgood.hosts.ssh import SshHost
+from lastgood.hosts.ssh_host import SshHost
 from lastgood.hosts.ssh_link import SshLink
 from lastgood.vaults.address import parse_url
-from lastgood.vaults.base import Keeper, check_object_name
+from lastgood.vaults.interface import Keeper, check_object_name
 from lastgood.vaults.remote import RemoteReader, RemoteVault
 
 _ATTEMPT_SECONDS = 10

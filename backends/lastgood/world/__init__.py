@@ -1,1 +1,4 @@
-"""What the agent believes about the world, and what is so."""
+"""What the agent believes about the world, and what is really so.
+
+Probes, the belief check, the briefing and the gate belong here.
+"""

@@ -7,13 +7,13 @@ from datetime import datetime
 
 import msgspec
 
-from lastgood import text
-from lastgood.holding.items import Fate, Item, Verdict
-from lastgood.recovery.losses import DatabaseChange, Losses
+from lastgood.base import text
+from lastgood.live.losses import DatabaseChange, Losses
+from lastgood.state.kinds.queue_items import Fate, Item, Verdict
 from lastgood.world.beliefs import Audit, Outcome
 from lastgood.world.facts import ShownFact
-from lastgood.world.looking import shortened
 from lastgood.world.notice import Notice, named
+from lastgood.world.probe_values import shortened
 
 _POINTS_SHOWN = 8
 #: What the notice calls one item of each kind of queue, and several.

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lastgood import processes
-from lastgood.settings import Agent
-from lastgood.snapshots.environment import describe
+from lastgood.base import processes
+from lastgood.base.machine_facts import describe
+from lastgood.base.text import printable
+from lastgood.config.settings import Agent
 from lastgood.state.places import Places
-from lastgood.text import printable
-from lastgood.world import looking
+from lastgood.world import probe_values
 
 _SECONDS = 10
 _MOST_REPOSITORIES = 20
@@ -24,23 +24,25 @@ def observe_environment(agent: Agent, places: Places, git_folders: Iterable[byte
     looks: dict[str, Callable[[], str]] = {"interpreter": functools.partial(_tool, agent.interpreter, root)}
     looks |= {f"tool {tool}": functools.partial(_tool, tool, root) for tool in agent.tools}
     if agent.version:
-        looks["agent version"] = functools.partial(looking.said_by, ["/bin/sh", "-c", agent.version], root, _SECONDS)
+        looks["agent version"] = functools.partial(
+            probe_values.said_by, ["/bin/sh", "-c", agent.version], root, _SECONDS
+        )
     repositories = [os.path.dirname(path) for path in git_folders if os.path.basename(path) == b".git"]
     for path in repositories[:_MOST_REPOSITORIES]:
-        looks[f"git {printable(path or b'.')}"] = functools.partial(looking.git_state, places.file(path), _SECONDS)
+        looks[f"git {printable(path or b'.')}"] = functools.partial(probe_values.git_state, places.file(path), _SECONDS)
     with ThreadPoolExecutor(8) as threads:
-        found = dict(zip(looks, threads.map(lambda look: looking.shortened(look()), looks.values()), strict=True))
+        found = dict(zip(looks, threads.map(lambda look: probe_values.shortened(look()), looks.values()), strict=True))
     return describe(root) | {"time zone": _time_zone()} | found
 
 
 def _tool(name: str, root: Path) -> str:
     path = processes.which(str(root / os.path.expanduser(name)) if "/" in name else name)
     if path is None:
-        return looking.ABSENT
+        return probe_values.ABSENT
     if Path(path).resolve().is_relative_to(root):
         # It may have come from a snapshot, so it is not run.
         return printable(path)
-    return f"{printable(path)}: {looking.said_by([path, '--version'], Path('/'), _SECONDS)}"
+    return f"{printable(path)}: {probe_values.said_by([path, '--version'], Path('/'), _SECONDS)}"
 
 
 def _time_zone() -> str:

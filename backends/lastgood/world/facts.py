@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from lastgood import observations, text
+from lastgood import observations
+from lastgood.base import text
+from lastgood.config.settings import Agent
 from lastgood.errors import BadSettings, explained
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.observations import ObservationError, Observations
-from lastgood.settings import Agent
-from lastgood.snapshots.walking import real_root
+from lastgood.state.walk import real_root
 
 
 class ShownFact(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood.home import Home
+from lastgood.base.home import Home
+from lastgood.base.nofollow import inside
+from lastgood.base.text import printable
+from lastgood.config.settings import Agent
 from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.observations import Gate, Observations
-from lastgood.opening import inside
-from lastgood.settings import Agent
-from lastgood.snapshots.walking import real_root
 from lastgood.state.discovery import find_places
-from lastgood.text import printable
+from lastgood.state.walk import real_root
 from lastgood.world import probes
 from lastgood.world.beliefs import Audit, agrees
 from lastgood.world.facts import store_of
-from lastgood.world.looking import ABSENT
+from lastgood.world.probe_values import ABSENT
 
 
 class GateStatus(msgspec.Struct, frozen=True):

@@ -8,11 +8,11 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from lastgood import __version__
+from lastgood.base.home import Home
+from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError
-from lastgood.home import Home
 from lastgood.observations import ObservationError, Observations
-from lastgood.settings import Agent
-from lastgood.snapshots.walking import real_root
+from lastgood.state.walk import real_root
 from lastgood.world.facts import budgets
 from lastgood.world.gate import status_of
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood import text
+from lastgood.base import text
 
 _NAMES_SHOWN = 3
 _LONGEST_NAME = 40

@@ -14,11 +14,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from lastgood import processes
-from lastgood.runtimes import switching
-from lastgood.settings import Probe
-from lastgood.world import looking
-from lastgood.world.looking import ABSENT, UNKNOWN
+from lastgood.base import processes
+from lastgood.config.settings import Probe
+from lastgood.runtimes import switchboard
+from lastgood.world import probe_values
+from lastgood.world.probe_values import ABSENT, UNKNOWN
 
 #: What is believed of a thing that the agent never wrote down.
 TAKEN_FOR_GRANTED = {"path": "present", "tcp": "up", "http": "up", "credential": "valid"}
@@ -43,7 +43,9 @@ def run_probes(probes: Iterable[Probe], root: Path, credentials: Iterable[Path])
         thread.join(max(0, started + probe.timeout + 1 - time.monotonic()))
     secrets = _secrets(credentials) if any(probe.kind == "command" for probe in threads) else []
     return {
-        probe.key: looking.shortened(_masked(found.get(probe.key, UNKNOWN), secrets if probe.kind == "command" else []))
+        probe.key: probe_values.shortened(
+            _masked(found.get(probe.key, UNKNOWN), secrets if probe.kind == "command" else [])
+        )
         for probe in threads
     }
 
@@ -87,7 +89,7 @@ def _http(probe: Probe, root: Path) -> str:
 
 def _credential(probe: Probe, root: Path) -> str:
     file = _place(probe, root)
-    if not switching.is_really_there(file):
+    if not switchboard.is_really_there(file):
         return ABSENT
     if probe.expires and _expiry(json.loads(file.read_bytes()), probe.expires) <= datetime.now(UTC):
         return "expired"
@@ -106,8 +108,8 @@ def _expiry(document: object, dotted: str) -> datetime:
 
 _KINDS: dict[str, Callable[[Probe, Path], str]] = {
     "path": lambda probe, root: "present" if _place(probe, root).exists() else ABSENT,
-    "command": lambda probe, root: looking.said_by(["/bin/sh", "-c", probe.target], root, probe.timeout),
-    "git": lambda probe, root: looking.git_state(_place(probe, root), probe.timeout),
+    "command": lambda probe, root: probe_values.said_by(["/bin/sh", "-c", probe.target], root, probe.timeout),
+    "git": lambda probe, root: probe_values.git_state(_place(probe, root), probe.timeout),
     "tcp": _tcp,
     "http": _http,
     "credential": _credential,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -27,11 +27,11 @@ from lastgood_console.cli.root import lastgood
 @pass_invocation
 def backup(invocation: Invocation, name: str, budget: str | None, scheduled: bool, as_json: bool) -> int:
     """Take a snapshot, on the agent's host."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     started = time.monotonic()
     allowed = None if budget is None else text.parse_duration(budget)
-    invocation.start_helpers("lastgood.snapshots.backup")
+    invocation.start_helpers("lastgood.backup.archiver")
     operator = invocation.operator()
     left = None if allowed is None else allowed - timedelta(seconds=time.monotonic() - started)
     with output.progress() as progress:
@@ -80,7 +80,7 @@ def snapshots(invocation: Invocation, name: str, as_json: bool) -> None:
 @pass_invocation
 def verify(invocation: Invocation, name: str, deep: bool, as_json: bool) -> int:
     """Check the chain, and that every pack is there. Needs no decryption key."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: invocation.engine().verify(name, deep=deep, progress=progress))
@@ -105,11 +105,11 @@ def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths:
 
     SNAPSHOT is a number, 'latest' or 'last-good'. Each PATH is given from the agent's root.
     """
-    from lastgood.cores import worker_count
-    from lastgood.findings import exit_status
+    from lastgood.base.cores import worker_count
+    from lastgood.base.findings import exit_status
 
     if not paths:
-        invocation.start_helpers("lastgood.snapshots.filling", "lastgood.keys.age_reader", count=worker_count())
+        invocation.start_helpers("lastgood.extract.file_writer", "lastgood.crypto.age_reader", count=worker_count())
     operator = invocation.operator()
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.extract(name, snapshot, dest, paths, progress=progress))

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import ExitStatus
 from lastgood_console.cli import output, restoring
 from lastgood_console.cli.invocation import (

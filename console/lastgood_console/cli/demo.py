@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from lastgood import text
-from lastgood.recovery.stages import Step
+from lastgood.base import text
+from lastgood.live.restore_terms import Step
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import Invocation, pass_invocation
 from lastgood_console.cli.restoring import run_steps
@@ -34,7 +34,7 @@ def demo(invocation: Invocation) -> int:
 
 
 def _play(incident: "Incident") -> int:
-    from lastgood.holding.items import Fate, Filter, Verdict
+    from lastgood.state.kinds.queue_items import Fate, Filter, Verdict
 
     operator = incident.operator
     history = operator.history(incident.name)

@@ -40,8 +40,8 @@ class Invocation:
     def start_helpers(self, *modules: str, count: int = 1) -> None:
         """Before `operator`, for a command whose work is done by helper processes."""
         self.refuse_under_audit()
-        from lastgood.home import Home
-        from lastgood.hosts.local import started_early
+        from lastgood.base.home import Home
+        from lastgood.hosts.local_host import started_early
 
         click.get_current_context().with_resource(started_early(Home.default(), *modules, count=count))
 
@@ -81,7 +81,7 @@ class Invocation:
 
 def trusting_new_hosts(action: Callable[[], R]) -> R:
     """At a terminal, show each unknown host key and ask, as ssh does."""
-    from lastgood.hosts.host_keys import UnknownHostKey
+    from lastgood.hosts.known_hosts import UnknownHostKey
 
     while True:
         try:

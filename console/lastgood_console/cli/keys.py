@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import BadSettings
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
@@ -18,7 +18,7 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
-    from lastgood.keys.recovering import Recovered
+    from lastgood.admin.keys.recovery import Recovered
 
 _KIT = click.argument("kit_file", metavar="KIT", type=click.Path(path_type=Path))
 _REFRESH = "Now run 'lastgood kit refresh KIT'."
@@ -43,7 +43,7 @@ def recover(
     as_json: bool,
 ) -> int:
     """Rebuild an operator's set-up from the recovery kit and the vault."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     if host and here:
         raise BadSettings("--host and --here contradict each other.", "Give one of them.")

@@ -2,7 +2,7 @@
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import Invocation, json_option, pass_invocation, trusting_new_hosts
 from lastgood_console.cli.root import lastgood
@@ -17,8 +17,8 @@ def host() -> None:
 @pass_invocation
 def serve(invocation: Invocation) -> None:
     """Take operations on standard input."""
-    from lastgood.home import Home
-    from lastgood.hosts.host_main import serve_host
+    from lastgood.base.home import Home
+    from lastgood.host_server.main import serve_host
 
     serve_host(Home.default(), read_only=invocation.audit)
 

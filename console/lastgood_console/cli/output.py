@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lastgood.text import printable
+from lastgood.base.text import printable
 from lastgood_console.exporting import write_new
 from lastgood_console.tones import Tone, tone_of
 
 if TYPE_CHECKING:
-    from lastgood.findings import Finding
-    from lastgood.progress import Progress
+    from lastgood.base.findings import Finding
+    from lastgood.base.progress import Progress
     from lastgood_console.cli.progress_bar import ProgressBar
 
 _COLOURS = {Tone.GOOD: "green", Tone.CAUTION: "yellow", Tone.BAD: "red"}
@@ -81,7 +81,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 @contextmanager
 def progress() -> Iterator["Progress"]:
-    from lastgood.progress import silent
+    from lastgood.base.progress import silent
 
     if not os.isatty(2):
         yield silent
@@ -97,7 +97,7 @@ def progress() -> Iterator["Progress"]:
 
 def outcome(words: str, found: "Sequence[Finding]", *, as_json: bool) -> int:
     """The end of a command that did one thing. Since it was done, a fault found on the way gives status 1."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     if as_json:
         json({"done": words, "findings": found})

@@ -8,8 +8,8 @@ from rich.progress_bar import ProgressBar as Bar
 from rich.table import Table
 from rich.text import Text
 
-from lastgood.progress import Tick
-from lastgood.text import printable
+from lastgood.base.progress import Tick
+from lastgood.base.text import printable
 from lastgood_console.pace import Pace
 
 _REDRAW_SECONDS = 0.1

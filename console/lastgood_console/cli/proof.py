@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import BadSettings, Refused, explained
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
@@ -47,8 +47,8 @@ def drill(
     as_json: bool,
 ) -> int:
     """Prove a snapshot (by default the latest): restore it to a scratch folder, and read all of it."""
-    from lastgood.findings import exit_status
-    from lastgood.proof.drilling import DrillResult, Venue
+    from lastgood.base.findings import exit_status
+    from lastgood.drill.driller import DrillResult, Venue
 
     operator, venue = (
         invocation.operator(),
@@ -132,9 +132,9 @@ def mark_bad(
 def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool) -> int:
     """The morning check. Exits 0 for ok, 1 for a warning, 2 for critical, and 3 if it cannot tell."""
     invocation.failure_status = CHECK_UNKNOWN
-    from lastgood.findings import Level, exit_status
-    from lastgood.proof.checking import Status
-    from lastgood.proof.notifying import worst
+    from lastgood.base.findings import Level, exit_status
+    from lastgood.check.checks import Status
+    from lastgood.check.notifications import worst
 
     operator = invocation.operator(may_prompt=False) if notify else None
     results = sorted((operator or invocation.engine()).check([name] if name else []), key=lambda one: -one.code)
@@ -196,8 +196,8 @@ def report(
 @json_option
 def verify_report(file: Path, owner: str | None, as_json: bool) -> int:
     """Check a report's signatures, and that its text follows from them. Needs no vault and no secret key."""
-    from lastgood.findings import exit_status
-    from lastgood.reports.proof_report import verify
+    from lastgood.base.findings import exit_status
+    from lastgood.review.proof_report import verify
 
     with explained(f"read {file}"):
         try:

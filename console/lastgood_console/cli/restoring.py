@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import ExitStatus, Refused
-from lastgood.recovery.stages import EIGHT_STEPS, Layer, Step, StepStatus
+from lastgood.live.restore_terms import EIGHT_STEPS, Layer, Step, StepStatus
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -20,9 +20,9 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
-    from lastgood.findings import Finding
+    from lastgood.base.findings import Finding
     from lastgood.operator import Operator
-    from lastgood.recovery.model import Restore
+    from lastgood.restore.model import Restore
 
 _STEP = click.Choice(Step, case_sensitive=False)
 
@@ -65,10 +65,10 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
     """Start or continue a restore. It replaces what is damaged, or else rolls back."""
     import msgspec
 
-    from lastgood.recovery.layers import Part
-    from lastgood.recovery.model import Options, Place
-    from lastgood.recovery.moving import OLD_HOST
-    from lastgood.settings_file import absolute_paths
+    from lastgood.live.restore_scope import Part
+    from lastgood.restore.model import Options, Place
+    from lastgood.restore.relocation import OLD_HOST
+    from lastgood.session.settings_file import absolute_paths
 
     operator = invocation.operator()
     agent = operator.agent(name)
@@ -125,7 +125,7 @@ def run_steps(
     operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool, was_asked: bool = False
 ) -> int:
     """Whoever `was_asked` has read the plan, and is asked again if more is lost than that showed."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     if planned.is_open and planned.next_step is None:
         raise Refused(planned.status_line(), "Finish that first.")
@@ -176,7 +176,7 @@ def _heading(step: Step) -> str:
 
 
 def _print_evidence(evidence: "list[Finding]") -> None:
-    from lastgood.findings import Level
+    from lastgood.base.findings import Level
 
     for finding in evidence:
         # The error that ends a step is printed last, like any other.
@@ -205,7 +205,7 @@ class _Narrator:
 
 
 def _print_ending(ended: "Restore", *, as_json: bool) -> int:
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     evidence = ended.ending.evidence if ended.ending else []
     if as_json:
@@ -285,7 +285,7 @@ def upgrade(
 @pass_invocation
 def rehearse(invocation: Invocation, name: str, snapshot: str, host: str | None, as_json: bool) -> int:
     """Rebuild a working agent from the vault, in a sandbox, and record how long that took."""
-    from lastgood.proof.drilling import Venue
+    from lastgood.drill.driller import Venue
 
     operator, venue = invocation.operator(), Venue(host) if host else None
     with output.progress() as progress:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import BadSettings, ExitStatus
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
@@ -18,7 +18,7 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
-    from lastgood.reviewing.review import Review
+    from lastgood.review.weekly_review import Review
 
 
 @lastgood.command()
@@ -49,7 +49,7 @@ def review(invocation: Invocation, name: str, answer: tuple[str, ...], sign: str
 
 
 def _parsed_answer(typed: str) -> tuple[int, str, str]:
-    from lastgood.reviewing.review import ANSWERS, QUESTIONS
+    from lastgood.review.weekly_review import ANSWERS, QUESTIONS
 
     number, _, rest = (part.strip() for part in typed.partition("="))
     answer, _, note = (part.strip() for part in rest.partition(":"))
@@ -96,8 +96,8 @@ def follow(invocation: Invocation, name: str, owner: str, vaults: tuple[str, ...
 @pass_invocation
 def log(invocation: Invocation, /, name: str | None, as_json: bool, **given: Any) -> int:
     """Show who did what, from the vault's signed records and this machine's log, and check that neither is edited."""
-    from lastgood.findings import exit_status
-    from lastgood.reviewing.trail import as_csv
+    from lastgood.base.findings import exit_status
+    from lastgood.review.audit_trail import as_csv
 
     since = text.parse_duration(given["since"]) if given["since"] else None
     whole = trusting_new_hosts(lambda: invocation.engine().trail(name, signed=not given["local"]))

@@ -16,7 +16,7 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
-    from lastgood.scheduling.jobs import JobState
+    from lastgood.admin.schedule.jobs import JobState
 
 _JOBS = ("backup", "drill", "check")
 _job_option = click.option(
@@ -94,7 +94,7 @@ def remove(invocation: Invocation, name: str, kinds: tuple[str, ...], as_json: b
 
 
 def _print(states: "list[JobState]", *, as_json: bool) -> int:
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     if as_json:
         output.json(states)

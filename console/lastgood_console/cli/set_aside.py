@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import BadSettings, ExitStatus
-from lastgood.recovery.stages import Step
+from lastgood.live.restore_terms import Step
 from lastgood_console.cli import output, restoring
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -20,8 +20,8 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
-    from lastgood.holding.items import Filter, Item
-    from lastgood.recovery.quarantine import QuarantineEntry
+    from lastgood.quarantine.quarantine_store import QuarantineEntry
+    from lastgood.state.kinds.queue_items import Filter, Item
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -120,7 +120,7 @@ def reinstate(
     as_json: bool,
 ) -> int:
     """Make a copy of an entry the live state, by the same eight steps as a restore."""
-    from lastgood.recovery.model import Options
+    from lastgood.restore.model import Options
 
     operator = invocation.operator()
     planned = operator.plan_restore(name, None, Options(entry=entry, migrate=migrate, allow_loss=allow_loss))
@@ -189,14 +189,14 @@ def _filter_options(command: Function) -> Function:
 
 
 def _filter(given: dict[str, Any]) -> "Filter":
-    from lastgood.holding.items import Filter, Verdict
+    from lastgood.state.kinds.queue_items import Filter, Verdict
 
     verdict = Verdict(given["verdict"].replace("-", " ")) if given["verdict"] else None
     return Filter(ids=given["ids"], verdict=verdict, queue=given["queue"], match=given["match"])
 
 
 def _print_items(items: "list[Item]", *, as_json: bool) -> None:
-    from lastgood.holding.items import failures
+    from lastgood.state.kinds.queue_items import failures
 
     if as_json:
         return output.json(items)
@@ -222,7 +222,7 @@ def _add_decision(command_name: str, fate: str, help: str) -> None:
     @_filter_options
     @pass_invocation
     def decide(invocation: Invocation, /, name: str, as_json: bool, everything: bool, **given: Any) -> int:
-        from lastgood.holding.items import Fate
+        from lastgood.state.kinds.queue_items import Fate
 
         if not (everything or any(given.values())):
             raise BadSettings("No item is named.", "Give ids, a filter such as --verdict not-done, or --all.")

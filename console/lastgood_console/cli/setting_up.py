@@ -17,8 +17,8 @@ from lastgood_console.cli.invocation import (
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
+    from lastgood.config.settings import Supervisor
     from lastgood.operator import Operator
-    from lastgood.settings import Supervisor
 
 _SUPERVISORS = ("systemd", "systemd-user", "launchd", "compose", "process")
 
@@ -41,7 +41,7 @@ def init(invocation: Invocation, /, as_json: bool, dry_run: bool, **given: Any) 
     """Set up an agent: its keys, its vault and the recovery kit. At a terminal, it asks for what you leave out."""
     import msgspec
 
-    from lastgood.settings import AgentSettings
+    from lastgood.config.settings import AgentSettings
 
     operator = invocation.operator()
     missing = [key for key in ("name", "root", *("vault", "kit") * (not dry_run)) if not given[key]]
@@ -111,8 +111,8 @@ def _ask_for(operator: "Operator", given: dict[str, Any], missing: list[str]) ->
 def _supervisor(typed: str | None) -> "Supervisor":
     import msgspec
 
-    from lastgood.settings import Supervisor
-    from lastgood.text import suggestion
+    from lastgood.base.text import suggestion
+    from lastgood.config.settings import Supervisor
 
     kind, _, what = (typed or "").partition(":")
     if typed and kind not in _SUPERVISORS:

@@ -7,7 +7,7 @@ from typing import TextIO, TypeVar
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -44,7 +44,7 @@ def _serving_options(command: Function) -> Function:
 @pass_invocation
 def serve(invocation: Invocation, path: Path, agents: tuple[str, ...], role: str, quota: str | None) -> None:
     """Serve a folder on standard input, as sshd's forced command."""
-    from lastgood.vaults.serving import Role, serve_vault
+    from lastgood.vaults.vault_server import Role, serve_vault
 
     serve_vault(path, agents, Role.READ if invocation.audit else Role(role), text.parse_size(quota) if quota else None)
 
@@ -54,7 +54,7 @@ def serve(invocation: Invocation, path: Path, agents: tuple[str, ...], role: str
 @click.argument("public_key", type=click.File(encoding="utf-8-sig", errors="replace"))
 def authorize(path: Path, agents: tuple[str, ...], role: str, quota: str | None, public_key: TextIO) -> None:
     """Print the authorized_keys line for an SSH public key. Run this on the vault's machine."""
-    from lastgood.vaults.serving import Role, authorized_keys_line
+    from lastgood.vaults.vault_server import Role, authorized_keys_line
 
     program = [sys.executable, "-P", "-m", "lastgood_console"]
     limit = text.parse_size(quota) if quota else None
@@ -81,7 +81,7 @@ def add(invocation: Invocation, name: str, address: str, as_json: bool) -> int:
 @pass_invocation
 def probe(invocation: Invocation, name: str, as_json: bool) -> int:
     """Try to delete and overwrite a test object in each vault, from the agent's host."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     results = trusting_new_hosts(lambda: invocation.operator().probe_vaults(name))
     if as_json:
@@ -103,8 +103,8 @@ def expire(
     invocation: Invocation, address: str, names: tuple[str, ...], dry_run: bool, owner: str | None, as_json: bool
 ) -> int:
     """Remove what the signed retention policy no longer needs. Run this at the vault: it needs no key."""
-    from lastgood.findings import exit_status
-    from lastgood.upkeep.expiring import expire_vault
+    from lastgood.admin.upkeep.expiry import expire_vault
+    from lastgood.base.findings import exit_status
 
     invocation.refuse_under_audit()
     results = list(expire_vault(address, names, dry_run=dry_run, owner=owner))
@@ -145,7 +145,7 @@ def accept(invocation: Invocation, name: str, note: str, branch: str | None, as_
 @pass_invocation
 def repair(invocation: Invocation, name: str, as_json: bool) -> int:
     """Replace corrupt and missing pieces, from another vault or from the live state."""
-    from lastgood.findings import exit_status
+    from lastgood.base.findings import exit_status
 
     operator = invocation.operator()
     with output.progress() as progress:
@@ -180,8 +180,8 @@ def retention(
     """Show the retention policy, or sign a changed one. Without one, nothing ever expires."""
     import msgspec
 
-    from lastgood.findings import exit_status
-    from lastgood.ledger.keylog import Retention
+    from lastgood.base.findings import exit_status
+    from lastgood.ledger.key_log import Retention
 
     counts = {"daily": daily, "weekly": weekly, "monthly": monthly}
     changes = {slot: count for slot, count in counts.items() if count is not None}

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import click
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.errors import BadSettings, ExitStatus, Refused
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
@@ -100,8 +100,8 @@ def confirm(invocation: Invocation, name: str, briefing: str, answers: tuple[str
 def mcp(invocation: Invocation, name: str) -> None:
     """Serve the observations to the agent, as an MCP server on standard input and output."""
     invocation.refuse_under_audit()
-    from lastgood import agents
-    from lastgood.home import Home
+    from lastgood.base.home import Home
+    from lastgood.session import agents
     from lastgood.world.mcp_server import serve
 
     agent = agents.find(Home.default(), name)

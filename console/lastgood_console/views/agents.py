@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from lastgood import text
-from lastgood.ledger.snapshot import Snapshot
+from lastgood.base import text
+from lastgood.ledger.history import Snapshot
 from lastgood.operator import Operator
-from lastgood.recovery.model import Options
+from lastgood.restore.model import Options
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier

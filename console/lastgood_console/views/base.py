@@ -9,9 +9,9 @@ from textual.containers import Container, Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Input, Static
 
+from lastgood.base.text import printable
 from lastgood.errors import LastgoodError
-from lastgood.ledger.snapshot import Snapshot
-from lastgood.text import printable
+from lastgood.ledger.history import Snapshot
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Desk, Dossier

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from lastgood import text
+from lastgood.base import text
 from lastgood.world.beliefs import Audit, Belief
 from lastgood_console import wording
 from lastgood_console.actions import Action

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from lastgood import text
-from lastgood.findings import Level
-from lastgood.ledger.log import Health
-from lastgood.ledger.snapshot import Snapshot, State
-from lastgood.proof.verifying import Verification
+from lastgood.base import text
+from lastgood.base.findings import Level
+from lastgood.ledger.history import Snapshot, State
+from lastgood.ledger.signed_log import Health
+from lastgood.ledger.verification import Verification
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier

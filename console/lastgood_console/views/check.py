@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lastgood.findings import Finding, Level
+from lastgood.base.findings import Finding, Level
 from lastgood_console import wording
 from lastgood_console.rows import Column
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView

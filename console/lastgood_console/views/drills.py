@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from textual.content import Content
 
-from lastgood import text
-from lastgood.findings import Finding
-from lastgood.ledger.receipts import Drill
-from lastgood.ledger.standing import Signed
+from lastgood.base import text
+from lastgood.base.findings import Finding
+from lastgood.drill.driller import DrillResult
+from lastgood.format.receipts import Drill
+from lastgood.ledger.receipt_index import Signed
 from lastgood.operator import Operator
-from lastgood.proof.drilling import DrillResult
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Desk, Dossier

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lastgood import text
-from lastgood.holding.items import Fate, Filter, Item, Verdict, failures, tally
+from lastgood.base import text
 from lastgood.operator import Operator
+from lastgood.state.kinds.queue_items import Fate, Filter, Item, Verdict, failures, tally
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier

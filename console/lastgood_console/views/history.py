@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from lastgood import text
-from lastgood.findings import Finding
-from lastgood.ledger.snapshot import Snapshot, State
+from lastgood.backup.backup_order import BackupResult
+from lastgood.base import text
+from lastgood.base.findings import Finding
+from lastgood.ledger.history import Snapshot, State
 from lastgood.operator import Operator
-from lastgood.recovery.model import Options
-from lastgood.recovery.rehearsal import Rehearsed
-from lastgood.snapshots.backup_operation import BackupResult
+from lastgood.restore.model import Options
+from lastgood.restore.rehearsal import Rehearsed
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.calendar import calendar

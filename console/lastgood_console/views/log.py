@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood import text
-from lastgood.findings import Finding
+from lastgood.base import text
+from lastgood.base.findings import Finding
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Desk
@@ -16,7 +16,7 @@ from lastgood_console.tasks import Task
 from lastgood_console.views.base import AskedOfHost, Lines
 
 if TYPE_CHECKING:
-    from lastgood.reviewing.trail import Deed
+    from lastgood.review.audit_trail import Deed
 
 
 class LogView(AskedOfHost["Deed"]):
@@ -61,7 +61,7 @@ class LogView(AskedOfHost["Deed"]):
         return [Action("e", "export", "Write the rows shown to a new CSV file", self._export, why_not=nothing)]
 
     def _export(self) -> None:
-        from lastgood.reviewing.trail import as_csv
+        from lastgood.review.audit_trail import as_csv
 
         rows = self.rows.shown[::-1]
 

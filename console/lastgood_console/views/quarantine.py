@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from lastgood import text
+from lastgood.base import text
+from lastgood.base.progress import Progress
 from lastgood.operator import Operator
-from lastgood.progress import Progress
-from lastgood.recovery.model import Options
-from lastgood.recovery.quarantine import QuarantineEntry
+from lastgood.quarantine.quarantine_store import QuarantineEntry
+from lastgood.restore.model import Options
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier

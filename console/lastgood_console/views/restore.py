@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from textual.content import Content
 
-from lastgood import text
+from lastgood.base import text
+from lastgood.base.progress import Progress
 from lastgood.errors import LastgoodError
+from lastgood.live.restore_terms import RestoreStatus, Step, StepStatus
 from lastgood.operator import Operator
-from lastgood.progress import Progress
-from lastgood.recovery.model import Restore, StepRecord
-from lastgood.recovery.stages import RestoreStatus, Step, StepStatus
+from lastgood.restore.model import Restore, StepRecord
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Dossier

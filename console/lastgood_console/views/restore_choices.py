@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from lastgood import text
+from lastgood.base import text
+from lastgood.base.progress import Progress
 from lastgood.errors import BadSettings
+from lastgood.live.restore_scope import Part
+from lastgood.live.restore_terms import Layer, RestoreKind, RestoreStatus
 from lastgood.operator import Operator
-from lastgood.progress import Progress
-from lastgood.recovery.layers import Part
-from lastgood.recovery.model import Options, Place, Restore
-from lastgood.recovery.stages import Layer, RestoreKind, RestoreStatus
+from lastgood.restore.model import Options, Place, Restore
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.desk import Desk, Dossier

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lastgood import text
-from lastgood.ledger.receipts import Reviewed
+from lastgood.base import text
+from lastgood.format.receipts import Reviewed
 from lastgood.operator import Operator
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -15,7 +15,7 @@ from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
 
 if TYPE_CHECKING:
-    from lastgood.reviewing.review import Question, Review
+    from lastgood.review.weekly_review import Question, Review
 
 
 class Part(NamedTuple):

@@ -1,0 +1,142 @@
+"""The recovery kit: trying it, bringing it up to date, and telling when it is not."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood.admin.keys import key_changes
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Progress
+from lastgood.config.settings import AgentSettings, Notify
+from lastgood.crypto import encryption
+from lastgood.errors import LastgoodError, Refused, WrongKey
+from lastgood.format.receipts import KitUsed
+from lastgood.format.tree import Kind
+from lastgood.hosts import ssh_routes
+from lastgood.hosts.ssh_routes import Route
+from lastgood.ledger.key_log import KIT_NAME, Key
+from lastgood.runtimes import profile
+from lastgood.runtimes.profile import resolve
+from lastgood.session import secret_files, settings_file
+from lastgood.session.access import Access, ReadOnlyAccess
+from lastgood.session.audit_log import AuditLogReader
+from lastgood.session.secret_files import Keyring, Kit
+from lastgood.vaults import layout
+from lastgood.vaults.address import ssh_places
+
+
+def ssh_destinations(settings: AgentSettings) -> list[str]:
+    places = ssh_places(settings.vaults)
+    return [*places, settings.host] if settings.host else places
+
+
+def kit_receipt(kit: Kit, *, tried: bool) -> KitUsed:
+    holds = tuple(_further_contents(kit.notify, kit.routes))
+    return KitUsed(tried=tried, settings=_digest(kit.settings), keys=kit.key_record, holds=holds)
+
+
+def _further_contents(notify: Notify, routes: Mapping[str, Route]) -> dict[str, str]:
+    """What a kit holds besides keys and the agent's settings: the hash of each thing, and its name."""
+    contents = {_digest([place, route]): f"the address and host keys of {place}" for place, route in routes.items()}
+    if notify != Notify():
+        contents[_digest(notify)] = "the [notify] table"
+    return contents
+
+
+def _digest(value: object) -> str:
+    return layout.digest(msgspec.json.encode(value))
+
+
+def try_kit(access: Access, kit: Kit, progress: Progress) -> int:
+    """Open the last good snapshot with the kit's addresses and keys alone. Returns its number."""
+    _require_same_owner(access, kit)
+    borrowed = Keyring(agent=kit.agent, signing_secret=kit.signing_secret, identities=kit.identities)
+    with Access(access.home, resolve(access.home.config, kit.agent, kit.settings), lambda: borrowed) as by_kit:
+        snapshot = by_kit.assessment.history().pick("last-good")
+        reader = by_kit.open_snapshot(snapshot)
+        sample = [placed for placed in reader.entries() if placed.entry.kind is Kind.FILE][:1]
+        next(reader.pieces(sample, progress), None)
+    access.record(kit_receipt(kit, tried=True))
+    return snapshot.seq
+
+
+def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rotate: bool) -> None:
+    _require_same_owner(access, kit)
+    if rotate:
+        kit = msgspec.structs.replace(kit, identities=(encryption.new_identity(), *kit.identities))
+        # Nothing may be sealed to the new key before the kit holds it.
+        secret_files.save(path, kit, passphrase, replace=True)
+    if kit.recipient not in access.ledger.keys.current.recipient_keys:
+        if not rotate and kit.recipient in access.ledger.keys.names:
+            raise Refused(
+                f"{path} is an old copy: its key has been replaced since.", "Give the newest kit, or add --rotate."
+            )
+        escrow = Key(kit.recipient, KIT_NAME)
+        key_changes.amend(
+            access,
+            "rotate the kit's key",
+            lambda now: {"recipients": (*(key for key in now.recipients if key.name != KIT_NAME), escrow)},
+        )
+    with suppress(LastgoodError):
+        access.remember()
+    settings = settings_file.load_agent(access.home.settings_file, kit.agent)
+    destinations = ssh_destinations(settings)
+    kit = msgspec.structs.replace(
+        kit,
+        identities=tuple(dict.fromkeys((*kit.identities, *access.keyring().identities))),
+        settings=settings,
+        notify=settings_file.load_notify(access.home.settings_file),
+        # A route that this machine does not know is better kept than lost.
+        routes=ssh_routes.leading_to(destinations, kit.routes | ssh_routes.collect(destinations)),
+        profile=profile.for_kit(access.home.config, access.agent.runtime),
+        key_record=access.ledger.keys.current.seq,
+        marks=access.ledger.remembered().marks,
+    )
+    secret_files.save(path, kit, passphrase, replace=True)
+    access.record(kit_receipt(kit, tried=False))
+
+
+def _require_same_owner(access: Access, kit: Kit) -> None:
+    if kit.signer != access.agent.owner:
+        raise WrongKey(
+            f"That kit belongs to another agent called '{kit.agent}'.", "Give the one that its 'init' wrote."
+        )
+
+
+def kit_findings(access: ReadOnlyAccess, settings: AgentSettings | None) -> list[Finding]:
+    ledger = access.ledger
+    uses = [signed.event for signed in ledger.standing.of(KitUsed)]
+    records = [sound.record for sound in ledger.keys.log.sound.values()]
+    now = records[-1]
+    same_keys = {
+        keys.seq
+        for keys in records
+        if (keys.operators, keys.hosts, keys.recipients) == (now.operators, now.hosts, now.recipients)
+    }
+    findings = []
+    if not any(use.tried for use in uses):
+        hint = "Fetch it from where you keep it, and run 'lastgood kit try KIT'."
+        findings.append(
+            Finding(Level.WARNING, "The recovery kit has never been tried on a snapshot.", hint, "kit-untried")
+        )
+    current = [use for use in uses if use.keys in same_keys and (not settings or use.settings == _digest(settings))]
+    refresh_it = "Run 'lastgood kit refresh KIT'."
+    if not current:
+        message = "Keys, vaults or settings have changed since the recovery kit was written."
+        findings.append(Finding(Level.WARNING, message, refresh_it, "kit-stale"))
+    elif settings and (lacking := _lacking(access, settings, current)):
+        message = f"The recovery kit lacks what this machine has now: {'; '.join(lacking)}."
+        findings.append(Finding(Level.WARNING, message, refresh_it, "kit-stale"))
+    return findings
+
+
+def _lacking(access: ReadOnlyAccess, settings: AgentSettings, uses: list[KitUsed]) -> list[str]:
+    """A further operator has alarms and routes of their own, and no kit to put them in."""
+    home = access.home
+    if not AuditLogReader(home.state).last_done(access.agent.name, "init", "recover", "kit refresh"):
+        return []
+    routes = ssh_routes.collect(ssh_destinations(settings))
+    present = _further_contents(settings_file.load_notify(home.settings_file), routes)
+    return min(([name for digest, name in present.items() if digest not in use.holds] for use in uses), key=len)

@@ -1,0 +1,48 @@
+"""A frozen copy of lastgood for scheduled jobs, so that neither an upgrade nor a `git pull` changes them unseen."""
+
+import hashlib
+import importlib
+from pathlib import Path
+
+from lastgood import __version__
+from lastgood.base import durable
+from lastgood.base.home import Home
+
+_PACKAGES = ("lastgood", "lastgood_console")
+
+
+def _files() -> dict[Path, bytes]:
+    found = {}
+    for package in _PACKAGES:
+        folder = Path(importlib.import_module(package).__path__[0])
+        for file in sorted(folder.rglob("*")):
+            if file.is_file() and "__pycache__" not in file.parts:
+                found[file.relative_to(folder.parent)] = file.read_bytes()
+    return found
+
+
+def running_release() -> str:
+    return _name_of(_files())
+
+
+def _name_of(files: dict[Path, bytes]) -> str:
+    digests = (hashlib.sha256(bytes(path) + b"\0" + content).digest() for path, content in files.items())
+    return f"{__version__}-{hashlib.sha256(b''.join(digests)).hexdigest()[:8]}"
+
+
+def folder_of(home: Home, release: str) -> Path:
+    return home.state / "releases" / release
+
+
+def freeze(home: Home) -> str:
+    files = _files()
+    folder = folder_of(home, _name_of(files))
+    if not folder.exists():
+        unfinished = folder.with_name(durable.TEMPORARY_PREFIX + folder.name)
+        durable.remove_tree(unfinished)
+        for path, content in files.items():
+            durable.make_folders((unfinished / path).parent)
+            (unfinished / path).write_bytes(content)
+        durable.sync_file_system(unfinished)
+        durable.rename(unfinished, folder)
+    return folder.name

@@ -1,0 +1,215 @@
+"""The scheduled jobs of one machine: their scripts, and how they last ended."""
+
+import hashlib
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from lastgood.admin.schedule import frozen_release
+from lastgood.admin.schedule.schedulers import SCHEDULERS, Task, usual_scheduler
+from lastgood.base import durable, text, versioned_json
+from lastgood.base.findings import Finding, Level
+from lastgood.base.home import Home
+from lastgood.base.progress import Tick
+from lastgood.config.settings import check_name
+from lastgood.errors import BadSettings, LastgoodError, Refused, explained
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+
+#: What a job needs to find its files, and a scheduler does not pass on. None of them is a secret.
+_PASSED_ON = (
+    *("PATH", "LASTGOOD_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
+    *("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_EC2_METADATA_DISABLED"),
+)
+_START_SECONDS = 135
+_OUTPUT_LINES = 20
+WILL_NOT_RUN = "will-not-run"
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    #: backup, drill or check
+    kind: str
+    hour: int
+    minute: int
+    arguments: tuple[str, ...]
+
+
+class Installed(versioned_json.Versioned, frozen=True, kw_only=True):
+    job: Job
+    scheduler: str
+    python: str
+    release: str
+
+
+class JobState(msgspec.Struct, frozen=True, kw_only=True):
+    job: str
+    #: Local time on the job's machine.
+    at: str | None = None
+    scheduler: str | None = None
+    release: str | None = None
+    script: str | None = None
+    last_run: datetime | None = None
+    last_status: int | None = None
+    last_output: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    def status_line(self) -> str:
+        if self.at is None:
+            return f"{self.job}: not installed"
+        last = (
+            f"last ran {text.age(self.last_run)}, and exited {self.last_status}" if self.last_run else "has not run yet"
+        )
+        return f"{self.job}: daily at {self.at} by {self.scheduler}, release {self.release}; {last}"
+
+
+class _Files:
+    def __init__(self, home: Home, agent: str, kind: str) -> None:
+        self.home = home
+        self._name = f"{check_name(agent)}-{check_name(kind)}"
+        self.record, self.script, self.log, self.status, self.started = (
+            home.state / "schedule" / f"{self._name}.{ending}" for ending in ("json", "sh", "log", "status", "started")
+        )
+
+    def installed(self) -> Installed | None:
+        return versioned_json.load(self.record, Installed, "Delete that file, and install the schedule again.")
+
+    def task(self, job: Job) -> Task:
+        # Two homes of one user may each have an agent of this name.
+        home = hashlib.sha256(bytes(self.home.state)).hexdigest()[:6]
+        return Task(f"lastgood-{self._name}-{home}", self.script, job.hour, job.minute)
+
+
+def is_installed(home: Home, agent: str, kind: str) -> bool:
+    return _Files(home, agent, kind).record.exists()
+
+
+def _script(files: _Files, installed: Installed) -> str:
+    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    if "LASTGOOD_HOME" in variables or files.home != Home.default():
+        variables["LASTGOOD_HOME"] = str(files.home.state)
+    variables |= {"HOME": str(Path.home()), "PYTHONPATH": str(frozen_release.folder_of(files.home, installed.release))}
+    started, log, status = (shlex.quote(str(file)) for file in (files.started, files.log, files.status))
+    return "\n".join(
+        (
+            "#!/bin/sh",
+            "# Written by 'lastgood schedule install', which also replaces it.",
+            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+            "cd /",
+            f"touch {started}",
+            f"{shlex.join([installed.python, '-P', '-m', 'lastgood_console', *installed.job.arguments])} > {log} 2>&1",
+            "status=$?",
+            f"echo $status > {status}.new && mv {status}.new {status}",
+            f"[ $status = 0 ] || cat {log}",
+            "exit $status\n",
+        )
+    )
+
+
+@command("schedule.install", 5 * MINUTE)
+def install(session: Session, job: Job, scheduler: str | None) -> JobState:
+    files = _Files(session.home, job.agent, job.kind)
+    if not str(files.script).isprintable():
+        raise Refused(f"A scheduler cannot be given the path {files.script}.", "Use a plainer LASTGOOD_HOME.")
+    if scheduler and scheduler not in SCHEDULERS:
+        raise BadSettings(f"There is no scheduler '{scheduler}'.", text.suggestion(scheduler, SCHEDULERS))
+    with explained("install the schedule"):
+        earlier = files.installed()
+        installed = Installed(
+            job=job,
+            scheduler=scheduler or usual_scheduler(),
+            python=sys.executable,
+            release=frozen_release.freeze(session.home),
+        )
+        durable.make_folders(files.script.parent)
+        durable.write(files.script, os.fsencode(_script(files, installed)), mode=0o700)
+        SCHEDULERS[installed.scheduler]().install(files.task(job))
+        versioned_json.save(files.record, installed)
+        if earlier and earlier.scheduler != installed.scheduler:
+            SCHEDULERS[earlier.scheduler]().remove(files.task(earlier.job))
+    return _state(files, job.agent, job.kind)
+
+
+@command("schedule.remove", 5 * MINUTE)
+def remove(session: Session, agent: str, kind: str) -> JobState:
+    files = _Files(session.home, agent, kind)
+    if installed := files.installed():
+        SCHEDULERS[installed.scheduler]().remove(files.task(installed.job))
+        for file in (files.script, files.log, files.status, files.started, files.record):
+            file.unlink(missing_ok=True)
+    return JobState(job=kind)
+
+
+@query("schedule.show", 5 * MINUTE)
+def show(session: Session, agent: str, kind: str) -> JobState:
+    return _state(_Files(session.home, agent, kind), agent, kind)
+
+
+@command("schedule.prove", LONG)
+def prove(session: Session, agent: str, kind: str) -> JobState:
+    files = _Files(session.home, agent, kind)
+    installed = files.installed()
+    if installed is None:
+        return _state(files, agent, kind)
+    scheduler, task = SCHEDULERS[installed.scheduler](), files.task(installed.job)
+    ended_before = _changed(files.status)
+    files.started.unlink(missing_ok=True)
+    give_up = time.monotonic() + _START_SECONDS
+    with scheduler.triggered(task):
+        session.progress(Tick(f"Waiting for {installed.scheduler} to start the {kind}"))
+        while not files.started.exists():
+            if time.monotonic() > give_up:
+                why = scheduler.problem(task) or "see its log"
+                raise LastgoodError(
+                    f"{installed.scheduler} did not start the {kind}: {why}.", "Mend that, and try again."
+                )
+            time.sleep(0.2)
+    session.progress(Tick(f"The {kind} is running"))
+    while _changed(files.status) == ended_before:
+        time.sleep(0.2)
+    return _state(files, agent, kind)
+
+
+def _changed(file: Path) -> float | None:
+    return file.stat().st_mtime if file.exists() else None
+
+
+def _state(files: _Files, agent: str, kind: str) -> JobState:
+    installed = files.installed()
+    again = f"Run 'lastgood schedule install {agent}'."
+    if installed is None:
+        return JobState(job=kind, findings=(Finding(Level.WARNING, f"The {kind} is not on a schedule.", again),))
+    ended = _changed(files.status)
+    output = files.log.read_bytes().splitlines()[-_OUTPUT_LINES:] if files.log.exists() else []
+    state = JobState(
+        job=kind,
+        at=f"{installed.job.hour:02}:{installed.job.minute:02}",
+        scheduler=installed.scheduler,
+        release=installed.release,
+        script=text.printable(bytes(files.script)),
+        last_run=datetime.fromtimestamp(int(ended), UTC) if ended else None,
+        last_status=int(files.status.read_text().strip() or -1) if ended else None,
+        last_output=tuple(map(text.printable, output)),
+    )
+    return msgspec.structs.replace(state, findings=tuple(_findings(files, installed, state, again)))
+
+
+def _findings(files: _Files, installed: Installed, state: JobState, again: str) -> Iterator[Finding]:
+    needed = (files.script, Path(installed.python), frozen_release.folder_of(files.home, installed.release))
+    problems = [f"{path} is gone" for path in needed if not path.exists()]
+    try:
+        problems.append(SCHEDULERS[installed.scheduler]().problem(files.task(installed.job)))
+    except LastgoodError as error:
+        problems.append(error.message.rstrip("."))
+    for problem in filter(None, problems):
+        yield Finding(Level.DAMAGE, f"The {state.job} will not run: {problem}.", again, WILL_NOT_RUN)
+    if state.last_status:
+        level = Level.WARNING if state.last_status in (1, 75) else Level.DAMAGE
+        yield Finding(level, f"The last {state.job} exited {state.last_status}.", f"Its output is in {files.log}.")
+    if installed.release != frozen_release.running_release():
+        yield Finding(Level.NOTE, f"The {state.job} runs another release than the one installed now.", again)

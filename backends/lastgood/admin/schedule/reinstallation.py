@@ -1,0 +1,125 @@
+"""Putting the schedule back on a machine that was reset, or that has taken another's place."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from datetime import datetime
+
+import msgspec
+
+from lastgood.admin.schedule import jobs, timetable
+from lastgood.admin.schedule.job_hosts import JOBS, machine_of
+from lastgood.admin.schedule.jobs import JobState
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Progress, Tick
+from lastgood.config.settings import Notify
+from lastgood.errors import LastgoodError
+from lastgood.format.receipts import Drill, Timing
+from lastgood.hosts.connection import Connection
+from lastgood.ledger.ledger import Ledger
+from lastgood.session import agents, secret_files, settings_file
+from lastgood.session.access import Access, ReadOnlyAccess
+from lastgood.session.audit_log import AuditLogReader
+from lastgood.session.secret_files import Keyring, PassphraseNeeded
+
+
+def put_back(access: Access, progress: Progress) -> list[Finding]:
+    """Install the recorded jobs that the agent's host and a recovered operator's machine lack. It raises nothing."""
+    try:
+        with ExitStack() as stack:
+            # A restore that moved the agent has changed the settings since `access` was opened.
+            agent = agents.find(access.home, access.agent.name)
+            if agent.host != access.agent.host:
+                access = stack.enter_context(Access(access.home, agent, access.keyring))
+            return list(_put_back(access, progress))
+    except LastgoodError as error:
+        hint = f"Run 'lastgood schedule show {access.agent.name}'."
+        return [Finding(Level.NOTE, f"The schedule was not looked at. {error.message}", hint, "unscheduled")]
+
+
+def _put_back(access: Access, progress: Progress) -> Iterator[Finding]:
+    name, recorded = access.agent.name, timetable.on_record(access.ledger)
+    for kind in JOBS if _recovered_at(access) else ("backup",):
+        if timing := recorded.get(kind):
+            yield from _resume(access, kind, timing, progress)
+    if "backup" not in recorded and _was_ever_scheduled(access.ledger):
+        # The restore may have enrolled the host since the key log was read.
+        access.reread()
+        if not has_scheduled_backup(access.ledger):
+            message = "Backups ran on a schedule before this host was enrolled, and that schedule is not on record."
+            yield Finding(Level.WARNING, message, f"Run 'lastgood schedule install {name}'.", "unscheduled")
+    yield from (finding for finding in after_recovery(access) if finding.code == "notify")
+
+
+def _resume(access: Access, kind: str, timing: Timing, progress: Progress) -> Iterator[Finding]:
+    name, machine = access.agent.name, machine_of(access, kind)
+    [command] = timetable.install_commands(name, {kind: timing})
+    try:
+        with machine.connect(progress) as host:
+            state = host.ask(jobs.show, name, kind)
+            if state.at is None:
+                if kind == "drill":
+                    # The job will have no terminal to ask at.
+                    secret_files.load(access.home.keyring_file(name), Keyring, lambda path: None)
+                progress(Tick(f"Putting the {kind} back on its schedule"))
+                state = _install(host, timetable.job_of(name, kind, timing), timing.scheduler)
+                message = f"The {kind} is on its schedule again: daily at {state.at} on {machine.place}."
+                yield Finding(Level.NOTE, message, "", "scheduled")
+    except LastgoodError as error:
+        if isinstance(error, PassphraseNeeded):
+            command += " --passphrase-file FILE"
+        message = f"The {kind} is not on a schedule on {machine.place}. {error.message}"
+        yield Finding(Level.WARNING, message, f"Run: {command}", "unscheduled")
+        return
+    for finding in state.findings:
+        if finding.code == jobs.WILL_NOT_RUN:
+            yield msgspec.structs.replace(finding, level=Level.WARNING)
+
+
+def _install(host: Connection, job: jobs.Job, scheduler: str | None) -> JobState:
+    if scheduler:
+        # The new machine may be of another kind than the one for which that scheduler was chosen.
+        with suppress(LastgoodError):
+            return host.run(jobs.install, job, scheduler)
+    return host.run(jobs.install, job, None)
+
+
+def after_recovery(access: ReadOnlyAccess) -> Iterator[Finding]:
+    """What a machine that was set up from the kit still lacks of the one that it replaces."""
+    recovered_at = _recovered_at(access)
+    if recovered_at is None:
+        return
+    home, name, ledger = access.home, access.agent.name, access.ledger
+    recorded = timetable.on_record(ledger)
+    drills = (signed for signed in ledger.standing.of(Drill) if signed.event.scheduled)
+    has_own_scheduler = any(signed.receipt.time > recovered_at for signed in drills)
+    wanted = [kind for kind, timing in recorded.items() if timing]
+    if not recorded and _was_ever_scheduled(ledger) and not has_own_scheduler:
+        # Nothing is on record, but the snapshots show that there was a schedule.
+        wanted = list(JOBS)
+    here = [kind for kind in wanted if kind != "backup" or access.agent.host is None]
+    if missing := [kind for kind in here if not jobs.is_installed(home, name, kind)]:
+        commands = timetable.install_commands(name, {kind: recorded.get(kind) for kind in missing})
+        yield Finding(
+            Level.WARNING,
+            f"This machine was set up from the kit, and lacks scheduled jobs: {', '.join(missing)}.",
+            f"Run: {'; '.join(commands) or f'lastgood schedule install {name}'}",
+            "unscheduled",
+        )
+    if "check" in wanted and settings_file.load_notify(home.settings_file) == Notify():
+        message = "This machine was set up from a kit with no [notify] table, so an alarm would reach nobody."
+        hint = f"Add one to {home.settings_file}, then run 'lastgood kit refresh KIT'."
+        yield Finding(Level.WARNING, message, hint, "notify")
+
+
+def has_scheduled_backup(ledger: Ledger) -> bool:
+    """By the host that is enrolled now."""
+    present = [host.key for host in ledger.keys.current.hosts[-1:]]
+    return any(sound.record.scheduled and sound.record.signer in present for sound in ledger.chain.sound.values())
+
+
+def _was_ever_scheduled(ledger: Ledger) -> bool:
+    return any(sound.record.scheduled for sound in ledger.chain.sound.values())
+
+
+def _recovered_at(access: ReadOnlyAccess) -> datetime | None:
+    return AuditLogReader(access.home.state).last_done(access.agent.name, "recover")

@@ -1,0 +1,65 @@
+"""When each job runs. This is on record in the vault, as data alone, so that it outlives every machine."""
+
+import shlex
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from lastgood.admin.schedule.job_hosts import JOBS
+from lastgood.admin.schedule.jobs import Job, JobState
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.errors import LastgoodError
+from lastgood.format.receipts import Scheduled, Timing
+from lastgood.ledger.ledger import Ledger
+from lastgood.session.access import Access
+
+_FROM_DRILL_TO_CHECK = timedelta(hours=2)
+
+
+def job_of(agent: str, kind: str, timing: Timing, passphrase_file: Path | None = None) -> Job:
+    """The backup runs at the time given, the drill once the budget is over, and the check some time after that."""
+    start, budget = datetime(2000, 1, 1, timing.hour, timing.minute, tzinfo=UTC), text.parse_duration(timing.budget)
+    locked = ["--passphrase-file", str(passphrase_file.absolute())] if passphrase_file else []
+    moment, options = {
+        "backup": (start, ["--scheduled", "--budget", timing.budget]),
+        "drill": (start + budget, ["--scheduled", "--also-older", *locked]),
+        "check": (start + budget + _FROM_DRILL_TO_CHECK, ["--notify"]),
+    }[kind]
+    return Job(agent=agent, kind=kind, hour=moment.hour, minute=moment.minute, arguments=(kind, agent, *options))
+
+
+def put_on_record(access: Access, states: list[JobState], timing: Timing | None) -> list[JobState]:
+    """The jobs are installed or removed already. So a failure here is no error, but a finding of the last state."""
+    if not states:
+        return states
+    try:
+        access.record(Scheduled(jobs=tuple(state.job for state in states), timing=timing))
+    except LastgoodError as error:
+        message = f"This is not on record in the vault, so a restore will not know of it. {error.message}"
+        unrecorded = Finding(Level.NOTE, message, f"{error.hint} Then run this again.", "unrecorded")
+        *others, last = states
+        return [*others, msgspec.structs.replace(last, findings=(*last.findings, unrecorded))]
+    return states
+
+
+def on_record(ledger: Ledger) -> dict[str, Timing | None]:
+    """By job. None for one that was removed, and no entry for one that was never recorded."""
+    newest = {kind: signed.event.timing for signed in ledger.standing.of(Scheduled) for kind in signed.event.jobs}
+    return {kind: newest[kind] for kind in JOBS if kind in newest}
+
+
+def install_commands(agent: str, timings: Mapping[str, Timing | None]) -> list[str]:
+    """What a person would type to install those jobs, each with its machine's own scheduler."""
+    by_timing: dict[Timing, list[str]] = {}
+    for kind, timing in timings.items():
+        if timing:
+            by_timing.setdefault(timing, []).append(kind)
+    commands = []
+    for timing, kinds in by_timing.items():
+        only = [] if len(kinds) == len(JOBS) else [f"--job {kind}" for kind in kinds]
+        when = f"--at {timing.hour:02}:{timing.minute:02} --budget {shlex.quote(text.printable(timing.budget))}"
+        commands.append(" ".join([f"lastgood schedule install {agent}", *only, when]))
+    return commands

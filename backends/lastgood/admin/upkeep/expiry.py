@@ -1,0 +1,159 @@
+"""`vault expire`: removing what the signed policy no longer needs, with no key but the owner's public one."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.config.settings import Agent
+from lastgood.errors import BadSettings, Damaged, LastgoodError, Refused, explained
+from lastgood.format.records import Header
+from lastgood.ledger import pack_reuse, retention
+from lastgood.ledger.assessment import Assessment
+from lastgood.ledger.key_log import Retention
+from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.seen_heads import Memory
+from lastgood.vaults import layout
+from lastgood.vaults.address import check_address, is_path, open_keeper
+from lastgood.vaults.interface import Keeper, Stored
+from lastgood.vaults.vault_set import Copies
+
+_LEFTOVERS_STAY_SECONDS = 86400
+
+
+class Expiry(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    dry_run: bool
+    policy: Retention | None = None
+    #: By number, with the reasons.
+    kept: dict[int, list[str]] = {}
+    #: The snapshots that this run takes something from.
+    expired: tuple[int, ...] = ()
+    objects: int = 0
+    bytes: int = 0
+    findings: tuple[Finding, ...] = ()
+
+    def status_line(self) -> str:
+        if self.policy is None:
+            return f"{self.agent}: nothing removed"
+        return (
+            f"{self.agent}: {'would expire' if self.dry_run else 'expired'} {text.count(len(self.expired), 'snapshot')}"
+            f" ({text.count(self.objects, 'object')}, {text.size(self.bytes)}), and kept {len(self.kept):,}."
+            f" Policy: {self.policy}."
+        )
+
+
+def expire_vault(address: str, agents: Sequence[str], *, dry_run: bool, owner: str | None = None) -> Iterator[Expiry]:
+    """One agent's trouble does not keep the others from their turn."""
+    address = os.path.abspath(os.path.expanduser(address)) if is_path(address) else address
+    check_address(address)
+    for agent in agents or _agents_in(address):
+        vault = open_keeper(address, agent)
+        try:
+            yield expire(vault, agent, dry_run=dry_run, owner=owner)
+        except LastgoodError as error:
+            yield Expiry(agent=agent, dry_run=dry_run, findings=(Finding(Level.DAMAGE, error.message, error.hint),))
+        finally:
+            vault.close()
+
+
+def expire(vault: Keeper, agent: str, *, dry_run: bool, owner: str | None = None) -> Expiry:
+    now = vault.clock()
+    owner = owner or _first_signer(vault, agent)
+    stand_in = Agent(name=agent, root="/", vaults=(vault.address,), owner=owner, briefing="")
+    ledger = Ledger(Copies([vault]), stand_in, Memory(owner=owner))
+    policy = ledger.keys.current.retention
+    if policy is None:
+        hint = f"Sign one on the operator's machine: lastgood retention {agent} --daily 14 --weekly 8 --monthly 12"
+        finding = Finding(Level.WARNING, f"'{agent}' has no retention policy.", hint, "no-policy")
+        return Expiry(agent=agent, dry_run=dry_run, findings=(finding,))
+    assessment = Assessment(ledger, {}, now)
+    _require_plain_history(ledger)
+    absent = {digest: by_vault[vault.address] for digest, by_vault in assessment.absent_objects().items()}
+    kept = retention.to_keep(ledger, vault.address, now, {digest for digest in absent if not absent[digest]})
+    doomed = _unneeded(assessment, vault.address, set(kept), now)
+    removed, findings = (doomed, []) if dry_run else _remove(vault, doomed)
+    gone = {stored.name for stored in removed}
+    return Expiry(
+        agent=agent,
+        dry_run=dry_run,
+        policy=policy,
+        kept={sound.link.seq: kept[digest] for digest, sound in ledger.chain.sound.items() if digest in kept},
+        expired=tuple(
+            sound.link.seq
+            for digest, sound in ledger.chain.sound.items()
+            if layout.pack_list(ledger.standing.pack_list_of(digest)) in gone
+        ),
+        objects=len(removed),
+        bytes=sum(stored.size for stored in removed),
+        findings=tuple(findings),
+    )
+
+
+def _agents_in(address: str) -> list[str]:
+    if not is_path(address):
+        raise BadSettings("Only a folder can be asked which agents it holds.", "Name them after the address.")
+    with explained(f"list the vault {address}"):
+        agents = sorted(name for name in os.listdir(address) if Path(address, name, layout.KEYS).is_dir())
+    if not agents:
+        raise BadSettings(f"{address} holds no agent's history.", "Give the vault's own folder.")
+    return agents
+
+
+def _first_signer(vault: Keeper, agent: str) -> str:
+    """`init` wrote this record before any host could write, and no host may write the key log."""
+    try:
+        return msgspec.json.decode(vault.read(layout.record(layout.KEYS, 1)).partition(b"\n")[0], type=Header).signer
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise Damaged(f"The first key record of '{agent}' cannot be read.", "Nothing was removed.") from None
+
+
+def _require_plain_history(ledger: Ledger) -> None:
+    """A record that is missing or forged might have been the one that needs a pack, or that holds a snapshot."""
+    for finding in ledger.findings():
+        if finding.level is not Level.NOTE:
+            raise Refused(f"Nothing of '{ledger.agent.name}' was removed. {finding.message}", finding.hint)
+
+
+def _unneeded(assessment: Assessment, address: str, kept: set[str], now: float) -> list[Stored]:
+    """Packs come first. A run that is killed then still knows, from the lists, which snapshots it had begun on."""
+    ledger = assessment.ledger
+    needed = set()
+    for digest in kept:
+        pack_list = layout.pack_list(ledger.standing.pack_list_of(digest))
+        needed.add(pack_list)
+        if digest in assessment.needs:
+            needed.update(map(layout.pack, assessment.needs[digest].all))
+        elif digest not in assessment.may_be_gone[address] and not any(
+            ledger.standing.acceptance_of(f"{fault}:{pack_list}") for fault in ("missing", "corrupt")
+        ):
+            raise Damaged(
+                f"Nothing was removed: the pack list of snapshot {ledger.chain.sound[digest].link.seq} is unreadable.",
+                f"Run 'lastgood repair {ledger.agent.name}'.",
+            )
+
+    def may_go(stored: Stored) -> bool:
+        if layout.is_named_by_hash(stored.name):
+            in_use = pack_reuse.is_unclaimed_upload(ledger, address, stored, now, pack_reuse.SPARED_FOR)
+            return stored.name not in needed and not in_use
+        is_litter = layout.is_leftover(stored.name) or (layout.is_known(stored.name) and layout.PROBES in stored.name)
+        return is_litter and now - stored.arrived > _LEFTOVERS_STAY_SECONDS
+
+    return sorted(filter(may_go, ledger.copies.held[address].values()), key=lambda stored: stored.name, reverse=True)
+
+
+def _remove(vault: Keeper, doomed: list[Stored]) -> tuple[list[Stored], list[Finding]]:
+    removed, refusals = [], []
+    for stored in doomed:
+        try:
+            vault.remove(stored.name)
+            removed.append(stored)
+        except Refused as refusal:
+            refusals.append(refusal)
+    if not refusals:
+        return removed, []
+    message = f"{text.count(len(refusals), 'object')} stayed. {refusals[0].message}"
+    return removed, [Finding(Level.WARNING, message, "An object under Object Lock goes once its lock ends.", "stayed")]

@@ -1,0 +1,127 @@
+"""Drills, suspect snapshots, notifications and the schedule."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lastgood.admin.schedule.job_hosts import JOBS, on_each_machine
+from lastgood.api.operator_base import Work
+from lastgood.base import text
+from lastgood.base.findings import Finding
+from lastgood.base.progress import Progress, silent
+from lastgood.errors import BadSettings
+from lastgood.format.receipts import Drill, Timing
+from lastgood.ledger.history import Snapshot
+from lastgood.session import secret_files, settings_file
+
+if TYPE_CHECKING:
+    from lastgood.admin.schedule.jobs import JobState
+    from lastgood.check.checks import Checked
+    from lastgood.drill.driller import DrillResult, Venue
+
+
+class ProofWork(Work):
+    def drill(
+        self,
+        name: str,
+        snapshot: str = "latest",
+        *,
+        venue: "Venue | None" = None,
+        vault: str | None = None,
+        scheduled: bool = False,
+        progress: Progress = silent,
+        dated: datetime | None = None,
+    ) -> "DrillResult":
+        """With `vault`, packs are read from that one alone. `dated` replaces the clock."""
+        from lastgood.drill.driller import Driller, Venue
+
+        with self._task(name, "drill") as access:
+            if vault and vault not in access.agent.vaults:
+                raise BadSettings(f"'{name}' has no vault {vault}.", text.suggestion(vault, access.agent.vaults))
+            access.copies.only_source = vault
+            chosen = access.history().pick(snapshot)
+            result = Driller(access, chosen, venue or Venue(), progress).run(scheduled=scheduled, dated=dated)
+            access.details.append(f"snapshot {result.seq}, {result.verdict}")
+            return result
+
+    def next_to_drill(self, name: str) -> Snapshot | None:
+        from lastgood.drill.driller import next_older
+
+        with self._access(name) as access:
+            return next_older(access)
+
+    def drill_details(self, name: str, drill: Drill) -> list[Finding]:
+        """The findings that a receipt holds sealed, since they name files."""
+        from lastgood.drill.driller import details_of
+
+        return details_of(drill, self._unlocked(name)[0].identities)
+
+    def losses(self, name: str, snapshot: str, parts: Sequence[str] = ()) -> list[Finding]:
+        """What `accept` would cover. Nothing is recorded."""
+        from lastgood.admin.upkeep import acceptance
+
+        with self._access(name) as access:
+            return acceptance.losses_of(access, acceptance.acceptable(access, snapshot), parts)
+
+    def accept(self, name: str, snapshot: str, note: str, parts: Sequence[str] = ()) -> list[Finding]:
+        """Say that a suspect snapshot's losses were meant: all, or those in `parts`. The findings name each."""
+        from lastgood.admin.upkeep import acceptance
+
+        with self._task(name, "accept", f"snapshot {snapshot}", note) as access:
+            return [*acceptance.accept(access, snapshot, note, parts), *access.copies.findings()]
+
+    def mark_bad(self, name: str, snapshots: Sequence[str], note: str, *, undo: bool = False) -> list[Snapshot]:
+        """Keep snapshots from being last-good, or take that back. Returns those whose mark has changed."""
+        from lastgood.admin.upkeep import acceptance
+
+        action = "mark bad, taken back" if undo else "mark bad"
+        with self._task(name, action, f"snapshot {', '.join(snapshots)}", note) as access:
+            return acceptance.mark_bad(access, snapshots, note, undo=undo)
+
+    def notify(self, results: "Sequence[Checked]") -> list[Finding]:
+        """Pass the results on as [notify] in the settings says. Returns the failures."""
+        from lastgood.check.notifications import notify
+
+        return notify(settings_file.load_notify(self.home.settings_file), results)
+
+    def install_schedule(
+        self,
+        name: str,
+        kinds: Sequence[str] = JOBS,
+        *,
+        at: time = time(2, 30),
+        budget: str = "2h",
+        scheduler: str | None = None,
+        passphrase_file: Path | None = None,
+    ) -> "list[JobState]":
+        """The backup runs at `at`, the drill once its budget is over, and the check two hours after that."""
+        from lastgood.admin.schedule import jobs, timetable
+        from lastgood.hosts import enrolled_agents
+
+        if "drill" in kinds:
+            # The job will have no terminal to ask at.
+            unlock: Callable[[Path], str | None] = self.passphrase if passphrase_file else lambda path: None
+            secret_files.load(self.home.keyring_file(self.agent(name).name), secret_files.Keyring, unlock)
+        timing = Timing(hour=at.hour, minute=at.minute, budget=budget, scheduler=scheduler)
+        planned = {kind: timetable.job_of(name, kind, timing, passphrase_file) for kind in kinds}
+        with self._task(name, "schedule install", *kinds) as access:
+            if "backup" in kinds:
+                with access.host.connect() as host:
+                    host.run(enrolled_agents.update, access.agent)
+            states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, planned[kind], scheduler))
+            return timetable.put_on_record(access, states, timing)
+
+    def remove_schedule(self, name: str, kinds: Sequence[str] = JOBS) -> "list[JobState]":
+        from lastgood.admin.schedule import jobs, timetable
+
+        with self._task(name, "schedule remove", *kinds) as access:
+            states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, name, kind))
+            return timetable.put_on_record(access, states, None)
+
+    def prove_schedule(self, name: str, kinds: Sequence[str] = JOBS, progress: Progress = silent) -> "list[JobState]":
+        """Have the real scheduler run each job now, and wait for it."""
+        from lastgood.admin.schedule import jobs
+
+        with self._task(name, "schedule prove", *kinds) as access:
+            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.prove, name, kind), progress)

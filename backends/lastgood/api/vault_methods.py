@@ -1,0 +1,107 @@
+"""Backups, and the care of vaults."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lastgood.api.operator_base import Work
+from lastgood.backup.backup_order import BackupResult, Order, run_backup
+from lastgood.base.findings import Finding
+from lastgood.base.progress import Progress, silent
+from lastgood.base.time_budget import Budget
+from lastgood.errors import LastgoodError
+from lastgood.ledger.history import History
+from lastgood.ledger.key_log import Retention
+from lastgood.session.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from lastgood.admin.upkeep.repair import Repaired
+    from lastgood.extract.extraction import Extraction
+    from lastgood.vaults.protection import Protection
+
+
+class VaultWork(Work):
+    def backup(
+        self,
+        name: str,
+        *,
+        budget: timedelta | None = None,
+        scheduled: bool = False,
+        progress: Progress = silent,
+        dated: datetime | None = None,
+    ) -> BackupResult:
+        """Runs on the agent's host. `dated` replaces the host's clock."""
+        limit = Budget(None if budget is None else budget.total_seconds())
+        corrupt = tuple(Catalogue(self.home.state).corrupt_objects(name))
+        with self._task(name, "backup") as access:
+            with access.host.connect(progress) as host, limit.enforced(host.cut):
+                result = host.run(
+                    run_backup,
+                    access.agent,
+                    Order(dated=dated, seconds=limit.working_seconds, scheduled=scheduled, corrupt=corrupt),
+                )
+            access.details.append(f"snapshot {result.seq}, {result.state}")
+            if access.agent.host and budget is None:
+                # This machine remembers the new end of the chain too, from the vault and not from the host's word.
+                with suppress(LastgoodError):
+                    access.history()
+            return result
+
+    def extract(
+        self, name: str, snapshot: str, destination: Path, paths: Sequence[str] = (), *, progress: Progress = silent
+    ) -> "Extraction":
+        from lastgood.extract import extraction
+
+        extraction.check_destination(destination)
+        with self._task(name, "extract") as access:
+            chosen = access.history().pick(snapshot)
+            access.details.append(f"snapshot {chosen.seq} to {destination}")
+            return extraction.extract(access.open_snapshot(chosen), destination, paths, progress)
+
+    def repair(self, name: str, *, progress: Progress = silent) -> "Repaired":
+        from lastgood.admin.upkeep.repair import repair
+
+        with self._task(name, "repair") as access:
+            result = repair(access, lambda: self.backup(name, progress=progress).seq, progress)
+            access.details += result.lines()
+            return result
+
+    def probe_vaults(self, name: str) -> "list[Protection]":
+        from lastgood.vaults.protection import probe_vaults
+
+        with self._task(name, "vault probe") as access, access.host.connect() as host:
+            return host.run(probe_vaults, access.agent)
+
+    def add_vault(self, name: str, address: str, *, progress: Progress = silent) -> list[Finding]:
+        """Set up a new or emptied vault, copy the history to it, and name it in the settings."""
+        from lastgood.admin.upkeep.decisions import add_vault
+
+        with self._task(name, "vault add", address) as access:
+            return add_vault(access, address, progress)
+
+    def accept_faults(self, name: str, note: str, *, branch: str | None = None) -> list[Finding]:
+        """Put the vault's present faults on the record as known. Returns them."""
+        from lastgood.admin.upkeep.decisions import accept_faults
+
+        with self._task(name, "vault accept", note) as access:
+            return accept_faults(access, note, branch)
+
+    def set_retention(self, name: str, policy: Retention) -> list[Finding]:
+        from lastgood.admin.upkeep.decisions import set_retention
+
+        with self._task(name, "retention", str(policy)) as access:
+            set_retention(access, policy)
+            return access.copies.findings()
+
+    def hold(self, name: str, snapshot: str, note: str, *, release: bool = False) -> list[Finding]:
+        from lastgood.admin.upkeep.decisions import hold
+
+        with self._task(name, "hold released" if release else "hold", f"snapshot {snapshot}", note) as access:
+            hold(access, access.history().pick(snapshot), note, release=release)
+            return access.copies.findings()
+
+    def rebuild_catalogue(self) -> list[History]:
+        Catalogue(self.home.state).discard()
+        return [self.history(name) for name in self.agent_names()]

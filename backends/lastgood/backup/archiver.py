@@ -1,0 +1,343 @@
+"""One backup, on the agent's host: scan, send the packs, confirm them, and only then sign the manifest."""
+
+import os
+import time
+from collections.abc import Container, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from lastgood.backup import remarks
+from lastgood.backup.backup_order import BackupResult, Order
+from lastgood.backup.hints import Hints
+from lastgood.backup.packer import Packer, PackUse, Sender
+from lastgood.backup.scanner import Scan
+from lastgood.backup.source_faults import Judge, Judgement
+from lastgood.base import durable, locks, rights, text
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Tick, counter
+from lastgood.base.time_budget import Budget
+from lastgood.config.settings import Agent
+from lastgood.crypto import signing
+from lastgood.errors import AlreadyExists, Damaged, LastgoodError, OutOfTime, WrongKey, explained
+from lastgood.format.blocks import Content
+from lastgood.format.manifest import Manifest, PackList, Totals
+from lastgood.format.measures import PartIds
+from lastgood.format.tree import Directory, Entry, Kind, Remark, Root
+from lastgood.hosts import enrolled_agents
+from lastgood.hosts.operations import Session
+from lastgood.ledger import pack_reuse, replication, seen_heads
+from lastgood.ledger.assessment import Assessment
+from lastgood.ledger.history import State
+from lastgood.ledger.ledger import Ledger
+from lastgood.live.work_area import WorkArea
+from lastgood.state.discovery import find_places
+from lastgood.state.places import Places
+from lastgood.state.walk import selection_for
+from lastgood.validate.census import Census
+from lastgood.validate.high_water_marks import past_of
+from lastgood.vaults import layout
+from lastgood.vaults.address import open_vault
+from lastgood.vaults.folder import FolderVault
+from lastgood.vaults.interface import Vault
+from lastgood.vaults.vault_set import Copies, store, store_in
+from lastgood.world.environment import observe_environment
+from lastgood.world.notice_files import remove_notice_once_read
+
+_MAX_PASSES = 3
+#: Less dead weight than this is not worth a second pass over the state.
+_TOLERATED_DEAD_BYTES = 1 << 20
+_NO_ROOT = Entry(name=b"", kind=Kind.FOLDER, mode=0o700, uid=os.getuid(), gid=os.getgid(), mtime_ns=0)
+
+
+@dataclass
+class _Pass:
+    scan: Scan
+    census: Census
+    root_found: bool
+    root: Content
+    directory: Content
+    uses: list[PackUse]
+
+    @property
+    def is_mostly_dead(self) -> bool:
+        live = sum(use.live_bytes for use in self.uses)
+        return sum(use.total_bytes for use in self.uses) - live > max(live, _TOLERATED_DEAD_BYTES)
+
+
+def back_up(session: Session, agent: Agent, order: Order) -> BackupResult:
+    home, budget = session.home, Budget(order.seconds)
+    with ExitStack() as stack:
+        stack.enter_context(
+            locks.exclusive(home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
+        )
+        enrolment = enrolled_agents.follow(home, agent)
+        copies = stack.enter_context(Copies([open_vault(address, agent.name) for address in agent.vaults]))
+        cache = home.cache / agent.name / signing.key_id(agent.owner)
+        with explained(f"prepare the cache {cache}"):
+            # A killed run may have left a database's copy.
+            durable.remove_tree(cache / "scratch")
+            durable.make_folders(cache / "scratch")
+        hints = stack.enter_context(closing(Hints(cache)))
+        remove_notice_once_read(session, agent, order.dated or text.now())
+        return _Backup(session, agent, enrolment, copies, hints, cache / "scratch", budget).run(order)
+
+
+class _Backup:
+    def __init__(
+        self,
+        session: Session,
+        agent: Agent,
+        enrolment: enrolled_agents.Enrolment,
+        copies: Copies[Vault],
+        hints: Hints,
+        scratch: Path,
+        budget: Budget,
+    ) -> None:
+        self._budget = budget
+        self._started = time.monotonic()
+        self._session = session
+        self._agent = agent
+        self._enrolment = enrolment
+        self._signer = signing.public_key(enrolment.signing_secret)
+        self._copies = copies
+        self._hints = hints
+        self._scratch = scratch
+        self._memory = remarks.HostMemory(enrolled_agents.folder_of(session.home, agent.name) / "last-signed.json")
+        self._selection = selection_for(agent, session.home)
+        self._ledger = self._read_ledger()
+        self._sender = Sender(copies, hints, self._ledger.keys.current.recipient_keys)
+        self._past = past_of(self._ledger)
+        self._done_bytes = 0
+
+    def run(self, order: Order) -> BackupResult:
+        dated = order.dated or text.now()
+        self._copies.mark_corrupt(order.corrupt)
+        try:
+            result, pack_list, whole = self._store_state()
+        finally:
+            self._sender.close()
+        vault_faults = [finding for finding in self._ledger.findings() if finding.level is not Level.NOTE]
+        judgement = self._judge(result)
+        manifest = self._manifest(result, pack_list, judgement, dated)
+        manifest = msgspec.structs.replace(manifest, scheduled=order.scheduled)
+        notes, census = result.scan.notes, result.census
+        places = list(census.places.outside.values())
+        named = {*judgement.inventory.parts, *self._past.watched, *(fault.part for fault in manifest.faults)}
+        names = {part: name for part, name in census.ids.names.items() if part in named}
+        faulty = {names[fault.part].path for fault in manifest.faults if fault.part in names}
+        vault_faults += self._memory.note(manifest.seq, notes, places, names)
+        self._commit(manifest, whole)
+        # After a night on which the state was gone, the packs of the night before are worth remembering.
+        if not any(fault.since == manifest.seq for fault in manifest.faults):
+            # Forgetting a pack makes the next run send its live blocks again.
+            self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
+            self._hints.keep_only_folders(result.scan.folders.keys())
+        vault_faults += self._catch_up()
+        seen_heads.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
+        return BackupResult(
+            agent=self._agent.name,
+            seq=manifest.seq,
+            state=State.SUSPECT if manifest.suspect else State.UNPROVEN,
+            time=manifest.time,
+            totals=manifest.totals,
+            seconds=round(time.monotonic() - self._started, 2),
+            credentials_left_out=remarks.credentials_in(notes),
+            places=tuple(map(str, places)),
+            findings=(
+                *remarks.about_faults(self._agent.name, manifest, judgement.messages),
+                *remarks.about_notes(notes, census.ownership, faulty),
+                *self._vault_findings(vault_faults),
+            ),
+        )
+
+    def _read_ledger(self) -> Ledger:
+        ledger = Ledger(self._copies, self._agent, seen_heads.recall(self._session.home, self._agent))
+        if self._signer not in (host.key for host in ledger.keys.current.hosts[-1:]):
+            raise WrongKey(
+                f"This host's signing key for '{self._agent.name}' is revoked, or was never enrolled.",
+                f"If the host is to be trusted, run 'lastgood enrol {self._agent.name}' on the operator's machine.",
+            )
+        return ledger
+
+    def _store_state(self) -> tuple[_Pass, str, list[str]]:
+        """Returns the digest of the pack list too, and the vaults that hold all of it.
+
+        One pass is the rule. Another follows if something was moved, a pack went missing, or most of the state was
+        deleted.
+        """
+        for passes_left in reversed(range(_MAX_PASSES)):
+            result = self._pass()
+            if result.is_mostly_dead and passes_left == _MAX_PASSES - 1:
+                self._hints.forget_packs(use.pack.name for use in result.uses if use.is_mostly_dead)
+                continue
+            if passes_left and result.scan.may_have_missed_a_move():
+                continue
+            pack_list = self._store_pack_list(result)
+            self._copies.refresh()
+            sizes = {layout.pack(use.pack.name): use.pack.size for use in result.uses}
+            doomed = pack_reuse.doomed_packs(self._ledger, layout.pack_list(pack_list))
+            if sizes.keys().isdisjoint(doomed) and (whole := self._whole_vaults(sizes)):
+                return result, pack_list, whole
+        raise LastgoodError(
+            "Packs keep vanishing from the vault while the backup runs.",
+            "Find out what deletes them, then run it again.",
+        )
+
+    def _whole_vaults(self, sizes: dict[str, int]) -> list[str]:
+        """If each vault lacks some pack that another has, the first is given the rest."""
+        copies = self._copies
+        holders = {name: copies.holders(name, size) for name, size in sizes.items()}
+        whole = [address for address in copies.held if all(address in found for found in holders.values())]
+        if whole or not all(holders.values()):
+            return whole
+        first = copies.working[0]
+        with suppress(Damaged, AlreadyExists):
+            for name in (name for name in sizes if first.address not in holders[name]):
+                self._budget.check()
+                store_in(copies, first, name, copies.fetch(name))
+            return [first.address]
+        self._hints.forget_packs(name.rpartition("/")[2] for name in sizes if first.address not in holders[name])
+        return []
+
+    def _catch_up(self) -> list[Finding]:
+        """Only now, so that a vault which is far behind cannot cost the others today's snapshot."""
+        if len(self._copies.working) < 2:
+            return []
+        advance = counter(self._session.progress, "Bringing a vault up to date")
+
+        def within_budget(byte_count: int) -> None:
+            self._budget.check()
+            advance(byte_count)
+
+        try:
+            given = replication.level_snapshots(self._copies, Assessment(self._ledger, {}), within_budget)
+        except LastgoodError as error:
+            reason = "The time budget ran out." if isinstance(error, OutOfTime) else error.message
+            return [Finding(Level.WARNING, f"A vault is still behind. {reason}", "The next run goes on.", "behind")]
+        return [
+            Finding(Level.NOTE, f"The vault {address} caught up by {text.count(number, 'object')}.", "", "caught-up")
+            for address, number in given.items()
+        ]
+
+    def _packer(self, doomed: Container[str], *, is_tree: bool) -> Packer:
+        usable = (
+            (pack, table)
+            for pack, table in self._hints.packs(is_tree=is_tree)
+            # A pack that a revoked recipient can open is of no more use.
+            if set(pack.recipients.split()) == set(self._sender.recipients.split())
+            and self._copies.holders(layout.pack(pack.name), pack.size)
+            and layout.pack(pack.name) not in doomed
+        )
+        return Packer(self._sender, self._enrolment.block_key, usable, is_tree=is_tree)
+
+    def _pass(self) -> _Pass:
+        doomed, key = pack_reuse.doomed_packs(self._ledger), self._enrolment.block_key
+        data, tree = self._packer(doomed, is_tree=False), self._packer(doomed, is_tree=True)
+        self._done_bytes = 0
+        places = find_places(self._agent, self._session.home)
+        self._spare_disks_of(places)
+        census = Census(self._agent, places, PartIds(key, self._memory.last.names), self._past)
+        scan = Scan(census, self._selection, data, tree, self._hints, self._scratch, self._advance)
+        top = scan.run()
+        uses = data.finish()
+        root = Root(
+            top=top or _NO_ROOT,
+            notes=tuple(scan.notes),
+            environment=observe_environment(self._agent, places, census.repositories),
+            places=tuple(places.outside.values()),
+            aliases=tuple(places.aliases.items()),
+            held_work=WorkArea(self._agent).read_held_work(),
+        )
+        directory = Directory(tables={use.pack.name: tree.put_document(data.table_of(use.numbers)) for use in uses})
+        contents = [tree.put_document(msgspec.json.encode(document)) for document in (root, directory)]
+        return _Pass(scan, census, top is not None, contents[0], contents[1], uses + tree.finish())
+
+    def _spare_disks_of(self, places: Places) -> None:
+        disks = {location.stat().st_dev for location in places.locations if os.path.exists(location)}
+        for vault in self._copies.all:
+            if isinstance(vault, FolderVault):
+                vault.disks_in_use = disks
+
+    def _advance(self, byte_count: int) -> None:
+        self._budget.check()
+        before, self._done_bytes = self._done_bytes, self._done_bytes + byte_count
+        if before >> 20 != self._done_bytes >> 20:
+            newest = self._ledger.chain.newest
+            expected = newest.record.totals.bytes if newest else 0
+            self._session.progress(Tick("Backing up", self._done_bytes, expected * (expected >= self._done_bytes)))
+
+    def _store_pack_list(self, result: _Pass) -> str:
+        sizes = sorted((use.pack.is_tree, use.pack.name, use.pack.size) for use in result.uses)
+        pack_list = msgspec.json.encode(
+            PackList(
+                tree={name: size for is_tree, name, size in sizes if is_tree},
+                data={name: size for is_tree, name, size in sizes if not is_tree},
+            )
+        )
+        store(self._copies, layout.pack_list(layout.digest(pack_list)), pack_list)
+        return layout.digest(pack_list)
+
+    def _judge(self, result: _Pass) -> Judgement:
+        seq, _ = self._ledger.next_link(self._ledger.chain)
+        return Judge(self._agent, result.census, result.scan.notes, self._past, seq).run(
+            self._selection,
+            enrolled_agents.settings_hash(self._agent),
+            has_root=result.root_found,
+            is_host_rolled_back=self._memory.is_behind(self._ledger, self._signer),
+        )
+
+    def _manifest(self, result: _Pass, pack_list: str, judgement: Judgement, dated: datetime) -> Manifest:
+        seq, previous = self._ledger.next_link(self._ledger.chain)
+        census, outcome = result.census, judgement.outcome
+        return Manifest(
+            agent=self._agent.name,
+            seq=seq,
+            previous=previous,
+            time=dated,
+            signer=self._signer,
+            keys=self._ledger.keys.head.digest,
+            totals=Totals(
+                files=census.files,
+                databases=sum(entry.kind is Kind.DATABASE for entry in census.databases.values()),
+                rows=sum(sum(entry.database.rows.values()) for entry in census.databases.values() if entry.database),
+                bytes=census.bytes,
+                sent_bytes=self._sender.sent_bytes,
+                unreadable=sum(note.remark in (Remark.UNREADABLE, Remark.TOO_LARGE) for note in result.scan.notes),
+            ),
+            suspect=tuple(dict.fromkeys(fault.reason.value for fault in outcome.faults)),
+            faults=tuple(outcome.faults),
+            measures=msgspec.Raw(msgspec.json.encode(judgement.inventory)),
+            rebased=tuple(dict.fromkeys(outcome.rebased)),
+            keeps=tuple(outcome.keeps),
+            settings=enrolled_agents.settings_hash(self._agent),
+            for_another_user=rights.mandate() is not None,
+            packs=pack_list,
+            root=result.root,
+            directory=result.directory,
+        )
+
+    def _commit(self, manifest: Manifest, vaults: list[str]) -> None:
+        try:
+            self._ledger.append(self._copies, self._ledger.chain, manifest, self._enrolment.signing_secret, vaults)
+        except AlreadyExists as error:
+            raise LastgoodError(
+                f"Another machine wrote snapshot {manifest.seq} of '{self._agent.name}' first.",
+                "Only one host may back up an agent. Stop the other, then run this again.",
+            ) from error
+        self._ledger.memory = seen_heads.keep(
+            self._session.home, self._agent, self._ledger.memory, self._ledger.remembered()
+        )
+
+    def _vault_findings(self, faults: list[Finding]) -> Iterator[Finding]:
+        """Damage to older history is no reason to go without today's backup, but a person should hear of it."""
+        for finding in (*faults, *self._copies.findings()):
+            yield msgspec.structs.replace(finding, level=Level.WARNING) if finding.level is Level.DAMAGE else finding
+
+
+def _worth_resending(use: PackUse) -> bool:
+    """With a quarter dead. Waiting for half left a restore after a year two fifths more to read."""
+    return use.total_bytes - use.live_bytes > max(use.total_bytes // 4, _TOLERATED_DEAD_BYTES // 16)

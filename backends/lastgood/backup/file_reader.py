@@ -1,0 +1,222 @@
+"""Turning one live file or database into blocks, for a scan."""
+
+import errno
+import functools
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import apsw
+import msgspec
+
+from lastgood.backup.database_copy import Copying, Pages
+from lastgood.backup.packer import Packer
+from lastgood.base import open_files, xattrs
+from lastgood.base.disk_space import NoRoom
+from lastgood.base.nofollow import opened_file
+from lastgood.base.xattrs import Attributes
+from lastgood.config.settings import Scope
+from lastgood.errors import LastgoodError
+from lastgood.format import blocks
+from lastgood.format.blocks import FILE_BLOCK_BYTES
+from lastgood.format.tree import Entry, Kind, Note, Remark, entry_of
+from lastgood.state import file_content
+from lastgood.state.databases import database_names, sqlite_files
+from lastgood.state.selection import Selection
+from lastgood.state.walk import Found, walk
+from lastgood.validate.census import Census
+
+#: A browser keeps dozens of databases locked for as long as it runs.
+_BYSTANDER_BUSY_SECONDS = 0.1
+#: The sidecars that hold rows. DuckDB's is .wal.
+_LOGS = (b"-wal", b"-journal", b".wal")
+
+
+class FileRead(NamedTuple):
+    reading: file_content.Reading
+    attributes: Attributes
+
+
+@dataclass
+class BegunDatabase:
+    """One that has been found, and may still be being copied."""
+
+    found: Found
+    status: os.stat_result
+    #: The descriptor of its folder.
+    folder: int
+    attributes: Attributes
+    #: None if no name of it is known to give every committed row. `doubt` then says why.
+    copying: Copying | None
+    doubt: str = ""
+    pages: Pages | None = None
+
+
+class FileReader:
+    def __init__(
+        self,
+        census: Census,
+        data: Packer,
+        tree: Packer,
+        scratch: Path,
+        advance: Callable[[int], None],
+        notes: list[Note],
+    ) -> None:
+        """`advance` is told of each stretch of bytes that was read, and `notes` is added to."""
+        self._census = census
+        self._places = census.places
+        self._data = data
+        self._tree = tree
+        self._scratch = scratch
+        self._advance = advance
+        self._notes = notes
+
+    def read(self, found: Found, folder: int, *, unless_database: bool = False) -> FileRead | None:
+        with self._opened(found, folder) as descriptor:
+            if unless_database and _has_sqlite_header(descriptor):
+                return None
+            status, name_only = os.fstat(descriptor), functools.partial(blocks.block_ids, self._data.block_key)
+            attempts = file_content.ATTEMPTS if self._is_worth_patience(found, status) else 1
+            reading = file_content.read_stable(descriptor, status, FILE_BLOCK_BYTES, self._put, name_only, attempts)
+            return FileRead(reading, xattrs.read(descriptor))
+
+    def has_sqlite_header(self, found: Found, folder: int) -> bool:
+        with self._opened(found, folder) as descriptor:
+            return _has_sqlite_header(descriptor)
+
+    def file_entry(self, name: bytes, read: FileRead) -> Entry:
+        content = blocks.fold(read.reading.ids, read.reading.size, FILE_BLOCK_BYTES, self._tree.put)
+        return entry_of(name, Kind.FILE, read.reading.status, content, read.attributes)
+
+    def as_it_lies(self, found: Found, folder: int) -> tuple[list[tuple[Found, Entry]], bool]:
+        """A database that SQLite cannot read, with its sidecars. True if all of them held still meanwhile."""
+
+        def members() -> list[Found]:
+            present = []
+            for suffix in (b"", *_LOGS):
+                with suppress(FileNotFoundError), self._places.rights_at(found.path):
+                    status = os.stat(found.opened_as + suffix, dir_fd=folder, follow_symlinks=False)
+                    names = found.path + suffix, found.name + suffix
+                    if stat.S_ISREG(status.st_mode):
+                        present.append(Found(*names, status, found.verdict, found.opened_as + suffix))
+            return present
+
+        saved: list[tuple[Found, Entry]] = []
+        for _ in range(file_content.ATTEMPTS if self._census.ownership.is_own(found.path) else 1):
+            reads = []
+            for member in members():
+                with suppress(FileNotFoundError):
+                    if read := self.read(member, folder):
+                        reads.append((member, read))
+            saved = [(member, self.file_entry(member.name, read)) for member, read in reads]
+            as_read = [
+                (member.name, read.reading.stable and file_content.stamp(read.reading.status)) for member, read in reads
+            ]
+            now = [
+                (file.name, file_content.stamp(file.status))
+                for file in members()
+                if not isinstance(file.status, OSError)
+            ]
+            if as_read == now:
+                return saved, True
+        return saved, False
+
+    def begin_database(self, found: Found, status: os.stat_result, folder: int) -> BegunDatabase:
+        file = self._places.file(found.path)
+        others = self._names_by_inode.get(open_files.identity(status), []) if status.st_nlink > 1 else []
+        begun = BegunDatabase(found, status, folder, xattrs.read(file), None)
+        try:
+            live = database_names.name_in_use(list(dict.fromkeys((file, *others))))
+        except database_names.Unclear as doubt:
+            begun.doubt = str(doubt)
+            return begun
+        ask_profile = functools.partial(self._census.ask_profile, found.path)
+        busy_seconds = None if self._census.ownership.is_own(found.path) else _BYSTANDER_BUSY_SECONDS
+        begun.copying = Copying(live, self._scratch / "database", ask_profile, busy_seconds)
+        return begun
+
+    def read_if_copied(self, begun: BegunDatabase) -> None:
+        """By the end of its folder, a large copy may have left the page cache."""
+        if begun.copying and begun.copying.is_copied:
+            self._pages_of(begun, begun.copying)
+
+    def finish_database(self, begun: BegunDatabase) -> list[tuple[Found, Entry]]:
+        """Its entry. Where SQLite cannot give a copy, the file and its sidecars are saved as they lie."""
+        remark, detail = Remark.UNCERTAIN, begun.doubt
+        try:
+            if begun.copying:
+                with closing(begun.copying):
+                    return [(begun.found, self._database_entry(begun, begun.copying))]
+        except (FileNotFoundError, PermissionError):
+            raise
+        except (apsw.FullError, apsw.IOError, OSError) as error:
+            raise self._scratch_trouble(begun.found, error) from error
+        except (*sqlite_files.DAMAGE, apsw.SQLError):
+            remark, detail = Remark.DAMAGED, "SQLite cannot open it"
+        except (apsw.BusyError, apsw.LockedError):
+            remark, detail = Remark.LOCKED, "another process keeps it locked"
+        except apsw.Error as error:
+            if not self._places.file(begun.found.path).exists():
+                raise FileNotFoundError(errno.ENOENT, "it has moved") from error
+            remark, detail = Remark.LOCKED, type(error).__name__
+        self._notes.append(Note(begun.found.path, remark, detail))
+        return self.as_it_lies(begun.found, begun.folder)[0]
+
+    def _opened(self, found: Found, folder: int) -> AbstractContextManager[int]:
+        return self._places.opened(found.path, opened_file(found.opened_as, folder))
+
+    def _database_entry(self, begun: BegunDatabase, copying: Copying) -> Entry:
+        if isinstance(copying.copy.exception(), NoRoom):
+            pages, examined = copying.read_without_copy(self._put)
+        else:
+            pages, examined = self._pages_of(begun, copying), copying.examined.result()
+        remarks = {Remark.DAMAGED: examined.problem, Remark.UNKNOWN_SCHEMA: examined.unknown}
+        self._notes += [Note(begun.found.path, remark, detail) for remark, detail in remarks.items() if detail]
+        content = blocks.fold(*pages, self._tree.put)
+        entry = entry_of(begun.found.name, Kind.DATABASE, begun.status, content, begun.attributes)
+        return msgspec.structs.replace(entry, database=examined.facts)
+
+    def _pages_of(self, begun: BegunDatabase, copying: Copying) -> Pages:
+        if begun.pages is None:
+            copying.copy.result()
+            try:
+                begun.pages = copying.read_copy(self._put)
+            except OSError as error:
+                raise self._scratch_trouble(begun.found, error) from error
+        return begun.pages
+
+    def _scratch_trouble(self, found: Found, error: Exception) -> LastgoodError:
+        """It must not pass for a database that cannot be read."""
+        causes: dict[type[Exception], str] = {apsw.FullError: "that disk is full", apsw.IOError: "a disk has failed"}
+        cause = causes.get(type(error), error)
+        return LastgoodError(
+            f"Could not copy the database {self._places.file(found.path)} to {self._scratch}: {cause}.",
+            "Check both disks, and their free space. Then run the command again.",
+        )
+
+    def _is_worth_patience(self, found: Found, status: os.stat_result) -> bool:
+        """A large download that is still coming in is read once."""
+        return status.st_size <= 16 * FILE_BLOCK_BYTES or self._census.ownership.is_own(found.path)
+
+    def _put(self, batch: list[bytes]) -> bytes:
+        self._advance(sum(map(len, batch)))
+        return self._data.put(batch)
+
+    @cached_property
+    def _names_by_inode(self) -> dict[open_files.FileIdentity, list[Path]]:
+        """Of the files that have several, left out or not. Few states make this necessary."""
+        names = defaultdict(list)
+        for found in walk(self._places, Selection(Scope())):
+            if not isinstance(status := found.status, OSError) and stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                names[open_files.identity(status)].append(self._places.file(found.path))
+        return names
+
+
+def _has_sqlite_header(descriptor: int) -> bool:
+    return os.pread(descriptor, len(sqlite_files.HEADER), 0) == sqlite_files.HEADER

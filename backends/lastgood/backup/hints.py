@@ -1,0 +1,113 @@
+"""What a host remembers from earlier runs, to save work. All of it may be lost or wrong without harm."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from lastgood.base.xattrs import Attributes
+from lastgood.errors import LastgoodError
+from lastgood.state.file_content import Stamp
+
+#: For each file's name: its stamp when it was last read, its block ids and its extended attributes.
+FileHint = tuple[Stamp, bytes, Attributes]
+FolderHint = dict[bytes, FileHint]
+
+_FILE_NAME = "hints-1.db"
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS packs (name TEXT PRIMARY KEY, is_tree, size, recipients, rows);
+CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, files);
+"""
+
+
+class SentPack(NamedTuple):
+    name: str
+    is_tree: bool
+    size: int
+    recipients: str
+
+
+class Hints:
+    def __init__(self, folder: Path | None) -> None:
+        """With no `folder`, they start empty and are not kept."""
+        self._path = folder / _FILE_NAME if folder else Path(":memory:")
+        self._one_thread = threading.Lock()
+        with self._explained():
+            try:
+                self._database = self._open()
+            except sqlite3.DatabaseError:
+                self._discard()
+                self._database = self._open()
+
+    def packs(self, *, is_tree: bool) -> Iterator[tuple[SentPack, bytes]]:
+        """Newest first, each with its table. Those are fetched one at a time, since together they can be large."""
+        for (name,) in self._run("SELECT name FROM packs WHERE is_tree = ? ORDER BY rowid DESC", is_tree):
+            for *pack, table in self._run("SELECT * FROM packs WHERE name = ?", name):
+                yield SentPack(*pack), table
+
+    def add_pack(self, pack: SentPack, table: bytes) -> None:
+        self._run("INSERT OR REPLACE INTO packs VALUES (?, ?, ?, ?, ?)", *pack, table)
+
+    def forget_packs(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._run("DELETE FROM packs WHERE name = ?", name)
+
+    def keep_only_packs(self, names: Set[str]) -> None:
+        self._keep_only("packs", "name", names)
+
+    def folder(self, path: bytes) -> FolderHint:
+        for (files,) in self._run("SELECT files FROM folders WHERE path = ?", path):
+            with suppress(msgspec.DecodeError):
+                return msgspec.msgpack.decode(files, type=FolderHint)
+        return {}
+
+    def put_folder(self, path: bytes, files: FolderHint) -> None:
+        self._run("INSERT OR REPLACE INTO folders VALUES (?, ?)", path, msgspec.msgpack.encode(files))
+
+    def keep_only_folders(self, paths: Set[bytes]) -> None:
+        self._keep_only("folders", "path", paths)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _open(self) -> sqlite3.Connection:
+        database = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
+        database.executescript(_SCHEMA)
+        return database
+
+    def _discard(self) -> None:
+        for file in self._path.parent.glob(f"{_FILE_NAME}*"):
+            file.unlink()
+
+    def _keep_only(self, table: str, column: str, keys: Set[str] | Set[bytes]) -> None:
+        for (key,) in self._run(f"SELECT {column} FROM {table}"):
+            if key not in keys:
+                self._run(f"DELETE FROM {table} WHERE {column} = ?", key)
+
+    def _run(self, sql: str, *values: object) -> list[Any]:
+        with self._one_thread, self._explained():
+            try:
+                return self._database.execute(sql, values).fetchall()
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+                self._database.close()
+                self._discard()
+                self._database = self._open()
+                return []
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise LastgoodError(
+                f"Could not use the cache {self._path}: {error}.",
+                "Check that its disk has room and can be written to, then run the command again.",
+            ) from error

@@ -1,0 +1,171 @@
+"""Collecting new blocks into packs, and sending those off."""
+
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import compress
+
+from lastgood.backup.hints import Hints, SentPack
+from lastgood.base import allocator
+from lastgood.base.cores import core_count
+from lastgood.format import blocks, packs
+from lastgood.format.block_index import BlockIndex
+from lastgood.format.blocks import ID_BYTES, ZERO_ID, Content
+from lastgood.vaults import layout
+from lastgood.vaults.interface import Vault
+from lastgood.vaults.vault_set import Copies, store
+
+
+@dataclass
+class PackUse:
+    pack: SentPack
+    #: The numbers that its blocks have in the `Packer`.
+    numbers: slice
+    total_bytes: int
+    live_bytes: int
+
+    @property
+    def is_mostly_dead(self) -> bool:
+        return 2 * self.live_bytes < self.total_bytes
+
+
+class Sender:
+    """Seals on threads. zstd is most of that work and needs no GIL, so processes would only add copying."""
+
+    def __init__(self, copies: Copies[Vault], hints: Hints, recipients: list[str]) -> None:
+        allocator.tune_for_packs()
+        self.recipients = " ".join(recipients)
+        self.sent_bytes = 0
+        self._copies = copies
+        self._hints = hints
+        #: The most packs in flight, which is what bounds memory: one for each core, and one on its way out.
+        self._window = core_count() + 1
+        self._threads = ThreadPoolExecutor(self._window)
+        self._in_flight: deque[tuple[Future[SentPack], Callable[[SentPack], None]]] = deque()
+
+    def send(self, table: bytes, blocks: list[bytes], is_tree: bool, then: Callable[[SentPack], None]) -> None:
+        """Waits while the window is full. `then` runs on this thread, once the pack is stored."""
+        while len(self._in_flight) >= self._window:
+            self._finish_oldest()
+        self._in_flight.append((self._threads.submit(self._seal_and_store, table, blocks, is_tree), then))
+
+    def drain(self) -> None:
+        while self._in_flight:
+            self._finish_oldest()
+
+    def close(self) -> None:
+        """Should the run have failed, the packs in flight still land or fail."""
+        self._threads.shutdown()
+
+    def _finish_oldest(self) -> None:
+        future, then = self._in_flight.popleft()
+        sent = future.result()
+        self.sent_bytes += sent.size
+        then(sent)
+
+    def _seal_and_store(self, table: bytes, blocks: list[bytes], is_tree: bool) -> SentPack:
+        sealed = packs.seal(table, blocks, self.recipients.split())
+        sent = SentPack(sealed.name, is_tree, len(sealed.data), self.recipients)
+        # The hint comes first. One without its pack is dropped by the next run; a pack without one is sent again.
+        self._hints.add_pack(sent, table)
+        store(self._copies, layout.pack(sealed.name), sealed.data)
+        return sent
+
+
+class Packer:
+    """Data blocks and tree blocks each have one, so that listing a snapshot needs none of its data."""
+
+    def __init__(
+        self, sender: Sender, block_key: bytes, stored: Iterable[tuple[SentPack, bytes]], *, is_tree: bool
+    ) -> None:
+        """`stored` comes newest first, since a block that was sent again is counted where it is found first."""
+        self._sender = sender
+        self.block_key = block_key
+        self._is_tree = is_tree
+        self._stored: list[tuple[SentPack, slice]] = []
+        self._sent: list[PackUse] = []
+        #: By a block's number. With the index this gives each pack's table, so none is kept.
+        self._lengths = array("I")
+        ids = bytearray()
+        for pack, table in stored:
+            first = len(self._lengths)
+            ids += b"".join(packs.ids_in(table))
+            self._lengths.extend(packs.lengths_in(table))
+            self._stored.append((pack, slice(first, len(self._lengths))))
+        self._index = BlockIndex(ids)
+        #: By a block's number, whether this snapshot needs it.
+        self._is_live = bytearray(len(self._index))
+        self._blocks: list[bytes] = []
+        self._pending_bytes = 0
+
+    def put(self, batch: list[bytes]) -> bytes:
+        """Returns their ids, joined."""
+        ids = blocks.block_ids(self.block_key, batch)
+        for block_id, block in zip(blocks.each_id(ids), batch, strict=True):
+            if (number := self._index.get(block_id)) is not None:
+                self._is_live[number] = True
+            elif block_id != ZERO_ID:
+                self._add(block_id, block)
+        return ids
+
+    def put_document(self, data: bytes) -> Content:
+        ids = self.put(blocks.split(data, blocks.FILE_BLOCK_BYTES))
+        return blocks.fold(ids, len(data), blocks.FILE_BLOCK_BYTES, self.put)
+
+    def reuse(self, ids: bytes) -> bool:
+        """Lean on a file's blocks without reading it. False if any of them is not stored."""
+        numbers = []
+        for block_id in blocks.each_id(ids):
+            if (number := self._index.get(block_id)) is not None:
+                numbers.append(number)
+            elif block_id != ZERO_ID:
+                return False
+        for number in numbers:
+            self._is_live[number] = True
+        return True
+
+    def finish(self) -> list[PackUse]:
+        """The packs that the snapshot needs, once all are stored."""
+        self._flush()
+        uses = [self._use_of(pack, numbers) for pack, numbers in reversed(self._stored)]
+        self._sender.drain()
+        return [use for use in uses if use.live_bytes] + self._sent
+
+    def table_of(self, numbers: slice) -> bytes:
+        ids = self._index.ids[numbers.start * ID_BYTES : numbers.stop * ID_BYTES]
+        return packs.table_of(ids, self._lengths[numbers])
+
+    def _use_of(self, pack: SentPack, numbers: slice) -> PackUse:
+        lengths = self._lengths[numbers]
+        return PackUse(pack, numbers, sum(lengths), sum(compress(lengths, self._is_live[numbers])))
+
+    def _add(self, block_id: bytes, block: bytes) -> None:
+        self._index.add(block_id)
+        self._is_live.append(True)
+        self._lengths.append(len(block))
+        self._blocks.append(block)
+        self._pending_bytes += len(block) + packs.ROW.size
+        if self._pending_bytes >= packs.TARGET_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._blocks:
+            pending, self._blocks, self._pending_bytes = self._blocks, [], 0
+            numbers = slice(len(self._lengths) - len(pending), len(self._lengths))
+            table, uses = self.table_of(numbers), self._sent
+            self._sender.send(table, pending, self._is_tree, lambda sent: uses.append(self._use_of(sent, numbers)))
+
+
+class Hasher(Packer):
+    """Gives blocks their ids and stores none, for a scan that only examines."""
+
+    def __init__(self, block_key: bytes) -> None:
+        self.block_key = block_key
+
+    def put(self, batch: list[bytes]) -> bytes:
+        return blocks.block_ids(self.block_key, batch)
+
+    def reuse(self, ids: bytes) -> bool:
+        return True

@@ -1,0 +1,111 @@
+"""What a backup tells the operator about its source, and what its host remembers in order to tell what is new."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from pathlib import Path
+
+from lastgood.base import text, versioned_json
+from lastgood.base.findings import Finding, Level
+from lastgood.format.manifest import Manifest
+from lastgood.format.measures import PartName
+from lastgood.format.tree import INCOMPLETE, Note, Place, Remark
+from lastgood.ledger.ledger import Ledger
+from lastgood.state.ownership import Ownership
+from lastgood.validate import fault_messages
+
+_PLACES_HINT = "To save one after all, name it under 'places' in the settings."
+_REMARKS = (
+    (Remark.UNREADABLE, Level.WARNING, "Could not read, so not saved", "Give the agent's user access, or exclude it."),
+    (
+        Remark.TOO_LARGE,
+        Level.WARNING,
+        "Past the limits, so not saved",
+        "Exclude it, or set it up as an agent of its own.",
+    ),
+    (Remark.DANGLING, Level.NOTE, "Leads nowhere", ""),
+    (Remark.LEADS_OUT, Level.NOTE, "Saved as a link only, without what lies behind it", _PLACES_HINT),
+    (Remark.NESTED, Level.NOTE, "Lies within another place, and is saved there", ""),
+    (Remark.UNCHECKED, Level.NOTE, "Saved while it held still, but SQLite cannot open it to check it", ""),
+    (Remark.CHANGING, Level.NOTE, "Being written during the backup", ""),
+    (Remark.VANISHED, Level.NOTE, "Gone before it could be read", ""),
+    (Remark.SPECIAL, Level.NOTE, "Skipped, as a socket, pipe or device", ""),
+)
+_MOST_FAULTS_SHOWN = 30
+
+
+class LastSigned(versioned_json.Versioned, frozen=True, kw_only=True):
+    """Saved before the record is stored. So a vault that is ahead of it shows that this host was put back."""
+
+    seq: int = 0
+    credentials: tuple[str, ...] | None = None
+    unknown_schemas: tuple[str, ...] = ()
+    places: tuple[str, ...] = ()
+    #: What the ids of the watched parts stand for, so that one which is gone can still be named.
+    names: dict[str, PartName] = {}
+
+
+class HostMemory:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self.last = versioned_json.load(file, LastSigned, "Delete that file.") or LastSigned()
+
+    def is_behind(self, ledger: Ledger, signer: str) -> bool:
+        newest = ledger.chain.newest
+        return newest is not None and newest.record.signer == signer and newest.link.seq > self.last.seq
+
+    def note(
+        self, seq: int, notes: Sequence[Note], places: Sequence[Place], names: Mapping[str, PartName]
+    ) -> list[Finding]:
+        """Returns what is new since the last backup.
+
+        `init` names the first credentials. A later file that only looks like one must not drop out unseen. A schema
+        that the profile does not know is a warning once, and a note from then on.
+        """
+        last, found = self.last, []
+        now = LastSigned(
+            seq=seq,
+            credentials=credentials_in(notes),
+            unknown_schemas=tuple(str(note) for note in notes if note.remark is Remark.UNKNOWN_SCHEMA),
+            places=tuple(map(str, places)),
+            names=dict(names),
+        )
+        if last.credentials is not None and (new := sorted(set(now.credentials or ()).difference(last.credentials))):
+            message = f"From now on left out, as credentials: {text.some(new, 20)}."
+            found.append(Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential"))
+        if new := [place for place in now.places if place not in last.places]:
+            message = f"From now on saved too, from outside the root: {text.some(new, 20)}."
+            found.append(Finding(Level.NOTE, message, "To leave one out, name it under 'ignore_places'.", "place"))
+        hint = "Work that waits in what it does not know cannot be held. Upgrade lastgood, or add it under 'schemas'."
+        for schema in now.unknown_schemas:
+            level = Level.NOTE if schema in last.unknown_schemas else Level.WARNING
+            found.append(Finding(level, f"Saved whole, but new to the profile: {schema}.", hint, "unknown schema"))
+        versioned_json.save(self._file, now)
+        return found
+
+
+def credentials_in(notes: Sequence[Note]) -> tuple[str, ...]:
+    return tuple(text.printable(note.path) for note in notes if note.remark is Remark.CREDENTIAL)
+
+
+def about_faults(agent: str, manifest: Manifest, messages: Sequence[str]) -> Iterator[Finding]:
+    seq = manifest.seq
+    advice = fault_messages.advice(agent, seq, manifest.suspect)
+    hint = f"Snapshot {seq} is kept as evidence, and is not last-good. {advice}"
+    shown = list(messages[:_MOST_FAULTS_SHOWN])
+    if len(messages) > len(shown):
+        shown.append(f"'lastgood accept {agent} {seq} --dry-run' lists {len(messages) - len(shown):,} more.")
+    for number, message in enumerate(shown, 1):
+        yield Finding(Level.WARNING, message, hint if number == len(shown) else "", "suspect")
+
+
+def about_notes(notes: Sequence[Note], ownership: Ownership, faulty: Set[bytes]) -> Iterator[Finding]:
+    """A path that is `faulty` has been told of already, and needs no milder word."""
+    notes = [
+        note for note in notes if note.path not in faulty or note.remark not in (Remark.UNCHECKED, Remark.DANGLING)
+    ]
+    for remark, level, words, advice in _REMARKS:
+        if paths := [str(note) for note in notes if note.remark is remark]:
+            yield Finding(level, f"{words}: {text.some(paths, 20)}.", advice, remark.value)
+    doubtful = {*INCOMPLETE, Remark.DAMAGED}.difference(remark for remark, *_ in _REMARKS)
+    if paths := [str(note) for note in notes if note.remark in doubtful and not ownership.is_own(note.path)]:
+        message = f"Not the agent's own, and saved as it lay on the disk: {text.some(paths, 20)}."
+        yield Finding(Level.NOTE, message, "If one is the agent's, name it under 'own' in the settings.", "bystander")

@@ -1,0 +1,41 @@
+"""JSON documents that carry a format version."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from lastgood.base import durable
+from lastgood.errors import Damaged, explained, require_format
+
+FORMAT = 1
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+
+
+Document = TypeVar("Document", bound=Versioned)
+
+
+def decode(data: bytes, kind: type[Document], what: str, hint: str) -> Document:
+    try:
+        require_format(what, msgspec.json.decode(data, type=Versioned).format, FORMAT)
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Damaged(f"{what} cannot be read: {error}.", hint) from error
+
+
+def load(path: Path, kind: type[Document], hint: str) -> Document | None:
+    with explained(f"read {path}"):
+        try:
+            data = path.read_bytes()
+        except FileNotFoundError:
+            return None
+    return decode(data, kind, str(path), hint)
+
+
+def save(path: Path, document: Versioned) -> None:
+    with explained(f"write {path}"):
+        durable.make_folders(path.parent)
+        durable.write(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")

@@ -1,0 +1,182 @@
+"""The live state as a backup would see it, and putting one file back into it. On the agent's host."""
+
+import os
+import shlex
+import stat
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from lastgood.base import durable, locks, text, xattrs
+from lastgood.base.nofollow import opened_file
+from lastgood.base.permissions import copy_owner
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.errors import Refused, explained
+from lastgood.format.blocks import FILE_BLOCK_BYTES
+from lastgood.format.tree import Entry, Kind, entry_of
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.live import file_transfer, losses, restore_claim
+from lastgood.live.host_lock import changing
+from lastgood.live.work_area import WorkArea
+from lastgood.quarantine import quarantine_store
+from lastgood.state import file_content
+from lastgood.state.databases import sqlite_files
+from lastgood.state.discovery import find_places
+from lastgood.state.kinds import sqlite
+from lastgood.state.places import Places
+from lastgood.state.selection import Verdict
+from lastgood.state.state_users import find_holders, open_paths
+from lastgood.state.walk import selection_for, walk
+
+_CHUNK_BYTES = 8 << 20
+#: Anything larger goes back by a controlled restore, which streams it.
+LARGEST_SINGLE_FILE = 32 << 20
+
+
+class Pulse(msgspec.Struct, frozen=True, kw_only=True):
+    root_exists: bool
+    is_running: bool
+    #: What has changed since the time that was asked about.
+    files: int
+    bytes: int
+
+
+@query("live_files.pulse", 10 * MINUTE)
+def pulse(session: Session, agent: Agent, since: datetime) -> Pulse:
+    state, volatile, changed = find_places(agent, session.home), Matcher(agent.volatile), {}
+    for found in walk(state, selection_for(agent, session.home)):
+        status = found.status
+        if found.verdict is Verdict.KEEP and not isinstance(status, OSError) and stat.S_ISREG(status.st_mode):
+            is_newer = int(status.st_mtime) > since.timestamp() and status.st_size
+            if is_newer and not volatile.file(found.path) and not found.path.endswith(b"-shm"):
+                changed[found.path.removesuffix(b"-wal")] = status.st_size
+    running = bool(find_holders(Places(state.root)).found)
+    return Pulse(root_exists=state.root.is_dir(), is_running=running, files=len(changed), bytes=sum(changed.values()))
+
+
+@query("live_files.entries", LONG)
+def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key: bytes) -> dict[bytes, Entry]:
+    state, found_entries = find_places(agent, session.home), dict[bytes, Entry]()
+    for found in walk(state, selection_for(agent, session.home)):
+        status, file, then = found.status, state.file(found.path), known.get(found.path)
+        owner = (
+            found_entries.get(found.path.rpartition(b"-")[0]) if found.path.endswith(sqlite_files.SIDECARS) else None
+        )
+        if found.verdict is not Verdict.KEEP or isinstance(status, OSError) or (owner and owner.kind is Kind.DATABASE):
+            continue
+        with suppress(OSError):
+            if stat.S_ISDIR(status.st_mode):
+                found_entries[found.path] = entry_of(found.name, Kind.FOLDER, status)
+            elif stat.S_ISLNK(status.st_mode):
+                link = entry_of(found.name, Kind.LINK, status)
+                found_entries[found.path] = msgspec.structs.replace(link, target=os.readlink(bytes(file)))
+            elif then and (then.kind, then.content.size, then.mtime_ns) == (
+                Kind.FILE,
+                status.st_size,
+                status.st_mtime_ns,
+            ):
+                found_entries[found.path] = then
+            elif stat.S_ISREG(status.st_mode):
+                _require_readable(state, found.path)
+                found_entries[found.path] = _read_entry(session, file, found.name, status, block_key)
+    return found_entries
+
+
+def _read_entry(session: Session, file: Path, name: bytes, status: os.stat_result, key: bytes) -> Entry:
+    if sqlite_files.is_database(file):
+        with (
+            suppress(apsw.Error),
+            sqlite_files.scratch_folder(session.home.cache) as folder,
+            sqlite_files.consistent_copy(file, folder / "copy") as copy,
+        ):
+            entry = entry_of(
+                name, Kind.DATABASE, status, file_content.content_of(copy, sqlite_files.page_size(copy), key)
+            )
+            with sqlite_files.reading_copy(copy) as connection:
+                return msgspec.structs.replace(entry, database=sqlite.examine(connection)[0])
+    return entry_of(name, Kind.FILE, status, file_content.content_of(file, FILE_BLOCK_BYTES, key))
+
+
+def _require_readable(state: Places, path: bytes) -> None:
+    """Outside the root, root shows only what the agent's owner may read."""
+    if state.place_of(path):
+        with state.opened(path, opened_file(state.file(path))):
+            return
+
+
+def _saved_file(session: Session, agent: Agent, path: bytes, file: Path | None) -> Path:
+    selection = selection_for(agent, session.home)
+    verdict = selection.verdict(path, False)
+    # A file that is gone has no content to be judged by, and the snapshot's has been judged already.
+    verdict = selection.settled(verdict, bytes(file)) if file and file.exists() else verdict
+    if file is None or verdict not in (Verdict.KEEP, Verdict.BY_CONTENT):
+        raise Refused(f"{text.printable(path)} lies behind a link, or backups leave it out.", "Choose another file.")
+    return file
+
+
+@query("live_files.read", LONG)
+def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
+    def steady() -> Path:
+        state = find_places(agent, session.home)
+        file = _saved_file(session, agent, path, state.inside(path))
+        _require_readable(state, path)
+        if sqlite_files.is_database(file):
+            folder = session.resources.enter_context(sqlite_files.scratch_folder(session.home.cache))
+            with suppress(apsw.Error):
+                return session.resources.enter_context(sqlite_files.consistent_copy(file, folder / "copy"))
+        return file
+
+    with explained(f"read {text.printable(path)}"), open(session.keep(("reading", path), steady), "rb") as file:
+        return os.pread(file.fileno(), _CHUNK_BYTES, offset)
+
+
+@command("live_files.put_back", 10 * MINUTE)
+def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: bytes, source: str) -> str | None:
+    """Returns where the file that it replaced now lies."""
+    area, name, state = WorkArea(agent), text.printable(path), find_places(agent, session.home)
+    file = _saved_file(session, agent, path, state.inside(path))
+    lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
+    with changing(session, agent), lock:
+        if restore_claim.read(area):
+            raise Refused("A restore is under way.", "Finish or leave that first.")
+        is_database = data.startswith(sqlite_files.HEADER) or (file.is_file() and sqlite_files.is_database(file))
+        obstacles = {
+            "a database": is_database,
+            "a queue, schedule or lock": losses.makes_it_act(agent).file(path),
+            "now a folder": file.is_dir(),
+            "in use": file in open_paths(file.parent),
+            "in a folder that the agent's owner may not write to": state.writable(path) is None,
+        }
+        for words in filter(obstacles.get, obstacles):
+            raise Refused(f"{name} is {words}.", in_steps(agent.name, source, name))
+        with explained(f"put {name} back"):
+            replaced = (
+                _copy_to_quarantine(area, file, path, f"{name} was replaced from {source}.") if file.exists() else None
+            )
+            owner = next(one for one in (file, *file.parents) if one.exists())
+            made = [folder for folder in file.parents if owner in folder.parents]
+            status = owner.stat()
+            durable.make_folders(file.parent, 0o755)
+            durable.write(file, data, mode=entry.mode & 0o777)
+            xattrs.write(file, entry.attributes)
+            for one in (file, *made):
+                copy_owner(status, one)
+        return replaced
+
+
+def in_steps(agent: str, source: str, path: str) -> str:
+    return f"Restore it in steps: lastgood restore {agent} --snapshot {source.split()[-1]} --path {shlex.quote(path)}"
+
+
+def _copy_to_quarantine(area: WorkArea, file: Path, path: bytes, reason: str) -> str:
+    slot = quarantine_store.Slot(area, quarantine_store.new_id())
+    slot.put_label(quarantine_store.label_for(area.root, quarantine_store.Cause.ONE_FILE, reason))
+    copy = slot.files / os.fsdecode(path)
+    durable.make_folders(copy.parent)
+    file_transfer.copy_whole(file, copy)
+    durable.sync_file_system(copy.parent)
+    return slot.seal().path

@@ -1,1 +1,0 @@
-"""Looking into snapshots: their files, tables and differences."""

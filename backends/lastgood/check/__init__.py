@@ -1,0 +1,4 @@
+"""How well an agent is protected now, and what to do about it.
+
+The morning check and its notifications belong here.
+"""

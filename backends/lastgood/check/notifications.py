@@ -1,0 +1,113 @@
+"""Telling people and monitors what the check found. A message that does not get out is itself a failure."""
+
+import http.client
+import logging
+import os
+import subprocess
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from lastgood.base import durable, text
+from lastgood.base.findings import Finding, Level
+from lastgood.check.checks import Checked, Status
+from lastgood.config.settings import Notify
+
+_PATIENCE_SECONDS = 30
+
+
+def worst(results: Sequence[Checked]) -> Status:
+    return max((result.code for result in results), default=Status.UNKNOWN)
+
+
+def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
+    """Returns the failures. Addresses hold tokens, so only their scheme or host is ever shown."""
+    if not (settings.command or settings.apprise or settings.ping or settings.textfile):
+        return [
+            Finding(Level.WARNING, "Nobody is told of this check.", "Add a [notify] table to the settings.", "notify")
+        ]
+    status = worst(results)
+    title = f"lastgood {status.name}: {text.some([result.agent for result in results if result.code == status])}"
+    body = "".join(
+        text.printable(f"{result.agent}: {finding}") + "\n"
+        for result in results
+        for finding in result.findings
+        if finding.level is not Level.NOTE
+    )
+    problems = []
+    if status >= Status[settings.on.upper()]:
+        problems += [_run(settings.command, status, title, body)] if settings.command else []
+        problems += [_apprise(address, title, body or "All is well.") for address in settings.apprise]
+    if settings.textfile:
+        problems.append(_write_textfile(Path(settings.textfile).expanduser(), results, any(problems)))
+    # Silence is the switch's alarm, so it is kept for whatever the other ways could not get across.
+    if settings.ping and status < Status.CRITICAL and not any(problems):
+        problems.append(_ping(settings.ping))
+    hint = "Mend it under [notify] in the settings. Until then, an alarm may reach nobody."
+    return [
+        Finding(Level.DAMAGE, f"A notification failed: {problem}.", hint, "notify") for problem in problems if problem
+    ]
+
+
+def _run(command: str, status: Status, title: str, body: str) -> str:
+    environment = os.environ | {"LASTGOOD_STATUS": status.name.lower(), "LASTGOOD_TITLE": title}
+    try:
+        done = subprocess.run(
+            command, shell=True, input=body.encode(), env=environment, capture_output=True, timeout=_PATIENCE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return "the command did not end in time"
+    last_line = text.printable(done.stderr.strip().rpartition(b"\n")[2])
+    return f"the command exited {done.returncode} ({last_line or 'no output'})" if done.returncode else ""
+
+
+def _apprise(address: str, title: str, body: str) -> str:
+    import apprise
+
+    logging.getLogger("apprise").propagate = False
+    sender, scheme = apprise.Apprise(), address.partition("://")[0][:20]
+    if not sender.add(address):
+        return f"Apprise does not understand the {scheme}:// address"
+    delivered = sender.notify(title=title, body=body, body_format=apprise.NotifyFormat.TEXT)
+    return "" if delivered else f"Apprise could not deliver to the {scheme}:// address"
+
+
+def _ping(address: str) -> str:
+    try:
+        with urllib.request.urlopen(address, timeout=_PATIENCE_SECONDS):
+            return ""
+    except (OSError, http.client.HTTPException, ValueError) as error:
+        reason = getattr(error, "reason", type(error).__name__)
+        return (
+            f"the dead man's switch at {urlsplit(address).netloc.rpartition('@')[2]} did not take the ping ({reason})"
+        )
+
+
+def _write_textfile(path: Path, results: Sequence[Checked], undelivered: bool) -> str:
+    gauges: dict[str, tuple[str, dict[str, float]]] = {
+        "check_status": ("0 ok, 1 warning, 2 critical", {one.agent: int(one.code) for one in results}),
+        "check_timestamp_seconds": ("When the check ran", {one.agent: text.now().timestamp() for one in results}),
+        "notification_failed": ("1 if a message did not get out", {one.agent: int(undelivered) for one in results}),
+        "last_good_timestamp_seconds": (
+            "When the last good snapshot was taken",
+            {one.agent: one.last_good_time.timestamp() if one.last_good_time else 0 for one in results},
+        ),
+        "last_proven_timestamp_seconds": (
+            "When the last proven snapshot was taken",
+            {one.agent: one.last_proven_time.timestamp() if one.last_proven_time else 0 for one in results},
+        ),
+    }
+    try:
+        # Each agent's check may run alone, so the lines of the others are kept.
+        earlier = path.read_text(errors="replace").splitlines() if path.exists() else []
+        lines = []
+        for name, (meaning, values) in gauges.items():
+            lead = f'lastgood_{name}{{agent="'
+            lines += [f"# HELP lastgood_{name} {meaning}", f"# TYPE lastgood_{name} gauge"]
+            lines += [line for line in earlier if line.startswith(lead) and line.split('"')[1] not in values]
+            lines += [f'{lead}{agent}"}} {value:.0f}' for agent, value in values.items()]
+        durable.write(path, "".join(f"{line}\n" for line in lines).encode(), mode=0o644)
+    except OSError as error:
+        return f"the textfile {path} could not be written ({error.strerror})"
+    return ""

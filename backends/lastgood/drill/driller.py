@@ -1,0 +1,306 @@
+"""The drill: restore a snapshot, read all of it, and sign what was found. It never starts the agent."""
+
+import base64
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from lastgood.base import allocator, text
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Progress, Tick
+from lastgood.crypto import encryption
+from lastgood.drill import scratch_copy
+from lastgood.errors import Damaged, LastgoodError, Refused
+from lastgood.extract.snapshot_reader import SnapshotReader
+from lastgood.format.receipts import Check, Drill, Verdict
+from lastgood.format.tree import Placed
+from lastgood.hosts.connection import Connection
+from lastgood.hosts.host import open_host
+from lastgood.ledger.history import Snapshot, State
+from lastgood.live import live_survey
+from lastgood.session.access import Access
+from lastgood.staging import staged_copy
+from lastgood.state.databases.search_indexes import IndexState
+from lastgood.validate.examiner import Contents, corruption
+
+_CHOOSE_ANOTHER = "Look at the live agent: if the fault is there too, restore last-good."
+_TOLERATE = "If that is normal for this agent, name it under 'tolerate' in the settings, and drill again."
+_DETAILS_KEPT = 200
+_BLEMISHES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Venue:
+    """Where the copy is written. By default: this machine's cache folder."""
+
+    host: str | None = None
+    host_program: str = "lastgood"
+    folder: str | None = None
+
+
+class DrillResult(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    seq: int
+    verdict: Verdict
+    #: The snapshot's, afterwards.
+    state: State
+    vaults: tuple[str, ...]
+    checks: tuple[Check, ...]
+    files: int
+    bytes: int
+    tables: int
+    rows: int
+    restore_seconds: float
+    seconds: float
+    findings: tuple[Finding, ...]
+
+    def status_line(self) -> str:
+        read = f"{text.count(self.files, 'file')}, {text.count(self.rows, 'row')} in {text.count(self.tables, 'table')}"
+        return f"{self.agent}: drill {self.verdict}, snapshot {self.seq} is {self.state}: {read}, {self.seconds:.1f} s"
+
+
+def next_older(access: Access) -> Snapshot | None:
+    """The good snapshot whose turn it is, of those before the newest that this machine's key opens."""
+    ledger, mine = access.ledger, {encryption.recipient_of(identity) for identity in access.keyring().identities}
+    readable = {digest for digest, one in ledger.keys.log.sound.items() if mine.intersection(one.record.recipient_keys)}
+    older = [
+        one
+        for one in access.history().snapshots[:-1]
+        if one.is_good and ledger.chain.sound[one.digest or ""].record.keys in readable
+    ]
+    return min(older, key=lambda snapshot: snapshot.drilled or datetime.min.replace(tzinfo=UTC), default=None)
+
+
+def contents_of(reader: SnapshotReader, entries: list[Placed]) -> Contents:
+    root = reader.root
+    return Contents(
+        seq=reader.manifest.seq,
+        entries=entries,
+        notes=root.notes,
+        block_key=reader.keys.block_key,
+        places=root.places,
+        aliases=root.aliases,
+        taken=reader.manifest.time.timestamp(),
+    )
+
+
+def restore_to_scratch(
+    reader: SnapshotReader, host: Connection, name: str, venue: Venue, progress: Progress, *, runnable: bool = False
+) -> Contents:
+    entries = reader.entries()
+    contents = contents_of(reader, entries)
+    host.run(scratch_copy.begin, name, venue.folder, contents, reader.disk_bytes(entries))
+    for pieces in reader.pieces(entries, progress, every_pack=True):
+        host.run(staged_copy.write, scratch_copy.WRITER, pieces)
+    host.run(scratch_copy.complete, runnable)
+    return contents
+
+
+class Driller:
+    def __init__(self, access: Access, snapshot: Snapshot, venue: Venue, progress: Progress) -> None:
+        self._access = access
+        self._agent = access.agent
+        self._snapshot = snapshot
+        self._venue = venue
+        self._progress = progress
+        self._started = time.monotonic()
+        self._checks: list[Check] = []
+        self._findings: list[Finding] = []
+        self._event = Drill(snapshot=snapshot.digest or "", seq=snapshot.seq, vaults=(), verdict=Verdict.INCONCLUSIVE)
+
+    def run(self, *, scheduled: bool = False, dated: datetime | None = None) -> DrillResult:
+        access, snapshot = self._access, self._snapshot
+        access.require_operator()
+        if snapshot.digest is None or snapshot.state is State.EXPIRED:
+            access.assessment.open(snapshot)
+        self._take_vaults_in_turn()
+        self._check_records()
+        salt = secrets.token_bytes(16)
+        before = self._live_agent(salt)
+        try:
+            self._restore_and_read()
+        except LastgoodError as error:
+            is_damage = isinstance(error, Damaged)
+            self._note(
+                "packs" if is_damage else "drill",
+                Verdict.FAILED if is_damage else Verdict.INCONCLUSIVE,
+                "a pack or block is missing, corrupt or malformed" if is_damage else "it could not be finished",
+            )
+            self._findings.append(Finding(Level.DAMAGE, error.message, error.hint))
+        self._compare_live_agent(before, self._live_agent(salt) if before else None)
+        return self._sign(scheduled, dated)
+
+    def _take_vaults_in_turn(self) -> None:
+        """Reading starts at the vault that was tested longest ago."""
+        drills = self._access.ledger.standing.of(Drill)
+        last = {address: signed.receipt.order for signed in drills for address in signed.event.vaults}
+        copies = self._access.copies
+        copies.all = sorted(copies.all, key=lambda vault: last.get(vault.address, 0))
+        copies.sources.clear()
+
+    def _note(self, name: str, verdict: Verdict, summary: str) -> None:
+        self._checks.append(Check(name, verdict, summary))
+
+    def _judge(self, name: str, faults: Sequence[str], passed: str, failed: str, hint: str) -> None:
+        self._note(name, Verdict.FAILED if faults else Verdict.PASSED, failed if faults else passed)
+        self._findings += [Finding(Level.DAMAGE, f"{fault[0].upper()}{fault[1:]}.", hint, name) for fault in faults]
+
+    def _check_records(self) -> None:
+        ledger = self._access.ledger
+        self._note("signature", Verdict.PASSED, "signed by a host in the key log")
+        faults = [finding for finding in ledger.findings() if finding.level is Level.DAMAGE]
+        self._findings += faults
+        # A break elsewhere does not harm this snapshot's data. But until it is explained, nothing is proven.
+        verdict = Verdict.INCONCLUSIVE if faults else Verdict.PASSED
+        self._note(
+            "chain", verdict, "it is broken" if faults else f"{text.count(len(ledger.chain.sound), 'record')} in order"
+        )
+
+    def _restore_and_read(self) -> None:
+        venue = self._venue
+        reader = self._access.open_snapshot(self._snapshot)
+        with (
+            open_host(self._access.home, venue.host, venue.host_program) as machine,
+            machine.connect(self._progress) as host,
+        ):
+            self._restore(reader, host)
+            # No more packs will pass through, and the host may need their memory.
+            allocator.give_back()
+            found = host.run(scratch_copy.examine, self._agent)
+            host.run(scratch_copy.clear)
+        self._judge_content(found)
+
+    def _restore(self, reader: SnapshotReader, host: Connection) -> None:
+        started = time.monotonic()
+        contents = restore_to_scratch(reader, host, self._agent.name, self._venue, self._progress)
+        packs = len(self._access.assessment.needs[self._event.snapshot].all)
+        self._note(
+            "packs", Verdict.PASSED, f"{text.count(packs, 'pack')} hashed and opened, every block matched its id"
+        )
+        self._event = msgspec.structs.replace(
+            self._event,
+            restore_seconds=round(time.monotonic() - started, 2),
+            files=len(contents.files),
+            bytes=sum(entry.content.size for entry in contents.files.values()),
+        )
+
+    def _judge_content(self, found: scratch_copy.Findings) -> None:
+        seen = found.examination
+        if seen.altered:
+            raise Refused(
+                f"The drill's copy changed after it was written: {text.some(seen.altered)}.", "Check that disk."
+            )
+        tables, rows = (sum(counts[which] for counts in seen.databases.values()) for which in (0, 1))
+        self._event = msgspec.structs.replace(self._event, tables=tables, rows=rows)
+        self._note("files", Verdict.PASSED, f"{text.count(seen.hashed, 'file')} read back")
+        unmet = [f"the state lacks {name}, which is required" for name in seen.unmet]
+        self._judge("required", unmet, "nothing required is missing", "something required is missing", _CHOOSE_ANOTHER)
+        whole = [corruption(name, one.problem) for name, one in found.mendings.items() if one.problem]
+        counted = f"{text.count(rows, 'row')} in {text.count(tables, 'table')}, as the backup recorded them"
+        self._judge("databases", [*seen.corrupt.values(), *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
+        orphans = "some rows refer to nothing, as they did live" if seen.orphans else "every reference holds"
+        self._note("foreign keys", Verdict.PASSED, orphans)
+        if seen.repositories:
+            checked = f"{text.count(seen.repositories, 'repository', 'repositories')} with every object"
+            self._judge("git", seen.broken_repositories, checked, "a repository is corrupt", _CHOOSE_ANOTHER)
+        unparsed = [f"the file {fault}" for fault in (*seen.unparsed_required, *seen.unparsed_strict)] + seen.invalid
+        self._judge(
+            "parsing", unparsed, f"{text.count(seen.parsed, 'file')} parsed", "a file does not parse", _TOLERATE
+        )
+        if blemishes := [*seen.orphans, *seen.blemishes]:
+            hint = "The agent lives with that, so the snapshot is none the worse. 'tolerate' in the settings hides it."
+            shown = blemishes[:_BLEMISHES_SHOWN]
+            shown += [f"And {len(blemishes) - len(shown):,} more"] if len(blemishes) > len(shown) else []
+            self._findings.append(Finding(Level.NOTE, f"{'. '.join(shown)}.", hint, "blemish"))
+        for fault in found.unreadable_queues:
+            hint = "Mend that entry under 'queues' in the settings or the profile."
+            self._findings.append(
+                Finding(Level.WARNING, f"A restore could not hold the work of {fault}.", hint, "queue")
+            )
+        self._findings += self._index_findings(found)
+
+    def _index_findings(self, found: scratch_copy.Findings) -> Iterator[Finding]:
+        reports = [(name, report) for name, mending in found.mendings.items() for report in mending.indexes]
+        words = {
+            IndexState.SOUND: "sound",
+            IndexState.REBUILT: "damaged but rebuilt",
+            IndexState.UNCHECKED: "unchecked",
+        }
+        states = [words.get(report.state, "beyond rebuilding") for _, report in reports]
+        summary = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+        self._note("search indexes", Verdict.PASSED, summary or "there are none")
+        for name, report in reports:
+            if report.state is IndexState.BROKEN:
+                hint = "The records are sound. Say how to refill it, under 'indexes' in the settings."
+                yield Finding(Level.WARNING, f"In {name}, the search index {report}.", hint, "index")
+            elif report.state is not IndexState.SOUND:
+                hint = "It is damaged in the snapshot. A restore rebuilds it too." * (
+                    report.state is IndexState.REBUILT
+                )
+                yield Finding(Level.NOTE, f"In the drill's copy of {name}, the search index {report}.", hint, "index")
+
+    def _live_agent(self, salt: bytes) -> live_survey.Identity | None:
+        self._progress(Tick("Looking at the live agent"))
+        with suppress(LastgoodError), self._access.connect_read_only() as host:
+            return host.ask(live_survey.identity, self._agent, salt)
+        return None
+
+    def _compare_live_agent(self, before: live_survey.Identity | None, after: live_survey.Identity | None) -> None:
+        if before is None or after is None:
+            # A backup must be provable when its host is gone.
+            self._findings.append(Finding(Level.NOTE, "The live agent was out of reach, so it was not compared."))
+        elif before == after:
+            process = "the same process" if before.process else "no process"
+            self._note("live agent", Verdict.PASSED, f"{process}, and the same credentials, before and after")
+        else:
+            what = "process" if before.process != after.process else "credentials"
+            self._note("live agent", Verdict.INCONCLUSIVE, f"its {what} changed meanwhile")
+            hint = "The drill touches neither. Find out what did, and drill again."
+            self._findings.append(Finding(Level.WARNING, f"The live agent's {what} changed during the drill.", hint))
+
+    def _sign(self, scheduled: bool, dated: datetime | None) -> DrillResult:
+        access, digest = self._access, self._event.snapshot
+        verdicts = {check.verdict for check in self._checks}
+        verdict = next((one for one in (Verdict.FAILED, Verdict.INCONCLUSIVE) if one in verdicts), Verdict.PASSED)
+        absent = access.assessment.absent_objects()[digest]
+        hurt = {name for names in absent.values() for name in names}
+        findings = [*self._findings, *(one for one in access.history().findings if one.code.partition(":")[2] in hurt)]
+        findings += access.copies.findings()
+        details = encryption.seal(
+            msgspec.json.encode(findings[:_DETAILS_KEPT]), access.ledger.keys.current.recipient_keys
+        )
+        event = msgspec.structs.replace(
+            self._event,
+            verdict=verdict,
+            vaults=tuple(sorted(access.copies.sources or access.copies.held)),
+            checks=tuple(self._checks),
+            storage_fault=any(check.name == "packs" and check.verdict is Verdict.FAILED for check in self._checks)
+            and bool(hurt),
+            corrupt=tuple(access.corrupt_marks()),
+            seconds=round(time.monotonic() - self._started, 2),
+            scheduled=scheduled,
+            details=base64.b64encode(details).decode(),
+        )
+        access.record(event, dated=dated)
+        state = next(snapshot.state for snapshot in access.history().snapshots if snapshot.digest == digest)
+        if state is State.SUSPECT:
+            message = f"Snapshot {event.seq} stays suspect: {'; '.join(self._snapshot.reasons)}."
+            findings.append(
+                Finding(Level.WARNING, message, "A wiped state restores perfectly, so only 'accept' clears that.")
+            )
+        shared = {name: getattr(event, name) for name in DrillResult.__struct_fields__ if hasattr(event, name)}
+        return DrillResult(agent=self._agent.name, state=state, findings=tuple(findings), **shared)
+
+
+def details_of(event: Drill, identities: Sequence[str]) -> list[Finding]:
+    """Empty for a reader whose key does not open them."""
+    with suppress(ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(
+            encryption.unseal(base64.b64decode(event.details), identities) or b"[]", type=list[Finding]
+        )
+    return []

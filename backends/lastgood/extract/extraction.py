@@ -1,0 +1,76 @@
+"""A snapshot's files, written to a folder on this machine."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood.base import durable, text
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Progress
+from lastgood.errors import Refused, explained
+from lastgood.extract.snapshot_reader import SnapshotReader
+from lastgood.extract.tree_writer import TreeWriter
+from lastgood.format.tree import Placed
+
+_UNFINISHED = ".lastgood-unfinished"
+
+
+class Extraction(msgspec.Struct, frozen=True, kw_only=True):
+    seq: int
+    destination: str
+    files: int
+    bytes: int
+    findings: tuple[Finding, ...]
+
+
+def check_destination(destination: Path) -> None:
+    with explained(f"use {destination}"):
+        if os.path.lexists(destination) and (not destination.is_dir() or set(os.listdir(destination)) - {_UNFINISHED}):
+            raise Refused(f"{destination} is not an empty folder.", "Name a new or empty one: nothing is overwritten.")
+
+
+def write_out(
+    entries: Sequence[Placed], write: Callable[[TreeWriter], None], destination: Path
+) -> tuple[Path, list[Finding]]:
+    """Files get their own names only once all are on the disk. Returns the real path, and what `finish` does."""
+    destination = destination.resolve()
+    existed = destination.exists()
+    with explained(f"extract into {destination}"):
+        try:
+            destination.mkdir(0o700, parents=True, exist_ok=True)
+            durable.remove_tree(destination / _UNFINISHED)
+            writer = TreeWriter(destination / _UNFINISHED, entries)
+            with durable.flushing(destination):
+                write(writer)
+            writer.complete()
+            durable.sync_file_system(destination)
+        except BaseException:
+            with suppress(OSError):
+                durable.remove_tree(destination / _UNFINISHED)
+                if not existed:
+                    destination.rmdir()
+            raise
+        writer.move_into(destination)
+        return destination, writer.finish()
+
+
+def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], progress: Progress) -> Extraction:
+    if not paths:
+        reader.expect_all()
+    entries = reader.entries(paths)
+    destination, findings = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
+    files = [placed.entry for placed in entries if placed.entry.has_bytes]
+    written = {placed.path for placed in entries}
+    if places := [str(place) for place in reader.root.places if place.path in written]:
+        message = f"These lay outside the root, and are written within the destination: {text.some(places, 20)}."
+        findings.append(Finding(Level.NOTE, message, "", "place"))
+    return Extraction(
+        seq=reader.manifest.seq,
+        destination=text.printable(bytes(destination)),
+        files=len(files),
+        bytes=sum(entry.content.size for entry in files),
+        findings=tuple(findings),
+    )

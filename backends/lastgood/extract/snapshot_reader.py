@@ -1,0 +1,334 @@
+"""Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
+from itertools import islice
+from operator import countOf
+from pathlib import Path
+from typing import NamedTuple
+
+from lastgood.base import allocator, page_cache, text, versioned_json
+from lastgood.base.progress import Progress, counter
+from lastgood.errors import Damaged, Refused
+from lastgood.extract import file_writer
+from lastgood.extract.tree_writer import Piece, TreeWriter, first_of_each_link_group
+from lastgood.extract.wanted_blocks import Wanted
+from lastgood.extract.workers import Worker, Workers
+from lastgood.format import blocks, packs
+from lastgood.format.blocks import ZERO_ID, Content, malformed
+from lastgood.format.manifest import Manifest, PackList
+from lastgood.format.tree import (
+    MAX_DEPTH,
+    MAX_DOCUMENT_BYTES,
+    MAX_ENTRIES,
+    MAX_PATH_BYTES,
+    Directory,
+    Entry,
+    Kind,
+    Placed,
+    Root,
+    decoded_listing,
+    from_root,
+    join,
+)
+from lastgood.vaults import layout
+from lastgood.vaults.interface import VaultReader
+from lastgood.vaults.vault_set import Copies
+
+#: A flush can keep the disk from reading for most of a second, and the workers need this many packs meanwhile.
+_PACKS_READ_AHEAD = 16
+_BLANKS_AT_ONCE = 4096
+
+
+class Decryption(NamedTuple):
+    identities: list[str]
+    block_key: bytes
+
+    def __repr__(self) -> str:
+        return "<Decryption>"
+
+
+class TreeBlocks:
+    """The opened packs of listings. Readers of one agent's snapshots can share them."""
+
+    def __init__(self) -> None:
+        self.packs: set[str] = set()
+        #: Each block and its pack, by the block's id.
+        self.blocks: dict[bytes, tuple[bytes, str]] = {}
+
+
+class SnapshotReader:
+    def __init__(
+        self,
+        copies: Copies[VaultReader],
+        workers: Workers,
+        keys: Decryption,
+        manifest: Manifest,
+        needs: PackList,
+        tree: TreeBlocks,
+    ) -> None:
+        self.manifest = manifest
+        self.keys = keys
+        self._copies = copies
+        self._workers = workers
+        self._needs = needs
+        #: What went wrong with each pack that was skipped. It matters only if one of its blocks is needed.
+        self._skipped: list[Damaged] = []
+        self._tree = tree
+        self._tree_packs_used: set[str] = set()
+        self.root = versioned_json.decode(
+            self._document(manifest.root), Root, f"Snapshot {manifest.seq}", "Choose another."
+        )
+        if self.root.top.kind is not Kind.FOLDER:
+            raise malformed("its root is not a folder")
+
+    def expect_all(self) -> None:
+        self._workers.expect(sum(self._needs.data.values()))
+
+    def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
+        """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""
+        wanted = set(map(from_root, paths)) or {b""}
+        above = {path[:index] for path in wanted for index, byte in enumerate(path) if byte == ord("/")}
+        found: list[Placed] = []
+        listings: dict[Content, list[Entry]] = {}
+        weights: dict[Content, tuple[int, int]] = {}
+
+        def children(folder: Entry) -> list[Entry]:
+            if folder.content not in listings:
+                listings[folder.content] = self.listing(folder)
+            return listings[folder.content]
+
+        def weigh(entry: Entry, depth: int) -> tuple[int, int]:
+            """Its entries and blocks. Folders can share a listing, so a few bytes can stand for billions."""
+            if entry.kind is not Kind.FOLDER:
+                return 1, entry.content.block_count
+            if depth > MAX_DEPTH:
+                raise malformed("a path is too deep")
+            if entry.content not in weights:
+                below = [weigh(child, depth + 1) for child in children(entry)]
+                weights[entry.content] = 1 + sum(one[0] for one in below), sum(one[1] for one in below)
+            return weights[entry.content]
+
+        def visit(path: bytes, entry: Entry, chosen: bool) -> None:
+            if path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
+                raise malformed("a path is too long or too deep")
+            found.append(Placed(path, entry))
+            for child in children(entry) if entry.kind is Kind.FOLDER else ():
+                child_path = join(path, child.name)
+                if chosen or child_path in wanted or child_path in above:
+                    if not chosen and child_path in wanted:
+                        _require_bearable(*weigh(child, 0))
+                    visit(child_path, child, chosen or child_path in wanted)
+
+        if b"" in wanted:
+            _require_bearable(*weigh(self.root.top, 0))
+        visit(b"", self.root.top, b"" in wanted)
+        if missing := wanted.difference(placed.path for placed in found):
+            raise self._not_held(min(missing))
+        return found
+
+    def block_ids(self, content: Content) -> bytes:
+        """Joined."""
+        return blocks.unfold(content, self._tree_block)
+
+    def disk_bytes(self, entries: Sequence[Placed]) -> int:
+        """About how much room `entries` take once written. Holes take none."""
+        total = 0
+        for number in first_of_each_link_group(entries):
+            content = entries[number].entry.content
+            holes = countOf(blocks.each_id(blocks.unfold(content, self._tree_block)), ZERO_ID)
+            total += max(0, content.size - holes * content.block_size)
+        return total
+
+    def pieces(
+        self,
+        entries: Sequence[Placed],
+        progress: Progress,
+        *,
+        every_pack: bool = False,
+        only: Mapping[int, bytes] | None = None,
+    ) -> Iterator[list[Piece]]:
+        """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files.
+
+        `only` narrows that down to some blocks, as it does for `Wanted`.
+        """
+        wanted, names = self._plan(entries, every_pack=every_pack, only=only)
+        advance = counter(progress, "Restoring", wanted.total_bytes)
+        for _, pack in self._open_packs(names):
+            for runs in wanted.take(pack.table):
+                advance(sum(run.end - run.start for run in runs))
+                yield [Piece(run.number, run.offset, pack.blocks[run.start : run.end]) for run in runs]
+        self._require_complete(wanted)
+        if every_pack and self._skipped:
+            raise self._skipped[0]
+
+    def write_to(self, writer: TreeWriter, entries: Sequence[Placed], progress: Progress) -> None:
+        """For a tree on this machine. The worker that opens a pack writes it, which spares sending the bytes back."""
+
+        def prepare(numbers: Sequence[int]) -> None:
+            blanks = writer.blanks(numbers)
+            with self._workers.one(sum(blank.size for blank in blanks)) as worker:
+                worker.run(file_writer.prepare, bytes(writer.folder), blanks)
+
+        # Once the disk is busy, making a file waits for it whenever its folder is being written out.
+        files = array("i", first_of_each_link_group(entries))
+        batches = (files[start : start + _BLANKS_AT_ONCE] for start in range(0, len(files), _BLANKS_AT_ONCE))
+        with self._workers.meanwhile(prepare, batches):
+            wanted, names = self._plan(entries)
+        advance = counter(progress, "Restoring", wanted.total_bytes)
+        unread = iter(names)
+
+        def write_one(number: int) -> int:
+            # The lead builds up by one at a time, so that the first packs need not wait for it.
+            for coming in islice(unread, 2 if number < _PACKS_READ_AHEAD else 1):
+                for _, path in self._file_of(coming):
+                    page_cache.read_ahead(path, packs.MAX_OPEN_BYTES)
+            written = 0
+            with ExitStack() as stack:
+                try:
+                    worker, table = stack.enter_context(self._held(names[number]))
+                except Damaged as error:
+                    self._skipped.append(error)
+                    return 0
+                for runs in wanted.take(table):
+                    worker.run(file_writer.write, bytes(writer.folder), writer.assign(runs))
+                    written += sum(run.end - run.start for run in runs)
+            return written
+
+        with closing(self._workers.ahead(write_one, range(len(names)))) as sizes:
+            for size in sizes:
+                advance(size)
+        self._require_complete(wanted)
+
+    def _plan(
+        self, entries: Sequence[Placed], *, every_pack: bool = False, only: Mapping[int, bytes] | None = None
+    ) -> tuple[Wanted, list[str]]:
+        """The blocks of `entries`, and the packs to open for them."""
+        wanted = Wanted(entries, self._tree_block, only)
+        names = list(self._needs.data) if every_pack else self._packs_holding(wanted)
+        # Whoever reads one file is browsing, and will want the listings again. Others need the memory for packs.
+        if len(entries) > 1:
+            self._tree = TreeBlocks()
+            vars(self).pop("_tree_blocks", None)
+            allocator.give_back()
+        return wanted, names
+
+    def _file_of(self, name: str) -> list[tuple[str, Path]]:
+        """The vault that is asked first for a pack, and the pack's file, if that lies on this machine."""
+        first = self._copies.to_ask_for(layout.pack(name))[:1]
+        return [(vault.address, path) for vault in first if (path := vault.file_of(layout.pack(name)))]
+
+    @contextmanager
+    def _held(self, name: str) -> Iterator[tuple[Worker, bytes]]:
+        """A worker that has the pack open, and its table. A file that will not do is left to `fetch` to judge."""
+        for address, path in self._file_of(name):
+            with self._workers.one(self._needs.data[name]) as worker:
+                if (table := worker.run(file_writer.hold_file, name, bytes(path), *self.keys)) is not None:
+                    self._copies.sources.add(address)
+                    yield worker, table
+                    return
+        sealed = self._fetch(name)
+        with self._workers.one(len(sealed.data)) as worker:
+            table = worker.run(file_writer.hold, sealed, *self.keys)
+            del sealed
+            yield worker, table
+
+    def _require_complete(self, wanted: Wanted) -> None:
+        if paths := sorted(map(text.printable, wanted.incomplete_paths())):
+            raise self._incomplete(f"the content of {text.some(paths)}")
+
+    def packs_in_use(self, directories: Sequence[Content]) -> PackList:
+        """Those of its packs that the snapshot cannot do without. Raises Damaged if together they lack a block."""
+        entries = self.entries()
+        lists = (blocks.unfold(placed.entry.content, self._tree_block) for placed in entries if placed.entry.has_bytes)
+        wanted = {block_id for ids in lists for block_id in blocks.each_id(ids)} - {ZERO_ID}
+        tree = {name: size for name, size in self._needs.tree.items() if name in self._tree_packs_used}
+        tables = {name: table for directory in directories for name, table in self._tables(directory)}
+        tables |= {name: pack.table for name, pack in self._open_packs([*self._needs.data.keys() - tables.keys()])}
+        data = {}
+        for name, size in self._needs.data.items():
+            if held := wanted.intersection(packs.ids_in(tables.get(name, b""))):
+                wanted -= held
+                data[name] = size
+        if wanted:
+            raise self._incomplete(text.count(len(wanted), "block"))
+        return PackList(tree=tree, data=data)
+
+    def _tables(self, directory: Content) -> Iterator[tuple[str, bytes]]:
+        """As far as they can be read. Without its table, a pack has to be opened to see what it holds."""
+        with suppress(Damaged):
+            for name, table in versioned_json.decode(self._document(directory), Directory, "", "").tables.items():
+                with suppress(Damaged):
+                    if table.size % packs.ROW.size == 0:
+                        yield name, self._document(table)
+
+    def _packs_holding(self, wanted: Wanted) -> list[str]:
+        useless = {name for name, table in self._tables(self.manifest.directory) if not wanted.is_in(table)}
+        return [name for name in self._needs.data if name not in useless]
+
+    def _fetch(self, name: str) -> packs.Sealed:
+        return packs.Sealed(name, self._copies.fetch(layout.pack(name)))
+
+    def _open_packs(self, names: list[str], *, here: bool = False) -> Iterator[tuple[str, packs.Plain]]:
+        def open_one(name: str) -> tuple[str, packs.Plain] | None:
+            try:
+                sealed = self._fetch(name)
+                with self._workers.one(0 if here else len(sealed.data)) as worker:
+                    return name, worker.ask(packs.open_pack, sealed, *self.keys)
+            except Damaged as error:
+                self._skipped.append(error)
+                return None
+
+        return filter(None, self._workers.ahead(open_one, names))
+
+    def listing(self, folder: Entry) -> list[Entry]:
+        try:
+            return decoded_listing(self._document(folder.content))
+        except ValueError as error:
+            raise malformed(str(error)) from None
+
+    def _document(self, content: Content) -> bytes:
+        if content.size > MAX_DOCUMENT_BYTES:
+            raise malformed("a listing is over the size limit")
+        ids = blocks.unfold(content, self._tree_block)
+        return blocks.join_blocks(ids, content.size, content.block_size, self._tree_block)
+
+    @cached_property
+    def _tree_blocks(self) -> dict[bytes, tuple[bytes, str]]:
+        unopened = [name for name in self._needs.tree if name not in self._tree.packs]
+        # A worker keeps the memory that a pack took, and the time to plan is when this process needs most.
+        for name, pack in self._open_packs(unopened, here=True):
+            self._tree.packs.add(name)
+            for block_id, start, length in packs.rows_of(pack.table):
+                self._tree.blocks.setdefault(block_id, (bytes(pack.blocks[start : start + length]), name))
+        return self._tree.blocks
+
+    def _tree_block(self, block_id: bytes) -> bytes:
+        if block_id not in self._tree_blocks:
+            raise self._incomplete("a part of its list of files")
+        block, pack = self._tree_blocks[block_id]
+        self._tree_packs_used.add(pack)
+        return block
+
+    def _incomplete(self, lacking: str) -> Damaged:
+        cause = f" {self._skipped[0].message}" if self._skipped else ""
+        return Damaged(
+            f"Snapshot {self.manifest.seq} lacks {lacking}.{cause}",
+            "Choose another snapshot, or extract only the paths that are not affected.",
+        )
+
+    def _not_held(self, path: bytes) -> Refused:
+        for note in self.root.notes:
+            if path == note.path or path.startswith(note.path + b"/"):
+                hint = f"The backup left it out ({note.remark})."
+                break
+        else:
+            hint = "Give the path from the agent's root."
+        return Refused(f"Snapshot {self.manifest.seq} does not hold '{text.printable(path)}'.", hint)
+
+
+def _require_bearable(entries: int, block_count: int) -> None:
+    if entries > MAX_ENTRIES or block_count > blocks.MAX_BLOCKS:
+        raise malformed(f"it has too many {'entries' if entries > MAX_ENTRIES else 'blocks'}")

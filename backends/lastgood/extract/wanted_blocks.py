@@ -1,0 +1,126 @@
+"""The blocks that a restore still waits for, and where each belongs."""
+
+import threading
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
+
+import msgspec
+
+from lastgood.extract.tree_writer import Run, first_of_each_link_group
+from lastgood.format import blocks, packs
+from lastgood.format.block_index import BlockIndex
+from lastgood.format.blocks import ID_BYTES, ZERO_ID, malformed
+from lastgood.format.tree import Placed
+
+
+class _Stretch(msgspec.Struct, gc=False):
+    """Blocks that follow each other both in a pack and among the places."""
+
+    place: int
+    row: int
+    count: int
+
+
+class Wanted:
+    """A place is the number of a block among those of all the files, end to end."""
+
+    def __init__(
+        self, entries: Sequence[Placed], get_list: Callable[[bytes], bytes], only: Mapping[int, bytes] | None = None
+    ) -> None:
+        """`only` gives the files that are wanted, by number, each with its block ids. An id of zeros is not."""
+        self.total_bytes = 0
+        self._entries = entries
+        self._one_taker = threading.Lock()
+        #: For each file with bytes: its number among the entries, and its first place.
+        self._files, self._starts = array("i"), array("i", [0])
+        ids = bytearray()
+        for number in first_of_each_link_group(entries) if only is None else only:
+            if (content := entries[number].entry.content).size:
+                self.total_bytes += content.size
+                ids += blocks.unfold(content, get_list) if only is None else only[number]
+                self._files.append(number)
+                self._starts.append(len(ids) // ID_BYTES)
+        self._places = BlockIndex(ids)
+        #: Only a block's first place waits. Its repeats are filled along with that.
+        self._is_waiting = self._places.is_first.copy()
+        if (hole := self._places.get(ZERO_ID)) is not None:
+            self._is_waiting[hole] = False
+
+    def is_in(self, table: bytes) -> bool:
+        return any(self._places.get(block_id) is not None for block_id in packs.ids_in(table))
+
+    def incomplete_paths(self) -> list[bytes]:
+        if True not in self._is_waiting:
+            return []
+        is_lacking = self._is_waiting.copy()
+        for first, repeats in self._places.repeats.items():
+            for place in repeats:
+                is_lacking[place] = is_lacking[first]
+        spans = zip(self._files, pairwise(self._starts), strict=True)
+        return [self._entries[number].path for number, span in spans if is_lacking.count(True, *span)]
+
+    def take(self, table: bytes) -> Iterator[list[Run]]:
+        """Where a pack's blocks go, in batches."""
+        edges = list(accumulate(packs.lengths_in(table), initial=0))
+        claimed = self._claim(table)
+        runs: list[Run] = []
+        size = 0
+        for stretch in chain(claimed, self._repeats_of(claimed)):
+            runs += self._by_file(stretch, edges)
+            size += edges[stretch.row + stretch.count] - edges[stretch.row]
+            if size > 2 * packs.TARGET_BYTES:
+                yield runs
+                runs, size = [], 0
+        yield runs
+
+    def _claim(self, table: bytes) -> list[_Stretch]:
+        """The first places of the blocks that are waited for."""
+        claimed: list[_Stretch] = []
+        ids, row = b"".join(packs.ids_in(table)), 0
+        # A block can lie in two packs, and both may be open at once.
+        with self._one_taker:
+            while block_id := ids[row * ID_BYTES : (row + 1) * ID_BYTES]:
+                if (place := self._places.get(block_id)) is None or not self._is_waiting[place]:
+                    row += 1
+                    continue
+                count = self._length_of_stretch(ids, row, place)
+                self._is_waiting[place : place + count] = bytes(count)
+                claimed.append(_Stretch(place, row, count))
+                row += count
+        return claimed
+
+    def _length_of_stretch(self, ids: bytes, row: int, place: int) -> int:
+        """Most blocks lie in a pack as they do in the files, so they are compared in steps that double."""
+        count = step = 1
+        while step:
+            in_pack, in_files, length = (row + count) * ID_BYTES, (place + count) * ID_BYTES, step * ID_BYTES
+            all_wait = self._is_waiting.count(True, place + count, place + count + step) == step
+            if all_wait and ids[in_pack : in_pack + length] == self._places.ids[in_files : in_files + length]:
+                count, step = count + step, 2 * step
+            else:
+                step //= 2
+        return count
+
+    def _repeats_of(self, claimed: list[_Stretch]) -> Iterator[_Stretch]:
+        repeats = self._places.repeats
+        for stretch in claimed if repeats else ():
+            for first in filter(repeats.__contains__, range(stretch.place, stretch.place + stretch.count)):
+                for place in repeats[first]:
+                    yield _Stretch(place, stretch.row + first - stretch.place, 1)
+
+    def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[Run]:
+        """`edges` are where the pack's blocks start, and where the last one ends."""
+        row, last_row = stretch.row, stretch.row + stretch.count
+        file = bisect_right(self._starts, stretch.place) - 1
+        passed = stretch.place - self._starts[file]
+        while row < last_row:
+            content = self._entries[number := self._files[file]].entry.content
+            offset, start = passed * content.block_size, edges[row]
+            end = start + min((last_row - row) * content.block_size, content.size - offset)
+            expected = [*range(start, end, content.block_size), end]
+            if edges[row : row + len(expected)] != expected:
+                raise malformed("a block has the wrong length")
+            yield Run(number, offset, start, end)
+            row, file, passed = row + len(expected) - 1, file + 1, 0

@@ -1,0 +1,100 @@
+"""A pack: blocks behind a table of their ids and lengths, as one zstd frame inside one age file."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain, pairwise
+
+import msgspec
+import zstandard
+
+from lastgood.crypto import encryption
+from lastgood.errors import WrongKey, require_format
+from lastgood.format.blocks import ID_BYTES, block_ids, each_id, malformed
+from lastgood.hosts.operations import MINUTE, Session, query
+from lastgood.vaults.layout import digest
+
+FORMAT = 1
+TARGET_BYTES = 8 << 20
+MAX_OPEN_BYTES = 4 * TARGET_BYTES
+#: Level 3 is 40% slower on text and saves 6%.
+_ZSTD_LEVEL = 2
+_MAGIC = b"lastgood"
+_HEADER = struct.Struct(">8sII")
+ROW = struct.Struct(f">{ID_BYTES}sI")
+_ID_OF_ROW = struct.Struct(f"{ID_BYTES}s4x")
+_LENGTH_OF_ROW = struct.Struct(f">{ID_BYTES}xI")
+
+
+class Plain(msgspec.Struct, array_like=True):
+    #: One `ROW` for each block.
+    table: bytes
+    blocks: memoryview
+
+
+class Sealed(msgspec.Struct, array_like=True):
+    name: str
+    data: bytes
+
+
+def table_of(ids: bytes | bytearray, lengths: Iterable[int]) -> bytes:
+    return b"".join(map(ROW.pack, each_id(ids), lengths))
+
+
+def ids_in(table: bytes) -> Iterator[bytes]:
+    return chain.from_iterable(_ID_OF_ROW.iter_unpack(table))
+
+
+def lengths_in(table: bytes) -> Iterator[int]:
+    return chain.from_iterable(_LENGTH_OF_ROW.iter_unpack(table))
+
+
+def rows_of(table: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Each block's id, start and length."""
+    start = 0
+    for one_id, length in ROW.iter_unpack(table):
+        yield one_id, start, length
+        start += length
+
+
+def seal(table: bytes, blocks: list[bytes], recipients: list[str]) -> Sealed:
+    """Empties `blocks`, and keeps no stage longer than it must: several packs are sealed at once."""
+    data = b"".join((_HEADER.pack(_MAGIC, FORMAT, len(blocks)), table, *blocks))
+    blocks.clear()
+    data = zstandard.compress(data, _ZSTD_LEVEL)
+    data = encryption.seal(data, recipients)
+    return Sealed(digest(data), data)
+
+
+@query("pack.open", 5 * MINUTE)
+def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: bytes) -> Plain:
+    """Every block is checked against its id."""
+    from lastgood.crypto import age_reader
+
+    try:
+        compressed = age_reader.decrypt(pack.data, identities)
+    except age_reader.Malformed:
+        raise malformed(f"pack {pack.name} is not a whole age file") from None
+    if compressed is None:
+        raise WrongKey(
+            f"This machine's decryption key does not open pack {pack.name}.",
+            "It was sealed before this key was added, or after it was revoked. Use the newest recovery kit.",
+        )
+    try:
+        if not 0 <= zstandard.frame_content_size(compressed) <= MAX_OPEN_BYTES:
+            raise malformed(f"pack {pack.name} is over the size limit")
+        data = memoryview(zstandard.decompress(compressed))
+        del compressed
+        magic, version, count = _HEADER.unpack_from(data)
+    except (zstandard.ZstdError, struct.error):
+        raise malformed(f"pack {pack.name} does not decompress") from None
+    if magic == _MAGIC:
+        require_format(f"Pack {pack.name}", version, FORMAT)
+    start = _HEADER.size + count * ROW.size
+    if magic != _MAGIC or start > len(data):
+        raise malformed(f"pack {pack.name} has no table")
+    table = bytes(data[_HEADER.size : start])
+    edges = list(accumulate(lengths_in(table), initial=start))
+    blocks = (data[low:high] for low, high in pairwise(edges))
+    if edges[-1] > len(data) or block_ids(block_key, blocks) != b"".join(ids_in(table)):
+        raise malformed(f"a block in pack {pack.name} does not match its id")
+    return Plain(table, data[start : edges[-1]])

@@ -1,0 +1,30 @@
+"""The process that serves a host: `lastgood host serve` over SSH, or this module as a child on this machine."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from lastgood.base.home import Home
+from lastgood.host_server.operation_rights import OperationRights
+from lastgood.hosts.operations import Query, Session
+from lastgood.hosts.server import Server
+
+
+def serve_host(home: Home, *, read_only: bool) -> None:
+    session = Session(home)
+    rights = OperationRights(session) if os.geteuid() == 0 else None
+    Server(session, "", lambda operation: not read_only or isinstance(operation, Query), rights=rights).serve()
+
+
+def main() -> None:
+    """The arguments are `read` or `write`, the three folders of the home, and modules to import ahead."""
+    for module in sys.argv[5:]:
+        importlib.import_module(module)
+    serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")
+    # All is closed, and the caller waits. Taking the interpreter apart would cost a tenth of a second.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

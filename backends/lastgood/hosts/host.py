@@ -1,0 +1,73 @@
+"""A machine that lastgood can work on."""
+
+from abc import ABC, abstractmethod
+from typing import Self, TypeVar
+
+from lastgood.base.home import Home
+from lastgood.base.progress import Progress, silent
+from lastgood.errors import LastgoodError, Refused
+from lastgood.hosts.connection import Connection, NotStarted, ReadOnlyConnection
+from lastgood.hosts.wire import Stream
+
+Link = TypeVar("Link", bound=ReadOnlyConnection)
+
+
+class Host(ABC):
+    place: str
+
+    def connect(self, progress: Progress = silent) -> Connection:
+        return self._connect(Connection, progress, read_only=False)
+
+    def connect_read_only(self, progress: Progress = silent) -> ReadOnlyConnection:
+        return self._connect(ReadOnlyConnection, progress, read_only=True)
+
+    def _connect(self, kind: type[Link], progress: Progress, *, read_only: bool) -> Link:
+        try:
+            return kind(self._start(read_only=read_only), self.place, progress)
+        except NotStarted as error:
+            raise self._why_not_started(error.status, error.output.strip().rpartition("\n")[2]) from error
+
+    @abstractmethod
+    def _start(self, *, read_only: bool) -> Stream:
+        """Start a serving process."""
+
+    def _why_not_started(self, status: int | None, output: str) -> LastgoodError:
+        return LastgoodError(
+            f"lastgood did not start on {self.place} (exit status {status}): {output or 'it printed nothing'}.",
+            "Check that it is installed there, and that it runs for this user.",
+        )
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class NoHost(Host):
+    """That of an agent which is followed by its vault alone."""
+
+    place = "no host"
+
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
+
+    def _start(self, *, read_only: bool) -> Stream:
+        raise Refused(f"This machine follows only the vault of '{self._agent}'.", "Ask its operator.")
+
+    def close(self) -> None:
+        """Nothing was opened."""
+
+
+def open_host(home: Home, destination: str | None, program: str) -> Host:
+    """Nothing is reached until the first connection."""
+    if destination is None:
+        from lastgood.hosts.local_host import LocalHost
+
+        return LocalHost(home)
+    from lastgood.hosts.ssh_host import SshHost
+
+    return SshHost(destination, program)

@@ -1,1 +1,0 @@
-"""Secret keys, the recovery kit, and enrolment."""

@@ -1,0 +1,110 @@
+"""A snapshot as people and programs see it."""
+
+import functools
+import re
+from datetime import datetime
+from enum import StrEnum
+from itertools import takewhile
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding
+from lastgood.errors import BadSettings, Refused
+from lastgood.format.manifest import Totals
+from lastgood.ledger.signed_log import Health
+
+
+class State(StrEnum):
+    UNPROVEN = "unproven"
+    PROVEN = "proven"
+    SUSPECT = "suspect"
+    DAMAGED = "damaged"
+    EXPIRED = "expired"
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    seq: int
+    state: State
+    #: Why it is suspect or damaged.
+    reasons: tuple[str, ...] = ()
+    time: datetime | None = None
+    totals: Totals = Totals()
+    link: Health = Health.OK
+    digest: str | None = None
+    previous: str | None = None
+    signer: str | None = None
+    vaults: tuple[str, ...] = ()
+    #: Expiry spares it.
+    held: bool = False
+    #: An operator has marked it so, or a restore has rejected it.
+    marked_bad: bool = False
+    #: It lies on the branch of a forked chain that the operator passed over.
+    superseded: bool = False
+    #: When its newest conclusive drill ran.
+    drilled: datetime | None = None
+
+    @property
+    def selector(self) -> str:
+        """Names this snapshot, even where a forked chain has two of its number."""
+        return f"{self.seq}-{self.digest[:8]}" if self.digest else str(self.seq)
+
+    @property
+    def is_good(self) -> bool:
+        return self.state in (State.PROVEN, State.UNPROVEN) and not self.superseded
+
+
+class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    agent: str
+    read_at: datetime
+    #: Oldest first, by sequence number and never by clock.
+    snapshots: tuple[Snapshot, ...]
+    findings: tuple[Finding, ...]
+
+    @functools.cached_property
+    def last_good(self) -> Snapshot | None:
+        return next((snapshot for snapshot in reversed(self.snapshots) if snapshot.is_good), None)
+
+    @functools.cached_property
+    def last_proven(self) -> Snapshot | None:
+        return next((one for one in reversed(self.snapshots) if one.is_good and one.state is State.PROVEN), None)
+
+    @functools.cached_property
+    def newest_first(self) -> tuple[Snapshot, ...]:
+        return self.snapshots[::-1]
+
+    def advice(self) -> str:
+        """Which snapshot to restore, and why that one."""
+        good = self.last_good
+        if good is None:
+            return "No snapshot is good." if self.snapshots else "There is no snapshot yet."
+        taken = f", taken {text.age(good.time)}" if good.time else ""
+        later = [*takewhile(lambda snapshot: snapshot.seq > good.seq, reversed(self.snapshots))][::-1]
+        if not later:
+            return f"Last good is the newest snapshot, {good.seq}{taken}."
+        why = f"{later[0].seq} is {later[0].state}: {'; '.join(later[0].reasons)}"
+        return f"Last good is snapshot {good.seq}{taken}. Snapshot {why}."
+
+    def pick(self, selector: str) -> Snapshot:
+        """`selector` is a sequence number, "latest" or "last-good"."""
+        listing = f"'lastgood snapshots {self.agent}' lists them."
+        if selector not in ("latest", "last-good") and not re.fullmatch(r"[0-9]+(-[0-9a-f]{8})?", selector):
+            raise BadSettings(f"'{selector}' names no snapshot.", "Give a sequence number, 'latest' or 'last-good'.")
+        if not self.snapshots:
+            raise Refused(f"'{self.agent}' has no snapshot yet.", f"Take one with 'lastgood backup {self.agent}'.")
+        if selector == "latest":
+            return self.snapshots[-1]
+        if selector == "last-good":
+            if self.last_good is None:
+                raise Refused(
+                    f"Every snapshot of '{self.agent}' is suspect or damaged.", f"Name one yourself: {listing}"
+                )
+            return self.last_good
+        found = [one for one in self.snapshots if selector.lstrip("0") in (str(one.seq), one.selector)]
+        found = [one for one in found if not one.superseded] or found
+        if len(found) > 1:
+            choices = " or ".join(one.selector for one in found)
+            raise Refused(f"The chain forks, and has {len(found)} snapshots numbered {selector}.", f"Give {choices}.")
+        if not found:
+            raise Refused(f"'{self.agent}' has no snapshot {selector}.", listing)
+        return found[0]

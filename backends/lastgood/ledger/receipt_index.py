@@ -1,0 +1,165 @@
+"""What the receipts, taken together, say about each snapshot and each fault."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.format.manifest import Manifest
+from lastgood.format.measures import BEYOND_ACCEPTANCE, Fault
+from lastgood.format.receipts import (
+    Drill,
+    Event,
+    FaultsAccepted,
+    Hold,
+    MarkedBad,
+    Receipt,
+    Rejected,
+    Repair,
+    SnapshotAccepted,
+    Verdict,
+)
+from lastgood.ledger.signed_log import Log, Sound
+
+Kind = TypeVar("Kind", bound=Event, covariant=True)
+Wanted = TypeVar("Wanted", bound=Event)
+
+
+class Signed(NamedTuple, Generic[Kind]):
+    event: Kind
+    receipt: Receipt
+    #: The name of its signer.
+    by: str
+    digest: str
+
+    @property
+    def remark(self) -> str:
+        return text.printable(f"by {self.by} on {text.stamp(self.receipt.time)}: {self.receipt.note}")
+
+
+class Standing:
+    def __init__(self, chain: Log[Manifest], receipts: Iterable[Sound[Receipt]], names: dict[str, str]) -> None:
+        self._chain = chain
+        in_order = sorted(receipts, key=lambda sound: (sound.record.order, sound.record.time))
+        self.next_order = in_order[-1].record.order + 1 if in_order else 1
+        self.events: list[Signed[Event]] = [
+            Signed(event, sound.record, names[sound.record.signer], sound.link.digest)
+            for sound in in_order
+            if (event := sound.record.known_event())
+        ]
+        self.marked_bad: dict[str, Signed[MarkedBad]] = {}
+        self.rejected: dict[str, Signed[Rejected]] = {}
+        self._follow_marks()
+        acceptances = [signed for signed in self.of(SnapshotAccepted) if signed.event.snapshot not in self.marked_bad]
+        self._accepted_whole = {signed.event.snapshot: signed for signed in acceptances if not signed.event.faults}
+        self._accepted_losses = {key: signed for signed in acceptances for key in signed.event.faults}
+        self.repairs = {snapshot: new for signed in self.of(Repair) for snapshot, new in signed.event.lists.items()}
+        conclusive = [signed for signed in self.of(Drill) if signed.event.verdict is not Verdict.INCONCLUSIVE]
+        #: The newest conclusive drill of each snapshot.
+        self.drills = {signed.event.snapshot: signed for signed in conclusive}
+        self.ever_proven = {signed.event.snapshot for signed in conclusive if signed.event.verdict is Verdict.PASSED}
+        self.superseded = self._superseded()
+        self.holds = self._holds()
+        self._accepted_faults = {code: signed for signed in self.of(FaultsAccepted) for code in signed.event.codes}
+
+    def of(self, kind: type[Wanted]) -> list[Signed[Wanted]]:
+        """Oldest first."""
+        return [Signed(event, *rest) for event, *rest in self.events if isinstance(event, kind)]  # type: ignore[arg-type]
+
+    def is_suspect(self, digest: str) -> bool:
+        looked_wrong = bool(self._chain.sound[digest].record.suspect)
+        return digest in self.marked_bad or (looked_wrong and self.acceptance(digest) is None)
+
+    def unaccepted(self, faults: Iterable[Fault]) -> list[Fault]:
+        return [one for one in faults if one.reason in BEYOND_ACCEPTANCE or one.key not in self._accepted_losses]
+
+    def acceptance(self, digest: str) -> Signed[SnapshotAccepted] | None:
+        """The one that cleared the last of a snapshot's faults."""
+        faults = self._chain.sound[digest].record.faults
+        if not faults or self.unaccepted(faults):
+            return None if faults else self._accepted_whole.get(digest)
+        return max((self._accepted_losses[fault.key] for fault in faults), key=lambda signed: signed.receipt.order)
+
+    def is_proven(self, digest: str) -> bool:
+        return digest in self.drills and self.drills[digest].event.verdict is Verdict.PASSED
+
+    def is_condemned(self, digest: str) -> bool:
+        return digest in self.drills and not self.is_proven(digest) and not self.drills[digest].event.storage_fault
+
+    def is_good(self, digest: str) -> bool:
+        """As far as the signed records can tell."""
+        is_damaged = self.is_condemned(digest) or digest in self.rejected
+        return not (is_damaged or self.is_suspect(digest) or digest in self.superseded)
+
+    def pack_list_of(self, digest: str) -> str:
+        return self.repairs.get(digest, self._chain.sound[digest].record.packs)
+
+    def acceptance_of(self, code: str) -> Signed[FaultsAccepted] | None:
+        return next((signed for known, signed in self._accepted_faults.items() if _covers(known, code)), None)
+
+    def softened(self, finding: Finding) -> Finding:
+        """A fault that an operator has accepted stays on show, as a note."""
+        if finding.level is Level.NOTE or not (acceptance := self.acceptance_of(finding.code)):
+            return finding
+        return msgspec.structs.replace(finding, level=Level.NOTE, hint=f"Accepted {acceptance.remark}")
+
+    def _follow_marks(self) -> None:
+        """A later drill that passes, as it may once the settings have changed, lifts a rejection too."""
+        for event, *rest in self.events:
+            if isinstance(event, Rejected):
+                self.rejected[event.snapshot] = Signed(event, *rest)  # type: ignore[arg-type]
+            elif isinstance(event, Drill) and event.verdict is Verdict.PASSED:
+                self.rejected.pop(event.snapshot, None)
+            elif isinstance(event, MarkedBad) and event.bad:
+                self.marked_bad |= dict.fromkeys(event.snapshots, Signed(event, *rest))  # type: ignore[arg-type]
+            elif isinstance(event, MarkedBad):
+                for digest in event.snapshots:
+                    self.marked_bad.pop(digest, None)
+                    self.rejected.pop(digest, None)
+
+    def _holds(self) -> dict[str, Signed[Hold]]:
+        proven = [
+            sound.link.seq for key, sound in self._chain.sound.items() if self.is_proven(key) and self.is_good(key)
+        ]
+        newest = {signed.event.snapshot: signed for signed in self.of(Hold)}
+        return {
+            digest: signed
+            for digest, signed in newest.items()
+            if signed.event.held
+            and (signed.event.until_proven_after is None or max(proven, default=0) <= signed.event.until_proven_after)
+        }
+
+    def _superseded(self) -> set[str]:
+        """The snapshots on the branches that an operator passed over."""
+        picks = [signed.event.branch for signed in self.of(FaultsAccepted) if signed.event.branch]
+        if not picks:
+            return set()
+        sound = self._chain.sound
+        children = defaultdict(list)
+        for digest, one in sound.items():
+            children[one.record.previous].append(digest)
+        passed_over: set[str] = set()
+        for pick in picks:
+            line: set[str] = set()
+            ancestor: str | None = pick
+            while ancestor in sound:
+                line.add(ancestor)
+                ancestor = sound[ancestor].record.previous
+            rivals = {rival for digest in line for rival in children[sound[digest].record.previous]}
+            passed_over = (passed_over | rivals) - line
+        for digest, one in sound.items():
+            if one.record.previous in passed_over:
+                passed_over.add(digest)
+        return passed_over
+
+
+def _covers(accepted: str, code: str) -> bool:
+    """Machines remember different ends of a log, so a loss within an accepted one is accepted too."""
+    outer, inner = (re.fullmatch(r"(lost:.*):(\d+)-(\d+)", one) for one in (accepted, code))
+    if outer and inner:
+        return outer[1] == inner[1] and int(outer[2]) <= int(inner[2]) and int(inner[3]) <= int(outer[3])
+    return accepted == code

@@ -1,0 +1,80 @@
+"""Checking a vault with public keys alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Progress, Tick
+from lastgood.errors import NotFound
+from lastgood.ledger.assessment import Assessment
+from lastgood.ledger.history import History
+from lastgood.vaults import layout
+from lastgood.vaults.interface import VaultReader
+
+_READS_AT_ONCE = 4
+
+
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    deep: bool
+    records: int
+    packs: int
+    bytes: int
+    last_good: int | None
+    findings: tuple[Finding, ...]
+
+    def status_line(self) -> str:
+        damage = sum(finding.level is Level.DAMAGE for finding in self.findings)
+        verdict = f"DAMAGED, {text.count(damage, 'fault')}" if damage else "sound"
+        last_good = f"last-good is {self.last_good}" if self.last_good else "no snapshot is good"
+        return (
+            f"{self.agent}: {verdict}. Checked {text.count(self.records, 'snapshot')}, and "
+            f"{'hashed' if self.deep else 'looked for'} {text.count(self.packs, 'pack')} ({text.size(self.bytes)}); "
+            f"{last_good}."
+        )
+
+
+def needed_packs(assessment: Assessment) -> dict[str, int]:
+    return {layout.pack(name): size for needs in assessment.needs.values() for name, size in needs.all.items()}
+
+
+def hash_packs(assessment: Assessment, progress: Progress) -> None:
+    """Read every copy of every needed pack. The hashing happens here, so a vault's own word counts for nothing."""
+    copies = assessment.ledger.copies
+    needed = needed_packs(assessment)
+    total = sum(size for held in copies.held.values() for name, size in needed.items() if name in held)
+    done = 0
+
+    def hash_vault(vault: VaultReader) -> None:
+        def check(name: str) -> None:
+            nonlocal done
+            try:
+                sound = layout.matches(name, vault.read(name))
+            except NotFound:
+                sound = False
+            (copies.corrupt.discard if sound else copies.corrupt.add)((vault.address, name))
+            done += needed[name]
+            progress(Tick("Hashing packs", done, total))
+
+        threads = ThreadPoolExecutor(_READS_AT_ONCE)
+        try:
+            list(threads.map(check, needed.keys() & copies.held[vault.address].keys()))
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    copies.each(hash_vault)
+
+
+def summarise(assessment: Assessment, history: History, *, deep: bool) -> Verification:
+    needed = needed_packs(assessment)
+    return Verification(
+        agent=history.agent,
+        deep=deep,
+        records=len(assessment.ledger.chain.sound),
+        packs=len(needed),
+        bytes=sum(needed.values()),
+        last_good=history.last_good.seq if history.last_good else None,
+        findings=history.findings,
+    )

@@ -1,0 +1,92 @@
+"""Running a command from the operator's settings on the agent's host."""
+
+import os
+import shlex
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood.base import durable, processes, rights
+from lastgood.config.settings import Agent
+from lastgood.hosts.operations import LONG, Session, command
+from lastgood.live.work_area import WorkArea
+from lastgood.runtimes import launcher, supervisors
+
+_LONGEST_LINE = 2000
+_HELPER = '"$LASTGOOD_PYTHON" -Pm '
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    #: None if it ran out of time.
+    status: int | None
+    last_line: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    def __str__(self) -> str:
+        ending = "did not end in time" if self.status is None else f"exited {self.status}"
+        return f"{ending}: {self.last_line}" if self.last_line else ending
+
+
+def variables_for(agent: Agent, root: Path, channel: str = "") -> dict[str, str]:
+    """Names reach a command as environment variables, never as shell text."""
+    area = WorkArea(agent)
+    return {
+        "LASTGOOD_AGENT": agent.name,
+        "LASTGOOD_ROOT": str(root),
+        "LASTGOOD_LIVE_ROOT": str(area.root),
+        "LASTGOOD_CHANNEL": channel,
+        "LASTGOOD_PROGRAM": os.path.expanduser(agent.program or ""),
+        "LASTGOOD_INSTANCES": "\n".join(agent.instances),
+        "LASTGOOD_LOG": str(area.log),
+        # To be run with -P, or it would import from the working folder, which holds a snapshot's files.
+        "LASTGOOD_PYTHON": sys.executable,
+    }
+
+
+def roots_lines(agent: Agent) -> set[str]:
+    """The commands that stay root's where the agent is another user's."""
+    lines: dict[str, list[str | None]] = {name: [line] for name, line in msgspec.structs.asdict(agent.commands).items()}
+    lines["version"] = [agent.version]
+    lines["invariants"] = [invariant.command for invariant in agent.invariants]
+    lines["probes"] = [probe.target if probe.kind == "command" else probe.command for probe in agent.probes]
+    return {line for name in agent.as_root for line in lines.get(name, ()) if line} | supervisors.roots_lines(agent)
+
+
+def run_line(agent: Agent, line: str, root: Path, channel: str = "", *, patiently: bool = False) -> processes.Ended:
+    seconds = LONG if patiently else agent.command_timeout
+    variables, mandate = variables_for(agent, root, channel), rights.mandate()
+    if mandate and line not in mandate.roots_lines and (helper := _helper_called_by(line)):
+        launch = launcher.Launch(mandate.user, mandate.is_shut_out, str(root), mandate.variables | variables)
+        return processes.run(launcher.command_line(launch, helper), Path("/"), seconds, as_root=True)
+    is_migration = line not in msgspec.structs.astuple(agent.commands)
+    as_root = is_migration and "migrate" in agent.as_root
+    return processes.run(["/bin/sh", "-c", line], root, seconds, variables, as_root=as_root)
+
+
+def _helper_called_by(line: str) -> list[str]:
+    """A module and its arguments, if the line is no more than that, and so needs no shell."""
+    if line.startswith(_HELPER):
+        with suppress(ValueError):
+            words = shlex.split(line.removeprefix(_HELPER))
+            return words if _HELPER + shlex.join(words) == line else []
+    return []
+
+
+@command("command.run", LONG + 60)
+def run_command(
+    session: Session, agent: Agent, line: str, channel: str = "", in_staging: str = "", patiently: bool = False
+) -> Outcome:
+    area = WorkArea(agent)
+    root = area.staged(in_staging) if in_staging else area.root
+    if "LASTGOOD_LOG" in line and rights.mandate():
+        area.prepare_log()
+    ended = run_line(agent, line, root, channel, patiently=patiently or bool(in_staging))
+    if in_staging:
+        # What it wrote is not checked again once the journal says that it has run.
+        durable.sync_file_system(area.staging(in_staging))
+    return Outcome(ended.status, "".join(ended.last_lines[-1:])[-_LONGEST_LINE:])

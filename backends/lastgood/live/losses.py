@@ -1,0 +1,111 @@
+"""What the live state has that the snapshot lacks."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.home import Home
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.format.tree import DatabaseFacts, Kind, Placed
+from lastgood.live.folder_listing import describe_tree
+from lastgood.state.databases import sqlite_files
+from lastgood.state.kinds import sqlite
+from lastgood.state.places import Places
+from lastgood.state.selection import Selection, Verdict
+from lastgood.state.walk import walk
+
+_NAMES_SHOWN = 20
+
+
+class DatabaseChange(msgspec.Struct, frozen=True, kw_only=True):
+    path: str
+    #: Why the live database cannot be compared, if it cannot.
+    problem: str = ""
+    same_schema: bool = True
+    #: The live one has a higher version, or other columns.
+    is_migrated: bool = False
+    #: Its `user_version` now, and in the snapshot.
+    versions: tuple[int, int] = (0, 0)
+    #: For each table that differs: its rows now, and in the snapshot.
+    rows: dict[str, tuple[int, int]] = {}
+    #: The tables with as many rows as before, but not the same ones.
+    edited: tuple[str, ...] = ()
+
+
+class Losses(msgspec.Struct, frozen=True, kw_only=True):
+    only_live: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+    brought_back: tuple[str, ...] = ()
+    databases: tuple[DatabaseChange, ...] = ()
+    #: For each schedule that differs: its entries now, and in the snapshot.
+    schedules: dict[str, tuple[int, int]] = {}
+    #: When the live state was last written to.
+    newest_change: datetime | None = None
+    #: Those of `only_live` and `changed` that can be kept.
+    intact: tuple[bytes, ...] = ()
+
+    def lines(self, other: str = "the snapshot") -> list[str]:
+        files = (
+            ("Only in the live state", self.only_live),
+            (f"Differs from {other}", self.changed),
+            (f"Only in {other}", self.brought_back),
+        )
+        found = [f"{words}: {text.some(paths, _NAMES_SHOWN)}." for words, paths in files if paths]
+        for database in self.databases:
+            if database.problem:
+                found.append(f"The live {database.path} cannot be compared: {database.problem}.")
+            if not database.same_schema:
+                now, then = database.versions
+                found.append(f"{database.path} has another schema in {other}: version {then}, and {now} live.")
+            found += [
+                f"{database.path}, table {table}: {now:,} rows now, {then:,} in {other}."
+                for table, (now, then) in database.rows.items()
+            ]
+            found += [
+                f"{database.path}, table {table}: rows differ from those in {other}." for table in database.edited
+            ]
+        found += [
+            f"The schedule {name}: {now:,} entries now, {then:,} in {other}."
+            for name, (now, then) in self.schedules.items()
+        ]
+        return found or [f"No file and no row differs between the live state and {other}."]
+
+
+def is_sidecar(state: Places, path: bytes) -> bool:
+    return path.endswith(sqlite_files.SIDECARS) and state.file(path.rpartition(b"-")[0]).is_file()
+
+
+def makes_it_act(agent: Agent) -> Matcher:
+    """The files whose pending work, or lock, would slip past the review if they were put in place on their own."""
+    queues = [f"/{queue.file or queue.files}" for queue in agent.queues if not queue.database]
+    return Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
+
+
+def examine_stopped(database: Path, scratch: Path, *, thoroughly: bool = True) -> tuple[DatabaseFacts | None, str]:
+    """Its facts, or what is wrong with it. It stays as it is."""
+    try:
+        if not sqlite_files.is_database(database):
+            return None, "it has lost its header"
+        return sqlite_files.read_as_it_lies(database, sqlite.examine if thoroughly else sqlite.outline, scratch)
+    except (*sqlite_files.DAMAGE, apsw.Error, OSError) as error:
+        return None, sqlite_files.unquoted(error)
+
+
+def describe_stopped(top: Places, selection: Selection, home: Home, *, thoroughly: bool = True) -> list[Placed]:
+    """What a backup would take from a folder that must not be changed."""
+    kept = {found.path for found in walk(top, selection) if found.verdict is Verdict.KEEP}
+    found = []
+    for placed in describe_tree(top):
+        entry, file = placed.entry, top.file(placed.path)
+        if (placed.path and placed.path not in kept) or is_sidecar(top, placed.path):
+            continue
+        if entry.has_bytes and os.access(file, os.R_OK) and sqlite_files.is_database(file):
+            facts = examine_stopped(file, home.cache, thoroughly=thoroughly)[0]
+            entry = msgspec.structs.replace(entry, kind=Kind.DATABASE, database=facts)
+        found.append(Placed(placed.path, entry))
+    return found

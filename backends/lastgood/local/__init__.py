@@ -1,1 +1,0 @@
-"""The databases in lastgood's own home: catalogue, restore journal and audit log."""

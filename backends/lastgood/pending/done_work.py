@@ -1,0 +1,27 @@
+"""What the vault remembers of held work, for when the host's own list or the live queue is lost."""
+
+import msgspec
+
+from lastgood.format.measures import PartIds
+from lastgood.state.kinds.queue_items import Fate, Item, Verdict
+
+_RELEASED = " An earlier restore released it."
+
+
+def token_of(item: Item, ids: PartIds) -> str:
+    """It stands for the item in a clear-text record."""
+    return ids.hash(f"{item.queue}\0{item.path}\0{item.fingerprint}".encode(), 16)
+
+
+def as_released(item: Item) -> Item:
+    """For pending work that an earlier restore released. Only the sight of it still waiting outweighs that."""
+    if item.verdict is Verdict.NOT_DONE or item.evidence.endswith(_RELEASED):
+        return item
+    return msgspec.structs.replace(item, verdict=Verdict.DONE, evidence=item.evidence + _RELEASED)
+
+
+def as_remembered(item: Item, *, is_released: bool) -> Item:
+    """For an item on the list that a backup holds. It may have been released since."""
+    if is_released:
+        return msgspec.structs.replace(item, fate=Fate.RELEASED)
+    return msgspec.structs.replace(item, fate=Fate.HELD) if item.fate is Fate.TO_RELEASE else item

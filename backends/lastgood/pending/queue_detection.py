@@ -1,0 +1,149 @@
+"""Queues that no setting names, but that a name and a column give away. For an agent that has no profile."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent, Queue
+from lastgood.format.tree import Kind
+from lastgood.state.databases import sqlite_files
+from lastgood.state.databases.sqlite_files import quoted
+from lastgood.state.kinds.queue_items import Item
+from lastgood.state.ownership import Whose
+from lastgood.validate.examiner import Contents
+
+_QUEUE = re.compile(
+    r"(?i)(.*[-_])?(outbox|queue)([-_](items|entries|messages|jobs|tasks))?|(pending|outgoing|queued)[-_].*"
+)
+#: A table of such a name may be a person's own list, unless it has a column that only a worker needs.
+_WORK = re.compile(r"(?i)(.*[-_])?(jobs|tasks|deliveries|reminders|notifications)|(scheduled|outbound)[-_].*")
+_WORKERS_COLUMN = re.compile(r"(?i)attempts?|retries|retry.*|payload|(run|send|fire|locked|claimed|next_attempt)_.*")
+_RECURRING_COLUMN = re.compile(r"(?i)cron.*|every|interval.*|schedule|repeat.*|rrule")
+_STATUS_COLUMNS = ("status", "state")
+_DONE_COLUMNS = tuple(
+    f"{before}{word}{after}"
+    for word in ("sent", "delivered", "done", "processed", "completed")
+    for before, after in (("", ""), ("is_", ""), ("", "_at"))
+)
+_DONE = (
+    "'sent', 'delivered', 'done', 'completed', 'complete', 'processed', 'finished', 'success', 'succeeded', 'ok', '1'"
+)
+_GIVEN_UP = "'failed', 'error', 'dead', 'cancelled', 'canceled', 'expired', 'skipped', 'draft', 'held'"
+_WAITING = "'pending', 'queued', 'waiting', 'ready', 'scheduled', 'retry', 'running', 'processing', 'sending'"
+_LARGEST_LIST_BYTES = 16 << 20
+
+
+class FoundQueue(msgspec.Struct, frozen=True):
+    """Plain facts. The SQL is made from them anew each time, so none is ever taken from a host."""
+
+    #: A database, a JSON file, or with a closing slash a folder.
+    path: str
+    #: The table, or the key of the list.
+    within: str = ""
+    columns: tuple[str, ...] = ()
+    #: Other rows refer to its rows, which must therefore stay.
+    has_dependents: bool = False
+
+    def as_queue(self) -> Queue:
+        name = f"{self.path}:{self.within}".removesuffix(":")
+        if self.path.endswith("/"):
+            return Queue(name=name, files=f"{self.path}[!.]*", removed_when_done=True)
+        status = next((column for column in self.columns if column.lower() in _STATUS_COLUMNS), None)
+        flag = next((column for column in self.columns if column.lower() in _DONE_COLUMNS), None)
+        where, done = "1", None
+        if status:
+            word = f"lower(coalesce({quoted(status)}, ''))"
+            is_queue = _QUEUE.fullmatch(self.within) or self.path.endswith(".json")
+            where = f"{word} NOT IN ({_DONE}, {_GIVEN_UP})" if is_queue else f"{word} IN ({_WAITING})"
+            done = f"{word} IN ({_DONE})"
+        elif flag:
+            where = f"coalesce({quoted(flag)}, 0) IN (0, '', '0', 'false')"
+        queue = Queue(name=name, where=where, done=done, removed_when_done=where == "1", optional=True)
+        if self.path.endswith(".json"):
+            keys = tuple(filter(None, (status, flag)))
+            return msgspec.structs.replace(queue, file=self.path, list=self.within or None, optional_keys=keys)
+        hold = {status: "'held'"} if status and self.has_dependents else {}
+        return msgspec.structs.replace(queue, database=self.path, table=self.within, hold=hold)
+
+
+def with_found(agent: Agent, found: Sequence[FoundQueue]) -> Agent:
+    known = {queue.name for queue in agent.queues}
+    queues = [queue for queue in map(FoundQueue.as_queue, found) if queue.name not in known]
+    return msgspec.structs.replace(agent, queues=(*agent.queues, *queues))
+
+
+def queue_of(item: Item) -> Queue | None:
+    """That of an item which came from an obvious queue."""
+    folder = f"{os.path.dirname(item.path)}/"
+    if item.queue == folder:
+        return FoundQueue(folder).as_queue()
+    if item.queue == item.path or item.queue.startswith(f"{item.path}:"):
+        return FoundQueue(item.path, item.queue[len(item.path) + 1 :], tuple(item.values)).as_queue()
+    return None
+
+
+def find(agent: Agent, top: Path, contents: Contents) -> Iterator[FoundQueue]:
+    """In the copy `top`. Those that the settings name are left to the settings."""
+    ownership, ignored = contents.ownership(agent), Matcher(agent.not_queues)
+    named = Matcher(
+        f"/{queue.database}:{queue.table}" if queue.database else f"/{queue.file or os.path.dirname(queue.files or '')}"
+        for queue in agent.queues
+        if queue.database or queue.file or os.path.dirname(queue.files or "")
+    )
+    for placed in contents.entries if agent.runtime == "generic" else ():
+        path, entry = os.fsdecode(placed.path), placed.entry
+        if not (entry.database or _QUEUE.fullmatch(os.fsdecode(entry.name).removesuffix(".json"))):
+            continue
+        is_plain = path.isprintable() and not set(path) & set("*?[:")
+        if not is_plain or ownership.of_folder(os.path.dirname(placed.path)) < Whose.OWN:
+            continue
+        if entry.database:
+            tables = [
+                name for name in entry.database.rows if not (named.table(path, name) or ignored.table(path, name))
+            ]
+            yield from _tables(path, top / path, {name: entry.database.columns.get(name, ()) for name in tables})
+        elif any(matcher.file(name) for matcher in (named, ignored) for name in (path, f"{path}/")):
+            continue
+        elif entry.kind is Kind.FOLDER and os.path.basename(path).lower().endswith(("outbox", "queue")):
+            yield FoundQueue(f"{path}/")
+        elif entry.kind is Kind.FILE and path.endswith(".json") and entry.content.size <= _LARGEST_LIST_BYTES:
+            yield from _list_in(path, top / path)
+
+
+def _tables(path: str, file: Path, tables: dict[str, tuple[str, ...]]) -> Iterator[FoundQueue]:
+    for table, columns in tables.items():
+        has_progress = any(column.lower() in (*_STATUS_COLUMNS, *_DONE_COLUMNS) for column in columns)
+        is_work = _WORK.fullmatch(table) and has_progress and any(map(_WORKERS_COLUMN.fullmatch, columns))
+        is_queue = _QUEUE.fullmatch(table) and (has_progress or not table.lower().startswith("outgoing"))
+        if (is_queue or is_work) and not any(map(_RECURRING_COLUMN.fullmatch, columns)):
+            with suppress(apsw.Error), sqlite_files.reading_copy(file) as connection:
+                yield FoundQueue(path, table, columns, _has_dependents(connection, table))
+
+
+def _has_dependents(connection: apsw.Connection, table: str) -> bool:
+    query = """
+        SELECT EXISTS (
+            SELECT 1 FROM sqlite_schema, pragma_foreign_key_list(name) AS refers
+            WHERE type = 'table' AND refers.`table` = :table COLLATE NOCASE
+        ) OR EXISTS (
+            SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = :table AND sql LIKE '%DELETE FROM%'
+        )"""
+    return bool(connection.execute(query, {"table": table}).get)
+
+
+def _list_in(path: str, file: Path) -> Iterator[FoundQueue]:
+    with suppress(ValueError, OSError, RecursionError):
+        document = json.loads(file.read_bytes())
+        candidates = document.items() if isinstance(document, dict) else [("", document)]
+        lists = {key: value for key, value in candidates if isinstance(value, list)}
+        for key, items in lists.items():
+            is_waiting = len(lists) == 1 or key.lower() in ("pending", "queue", "queued", "outbox")
+            if is_waiting and items and all(isinstance(item, dict) for item in items):
+                yield FoundQueue(path, key, tuple(dict.fromkeys(name for item in items for name in item)))

@@ -1,1 +1,0 @@
-"""Showing that what the vault holds is whole."""

@@ -1,1 +1,0 @@
-"""The controlled restore, and the quarantine that it fills."""

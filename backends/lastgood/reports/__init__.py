@@ -1,1 +1,0 @@
-"""Documents for people who were not there."""

@@ -1,0 +1,59 @@
+"""Leaving a restore: `abort` before the live state is touched, and `undo` after. The disk says which it is."""
+
+from lastgood.errors import Refused
+from lastgood.live.restore_terms import RestoreStatus, Step
+from lastgood.restore import chores
+from lastgood.restore.host import promotion, swap_back
+from lastgood.restore.step_context import Run
+from lastgood.restore.steps import UNITS
+from lastgood.staging.staged_copy import Position
+
+
+def abort(run: Run) -> None:
+    restore = run.restore
+    if restore.status is not RestoreStatus.ABORTED and _has_touched_live_state(run):
+        raise Refused(
+            "The live state has been replaced already.", f"Put it back with 'lastgood undo {run.agent.name}'."
+        )
+    _take_ways_back(run)
+    restore.status = RestoreStatus.ABORTED
+    run.say("Aborted. The live state is as it was.")
+    if restore.interrupts:
+        hint = f"Continue it with 'lastgood restore {run.agent.name}', or undo it."
+        run.warn("It comes from an earlier restore that is unfinished, so nothing is reopened.", hint)
+    else:
+        UNITS[Step.STOP].way_back(run)
+
+
+def undo(run: Run) -> None:
+    restore = run.restore
+    if restore.status is not RestoreStatus.UNDONE:
+        if restore.status is not RestoreStatus.UNDOING:
+            if not _has_touched_live_state(run):
+                raise Refused(
+                    "The live state has not been replaced.",
+                    f"Leave the restore with 'lastgood abort {run.agent.name}'.",
+                )
+            run.host.ask(swap_back.require_replaced, run.agent, restore.quarantine_id)
+        restore.status = RestoreStatus.UNDOING
+        run.save()
+        _take_ways_back(run)
+        chores.record_undo(run)
+        restore.status, restore.chores = RestoreStatus.UNDONE, ()
+        run.save()
+    UNITS[Step.STOP].way_back(run)
+
+
+def _has_touched_live_state(run: Run) -> bool:
+    restore = run.restore
+    position, entry = run.host.ask(promotion.position, run.agent, restore.id)
+    restore.quarantine_id = restore.quarantine_id or entry
+    # A restore of a root that was gone leaves no entry, and its staging folder goes when it is over.
+    return position is not Position.UNTOUCHED or restore.is_promoted
+
+
+def _take_ways_back(run: Run) -> None:
+    """All but that of `stop`, which starts the agent, and so comes only once the restore is over."""
+    for step in reversed(Step):
+        if step is not Step.STOP:
+            UNITS[step].way_back(run)

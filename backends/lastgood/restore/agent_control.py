@@ -1,0 +1,251 @@
+"""The ways in which an agent touches the world, and stopping the agent itself."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.progress import Tick
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.errors import Blocked, LastgoodError, Refused
+from lastgood.live import live_survey
+from lastgood.live.restore_terms import Gate, Step, StepStatus
+from lastgood.restore.step_context import Run
+
+AGENT = "agent"
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 3
+
+
+class Switch(NamedTuple):
+    name: str
+    close: str
+    open: str
+    channel: str = ""
+
+
+def switches(agent: Agent) -> list[Switch]:
+    """In the order of reopening: channels, then schedules, then outbound delivery."""
+    commands = agent.commands
+    found = [
+        Switch(f"channel {name}", commands.close_channel or "", commands.open_channel or "", name)
+        for name in agent.channels
+    ]
+    if commands.hold_schedules and commands.release_schedules:
+        found.append(Switch("schedules", commands.hold_schedules, commands.release_schedules))
+    if commands.hold_delivery and commands.release_delivery:
+        found.append(Switch("delivery", commands.hold_delivery, commands.release_delivery))
+    return found
+
+
+def with_channels(agent: Agent, survey: live_survey.Survey) -> Agent:
+    """Where the runtime lists its own channels, the setting only says which come first."""
+    if not agent.commands.list_channels:
+        return agent
+    found = survey.channels or ()
+    ordered = dict.fromkeys((*(name for name in agent.channels if name in found), *found))
+    return msgspec.structs.replace(agent, channels=tuple(ordered))
+
+
+def list_channels_again(run: Run) -> None:
+    restore = run.restore
+    if run.agent.commands.list_channels:
+        restore.note_survey(channels=run.host.ask(live_survey.channels, run.agent))
+    run.agent = with_channels(msgspec.structs.replace(run.agent, channels=run.access.agent.channels), restore.survey)
+    names = {AGENT, *(switch.name for switch in switches(run.agent))}
+    restore.gates = {name: position for name, position in restore.gates.items() if name in names}
+
+
+def _throw(run: Run, name: str, line: str, channel: str, wanted: Gate) -> bool:
+    # Should we die while the command runs, the journal must not claim the old position.
+    run.restore.gates[name] = Gate.UNKNOWN
+    run.save()
+    ok = run.command(line, channel).ok
+    if ok:
+        run.restore.gates[name] = wanted
+    return ok
+
+
+def close_all(run: Run) -> list[str]:
+    """Returns the names of those that would not close."""
+    every = switches(run.agent)
+    if not every:
+        return []
+    run.restore.gates |= {switch.name: Gate.UNKNOWN for switch in every}
+    run.save()
+    run.restore.gates |= {switch.name: Gate.CLOSED for switch in every if run.command(switch.close, switch.channel).ok}
+    unlisted = ["the channels, which cannot be listed"] * (run.restore.survey.channels is None)
+    return [switch.name for switch in every if run.restore.gates[switch.name] is not Gate.CLOSED] + unlisted
+
+
+def shut_down(run: Run) -> None:
+    """Switches that lie in the state are left alone, so that it stays as it was. Stopping closes them all."""
+    # A broken agent may well fail to close anything. Once it is stopped, that no longer matters.
+    if not run.agent.restart_to_switch and (stuck := close_all(run)):
+        run.say(f"Could not close {text.some(stuck)}. The agent will not be started until that works.")
+    stop_agent(run)
+    if run.agent.restart_to_switch:
+        run.restore.gates |= {switch.name: Gate.CLOSED for switch in switches(run.agent)}
+
+
+def require_stopped(run: Run) -> None:
+    if holders := run.host.ask(live_survey.holders, run.agent, run.restore.places).found:
+        run.restore.gates[AGENT] = Gate.UNKNOWN
+        raise Refused(
+            f"The state on {run.agent.place} is in use: {text.some([*map(str, holders)])}.",
+            "If that is the agent, something restarts it. Stop it through its supervisor, then run this step again.",
+        )
+
+
+def is_stopped(run: Run) -> bool:
+    return not _signs_of_life(run)
+
+
+def stop_if_restarted(run: Run, *, is_expected: bool = False) -> None:
+    """An earlier attempt or a supervisor may have started it, and not the way that we would."""
+    was_stopped = run.restore.gates.get(AGENT) is Gate.CLOSED
+    holders = run.host.ask(live_survey.holders, run.agent, run.restore.places).found
+    if was_stopped and holders and not is_expected:
+        run.warn(f"Something started the agent behind our back: {holders[0]}.", "Check what it did meanwhile.")
+    if holders or not was_stopped:
+        run.has_just_closed_all = False
+        stop_agent(run)
+
+
+def require_credentials(run: Run, missing: Sequence[str]) -> None:
+    essential = list(filter(Matcher(run.agent.essential_credentials).file, missing))
+    with run.overridable("credentials"):
+        if essential:
+            raise Blocked(
+                f"The agent cannot start without {text.some(essential)}, which is missing and in no backup.",
+                f"Put it back into {run.restore.survey.root} on {run.agent.place}, and run this again.",
+            )
+
+
+def require_healthy(run: Run) -> None:
+    probe, started = run.agent.commands.probe, run.restore.process
+    hint = "Read its log, then run the step 'canary' again."
+    if started and not run.host.ask(live_survey.is_running, started):
+        now = run.host.ask(live_survey.main_process, run.agent)
+        what = f"was restarted behind our back, as process {now[0]}" if now else "has ended"
+        raise LastgoodError(f"The agent, process {started[0]}, {what}.", hint)
+    if probe and not (outcome := run.quietly(probe)).ok:
+        raise LastgoodError(f"The agent failed: its probe {outcome}.", hint)
+
+
+@contextmanager
+def closing_on_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except (LastgoodError, KeyboardInterrupt):
+        if run.record.step is Step.REOPEN:
+            run.restore.record(Step.CANARY).status = StepStatus.PENDING
+        # If this fails too, the gates show as unknown. The first error is the one to report.
+        with suppress(LastgoodError), run.whether_saved_or_not():
+            run.say("Closing everything again.")
+            shut_down(run)
+            if run.agent.restart_to_switch:
+                close_all(run)
+        raise
+
+
+def _open(run: Run, switch: Switch) -> None:
+    if not _throw(run, switch.name, switch.open, switch.channel, Gate.OPEN):
+        raise LastgoodError(f"The command that opens {switch.name} failed.", "Mend it, then run this step again.")
+
+
+def _probe(run: Run, switch: Switch) -> None:
+    if switch.channel and run.agent.commands.probe_channel:
+        await_success(run, run.agent.commands.probe_channel, switch.channel, f"The {switch.name}")
+
+
+def open_each(run: Run, wanted: list[Switch]) -> None:
+    for switch in wanted:
+        _open(run, switch)
+        _probe(run, switch)
+
+
+def start_with(run: Run, wanted: list[Switch]) -> None:
+    """Start the stopped agent, and open these."""
+    at_start = wanted if run.agent.restart_to_switch else []
+    for switch in at_start:
+        _open(run, switch)
+    if run.agent.commands.start:
+        _start_agent(run, run.agent.commands.start)
+        for switch in at_start:
+            _probe(run, switch)
+    open_each(run, wanted[len(at_start) :])
+
+
+def _start_agent(run: Run, line: str) -> None:
+    """Supervisors exit 0 with nothing started, and 1 with the agent up. So the agent itself is asked, if it can be."""
+    said_ok, probe = _throw(run, AGENT, line, "", Gate.OPEN), run.agent.commands.probe
+    is_watched = bool(run.agent.supervisor.kind) and not probe
+    patience = run.agent.command_timeout if said_ok else min(run.agent.command_timeout, _GRACE_SECONDS)
+    if (is_watched or not said_ok) and not _wait(patience, lambda: bool(_signs_of_life(run))):
+        problem = "succeeded, but no process has the state open" if said_ok else "failed"
+        raise LastgoodError(
+            f"The start command {problem}.", "It must start the agent in the background. Read the agent's log."
+        )
+    run.restore.gates[AGENT] = Gate.OPEN
+    if probe:
+        await_success(run, probe, "", "The agent")
+    run.restore.process = run.host.ask(live_survey.main_process, run.agent)
+
+
+def stop_agent(run: Run) -> None:
+    """The stop command's exit status proves nothing either way. What counts is who still holds the state."""
+    commands = run.agent.commands
+    run.restore.gates[AGENT] = Gate.UNKNOWN
+    if commands.stop:
+        run.command(commands.stop)
+    run.progress(Tick("Waiting until no process holds the state"))
+    has_ended = _wait(run.agent.command_timeout if commands.stop else 0, lambda: not _signs_of_life(run))
+    if not has_ended and (signs := _signs_of_life(run)):
+        raise Refused(
+            f"The state is still in use: {text.some(signs)}.",
+            "Stop that, and whatever restarts it, then run this step again. Nothing was replaced.",
+        )
+    run.restore.gates[AGENT] = Gate.CLOSED
+    uninspected = run.host.ask(live_survey.holders, run.agent, run.restore.places).uninspected
+    others = f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
+    run.say(f"No process holds {run.restore.survey.root}." + others * bool(uninspected))
+
+
+def _signs_of_life(run: Run) -> list[str]:
+    signs = [str(holder) for holder in run.host.ask(live_survey.holders, run.agent, run.restore.places).found]
+    probe = run.agent.commands.probe
+    return signs or (["the probe command still succeeds"] if probe and run.quietly(probe).ok else [])
+
+
+def await_success(run: Run, line: str, channel: str, subject: str) -> None:
+    run.progress(Tick(f"Waiting for {subject.lower()} to answer"))
+    outcomes = []
+
+    def answers() -> bool:
+        outcomes.append(run.quietly(line, channel))
+        return outcomes[-1].ok
+
+    if not _wait(run.agent.command_timeout, answers):
+        raise LastgoodError(
+            f"{subject} did not answer within {run.agent.command_timeout:g} seconds: its probe {outcomes[-1]}.",
+            f"Read the agent's log{_where_the_log_is(run)}, then run this step again.",
+        )
+    run.say(f"{subject} answers" + (f": {outcomes[-1].last_line}" if outcomes[-1].last_line else "."))
+
+
+def _where_the_log_is(run: Run) -> str:
+    return f", {run.restore.survey.log}" if run.agent.supervisor.kind == "process" else ""
+
+
+def _wait(seconds: float, condition: Callable[[], bool]) -> bool:
+    give_up = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= give_up:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True

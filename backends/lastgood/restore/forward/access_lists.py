@@ -1,0 +1,164 @@
+"""Who may use the agent: the members of allowlists, pairing files and owner lists, in files and in databases."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import apsw
+
+from lastgood.base import durable, text
+from lastgood.base.permissions import writable
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.restore.forward.editable_document import Editable, keys_in, name_of
+from lastgood.state.databases import sqlite_files, triggers
+from lastgood.state.databases.sqlite_files import quoted
+from lastgood.state.kinds import documents
+
+_PLAIN_ENDINGS = ("", ".txt", ".list", ".csv")
+_NAMING_COLUMN = re.compile(r"(?i)(?!.*(_at|_ms|time|date)$).*(user|sender|id|entry|name|phone|mail|chat|channel|peer)")
+_COLUMNS_THAT_ADMIT = ("active", "is_active", "enabled", "approved", "allowed")
+_COLUMNS_THAT_BAR = ("revoked", "revoked_at", "deleted_at", "blocked", "banned", "disabled")
+_STATUSES_THAT_BAR = ("revoked", "blocked", "banned", "denied", "removed", "disabled")
+
+
+class Member(NamedTuple):
+    #: The table or key that holds the list. Empty if that is the file itself.
+    within: str
+    who: str
+
+    def __str__(self) -> str:
+        return text.printable(f"{self.who} in {self.within}" if self.within else self.who)
+
+
+def removed(then: Collection[Member], now: Collection[Member]) -> list[Member]:
+    """A list that is gone as a whole may only have moved, as it does in an upgrade."""
+    lists, everyone, staying = {member.within for member in now}, {member.who for member in now}, set(now)
+    return [
+        member for member in then if member not in staying and (member.within in lists or member.who not in everyone)
+    ]
+
+
+class AccessLists:
+    def __init__(self, agent: Agent) -> None:
+        self._files = Matcher(pattern for pattern in agent.access_lists if ":" not in pattern)
+        self._names = Matcher(pattern for pattern in agent.access_lists if ":" in pattern)
+
+    def is_a_list(self, path: bytes, within: str = "") -> bool:
+        """Whether all of that file is one, or that table or key of it."""
+        if within:
+            return self._names.table(path, within)
+        name = PurePath(os.fsdecode(path))
+        is_readable = documents.is_document(name) or name.suffix in _PLAIN_ENDINGS
+        return is_readable and self._files.file(path)
+
+    def in_database(self, path: bytes, connection: apsw.Connection) -> list[Member]:
+        return [member for table in self._tables(path, connection) for member, _ in _rows(connection, table)]
+
+    def in_file(self, path: bytes, file: Path) -> list[Member]:
+        if not documents.is_document(PurePath(os.fsdecode(path))):
+            return [Member("", who) for who in map(_who_in_line, file.read_bytes().splitlines()) if who]
+        slots = self._slots(path, [Editable(path, file).value])
+        return [Member(within, who) for within, holder, key in slots for who in _members_of(holder[key])]
+
+    def remove_from_database(self, path: bytes, connection: apsw.Connection, gone: Collection[Member]) -> None:
+        for table in self._tables(path, connection):
+            with triggers.without_triggers(connection, table, triggers.DELETION):
+                for member, key in list(_rows(connection, table)):
+                    if member in gone:
+                        where = " AND ".join(f"{quoted(column)} IS ?" for column in key)
+                        connection.execute(f"DELETE FROM {quoted(table)} WHERE {where}", list(key.values()))
+
+    def remove_from_file(self, path: bytes, file: Path, gone: Collection[Member], now: Collection[Member]) -> None:
+        if not documents.is_document(PurePath(os.fsdecode(path))):
+            lines = file.read_bytes().splitlines(keepends=True)
+            with writable(file.parent):
+                durable.rewrite(file, b"".join(line for line in lines if Member("", _who_in_line(line)) not in gone))
+            return
+        document = Editable(path, file)
+        for within, holder, key in list(self._slots(path, [document.value])):
+            if leaving := {member.who for member in gone if member.within == within}:
+                _remove(holder, key, leaving, [member.who for member in now if member.within == within])
+        document.save()
+
+    def _tables(self, path: bytes, connection: apsw.Connection) -> list[str]:
+        return [table for table in sqlite_files.record_tables(connection) if self._names.table(path, table)]
+
+    def _slots(self, path: bytes, holder: list[Any]) -> Iterator[tuple[str, Any, Any]]:
+        """Each list in the document that `holder` holds: its name, and where it stands."""
+        if self.is_a_list(path):
+            yield from _lists_at("", holder, 0)
+            return
+        for name, table, key in keys_in(holder[0]):
+            if self._names.table(path, str(key)):
+                yield from _lists_at(name, table, key)
+
+
+def _who_in_line(line: bytes) -> str:
+    return line.decode("utf-8-sig", errors="replace").partition("#")[0].strip()
+
+
+def _lists_at(name: str, holder: Any, key: Any, depth: int = 4) -> Iterator[tuple[str, Any, Any]]:
+    """A table may have one entry for each member, or one list for each channel."""
+    yield name, holder, key
+    for inner, value in holder[key].items() if isinstance(holder[key], dict) and depth else ():
+        holds_members = isinstance(value, dict) and any(
+            isinstance(value[member], dict | list) or not str(member).isidentifier() for member in value
+        )
+        if holds_members or isinstance(value, list):
+            yield from _lists_at(f"{name}.{inner}".lstrip("."), holder[key], inner, depth - 1)
+
+
+def _members_of(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [str(key) for key, entry in value.items() if _admits(entry)]
+    if isinstance(value, list):
+        return [name_of(entry) for entry in value if _admits(entry)]
+    if isinstance(value, bool) or value is None:
+        return []
+    return [who.strip() for who in str(value).split(",") if who.strip()]
+
+
+def _admits(entry: Any) -> bool:
+    return not _is_barred(entry.get) if isinstance(entry, dict) else entry is not False
+
+
+def _is_barred(value_of: Callable[[str], Any]) -> bool:
+    is_switched_off = any(value_of(name) in (0, "0", "false") for name in _COLUMNS_THAT_ADMIT)
+    is_marked = any(value_of(name) not in (None, 0, "", "0", "false") for name in _COLUMNS_THAT_BAR)
+    return is_switched_off or is_marked or str(value_of("status")).lower() in _STATUSES_THAT_BAR
+
+
+def _remove(holder: Any, key: Any, leaving: set[str], now: list[str]) -> None:
+    """For some agents an empty list admits everyone. So one that would be left empty gets today's members."""
+    value = holder[key]
+    if isinstance(value, dict):
+        for member in [member for member in value if str(member) in leaving]:
+            del value[member]
+    elif isinstance(value, list):
+        model = value[0] if value else None
+        for position in reversed([at for at, entry in enumerate(value) if name_of(entry) in leaving]):
+            del value[position]
+        if not value and not isinstance(model, dict):
+            value.extend(_typed_like(model, who) for who in now)
+    else:
+        holder[key] = _typed_like(value, ",".join([who for who in _members_of(value) if who not in leaving] or now))
+
+
+def _typed_like(model: Any, who: str) -> str | int:
+    return int(who) if isinstance(model, int) and re.fullmatch(r"-?[0-9]+", who) else who
+
+
+def _rows(connection: apsw.Connection, table: str) -> Iterator[tuple[Member, dict[str, Any]]]:
+    """Each member, with the columns that find its row."""
+    described = connection.execute("SELECT name, pk FROM pragma_table_info(?)", (table,)).fetchall()
+    columns, key = [str(name) for name, _ in described], [str(name) for name, in_key in described if in_key]
+    # A mere row number is given out again, so it cannot tell who is meant.
+    if not key or key == ["id"]:
+        key = [name for name in columns if name != "id" and _NAMING_COLUMN.match(name)] or key or columns
+    for cells in connection.execute(f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(table)} NOT INDEXED"):
+        row = dict(zip(columns, cells, strict=True))
+        if not _is_barred(row.get):
+            yield Member(table, " ".join(str(row[name]) for name in key)), {name: row[name] for name in key}

@@ -1,0 +1,88 @@
+"""Credentials that a state holds: whole files, keys of configuration files, and tables. The newest intact one wins."""
+
+import os
+from pathlib import Path, PurePath
+from typing import Any
+
+import apsw
+import msgspec
+
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.restore.forward.editable_document import Editable, keys_in
+from lastgood.state.databases import sqlite_files, triggers
+from lastgood.state.databases.sqlite_files import quoted
+from lastgood.state.kinds import documents
+
+_EXAMPLES = (b".example", b".sample", b".template")
+
+
+class Table(msgspec.Struct, frozen=True):
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+
+
+def is_intact(path: bytes, data: bytes) -> bool:
+    name = PurePath(os.fsdecode(path))
+    try:
+        has_values = not documents.is_document(name) or documents.count_values(documents.load(name, data)) > 0
+    except documents.Malformed:
+        return False
+    return has_values and bool(data.strip(b"\0 \t\r\n"))
+
+
+class Credentials:
+    def __init__(self, agent: Agent) -> None:
+        self._certain = Matcher(agent.credentials)
+        self._lookalikes, self._opted_in = Matcher(agent.lookalikes), Matcher(agent.include)
+        self._files = Matcher(pattern for pattern in agent.rotating_credentials if ":" not in pattern)
+        self._names = Matcher(pattern for pattern in agent.rotating_credentials if ":" in pattern)
+
+    def is_saved_credential(self, path: bytes) -> bool:
+        """For a file that backups hold."""
+        is_named = self._certain.file(path) or (self._lookalikes.file(path) and self._opted_in.file(path))
+        return (is_named and not path.endswith(_EXAMPLES)) or self._files.file(path)
+
+    def is_table(self, path: bytes, table: str) -> bool:
+        return self._names.table(path, table)
+
+    def in_document(self, path: bytes, file: Path) -> dict[str, str]:
+        return {
+            name: str(table[key])
+            for name, table, key in keys_in(Editable(path, file).value)
+            if isinstance(table[key], str) and table[key] and self._names.table(path, str(key))
+        }
+
+    def in_database(self, path: bytes, connection: apsw.Connection) -> dict[str, Table]:
+        found = {}
+        for table in (table for table in sqlite_files.record_tables(connection) if self.is_table(path, table)):
+            columns = sqlite_files.stored_columns(connection, table)
+            values = ", ".join(map(quoted, columns))
+            rows = connection.execute(f"SELECT {values} FROM {quoted(table)} NOT INDEXED")
+            found[table] = Table(columns, sorted(rows, key=repr))
+        return found
+
+    def put_into_document(self, path: bytes, file: Path, newest: dict[str, str]) -> list[str]:
+        """Returns the names of the keys that changed."""
+        document, changed = Editable(path, file), []
+        for name, table, key in keys_in(document.value):
+            if name in newest and isinstance(table[key], str) and table[key] != newest[name]:
+                table[key] = newest[name]
+                changed.append(name)
+        if changed:
+            document.save()
+        return changed
+
+    def put_into_database(self, path: bytes, connection: apsw.Connection, newest: dict[str, Table]) -> list[str]:
+        """Returns the names of the tables that changed."""
+        old = self.in_database(path, connection)
+        changed = [name for name in old if name in newest and newest[name].columns == old[name].columns]
+        changed = [name for name in changed if newest[name].rows != old[name].rows]
+        for name in changed:
+            columns = newest[name].columns
+            names, marks = ", ".join(map(quoted, columns)), ", ".join("?" for _ in columns)
+            insert = f"INSERT INTO {quoted(name)} ({names}) VALUES ({marks})"
+            with triggers.without_triggers(connection, name, triggers.ANY_CHANGE):
+                connection.execute(f"DELETE FROM {quoted(name)}")
+                connection.executemany(insert, newest[name].rows)
+        return changed

@@ -1,0 +1,35 @@
+"""Having the host carry revocations and credentials into the staged state."""
+
+import msgspec
+
+from lastgood.restore import relocation
+from lastgood.restore.forward import forward_operations, later_versions
+from lastgood.restore.forward.carrier import Change, Current
+from lastgood.restore.step_context import Run
+
+
+def carry_forward(run: Run, *, with_snapshots: bool) -> None:
+    """From the live files. `with_snapshots`, one that cannot be read gives way to the newest snapshot that has it."""
+    restore = run.restore
+    if restore.options.upgrade or restore.differences is None:
+        return
+    paths = run.host.ask(forward_operations.watched, run.agent, restore.id, restore.part)
+    changes = {change.path: change for change in restore.forward if not change.is_new}
+
+    def carry(wanted: list[bytes], given: dict[bytes, Current], as_of: dict[bytes, int]) -> list[bytes]:
+        doubtful = restore.differences.doubtful if restore.differences else []
+        carried = run.host.run(
+            forward_operations.carry_into_staging, run.agent, restore.id, restore.places, wanted, doubtful, given
+        )
+        for change in carried.changes:
+            known = changes.get(change.path, Change(change.path))
+            seq = as_of.get(change.path, 0) if known.as_of or change.removed else 0
+            changes[change.path] = known.joined_with(msgspec.structs.replace(change, as_of=seq))
+        return carried.unread
+
+    unread = carry(paths, relocation.members_at_origin(run, paths), {}) if paths else []
+    if unread and with_snapshots and not restore.options.entry:
+        later = later_versions.from_snapshots(run.agent, run.snapshots, restore, unread)
+        carry(list(later), {path: one[1] for path, one in later.items()}, {path: one[0] for path, one in later.items()})
+    new = later_versions.new_credentials(run.agent, restore)
+    restore.forward = (*(change for path, change in changes.items() if change != Change(path)), *new)

@@ -1,0 +1,85 @@
+"""What only moves forward, as the operator's machine sees it: for the plan, and where the live file cannot be read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood.base.nofollow import inside
+from lastgood.config.settings import Agent
+from lastgood.errors import Damaged
+from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.live.differences import How
+from lastgood.restore.forward import forward_operations
+from lastgood.restore.forward.carrier import Carrier, Change, Current
+from lastgood.restore.forward.credentials import Credentials
+from lastgood.restore.model import Restore
+from lastgood.restore.sources import Snapshots
+from lastgood.validate.examiner import Contents
+
+
+def new_credentials(agent: Agent, restore: Restore) -> list[Change]:
+    """Those that backups would hold, and that the snapshot lacks."""
+    credentials, is_replaced = Credentials(agent), restore.replaces()
+    return [
+        Change(file.path, credentials=("",), is_new=True)
+        for file in (restore.differences.files if restore.differences else ())
+        if file.how is How.ONLY_LIVE and file.is_intact and is_replaced(file.path)
+        if credentials.is_saved_credential(file.path)
+    ]
+
+
+def later_versions(snapshots: Snapshots, restore: Restore, paths: Iterable[bytes]) -> Iterator[tuple[int, Path, bytes]]:
+    """For each path, the newest sound snapshot after the restored one: its number, and a folder with the file."""
+    later = [snapshot for snapshot in snapshots.readable if snapshot.seq > restore.snapshot.seq]
+    wanted, numbers = defaultdict(list), {snapshot.digest: snapshot.seq for snapshot in later}
+    for path in paths if later else ():
+        snapshot = snapshots.newest_with(path, later)
+        if snapshot and snapshot.digest and snapshot.digest != restore.source_of(path).digest:
+            wanted[snapshot.digest].append(path)
+    for digest, held in wanted.items():
+        with suppress(Damaged), snapshots.fetched(digest, held) as folder:
+            yield from ((numbers[digest], folder, path) for path in held)
+
+
+def from_snapshots(
+    agent: Agent, snapshots: Snapshots, restore: Restore, paths: Iterable[bytes]
+) -> dict[bytes, tuple[int, Current]]:
+    return {
+        path: (seq, current)
+        for seq, folder, path in later_versions(snapshots, restore, paths)
+        if (current := Carrier(agent, folder.parent).read(path, inside(folder, path)))
+    }
+
+
+def preview(
+    agent: Agent, link: ReadOnlyConnection, snapshots: Snapshots, restore: Restore, contents: Contents
+) -> tuple[Change, ...]:
+    """What the restore will carry forward."""
+    differing = {file.path for file in restore.differences.files} if restore.differences else set()
+    watched = forward_operations.watched_in(agent, contents, restore.part)
+    old = _as_restored(agent, snapshots, restore, [p for p in watched if p in differing])
+    if not old or restore.differences is None:
+        return tuple(new_credentials(agent, restore))
+    changes = link.ask(forward_operations.compare_with_live, agent, restore.places, old, restore.differences.doubtful)
+    unread = [path for path in old if path not in changes]
+    later, carrier = from_snapshots(agent, snapshots, restore, unread), Carrier(agent, Path())
+    for path in unread:
+        seq, current = later.get(path, (restore.source_of(path).seq, old[path]))
+        change = carrier.compare(path, old[path], current)
+        changes[path] = msgspec.structs.replace(change, as_of=seq if old[path].members else 0)
+    return (*(change for path, change in changes.items() if change != Change(path)), *new_credentials(agent, restore))
+
+
+def _as_restored(agent: Agent, snapshots: Snapshots, restore: Restore, paths: Sequence[bytes]) -> dict[bytes, Current]:
+    """Damage to a snapshot is for the preparation to find."""
+    by_source, found = defaultdict(list), dict[bytes, Current]()
+    for path in paths:
+        by_source[restore.source_of(path).digest].append(path)
+    for digest, held in by_source.items():
+        with suppress(Damaged), snapshots.fetched(digest, held) as folder:
+            carrier = Carrier(agent, folder.parent)
+            found |= {path: current for path in held if (current := carrier.read(path, inside(folder, path)))}
+    return found

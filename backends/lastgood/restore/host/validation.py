@@ -1,0 +1,277 @@
+"""Checking and preparing the staged state, on the agent's host."""
+
+import os
+
+import apsw
+import msgspec
+
+from lastgood.base import durable, text, versioned_json
+from lastgood.base.nofollow import inside
+from lastgood.base.permissions import writable
+from lastgood.base.progress import Tick
+from lastgood.config.settings import Agent
+from lastgood.errors import LastgoodError
+from lastgood.format.tree import Kind
+from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
+from lastgood.live import file_transfer, live_survey
+from lastgood.live.agent_commands import Outcome, run_command
+from lastgood.live.destinations import Destination
+from lastgood.live.differences import Comparer, Differences, live_state
+from lastgood.live.folder_listing import describe_copy
+from lastgood.live.restore_scope import Part, Sorter
+from lastgood.quarantine import inspection, quarantine_store
+from lastgood.restore.host import migration_guard
+from lastgood.restore.host.part_swap import is_replaced
+from lastgood.runtimes import schemas
+from lastgood.staging import startup_edits
+from lastgood.staging.staged_copy import STAGE_AGAIN, Staging, Status, clear_all
+from lastgood.state.databases import sqlite_files
+from lastgood.state.databases.search_indexes import IndexReport, IndexState
+from lastgood.state.discovery import find_places
+from lastgood.state.kinds.queue_stores import paths_of
+from lastgood.state.places import Places
+from lastgood.state.selection import Verdict
+from lastgood.state.walk import selection_for, walk
+from lastgood.validate import examiner, requirements
+from lastgood.validate.examiner import Contents, Examination, Mending
+
+
+def _describe_anew(staging: Staging) -> None:
+    """From here on the files are trusted as they are, so they go to the disk first."""
+    durable.sync_file_system(staging.folder)
+    contents = msgspec.structs.replace(staging.contents(), entries=describe_copy(staging.files))
+    versioned_json.save(staging.folder / "contents.json", contents)
+
+
+@command("validation.stage_entry", LONG)
+def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) -> tuple[int, list[str]]:
+    """Stage a copy of a quarantine entry, less what backups leave out.
+
+    Returns the number of files, and the entry's credentials that the live state lacks.
+    """
+    staging, slot = Staging(agent, restore_id), inspection.slot_of(agent, entry_id)
+    clear_all(agent)
+    contents = Contents(
+        seq=0,
+        entries=[],
+        notes=(),
+        block_key=bytes(32),
+        places=tuple(slot.label().places.values()),
+        taken=slot.label().time.timestamp(),
+    )
+    versioned_json.save(staging.folder / "contents.json", contents)
+    staging.files.mkdir(slot.files.stat().st_mode | 0o700)
+    found = list(walk(slot.state(), selection_for(agent, session.home)))
+    live_state = find_places(agent, session.home)
+    file_transfer.fill_in(slot.state(), staging.files, [one.path for one in found if one.verdict is Verdict.KEEP])
+    _describe_anew(staging)
+    versioned_json.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino, edited=True))
+    return len(staging.contents().files), [
+        text.printable(one.path)
+        for one in found
+        if one.verdict is Verdict.CREDENTIAL and not live_state.file(one.path).exists()
+    ]
+
+
+@command("validation.check", LONG)
+def check(session: Session, agent: Agent, restore_id: str, part: Part, swaps_parts: bool) -> Examination:
+    """Unless only the part is swapped, the rest of the live state is copied in first, and checked with it."""
+    staging = Staging(agent, restore_id)
+    staging.return_borrowed()
+    status, hashed = staging.status(), 0
+    if status.migration == "begun":
+        return Examination(altered=["whatever the interrupted migration touched"])
+    if status.detached:
+        return Examination(altered=["the places that an interrupted 'promote' took out"])
+    if part and not (status.merged or swaps_parts):
+        contents = staging.contents()
+        if not status.edited and (altered := examiner.altered(staging.files, contents, session.progress)):
+            return Examination(altered=altered)
+        hashed = len(contents.files)
+        staging.update(edited=True)
+        _merge(session, agent, staging, contents, part)
+        staging.update(merged=True, from_live=_taken_from_live(agent, staging, part))
+    as_written = not staging.status().edited
+    result = examiner.examine(staging.files, staging.contents(), agent, session.progress, as_written=as_written)
+    result.hashed += hashed
+    if swaps_parts:
+        # What is required of the rest is the live state's concern.
+        reference = staging.reference()
+        result.unmet = requirements.unmet(agent.required, reference.files, dict(reference.aliases))
+        result.unmet = [name for name in result.unmet if Sorter(agent, part).names(os.fsencode(name.partition(":")[0]))]
+    return result
+
+
+def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents, part: Part) -> None:
+    session.progress(Tick("Copying the rest of the live state"))
+    state, sorter = find_places(agent, session.home), Sorter(agent, part)
+    # An old -wal beside a restored database would be replayed into it.
+    sidecars = {path + suffix for path in contents.files for suffix in sqlite_files.SIDECARS}
+    rest = [
+        one.path
+        for one in walk(state, selection_for(agent, session.home))
+        if one.verdict is Verdict.KEEP and one.path not in sidecars and not is_replaced(sorter, state, one.path)
+    ]
+    # A power cut may have left what an earlier attempt copied without its bytes.
+    file_transfer.fill_in(
+        state, staging.files, rest, replacing=set(rest).difference(one.path for one in contents.entries)
+    )
+    _describe_anew(staging)
+
+
+def _taken_from_live(agent: Agent, staging: Staging, part: Part) -> tuple[str, ...]:
+    sorter, queues = (
+        Sorter(agent, part),
+        {path for one in agent.queues for path in paths_of(one, Places(staging.files))},
+    )
+    return tuple(
+        text.printable(path)
+        for path, entry in staging.contents().files.items()
+        if (entry.kind is Kind.DATABASE or os.fsdecode(path) in queues) and not sorter.takes(path, entry)
+    )
+
+
+@query("validation.from_live", MINUTE)
+def from_live(session: Session, agent: Agent, restore_id: str) -> tuple[str, ...]:
+    return Staging(agent, restore_id).status().from_live
+
+
+@command("validation.reject", LONG)
+def reject(
+    session: Session,
+    agent: Agent,
+    restore_id: str,
+    cause: quarantine_store.Cause,
+    reason: str,
+    parts: tuple[bytes, ...] | None = None,
+) -> quarantine_store.QuarantineEntry:
+    staging = Staging(agent, restore_id)
+    slot = quarantine_store.Slot(staging.area, quarantine_store.new_id())
+    label = quarantine_store.label_for(staging.files, cause, reason, restore_id)
+    slot.put_label(msgspec.structs.replace(label, places=dict(enumerate(staging.contents().places)), parts=parts))
+    file_transfer.move(staging.files, slot.files)
+    return slot.seal()
+
+
+class Migration(msgspec.Struct, frozen=True):
+    #: None if it had run already.
+    outcome: Outcome | None
+    losses: list[migration_guard.Loss]
+    #: The file on the host that holds the end of what it printed.
+    output: str = ""
+
+
+@command("validation.migrate", LONG)
+def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migration:
+    staging = Staging(agent, restore_id)
+    if staging.status().migration == "begun":
+        raise LastgoodError("The migration was interrupted.", STAGE_AGAIN)
+    if staging.status().migration == "done":
+        return Migration(None, [migration_guard.Loss(*loss) for loss in staging.status().migration_losses])
+    session.progress(Tick("Migrating the copy"))
+    before = migration_guard.take_inventory(agent, staging.files)
+    staging.update(edited=True, migration="begun")
+    outcome = run_command.function(session, agent, line, "", restore_id)
+    after = migration_guard.take_inventory(agent, staging.files)
+    left_out = [
+        text.printable(path) for path in live_survey.left_out(agent, session.home, staging.contents().notes, ())
+    ]
+    found = list(migration_guard.losses(before, after)) + [
+        migration_guard.Loss(name, f"the live {name}, which no backup holds and which it would replace")
+        for name in left_out
+        if os.path.lexists(staging.files / name) and name not in before.files
+    ]
+    if outcome.ok:
+        _describe_anew(staging)
+        staging.update(migration="done", migration_losses=[(loss.name, loss.words) for loss in found])
+    durable.write(output := staging.area.folder / "migration.log", outcome.last_line.encode() + b"\n")
+    return Migration(msgspec.structs.replace(outcome, last_line=""), found, text.printable(bytes(output)))
+
+
+@query("validation.unknown_schemas", LONG)
+def unknown_schemas(session: Session, agent: Agent, restore_id: str) -> list[str]:
+    found = schemas.not_to_edit(agent, Staging(agent, restore_id).files)
+    return [text.printable(f"{path} ({why})") for path, why in found.items()]
+
+
+@command("validation.prepare", LONG)
+def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> startup_edits.Prepared:
+    staging = Staging(agent, restore_id)
+    root = staging.area.root
+    status = staging.status()
+    old_root = str(root) if status.relocated else old_root
+    # Where the new root's path contains the old, a second run would rewrite the paths twice.
+    if status.relocating and old_root != str(root) and old_root in str(root):
+        raise LastgoodError("Pointing the paths at the new root was interrupted.", STAGE_AGAIN)
+    staging.update(edited=True, relocating=True)
+    prepared = startup_edits.prepare(agent, staging.files, staging.contents().files, root, old_root)
+    staging.update(relocated=True)
+    return prepared
+
+
+class _Compared(versioned_json.Versioned, frozen=True, kw_only=True):
+    differences: Differences
+
+
+@command("validation.compare", LONG)
+def compare(
+    session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], part: Part
+) -> Differences:
+    """A second comparison reads only what has changed since the first."""
+    staging = Staging(agent, restore_id)
+    session.progress(Tick("Comparing with the live state"))
+    earlier = versioned_json.load(file := staging.folder / "compared.json", _Compared, STAGE_AGAIN)
+    reference = staging.reference()
+    comparer = Comparer(agent, session.home, reference, places, part, Places(staging.files))
+    found = comparer.run(earlier.differences if earlier else None)
+    if part and not reference.seq:
+        # A quarantine entry that holds some parts says nothing of the others.
+        found = msgspec.structs.replace(
+            found, files=tuple(one for one in found.files if Sorter(agent, part).names(one.path))
+        )
+    versioned_json.save(file, _Compared(differences=found))
+    return found
+
+
+@command("validation.ask_agent", LONG + MINUTE)
+def ask_agent(session: Session, agent: Agent, restore_id: str, line: str, places: tuple[Destination, ...]) -> Outcome:
+    """For a staging folder that holds only a part. The command finds links to the rest of the live state in it."""
+    staging, live_now = Staging(agent, restore_id), live_state(agent, session.home, places)
+    folders = [placed.path for placed in staging.contents().entries if placed.entry.kind is Kind.FOLDER]
+    rest = [
+        placed.path
+        for placed in staging.reference().entries[1:]
+        if os.path.dirname(placed.path) in folders and not os.path.lexists(staging.files / os.fsdecode(placed.path))
+    ]
+    staging.update(borrowed=tuple(rest))
+    try:
+        for path in rest:
+            with writable((link := staging.files / os.fsdecode(path)).parent):
+                link.symlink_to(live_now.file(path))
+        return run_command.function(session, agent, line, "", restore_id)
+    finally:
+        staging.return_borrowed()
+
+
+@command("validation.rebuild", LONG)
+def rebuild(session: Session, agent: Agent, restore_id: str) -> dict[str, Mending]:
+    staging = Staging(agent, restore_id)
+    staging.update(edited=True)
+    reports, unknown = {}, schemas.not_to_edit(agent, staging.files)
+    contents = staging.contents()
+    ownership = contents.ownership(agent)
+    for placed in contents.entries:
+        path = inside(staging.files, placed.path)
+        if os.fsdecode(placed.path) in unknown:
+            report = IndexReport("any index", IndexState.UNCHECKED, "the profile does not know this schema")
+            reports[text.printable(placed.path)] = Mending([report], "")
+        elif placed.entry.kind is Kind.DATABASE and ownership.is_own(placed.path) and path and path.exists():
+            name = text.printable(placed.path)
+            session.progress(Tick(f"Checking the indexes of {name}"))
+            try:
+                with writable(path.parent):
+                    reports[name] = examiner.mend_database(path, placed.path, agent, always_refill=True)
+            except apsw.ReadOnlyError:
+                reports[name] = Mending([IndexReport("any index", IndexState.UNCHECKED, "the file is read-only")], "")
+    durable.sync_file_system(staging.folder)
+    return reports

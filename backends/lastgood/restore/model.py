@@ -1,0 +1,388 @@
+"""A restore as the journal keeps it and the console shows it."""
+
+import copy
+import time
+from collections.abc import Callable
+from datetime import datetime
+from enum import StrEnum
+from typing import ClassVar
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding
+from lastgood.config.patterns import Matcher
+from lastgood.format.measures import PartName
+from lastgood.format.tree import Note
+from lastgood.ledger.history import Snapshot
+from lastgood.live.destinations import Destination, replaced
+from lastgood.live.differences import Differences
+from lastgood.live.live_survey import Process, Survey
+from lastgood.live.losses import Losses
+from lastgood.live.restore_scope import Part
+from lastgood.live.restore_terms import Gate, RestoreKind, RestoreStatus, Step, StepStatus
+from lastgood.pending.queue_detection import FoundQueue
+from lastgood.restore.forward.carrier import Change
+from lastgood.restore.plan.effects import Effects, Fates, effects_of
+from lastgood.state.places import ancestors
+from lastgood.world.beliefs import Audit
+
+
+class StepRecord(msgspec.Struct, kw_only=True):
+    step: Step
+    status: StepStatus = StepStatus.PENDING
+    plan: list[str] = []
+    evidence: list[Finding] = []
+    started: datetime | None = None
+    seconds: float | None = None
+
+
+class Chore(StrEnum):
+    SEAL = "hash the replaced state"
+    RECORD = "put the restore on record"
+
+
+class Rescued(msgspec.Struct, frozen=True, kw_only=True):
+    """By table, the rows of a damaged database that are newer than the snapshot and can still be read."""
+
+    put_back: dict[str, int] = {}
+    left: dict[str, int] = {}
+    #: Why some were left.
+    why: str = ""
+
+
+class Target(msgspec.Struct, frozen=True, kw_only=True):
+    """The snapshot that is being restored."""
+
+    asked: str
+    seq: int
+    digest: str
+    state: str
+    time: datetime
+    files: int
+    bytes: int
+    notes: tuple[Note, ...]
+    environment: dict[str, str]
+    #: If it was chosen as the best of snapshots that are all flawed: what is wrong with it.
+    flaws: tuple[str, ...] = ()
+    fails_validation: bool = False
+
+
+class Source(msgspec.Struct, frozen=True):
+    """A snapshot that a restore takes from."""
+
+    seq: int
+    digest: str
+    time: datetime
+    #: The files and folders that come from it, and the ids of the damaged parts among them.
+    paths: tuple[bytes, ...] = ()
+    parts: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, paths: tuple[bytes, ...] = (), parts: tuple[str, ...] = ()) -> "Source":
+        return cls(snapshot.seq, snapshot.digest or "", snapshot.time or text.now(), paths, parts)
+
+
+class Place(msgspec.Struct, frozen=True):
+    #: None for this machine.
+    host: str | None
+    root: str
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """What the operator asked for, besides the snapshot."""
+
+    #: With neither, the live state is examined, and what is found decides.
+    damaged_only: bool = False
+    rollback: bool = False
+    part: Part = Part()
+    destination: Place | None = None
+    #: A quarantine entry to take in place of a snapshot.
+    entry: str | None = None
+    #: A command that migrates the staged state, and the losses that it may cause.
+    migrate: str | None = None
+    allow_loss: tuple[str, ...] = ()
+    #: The snapshot is taken once the agent is stopped, so none of its work is stale.
+    upgrade: bool = False
+    #: Patterns of newer live files to keep.
+    keep: tuple[str, ...] = ()
+    #: Seconds for which the canary waits for a person's message.
+    await_message: float = 0
+
+    #: These can change while a restore is under way. Any other difference makes it another restore.
+    ADJUSTABLE: ClassVar = ("keep", "await_message", "allow_loss")
+
+
+class Restore(msgspec.Struct, kw_only=True):
+    id: str
+    agent: str
+    status: RestoreStatus
+    actor: str
+    #: Tells this operator's home from any other.
+    holder: str
+    started: datetime
+    snapshot: Target
+    survey: Survey
+    #: The eight, without the preparation.
+    steps: list[StepRecord]
+    preparation: StepRecord = msgspec.field(default_factory=lambda: StepRecord(step=Step.PREPARE))
+    #: The steps whose work on the staged state the preparation has done for them.
+    prepared: tuple[Step, ...] = ()
+    kind: RestoreKind = RestoreKind.ROLLBACK
+    #: Why it is of that kind, in sentences.
+    why: str = ""
+    #: It goes up when the plan is made anew for a restore that has begun.
+    plan_number: int = 0
+    #: For a targeted restore. The first is the snapshot of every path that the others do not name.
+    sources: tuple[Source, ...] = ()
+    faulty: tuple[PartName, ...] = ()
+    #: Only the paths of `part` change places with the live ones. Otherwise the whole root does.
+    swaps_parts: bool = False
+    differences: Differences | None = None
+    #: Of those, the paths that a partial restore replaces.
+    replaced: tuple[bytes, ...] | None = None
+    #: What has been added to the losses since the operator agreed to them.
+    further_losses: tuple[str, ...] = ()
+    forward: tuple[Change, ...] = ()
+    rescued: dict[str, Rescued] = {}
+    found_queues: tuple[FoundQueue, ...] = ()
+    #: What becomes of each place outside the root.
+    places: tuple[Destination, ...] = ()
+    #: By name: the agent itself, each channel, schedules, delivery.
+    gates: dict[str, Gate] = {}
+    losses: Losses | None = None
+    options: Options = Options()
+    #: What moves, once layers that share a database are added, and the words that say so.
+    part: Part = Part()
+    remarks: tuple[str, ...] = ()
+    #: Where the agent was, if it moves, and whether the settings name the new place yet.
+    origin: Place | None = None
+    is_settled: bool = False
+    #: An unfinished restore whose state is live. Aborting this one returns to it.
+    interrupts: str | None = None
+    #: The check that stands in the way, and by whom and why others were overridden.
+    blocked: str | None = None
+    overrides: dict[str, str] = {}
+    #: The held work, counted by verdict.
+    held: str = ""
+    kept: tuple[str, ...] = ()
+    quarantine_id: str | None = None
+    quarantine_path: str | None = None
+    audit: Audit | None = None
+    #: The agent as the canary started it.
+    process: Process | None = None
+    #: From the start of `stop` until the agent was started.
+    down_seconds: float | None = None
+    #: What the steps have put off until the agent runs again.
+    chores: tuple[Chore, ...] = ()
+    #: Everything is open again, and only the fresh backup is left.
+    is_reopened: bool = False
+    #: An undo has begun to move files.
+    is_being_swapped_back: bool = False
+    #: By this machine's clock, in seconds since 1970.
+    stopped_at: float | None = None
+    #: The newest snapshot of the state that was replaced, and the one that was taken at the end.
+    snapshot_before: str | None = None
+    fresh_snapshot: int | None = None
+    #: The evidence of an abort or an undo.
+    ending: StepRecord | None = None
+
+    #: The fields that planning decides.
+    PLAN: ClassVar = (
+        *("snapshot", "survey", "places", "kind", "why", "sources", "faulty", "swaps_parts", "part", "remarks"),
+        *("differences", "replaced", "losses", "forward", "found_queues", "plan_number"),
+    )
+
+    def copy(self) -> "Restore":
+        """One that later changes to this do not reach. The large lists never change in place, and are shared."""
+        changing = ("steps", "preparation", "ending", "gates", "overrides", "rescued")
+        return msgspec.structs.replace(self, **{name: copy.deepcopy(getattr(self, name)) for name in changing})
+
+    def take_plan_of(self, other: "Restore") -> None:
+        for name in self.PLAN:
+            setattr(self, name, getattr(other, name))
+        self.prepared, self.preparation = (), StepRecord(step=Step.PREPARE)
+
+    @property
+    def selector(self) -> str | None:
+        """What asks for the same restore again."""
+        return self.snapshot.asked if self.options.rollback or self.options.part or self.options.upgrade else None
+
+    @property
+    def source(self) -> str:
+        return f"quarantine entry {self.options.entry}" if self.options.entry else f"snapshot {self.snapshot.seq}"
+
+    @property
+    def all_sources(self) -> tuple[Source, ...]:
+        return self.sources or (Source(self.snapshot.seq, self.snapshot.digest, self.snapshot.time),)
+
+    def source_of(self, path: bytes) -> Source:
+        first, *others = self.all_sources
+        named = (source for above in (path, *ancestors(path)) for source in others if above in source.paths)
+        return next(named, first)
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has so much as begun to stop the agent."""
+        return self.record(Step.STOP).status is not StepStatus.PENDING
+
+    @property
+    def is_agent_down(self) -> bool:
+        """By this restore, or by one whose place it has taken."""
+        return self.has_stopped or bool(self.gates)
+
+    @property
+    def spoils_backups(self) -> bool:
+        """An upgrade takes a snapshot of its own, before it has changed anything."""
+        is_before_upgrade = self.options.upgrade and self.next_step is Step.RESTORE
+        return (self.has_stopped or self.interrupts is not None) and not (self.is_reopened or is_before_upgrade)
+
+    @property
+    def needs_preparation(self) -> bool:
+        """An upgrade has had its trial, and restores a snapshot that is yet to be taken."""
+        is_prepared = self.preparation.status is StepStatus.DONE
+        return self.next_step is Step.STOP and not (is_prepared or self.options.upgrade)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in (RestoreStatus.UNFINISHED, RestoreStatus.UNDOING)
+
+    @property
+    def is_half_promoted(self) -> bool:
+        return self.record(Step.PROMOTE).status is StepStatus.RUNNING
+
+    @property
+    def needs_stopped_state(self) -> bool:
+        """Whether a copy of the rest of the live state is checked along with the part that comes back."""
+        return bool(self.part) and not self.swaps_parts
+
+    def put_off(self, chore: Chore) -> None:
+        self.chores = tuple(dict.fromkeys((*self.chores, chore)))
+
+    def note_down_time(self) -> float:
+        if self.down_seconds is None:
+            self.down_seconds = round(time.time() - (self.stopped_at or self.started.timestamp()), 1)
+        return self.down_seconds
+
+    def note_survey(self, **changes: object) -> None:
+        self.survey = msgspec.structs.replace(self.survey, **changes)
+
+    def place_lines(self) -> list[str]:
+        if not self.swaps_parts:
+            return list(map(str, self.places))
+        return [
+            f"Outside the root, what goes back of {text.printable(place.path)} is written to "
+            f"{text.printable(place.location)}."
+            for _, place in replaced(self.places)
+        ]
+
+    def note(self, differences: Differences, is_taken: Callable[[bytes], bool]) -> None:
+        """`is_taken` says whether a path is within the part."""
+        self.differences, self.losses = differences, differences.as_losses(is_taken)
+        self.replaced = tuple(file.path for file in differences.files if is_taken(file.path)) if self.part else None
+
+    def replaces(self) -> Callable[[bytes], bool]:
+        """Whether a path that differs goes back."""
+        wanted, within = Matcher(self.options.keep), None if self.replaced is None else set(self.replaced)
+        kept = set(filter(wanted.file, self.losses.intact if self.losses else ()))
+        return lambda path: path not in kept and (within is None or path in within)
+
+    def effects(self) -> Effects:
+        def source(path: bytes) -> str:
+            return self.source if self.options.entry else f"snapshot {self.source_of(path).seq}"
+
+        damaged = set(self.part.found) if self.kind is RestoreKind.TARGETED else set()
+        fates = Fates(self.replaces(), source, damaged, () if self.part else self.survey.carried)
+        return effects_of(self.differences or Differences(), fates, self.forward)
+
+    def overview(self) -> list[str]:
+        """Which kind of restore it is and why, and its three lists."""
+        if self.differences is None:
+            return [*filter(None, [self.why]), *(self.losses.lines(self.source) if self.losses else ())]
+        lines, newest = [self.why, *self.place_lines(), *self.effects().lines()], self.differences.newest_change
+        if not self.part and newest and newest > self.snapshot.time and not self.options.upgrade:
+            span = text.span(newest - self.snapshot.time)
+            lines.append(f"The live state has {span} of later work, up to {text.stamp(newest)}.")
+        if self.losses and self.losses.intact and not self.options.keep and self.kind is not RestoreKind.TARGETED:
+            names = text.some([*map(text.printable, self.losses.intact)])
+            lines.append(f"Intact, so they can be kept (key K, or --keep PATTERN): {names}.")
+        return lines
+
+    def record(self, step: Step) -> StepRecord:
+        return next(record for record in (self.preparation, *self.steps) if record.step is step)
+
+    def reset_from(self, step: Step) -> None:
+        """That step and all later ones become pending."""
+        self.steps = [
+            record if record.step.position < step.position else StepRecord(step=record.step) for record in self.steps
+        ]
+        if step is Step.PREPARE:
+            self.preparation, self.prepared = StepRecord(step=step), ()
+
+    @property
+    def next_step(self) -> Step | None:
+        if self.status not in (RestoreStatus.PLANNED, RestoreStatus.UNFINISHED):
+            return None
+        return next((record.step for record in self.steps if record.status is not StepStatus.DONE), None)
+
+    @property
+    def is_promoted(self) -> bool:
+        return self.record(Step.PROMOTE).status is StepStatus.DONE
+
+    def steps_until(self, last: Step, again: Step | None = None) -> list[Step]:
+        """To stop the agent and no more, nothing is prepared: it may be doing harm."""
+        first = again or (Step.PREPARE if self.needs_preparation and last is not Step.STOP else self.next_step)
+        return [step for step in Step if first.position <= step.position <= last.position] if first else []
+
+    def why_not(self, step: Step) -> str:
+        """Empty if `step` may run now."""
+        if self.next_step is None:
+            return f"This restore is {self.status}."
+        if step.position > self.next_step.position:
+            return f"The step '{self.next_step}' comes first."
+        if step is Step.PREPARE and self.next_step is not Step.STOP:
+            return "The agent is stopped already."
+        if self.is_promoted and step.position <= Step.PROMOTE.position:
+            return "The snapshot is already in place."
+        if self.is_half_promoted and step is not Step.PROMOTE:
+            return "The step 'promote' was interrupted, and must be finished first."
+        return ""
+
+    def status_line(self) -> str:
+        which = f"{self.source} of {text.stamp(self.snapshot.time)}"
+        if self.kind is RestoreKind.TARGETED:
+            which = f"the damaged parts from {which}"
+        if self.status is RestoreStatus.PLANNED:
+            return f"{self.agent}: the plan for restoring {which}. Nothing has been changed."
+        following = f" Next step: {self.next_step}." if self.next_step else ""
+        following += " Run 'lastgood undo' again to finish." * (self.status is RestoreStatus.UNDOING)
+        gates = ", ".join(f"{name} {position}" for name, position in self.gates.items())
+        return f"{self.agent}: the restore of {which} is {self.status}.{following}" + f" Now: {gates}." * bool(gates)
+
+    def summary(self) -> dict[str, object]:
+        """What `--json` prints."""
+        hidden = (
+            *("snapshot", "survey", "holder", "is_settled", "process", "prepared", "sources", "faulty", "differences"),
+            *("replaced", "forward", "found_queues", "chores", "is_reopened", "snapshot_before", "swaps_parts"),
+            *("is_being_swapped_back", "stopped_at", "plan_number"),
+        )
+        effects = self.effects()
+        return {
+            **{name: value for name, value in msgspec.structs.asdict(self).items() if name not in hidden},
+            "part": {"layers": self.part.layers, "paths": (*self.part.paths, *map(text.printable, self.part.found))},
+            "effects": effects,
+            "snapshot": {"seq": self.snapshot.seq, "time": self.snapshot.time, "state": self.snapshot.state},
+            "flaws": self.snapshot.flaws,
+            "places": [
+                {
+                    "path": text.printable(one.place.path),
+                    "location": text.printable(one.place.location),
+                    "action": one.action,
+                    "why": one.why,
+                }
+                for one in self.places
+            ],
+            "next_step": self.next_step,
+            "carried": self.survey.carried,
+            "missing_credentials": self.survey.missing_credentials,
+        }

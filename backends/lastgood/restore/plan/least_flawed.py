@@ -1,0 +1,59 @@
+"""The snapshot that a restore offers when none is good as a whole."""
+
+from typing import NamedTuple
+
+from lastgood.admin.upkeep.acceptance import losses_of
+from lastgood.base.findings import Level
+from lastgood.drill.driller import details_of
+from lastgood.format.measures import Reason
+from lastgood.format.receipts import Verdict
+from lastgood.ledger.history import History, Snapshot, State
+from lastgood.session.access import Access
+
+_FAILS_VALIDATION = (Reason.CORRUPT, Reason.REQUIRED)
+_CHECKS_OF_VALIDATION = ("required", "databases")
+
+
+class Fallback(NamedTuple):
+    snapshot: Snapshot
+    flaws: tuple[str, ...]
+    fails_validation: bool
+
+
+def find(access: Access, history: History) -> Fallback | None:
+    """Of those that can be read and hold anything: the newest with the fewest flaws. One marked bad comes last."""
+    standing, absent = access.ledger.standing, access.assessment.absent_objects()
+
+    def failed_checks(digest: str) -> list[str]:
+        checks = standing.drills[digest].event.checks if standing.is_condemned(digest) else ()
+        return [check.name for check in checks if check.verdict is Verdict.FAILED]
+
+    def rank(snapshot: Snapshot) -> tuple[bool, int, int]:
+        digest = snapshot.digest or ""
+        record = access.ledger.chain.sound[digest].record
+        faults = standing.unaccepted(record.faults) if record.faults else record.suspect
+        flaws = len(faults) + len(failed_checks(digest)) + (digest in standing.rejected)
+        return digest not in standing.marked_bad, -flaws, snapshot.seq
+
+    readable = [
+        snapshot
+        for snapshot in history.snapshots
+        if snapshot.digest and snapshot.state is not State.EXPIRED and not snapshot.superseded and snapshot.totals.files
+        if not set.intersection(*absent[snapshot.digest].values()) and "packs" not in failed_checks(snapshot.digest)
+    ]
+    if not readable:
+        return None
+    best = max(readable, key=rank)
+    digest = best.digest or ""
+    found = details_of(standing.drills[digest].event, access.keyring().identities) if failed_checks(digest) else []
+    flaws = [loss.message for loss in losses_of(access, best)] + [
+        one.message for one in found if one.level is Level.DAMAGE
+    ]
+    if best.marked_bad or not flaws:
+        flaws.append(f"It is {best.state}: {'; '.join(best.reasons)}.")
+    fails_validation = (
+        digest in standing.rejected
+        or any(reason in best.reasons for reason in _FAILS_VALIDATION)
+        or any(check in _CHECKS_OF_VALIDATION for check in failed_checks(digest))
+    )
+    return Fallback(best, tuple(flaws), fails_validation)

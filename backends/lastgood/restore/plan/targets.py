@@ -1,0 +1,209 @@
+"""Examining the live state, and choosing what a targeted restore replaces and where it takes that from."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import NamedTuple
+
+from lastgood.backup import live_examination
+from lastgood.backup.live_examination import Damage
+from lastgood.base import text
+from lastgood.config.patterns import Matcher, anchored
+from lastgood.errors import Refused
+from lastgood.format.measures import PartKind, PartName, Reason
+from lastgood.format.tree import Kind
+from lastgood.hosts import enrolled_agents
+from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.ledger.history import Snapshot
+from lastgood.live import differences
+from lastgood.live.differences import Differences, How
+from lastgood.live.restore_scope import Part
+from lastgood.restore.forward.editable_document import configuration_files
+from lastgood.restore.model import Source
+from lastgood.restore.sources import Snapshots, is_of_the_whole_state
+from lastgood.session.access import Access
+from lastgood.state.kinds import documents
+from lastgood.state.places import ancestors
+from lastgood.validate.high_water_marks import ancestry, past_of
+
+#: Damage is widespread if it is in so many things at the top of the state, and in this share of all files.
+_WIDESPREAD_TOPS, _WIDESPREAD_SHARE = 3, 0.5
+_FINDINGS_SHOWN = 3
+NOTHING_IS_DAMAGED = "nothing in the live state is damaged"
+
+
+class Targets(NamedTuple):
+    #: What was found, in sentences.
+    why: str
+    #: The first is the snapshot that the rest of the state is compared with.
+    sources: tuple[Source, ...]
+    paths: tuple[bytes, ...]
+    #: The tables whose rows are the damage.
+    faulty: tuple[PartName, ...]
+
+
+class NeedsRollback(Exception):
+    """Its message completes the words "a rollback, since"."""
+
+
+class Targeting:
+    def __init__(self, access: Access, link: ReadOnlyConnection, snapshots: Snapshots, *, insist: bool) -> None:
+        """With `insist`, even widespread damage is mended part by part."""
+        self._access = access
+        self._agent = access.agent
+        self._link = link
+        self._snapshots = snapshots
+        self._insist = insist
+        numbers = set(ancestry(access.ledger))
+        self._candidates = [snapshot for snapshot in snapshots.readable if snapshot.seq in numbers]
+        #: For each damaged file or folder, the snapshot that it comes from.
+        self._chosen: dict[bytes, Snapshot] = {}
+        self._damage: list[Damage] = []
+
+    def run(self) -> Targets:
+        """Raises NeedsRollback."""
+        if not self._candidates:
+            raise NeedsRollback("no snapshot shows what the live state should hold")
+        if self._snapshots.readable[0].marked_bad and not self._insist:
+            raise NeedsRollback("the newest snapshot is marked bad, and the live state comes from it")
+        self._base = next((one for one in self._candidates if one.is_good), self._candidates[0])
+        self._damage = self._examine()
+        for damage in self._damage:
+            self._choose_source(damage)
+        found = self._compare()
+        paths = self._paths(found)
+        findings = [damage.words for damage in self._damage]
+        if spoilt := [
+            text.printable(file.path) for file in found.files if file.is_spoilt and file.path not in self._chosen
+        ]:
+            findings.append(f"No longer readable: {text.some(spoilt)}.")
+        if not paths:
+            raise NeedsRollback(
+                NOTHING_IS_DAMAGED if not findings else f"no part can be replaced to mend this: {findings[0]}"
+            )
+        self._require_confined(paths, findings[0])
+        more = len(findings) - _FINDINGS_SHOWN
+        findings = findings[:_FINDINGS_SHOWN] + ([f"And {more:,} more."] if more > 0 else [])
+        if companions := self._companions(paths, found):
+            paths |= companions
+            names = text.some(sorted(map(text.printable, companions)))
+            findings.append(f"An upgrade has changed {names} since, and these parts must agree, so they move together.")
+        faulty = tuple(damage.name for damage in self._damage if damage.name and damage.name.within)
+        return Targets(" ".join(findings), self._sources(), tuple(sorted(paths)), faulty)
+
+    def _examine(self) -> list[Damage]:
+        past, ids = past_of(self._access.ledger), self._snapshots.ids
+        holders = {seq for fault in past.standing_losses for seq in fault.holders}
+        for snapshot in self._candidates:
+            if snapshot in (self._base, self._candidates[0]) or snapshot.seq in holders:
+                ids.learn(self._snapshots.entries(snapshot.digest or ""))
+        names = {part: ids.names[part] for part in past.watched & ids.names.keys()}
+        key = self._snapshots.block_key
+        found = self._link.ask(
+            live_examination.examine_live, self._agent, past, names, key, enrolled_agents.settings_hash(self._agent)
+        )
+        ids.names |= {damage.fault.part: damage.name for damage in found if damage.name}
+        return [damage for damage in found if not self._snapshots.is_revocation(damage.fault, damage.name)]
+
+    def _choose_source(self, damage: Damage) -> None:
+        is_confined = damage.name is not None and bool(damage.name.path) and not is_of_the_whole_state(damage.fault)
+        if not (is_confined or self._insist):
+            raise NeedsRollback(f"the damage is not confined to some parts. {damage.words}")
+        path = damage.name.path if damage.name and is_confined else b""
+        for wanted in self._required(path) if damage.fault.reason is Reason.REQUIRED else [path]:
+            if wanted not in self._chosen:
+                source = self._snapshots.newest_with(wanted, self._candidates) if wanted else self._base
+                if source is None and not self._insist:
+                    raise NeedsRollback(f"no snapshot has a sound {text.printable(wanted)}. {damage.words}")
+                self._chosen |= {wanted: source} if source else {}
+
+    def _required(self, pattern: bytes) -> list[bytes]:
+        matcher = Matcher([anchored(os.fsdecode(pattern).partition(":")[0])])
+        entries = self._snapshots.entries(self._base.digest or "")
+        return [placed.path for placed in entries if placed.entry.has_bytes and matcher.file(placed.path)]
+
+    def _sources(self) -> tuple[Source, ...]:
+        paths, parts = defaultdict(list), defaultdict(list)
+        for path, snapshot in self._chosen.items():
+            paths[snapshot].append(path)
+        for damage in self._damage:
+            if damage.name and damage.name.path in self._chosen:
+                parts[self._chosen[damage.name.path]].append(damage.fault.part)
+        return (
+            Source.of(self._base),
+            *(Source.of(snapshot, tuple(held), tuple(parts[snapshot])) for snapshot, held in paths.items()),
+        )
+
+    def _compare(self) -> Differences:
+        self._contents, _ = self._snapshots.contents(self._sources())
+        return self._link.ask(differences.to_snapshot, self._agent, self._contents, None, Part())
+
+    def _paths(self, found: Differences) -> set[bytes]:
+        """Of a folder, only what is gone or spoilt comes back. A history's files must agree, so it comes back whole."""
+        kinds = {placed.path: placed.entry.kind for placed in self._contents.entries}
+        faults = [(damage.name.path, damage.fault) for damage in self._damage if damage.name]
+        histories = {path for path, fault in faults if fault.kind is PartKind.REPOSITORY}
+        overwritten = {path for path, fault in faults if fault.reason is Reason.OVERWRITTEN}
+        folders = {path for path in self._chosen if kinds.get(path) is Kind.FOLDER} - histories
+        paths = {path for path in self._chosen if path in kinds} - folders
+        for file in found.files:
+            above = set(ancestors(file.path))
+            is_hurt = file.how is How.MISSING or file.has_shrunk or (file.how is How.CHANGED and above & overwritten)
+            if file.is_spoilt or (is_hurt and above & folders and not file.is_passing):
+                paths.add(file.path)
+        return paths
+
+    def _require_confined(self, paths: set[bytes], finding: str) -> None:
+        own = list(filter(self._contents.ownership(self._agent).is_own, self._contents.files))
+        tops = {path.partition(b"/")[0] for path in paths}
+        if not self._insist and len(tops) >= _WIDESPREAD_TOPS and len(paths) >= _WIDESPREAD_SHARE * len(own):
+            raise NeedsRollback(f"most of the state is damaged. {finding}")
+
+    def _companions(self, paths: set[bytes], found: Differences) -> set[bytes]:
+        """If a database or a configuration file goes back to before an upgrade, all that the upgrade changed does."""
+        files, is_configuration = self._contents.files, configuration_files(self._agent).file
+        settings = {
+            path for path in files if is_configuration(path) and documents.is_document(PurePath(os.fsdecode(path)))
+        }
+        databases = {path for path, entry in files.items() if entry.database}
+        involved = paths & (settings | databases)
+        if not involved:
+            return set()
+        source = min((self._chosen.get(path, self._base) for path in involved), key=lambda snapshot: snapshot.seq)
+        migrated = set(self._migrated_since(source, found))
+        unreadable = {
+            path for path in paths if (change := found.databases.get(text.printable(path))) and change.problem
+        }
+        if not (
+            migrated & paths or (migrated and involved & (settings | unreadable)) or self._is_upgraded(source, paths)
+        ):
+            return set()
+        held = [path for path in (*settings, *migrated) if self._snapshots.entry(source.digest or "", path)]
+        self._chosen |= dict.fromkeys(held, source)
+        differing = {file.path for file in self._compare().files}
+        return differing.intersection(held) - paths
+
+    def _migrated_since(self, source: Snapshot, found: Differences) -> Iterator[bytes]:
+        """A database that cannot be read is judged by the newest snapshot."""
+        then, newest = (self._snapshots.entries(one.digest or "") for one in (source, self._candidates[0]))
+        later = {placed.path: placed.entry.database for placed in newest if placed.entry.database}
+        ownership = self._contents.ownership(self._agent)
+        for placed in then:
+            if placed.entry.database and ownership.is_own(placed.path):
+                change, facts = found.databases.get(text.printable(placed.path)), later.get(placed.path)
+                if (change and change.is_migrated) or (facts and differences.is_migrated(placed.entry.database, facts)):
+                    yield placed.path
+
+    def _is_upgraded(self, source: Snapshot, paths: set[bytes]) -> bool:
+        """By the agent's own version, where the settings say how to ask for that."""
+        then = self._snapshots.reader(source.digest or "").root.environment.get("agent version")
+        return then is not None and self._link.ask(live_examination.agent_version, self._agent) != then
+
+
+def refusal(name: str, reason: NeedsRollback) -> Refused:
+    """For an operator who has asked for the damaged parts alone."""
+    return Refused(
+        f"There is no damaged part to replace: {str(reason).rstrip('.')}.",
+        f"Nothing was changed. To return everything to the last good snapshot: lastgood restore {name} --rollback",
+    )

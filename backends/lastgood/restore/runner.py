@@ -1,0 +1,315 @@
+"""The restore as one journalled state machine. The console and the command line both drive it."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from lastgood.base import locks, text
+from lastgood.base.findings import Finding, Level
+from lastgood.base.progress import Progress
+from lastgood.errors import LastgoodError, Refused, Unreachable
+from lastgood.format.receipts import Override
+from lastgood.hosts.connection import Connection
+from lastgood.hosts.host import open_host
+from lastgood.live import host_lock
+from lastgood.live.restore_terms import RestoreKind, RestoreStatus, Step, StepStatus
+from lastgood.restore import abort_undo, chores
+from lastgood.restore.host import restore_marker
+from lastgood.restore.journal import Journal
+from lastgood.restore.model import Options, Restore, StepRecord
+from lastgood.restore.plan import effects, planner
+from lastgood.restore.relocation import agent_of
+from lastgood.restore.step_context import Line, MigrationRejected, Run, SnapshotRejected
+from lastgood.restore.steps import UNITS, validate
+from lastgood.restore.steps import restore as restoring
+from lastgood.session.access import Access
+from lastgood.session.audit_log import AuditLog, actor
+from lastgood.staging import staged_copy
+from lastgood.staging.staged_copy import Position
+
+#: Told of every change, with a copy of its own.
+Watcher = Callable[[Restore], None]
+
+
+class Machine:
+    def __init__(
+        self, access: Access, journal: Journal, audit_log: AuditLog, progress: Progress, watch: Watcher
+    ) -> None:
+        self._access = access
+        self._name = access.agent.name
+        self._journal = journal
+        self._audit_log = audit_log
+        self._progress = progress
+        self._watch = watch
+        self._has_just_settled = False
+        self._bearable: tuple[type[LastgoodError], ...] = ()
+
+    def plan(self, selector: str | None, options: Options, *, at_once: bool = False) -> Restore:
+        """`at_once`, nothing is examined or compared yet, since the agent is only to be stopped."""
+        latest = self._settled(options)
+        if latest and latest.status is RestoreStatus.FINISHED and self._has_just_settled and selector is None:
+            # The caller came to continue it, and must not start another by that.
+            return latest
+        planned = planner.plan(
+            self._access,
+            latest if latest and latest.is_open else None,
+            selector,
+            options,
+            self._progress,
+            at_once=at_once,
+        )
+        if latest and latest.id != planned.id and latest.status in (RestoreStatus.UNFINISHED, RestoreStatus.ABANDONED):
+            planned.interrupts = latest.id if latest.is_promoted else latest.interrupts
+            # If this one fails before its own stop, the way to start the agent again must not be lost.
+            planned.gates = dict(latest.gates)
+        return self._with_plans(planned)
+
+    def _settled(self, options: Options) -> Restore | None:
+        """The latest restore. If it is over, but journal or host has not heard, both are told now."""
+        latest, ours = planner.agreed(self._access, options), self._journal.latest(self._name)
+        if latest is None or latest.is_open:
+            return latest
+        if ours and ours.is_open and ours.id == latest.id:
+            self._journal.save(latest)
+            self._has_just_settled = True
+        elif ours and ours.is_open:
+            ours.status = RestoreStatus.ABANDONED
+            self._journal.save(ours)
+        with suppress(LastgoodError), self._access.host.connect() as host:
+            if (stale := host.ask(restore_marker.unfinished, self._access.agent)) and stale.id == latest.id:
+                host.run(restore_marker.put, self._access.agent, latest, False)
+                self._has_just_settled = True
+        return latest
+
+    def run(self, restore: Restore, wanted: Sequence[Step], confirm: str | None, *, pauses: bool = False) -> Restore:
+        """If it `pauses`, it returns before `promote` should more be lost by then than `restore` shows."""
+        if any(step.needs_confirmation for step in wanted):
+            self._require_name(confirm)
+        goes_past_stop = any(step.position > Step.STOP.position for step in wanted)
+        if restore.kind is RestoreKind.UNDECIDED and goes_past_stop:
+            restore = self.plan(None, Options()) if restore.is_open else self.plan(restore.selector, restore.options)
+        if restore.snapshot.fails_validation and Step.STOP in wanted[:-1] and "validation" not in restore.overrides:
+            raise Refused(
+                f"No snapshot is good, and the best, {restore.snapshot.seq}, would fail validation. "
+                + " ".join(restore.snapshot.flaws),
+                "Nothing was changed. To restore it all the same, add: --despite-damage REASON",
+            )
+        agreed = restore.differences
+        with self._holding(restore) as run:
+            if Step.STOP in wanted and goes_past_stop and run.restore.needs_preparation:
+                wanted = list(dict.fromkeys((Step.PREPARE, *wanted)))
+            for step in wanted:
+                self._require_possible(run, step)
+                if step is Step.PROMOTE and pauses and agreed and (now := run.restore.differences):
+                    run.restore.further_losses = tuple(effects.growth(agreed, now, run.restore.replaces()))
+                    if run.restore.further_losses:
+                        run.save()
+                        break
+                self._run_step(run, step)
+            chores.catch_up(run)
+            return run.restore
+
+    def _require_possible(self, run: Run, step: Step) -> None:
+        reason = run.restore.why_not(step)
+        may_have_swapped = run.restore.record(Step.PROMOTE).status is not StepStatus.PENDING
+        is_before_swap = step.position < Step.PROMOTE.position
+        if not reason and is_before_swap and may_have_swapped and run.position() is not Position.UNTOUCHED:
+            reason = "The step 'promote' has begun to replace the live state, and must be finished or undone first."
+        if reason:
+            raise Refused(f"The step '{step}' cannot run now. {reason}", "Continue the restore, or start a new one.")
+
+    def override(self, restore: Restore, check: str, reason: str) -> Restore:
+        """A plan that has not begun gets it too, and it is recorded all the same."""
+        with self._holding(restore) as run:
+            run.restore.overrides[check], run.restore.blocked = f"{actor()}: {text.printable(reason)}", None
+            self._on_record(run, check, reason)
+            return run.restore
+
+    def take_over(self, restore: Restore, reason: str) -> Restore:
+        with self._holding(restore, taking_over=True) as run:
+            self._on_record(run, f"taken over from {restore.actor}", reason)
+            return run.restore
+
+    def end(self, confirm: str | None, *, undo: bool, reopen: bool) -> Restore:
+        restore = self._settled(Options())
+        over = (
+            (RestoreStatus.ABORTED, RestoreStatus.ABANDONED) if undo else (RestoreStatus.FINISHED, RestoreStatus.UNDONE)
+        )
+        if restore is None or restore.status in over:
+            state = f"is {restore.status}" if restore else "has not been restored from here"
+            raise Refused(
+                f"There is nothing to {'undo' if undo else 'abort'}: '{self._name}' {state}.", "Nothing was changed."
+            )
+        if undo:
+            self._require_name(confirm)
+        host_lock.free_reserve(self._access.home.state)
+        with self._holding(restore, is_leaving=True) as run:
+            run.may_reopen = reopen
+            run.record = run.restore.ending = StepRecord(
+                step=Step.PROMOTE, status=StepStatus.RUNNING, started=text.now()
+            )
+            with self._logged(run, "undo" if undo else "abort"):
+                (abort_undo.undo if undo else abort_undo.abort)(run)
+            if not undo and (earlier := self._journal.find(run.restore.interrupts or "")):
+                self._return_to(run, earlier)
+            return run.restore
+
+    def _return_to(self, run: Run, earlier: Restore) -> None:
+        earlier.status, earlier.gates = RestoreStatus.UNFINISHED, run.restore.gates
+        earlier.reset_from(Step.CANARY)
+        earlier.is_reopened = False
+        self._journal.save(self._with_plans(earlier))
+        run.host.run(restore_marker.put, run.agent, earlier, False)
+
+    def try_migration(self, restore: Restore) -> list[Finding]:
+        """On a copy, while the agent runs on. Nothing is journalled, since nothing live changes."""
+        with self._lock(), closing(Line(self._access.host, self._progress)) as line:
+            run = Run(
+                self._access.agent,
+                restore,
+                StepRecord(step=Step.VALIDATE),
+                line,
+                self._access,
+                self._progress,
+                lambda: None,
+            )
+            try:
+                restoring.stage(run)
+                run.record.evidence.clear()
+                validate.migrate(run)
+            finally:
+                with suppress(LastgoodError):
+                    run.host.run(staged_copy.clear, run.agent)
+            return run.record.evidence
+
+    def _require_name(self, confirm: str | None) -> None:
+        if confirm != self._name:
+            raise Refused(
+                f"This stops '{self._name}' or replaces its state, and was not confirmed.",
+                f"Add: --confirm {self._name}",
+            )
+
+    def _lock(self) -> ExitStack:
+        stack = ExitStack()
+        stack.enter_context(
+            locks.exclusive(self._access.home.lock_file(self._name, "restore"), f"A restore of '{self._name}'")
+        )
+        return stack
+
+    @contextmanager
+    def _holding(self, planned: Restore, *, taking_over: bool = False, is_leaving: bool = False) -> Iterator[Run]:
+        """On the way out of a restore, a full disk may cost a note in the journal, but must stop nothing."""
+        home, turn, has_turn = self._access.home, secrets.token_hex(8), False
+        with self._lock() as stack:
+            restore = self._as_journalled(planned, taking_over=taking_over)
+            agent = agent_of(self._access.agent, restore)
+            host = stack.enter_context(open_host(home, agent.host, agent.host_program))
+
+            def take_turn(connection: Connection) -> None:
+                nonlocal has_turn
+                connection.run(host_lock.take_turn, agent, turn, not has_turn, None if taking_over else restore.holder)
+                has_turn = True
+
+            line = stack.enter_context(closing(Line(host, self._progress, take_turn)))
+            line.get().run(host_lock.set_reserve, agent, not is_leaving)
+            if not is_leaving:
+                with suppress(OSError):
+                    host_lock.keep_reserve(home.state)
+            bearable = (LastgoodError,) if is_leaving else ()
+            if restore.is_open:
+                with suppress(*bearable):
+                    line.get().run(restore_marker.put, agent, restore, taking_over)
+
+            def tell_journal() -> None:
+                with suppress(*bearable):
+                    self._journal.save(restore)
+
+            def tell_host() -> None:
+                """This also finds out whether another operator has taken over."""
+                with suppress(Unreachable, *bearable):
+                    if not line.is_broken:
+                        line.get().run(restore_marker.put, agent, restore, False)
+
+            def save() -> None:
+                # The host hears of the end first, since a restore that it takes for unfinished spoils each backup.
+                order = (tell_journal, tell_host) if restore.is_open else (tell_host, tell_journal)
+                try:
+                    for tell in () if restore.status is RestoreStatus.PLANNED else order:
+                        tell()
+                finally:
+                    self._watch(restore.copy())
+
+            self._bearable = bearable
+            yield Run(agent, restore, StepRecord(step=Step.STOP), line, self._access, self._progress, save)
+
+    def _as_journalled(self, planned: Restore, *, taking_over: bool) -> Restore:
+        """The journal is the truth: another console may have moved on since the caller looked."""
+        latest, me = self._journal.latest(self._name), planner.holder_id(self._access.home)
+        if planned.holder != me and planned.is_open and not taking_over:
+            raise restore_marker.held_by_another(planned)
+        if latest and latest.id == planned.id and planned.holder == me:
+            latest.options = planned.options
+            if planned.plan_number > latest.plan_number:
+                latest.take_plan_of(planned)
+            return latest
+        if latest and latest.is_open and planned.status is not RestoreStatus.PLANNED and planned.holder == me:
+            raise Refused("Another restore has taken the place of this one.", "Look at it before you go on.")
+        restore = planned.copy()
+        restore.holder, restore.actor = me, actor()
+        return restore
+
+    def _with_plans(self, restore: Restore) -> Restore:
+        agent = agent_of(self._access.agent, restore)
+        for record in (restore.preparation, *restore.steps):
+            if record.status is not StepStatus.DONE:
+                record.plan = UNITS[record.step].plan(agent, restore)
+        return restore
+
+    def _on_record(self, run: Run, what: str, reason: str) -> None:
+        if not reason.strip():
+            raise Refused("The reason is empty.", "Say why, for whoever reads the record later.")
+        self._audit_log.record(self._name, "override", "done", f"restore {run.restore.id}, {what}: {reason}")
+        run.put_on_record(Override(restore=run.restore.id, what=what), reason)
+        run.save()
+
+    def _run_step(self, run: Run, step: Step) -> None:
+        restore = run.restore
+        restore.reset_from(step)
+        restore.further_losses = ()
+        restore.is_reopened = restore.is_reopened and step is Step.REOPEN
+        run.record, restore.blocked, restore.status = restore.record(step), None, RestoreStatus.UNFINISHED
+        run.record.status, run.record.started = StepStatus.RUNNING, text.now()
+        with self._logged(run, f"restore {step}"):
+            try:
+                UNITS[step].run(run)
+            except (SnapshotRejected, MigrationRejected) as error:
+                restore.status = RestoreStatus.ABANDONED
+                if isinstance(error, SnapshotRejected):
+                    with suppress(LastgoodError):
+                        self._access.reject_snapshot(restore.snapshot.digest, restore.id)
+                raise
+            if step is Step.REOPEN:
+                restore.status = RestoreStatus.FINISHED
+
+    @contextmanager
+    def _logged(self, run: Run, action: str) -> Iterator[None]:
+        record, detail = run.record, f"{run.restore.source}, restore {run.restore.id}"
+        self._with_plans(run.restore)
+        run.save()
+        with suppress(*self._bearable):
+            self._audit_log.record(self._name, action, "started", detail)
+        started = time.monotonic()
+        try:
+            yield
+            record.status = StepStatus.DONE
+        except LastgoodError as error:
+            record.status = StepStatus.FAILED
+            record.evidence.append(Finding(Level.DAMAGE, error.message, error.hint))
+            raise
+        finally:
+            record.seconds = round(time.monotonic() - started, 2)
+            with suppress(*self._bearable):
+                self._audit_log.record(self._name, action, record.status.value, detail)
+            self._with_plans(run.restore)
+            run.save()

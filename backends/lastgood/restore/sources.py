@@ -1,0 +1,149 @@
+"""The snapshots that a restore takes from, on the operator's machine."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from lastgood.base.progress import silent
+from lastgood.drill.driller import contents_of
+from lastgood.errors import Damaged, Refused, explained
+from lastgood.extract.snapshot_reader import SnapshotReader
+from lastgood.extract.tree_writer import TreeWriter
+from lastgood.format.measures import OF_THE_WHOLE_STATE, Fault, PartIds, PartName, Reason
+from lastgood.format.tree import Entry, Kind, Placed
+from lastgood.ledger.history import Snapshot, State
+from lastgood.restore.forward.access_lists import AccessLists
+from lastgood.restore.model import Source
+from lastgood.session.access import Access
+from lastgood.state.databases import sqlite_files
+from lastgood.state.places import ancestors, is_within
+from lastgood.validate.examiner import Contents
+
+
+class Snapshots:
+    """Opens each once."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._readers: dict[str, SnapshotReader] = {}
+        self._entries: dict[str, list[Placed]] = {}
+        self._lists = AccessLists(access.agent)
+
+    @cached_property
+    def block_key(self) -> bytes:
+        return self._access.ledger.keys.block_key(self._access.keyring().identities)
+
+    @cached_property
+    def ids(self) -> PartIds:
+        """With the names that have been learnt so far."""
+        return self.fresh_ids()
+
+    def fresh_ids(self) -> PartIds:
+        return PartIds(self.block_key)
+
+    @cached_property
+    def readable(self) -> list[Snapshot]:
+        """Newest first."""
+        snapshots = self._access.history().newest_first
+        return [one for one in snapshots if one.digest and (one.is_good or one.state is State.SUSPECT)]
+
+    def reader(self, digest: str) -> SnapshotReader:
+        if digest not in self._readers:
+            self._readers[digest] = self._access.open_digest(digest)
+        return self._readers[digest]
+
+    def open(self, snapshot: Snapshot) -> SnapshotReader:
+        if snapshot.digest not in self._readers:
+            self._readers[snapshot.digest or ""] = self._access.open_snapshot(snapshot)
+        return self._readers[snapshot.digest or ""]
+
+    def entries(self, digest: str) -> list[Placed]:
+        if digest not in self._entries:
+            self._entries[digest] = self.reader(digest).entries()
+        return self._entries[digest]
+
+    def entry(self, digest: str, path: bytes) -> Entry | None:
+        with suppress(Refused, Damaged):
+            return next(one.entry for one in self.reader(digest).entries([os.fsdecode(path)]) if one.path == path)
+        return None
+
+    def is_revocation(self, fault: Fault, name: PartName | None) -> bool:
+        """A list of who may use the agent is allowed to shrink."""
+        has_shrunk = fault.reason in (Reason.CONTENT, Reason.ROWS) and not fault.is_gone
+        is_emptied_document = (
+            name is not None and name.path.endswith(b".json") and fault.unit == "byte" and not fault.after
+        )
+        is_list = name is not None and self._lists.is_a_list(name.path, name.within.partition(".")[0])
+        return has_shrunk and is_list and not is_emptied_document
+
+    def newest_with(self, path: bytes, among: Iterable[Snapshot]) -> Snapshot | None:
+        """The first of them that holds a sound version of that file or folder."""
+        for snapshot in among:
+            if self._has_no_fault_in(snapshot, path) and (entry := self.entry(snapshot.digest or "", path)):
+                self.ids.learn([Placed(path, entry)])
+                is_whole = entry.kind is not Kind.DATABASE or entry.database is not None
+                if is_whole and self._has_no_fault_in(snapshot, path):
+                    return snapshot
+        return None
+
+    def _has_no_fault_in(self, snapshot: Snapshot, path: bytes) -> bool:
+        ledger = self._access.ledger
+        record = ledger.chain.sound[snapshot.digest or ""].record
+        if snapshot.is_good or record.format == 1:
+            return snapshot.is_good
+        self.ids.of(path)
+        for fault in ledger.standing.unaccepted(record.faults):
+            name = self.ids.names.get(fault.part)
+            is_here = name is not None and name.path == path and not self.is_revocation(fault, name)
+            if is_here or is_of_the_whole_state(fault):
+                return False
+        return True
+
+    def contents(self, sources: Sequence[Source]) -> tuple[Contents, dict[bytes, str]]:
+        """All of the first source, with each path of the others in its place. Also the digest that each comes from."""
+        first = sources[0].digest
+        entries = self.entries(first)
+        contents = contents_of(self.reader(first), entries)
+        origins = {placed.path: first for placed in entries}
+        if all(source.digest == first for source in sources):
+            return contents, origins
+        tree, places = {placed.path: placed.entry for placed in entries}, {one.path: one for one in contents.places}
+        tops = sorted((path, source.digest) for source in sources[1:] for path in source.paths)
+        for top, digest in tops:
+            if top in tree and tree[top].kind is Kind.FOLDER:
+                tree = {path: entry for path, entry in tree.items() if not is_within(path, top)}
+            for placed in self.reader(digest).entries([os.fsdecode(top)]):
+                if is_within(placed.path, top) or placed.path not in tree:
+                    tree[placed.path], origins[placed.path] = placed.entry, digest
+            places = {one.path: one for one in self.reader(digest).root.places if one.path in tree} | places
+        # Files from two snapshots are not the same file.
+        merged = [
+            Placed(path, msgspec.structs.replace(tree[path], link_group=b""))
+            for path in sorted(tree, key=lambda path: path.split(b"/"))
+            if all(above in tree and tree[above].kind is Kind.FOLDER for above in ancestors(path))
+        ]
+        return msgspec.structs.replace(contents, entries=merged, places=tuple(places.values())), origins
+
+    @contextmanager
+    def fetched(self, digest: str, paths: Sequence[bytes]) -> Iterator[Path]:
+        """A private folder on this machine that holds those files."""
+        reader, cache = self.reader(digest), self._access.home.cache
+        with explained(f"look into a snapshot, in {cache}"), sqlite_files.scratch_folder(cache) as folder:
+            entries = reader.entries(list(map(os.fsdecode, paths)))
+            writer = TreeWriter(folder / "files", [Placed(one.path, _private(one.entry)) for one in entries])
+            for pieces in reader.pieces(entries, silent):
+                writer.write(pieces)
+            writer.complete()
+            yield writer.folder
+
+
+def _private(entry: Entry) -> Entry:
+    return msgspec.structs.replace(entry, mode=0o600, attributes=())
+
+
+def is_of_the_whole_state(fault: Fault) -> bool:
+    return fault.reason in OF_THE_WHOLE_STATE or (fault.reason is Reason.ROLLED_BACK and fault.kind is None)

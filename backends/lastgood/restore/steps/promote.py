@@ -1,0 +1,121 @@
+"""Having the staged state change places with the live one, which goes to quarantine."""
+
+from lastgood.base import text
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.live.destinations import Action
+from lastgood.live.restore_terms import RestoreStatus
+from lastgood.pending import held_items
+from lastgood.restore import agent_control
+from lastgood.restore.host import promotion, swap_back
+from lastgood.restore.host.promotion import Promoted
+from lastgood.restore.model import Chore, Restore
+from lastgood.restore.plan.effects import moved_forward
+from lastgood.restore.step_context import Run
+from lastgood.staging.staged_copy import Position
+
+
+def plan(agent: Agent, restore: Restore) -> list[str]:
+    survey = restore.survey
+    if restore.swaps_parts:
+        lines = [f"Only {restore.part} goes back, and what it replaces goes to {survey.quarantine}. The rest stays."]
+    elif survey.root_exists:
+        lines = [f"Only {restore.part} goes back. The rest stays as it is."] if restore.part else []
+        lines.append(f"Move {survey.root} whole to {survey.quarantine}, and put the staged state in its place.")
+    else:
+        lines = [f"{survey.root} is missing. Put the staged state there."]
+    lines += restore.place_lines()
+    if survey.carried:
+        lines.append(f"Carry over what backups leave out: {text.some(survey.carried, 20)}.")
+    if restore.options.keep:
+        lines.append(f"Keep the newer files that match {text.some(restore.options.keep)}.")
+    return lines
+
+
+def run(run: Run) -> None:
+    restore = run.restore
+    if restore.options.keep and not _kept(restore):
+        message = f"No newer, intact file matches {text.some(restore.options.keep)}."
+        run.warn(message, "Copy what you need from quarantine.")
+    if run.position() is Position.UNTOUCHED:
+        run.host.ask(held_items.list_items, run.agent, None)
+    promoted = _swap(run)
+    run.host.run(held_items.adopt, run.agent, restore.id)
+    what = f"{restore.part} from {restore.source}" if restore.part else restore.source.capitalize()
+    words = [
+        f"In place at {restore.survey.root}: {what}."
+        if restore.part
+        else f"{what} is in place at {restore.survey.root}."
+    ]
+    if entry := promoted.quarantined:
+        words.append(
+            f"What it replaced ({text.count(entry.files, 'file')}, {text.size(entry.bytes)}) is in {entry.path}."
+        )
+        words += [f"What lay at {location} is in {kept_at}." for location, kept_at in entry.places.items()]
+    if promoted.carried:
+        words.append(f"Carried over: {text.some(promoted.carried, 20)}.")
+    if restore.swaps_parts and any(edit.even_if_kept for edit in run.agent.edits):
+        words += run.host.run(promotion.edit_kept, run.agent, restore.places)
+    run.say(*words)
+    for moved in (place for place in restore.places if place.action is Action.INTO_ROOT):
+        run.warn(str(moved), "Move it there yourself, if that is where it belongs.")
+    if promoted.not_carried:
+        run.warn(
+            f"Not carried over, as the snapshot has something else there: {text.some(promoted.not_carried, 20)}.",
+            "Copy what you need from quarantine.",
+        )
+    # The snapshot was taken with everything open, and an agent that keeps its switches in its state has them back.
+    agent_control.list_channels_again(run)
+    run.has_just_closed_all = not agent_control.close_all(run)
+
+
+def _kept(restore: Restore) -> list[bytes]:
+    """The live files that take the place of the snapshot's."""
+    wanted = Matcher(restore.options.keep)
+    return [path for path in (restore.losses.intact if restore.losses else ()) if wanted.file(path)]
+
+
+def _swap(run: Run) -> Promoted:
+    restore, kept = run.restore, _kept(run.restore)
+    # A credential that is new since the snapshot has no staged file to be carried into.
+    new_credentials = [change.path for change in restore.forward if change.is_new]
+    arguments = run.agent, restore.id, restore.source, [*kept, *new_credentials], restore.places
+    if restore.swaps_parts:
+        promoted = run.host.run(promotion.promote_parts, *arguments, restore.part)
+    else:
+        promoted = run.host.run(promotion.promote, *arguments)
+    restore.kept = tuple(map(text.printable, kept))
+    if entry := promoted.quarantined:
+        restore.quarantine_path, restore.quarantine_id = entry.path, entry.id
+        restore.put_off(Chore.SEAL)
+    return promoted
+
+
+def way_back(run: Run) -> None:
+    restore = run.restore
+    if restore.status is not RestoreStatus.UNDOING:
+        return
+    if run.position() is Position.HALF_WAY and not (restore.swaps_parts or restore.is_being_swapped_back):
+        # A root that is emptied and filled, or a place, has no way back but by the end of that swap.
+        _swap(run)
+    restore.is_being_swapped_back = True
+    run.save()
+    undone = run.host.run(swap_back.undo, run.agent, restore.id, restore.quarantine_id, restore.places, restore.forward)
+    restore.chores = tuple(chore for chore in restore.chores if chore is not Chore.SEAL)
+    run.say(
+        f"Undone. The old state is back, and the restored one is in {undone.entry.path}.",
+        f"To see what that had gained: lastgood quarantine compare {restore.agent} {undone.entry.id}",
+        *(f"Kept in {effect.path}: {effect.what}." for change in undone.forward for effect in moved_forward(change)),
+    )
+    see_list = f"See 'lastgood held list {restore.agent}'."
+    if undone.held:
+        what = text.some([item.summary for item in undone.held])
+        run.say(f"Done since the restore, and so taken out of the old state's queues: {what}.")
+    if undone.offered:
+        run.warn(
+            f"Work accepted since the restore is now held: {text.some([one.summary for one in undone.offered])}.",
+            see_list,
+        )
+    for danger in undone.dangers:
+        run.warn(f"The old state is not safe to start: {danger}.", "Look before you add --reopen.")
+        run.may_reopen = False

@@ -1,0 +1,56 @@
+"""Closing the agent's channels, schedules and delivery, and stopping it."""
+
+import time
+
+from lastgood.config.settings import Agent
+from lastgood.live.restore_terms import Gate
+from lastgood.restore import agent_control, relocation
+from lastgood.restore.model import Restore
+from lastgood.restore.step_context import Run, shown
+
+
+def plan(agent: Agent, restore: Restore) -> list[str]:
+    stop, origin, lines = agent.commands.stop, restore.origin, []
+    if origin:
+        lines.append(
+            f"The agent moves. This is done at its old place, {origin.root} on {origin.host or 'this machine'}:"
+        )
+    for switch in () if agent.restart_to_switch else agent_control.switches(agent):
+        lines.append(f"Close {switch.name}: {shown(switch.close, switch.channel)}")
+    return [
+        *lines,
+        f"Stop the agent: {shown(stop)}" if stop else "No stop command is set: stop the agent yourself first.",
+        f"Prove that no process on {agent.place} holds {restore.survey.root}.",
+        *agent.while_down,
+    ]
+
+
+def run(run: Run) -> None:
+    run.restore.stopped_at, run.restore.down_seconds = time.time(), None
+    relocation.stop_elsewhere(run)
+    if run.restore.origin:
+        agent_control.require_stopped(run)
+    else:
+        agent_control.shut_down(run)
+
+
+def way_back(run: Run) -> None:
+    restore, start = run.restore, run.agent.commands.start
+    if not restore.is_agent_down:
+        run.say("The agent was never stopped.")
+    elif run.may_reopen and not restore.origin:
+        agent_control.list_channels_again(run)
+        # An earlier attempt may have got as far as starting it.
+        if start and run.agent.commands.stop:
+            agent_control.stop_if_restarted(run, is_expected=True)
+        agent_control.start_with(run, agent_control.switches(run.agent))
+        run.say("Everything is open again.")
+    elif restore.gates and (start or agent_control.switches(run.agent)):
+        if agent_control.is_stopped(run):
+            is_closed = all(position is Gate.CLOSED for position in restore.gates.values())
+            how = (
+                "Start it on the old host yourself." if restore.origin else "Run this again with --reopen to start it."
+            )
+            run.say(f"The agent stays stopped{', and everything closed' if is_closed else ''}. {how}")
+        else:
+            run.say("The agent is running. Run this again with --reopen to make sure that everything is open.")

@@ -1,0 +1,244 @@
+"""Checking the staged state, and bringing into it what must not go back: newer rows, revocations and done work."""
+
+import shlex
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.config.settings import Agent
+from lastgood.errors import Blocked, LastgoodError
+from lastgood.live.agent_commands import Outcome
+from lastgood.live.restore_scope import Sorter
+from lastgood.live.restore_terms import RestoreKind, Step, StepStatus
+from lastgood.quarantine.quarantine_store import Cause
+from lastgood.restore import agent_control, pending_work
+from lastgood.restore.forward import forward_step
+from lastgood.restore.host import row_rescue, validation
+from lastgood.restore.model import Rescued, Restore
+from lastgood.restore.step_context import MigrationRejected, Run, SnapshotRejected, shown
+from lastgood.state.kinds.queue_items import name_of
+
+
+def plan(agent: Agent, restore: Restore) -> list[str]:
+    is_checked = Step.VALIDATE in restore.prepared or not (
+        restore.has_stopped or restore.needs_stopped_state or restore.options.upgrade
+    )
+    lines = [] if is_checked else checking_plan(agent, restore)
+    lines.append("Compare with the stopped state again. Whoever was removed stays so, and newer credentials stay.")
+    if not restore.options.upgrade:
+        queues = text.some([*map(name_of, agent.queues)], 20) or "any queue that its name gives away"
+        lines.append(f"Set aside the pending work in what comes back: {queues}.")
+    return lines
+
+
+def checking_plan(agent: Agent, restore: Restore) -> list[str]:
+    lines = ["Read every staged file back, check each database's records, and parse JSON and TOML files."]
+    lines += [f"Require {path}." for path in agent.required if not restore.swaps_parts]
+    if restore.kind is RestoreKind.TARGETED:
+        lines.append("Put back the newer rows that can still be read from a damaged database, where that is safe.")
+    if restore.options.migrate:
+        lines.append(f"Migrate it, and refuse any loss that was not named: {shown(restore.options.migrate)}")
+    if agent.commands.validate:
+        lines.append(f"Ask the installed agent: {shown(agent.commands.validate)}")
+    return [*lines, "Clear pids, locks and leases."]
+
+
+def run(run: Run) -> None:
+    agent_control.require_stopped(run)
+    restore, before = run.restore, run.restore.overview()
+    if run.take_prepared(Step.VALIDATE):
+        compare_with_live(run)
+        if _rescue_rows(run):
+            _make_fit_to_start(run)
+            run.take_prepared(Step.REBUILD)
+        forward_step.carry_forward(run, with_snapshots=False)
+    else:
+        restore.prepared = ()
+        check_staged_state(run)
+    if not restore.options.upgrade:
+        pending_work.hold(run, is_final=True)
+    is_shown = restore.preparation.status is StepStatus.DONE and restore.overview()[:-1] == before[:-1]
+    run.say(*(["What comes back, is kept and is lost is still as shown."] if is_shown else restore.overview()))
+    run.say(*_closer_look(restore))
+
+
+def check_staged_state(run: Run) -> None:
+    """None of it needs the agent to be stopped."""
+    _check_records(run)
+    migrate(run)
+    compare_with_live(run)
+    _require_known_schemas(run)
+    if not run.restore.options.upgrade:
+        pending_work.recollect(run)
+    _rescue_rows(run)
+    _make_fit_to_start(run)
+    forward_step.carry_forward(run, with_snapshots=True)
+    _check_with_the_agent(run)
+    if run.record.step is Step.PREPARE:
+        pending_work.hold(run, is_final=False)
+
+
+def compare_with_live(run: Run) -> None:
+    restore = run.restore
+    found = run.host.run(validation.compare, run.agent, restore.id, restore.places, restore.part)
+    sorter = Sorter(run.agent, restore.part)
+    entries = run.reference.files if restore.part.layers else {}
+    restore.note(found, lambda path: sorter.takes(path, entries.get(path)))
+
+
+def _closer_look(restore: Restore) -> list[str]:
+    """What only shows with both versions at hand."""
+    losses = restore.losses
+    if losses is None:
+        return []
+    return [
+        *(f"{one.path}, table {table}: rows differ." for one in losses.databases for table in one.edited),
+        *(
+            f"The schedule {name}: {now:,} entries now, {then:,} in {restore.source}."
+            for name, (now, then) in losses.schedules.items()
+        ),
+    ]
+
+
+def _check_records(run: Run) -> None:
+    restore = run.restore
+    checked = run.host.run(validation.check, run.agent, restore.id, restore.part, restore.swaps_parts)
+    if checked.altered:
+        restore.record(Step.RESTORE).status, restore.prepared = StepStatus.PENDING, ()
+        raise LastgoodError(
+            f"Staged files changed after they were written: {text.some(checked.altered)}.",
+            "Continuing stages the snapshot again. If this comes back, check the host's disk.",
+        )
+    failures = [
+        *checked.corrupt.values(),
+        *(f"{name} is required, and missing" for name in checked.unmet),
+        *checked.unparsed_required,
+    ]
+    if failures and not run.is_overridden("validation"):
+        _reject(run, failures, list(checked.corrupt))
+    if checked.hashed:
+        run.say(f"Read back {text.count(checked.hashed, 'file')}: each matches the snapshot.")
+    run.say(
+        *(
+            f"{path}: {text.count(rows, 'row')} in {text.count(tables, 'table')}, all sound."
+            for path, (tables, rows) in checked.databases.items()
+        ),
+        *([f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}."] if checked.parsed else []),
+        *(f"As in the snapshot, and no harm: {blemish}." for blemish in [*checked.orphans, *checked.blemishes][:5]),
+    )
+    if flaws := [*failures, *checked.unparsed_strict, *checked.invalid, *checked.broken_repositories]:
+        run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
+
+
+def _reject(run: Run, failures: list[str], corrupt: list[str]) -> None:
+    restore = run.restore
+    reason = f"{restore.source.capitalize()} failed validation: {text.some(failures)}."
+    if own := [path for path in run.host.ask(validation.from_live, run.agent, restore.id) if path in corrupt]:
+        reason = (
+            f"The live state, whose rest this partial restore keeps, is damaged: {text.some(failures)}. "
+            f"Restore that too: {' '.join(f'--path {shlex.quote(path)}' for path in own)}"
+        )
+    entry = run.host.run(validation.reject, run.agent, restore.id, Cause.FAILED_VALIDATION, reason, _staged_parts(run))
+    hint = (
+        f"Its files are in {entry.path}. {run.untouched} {run.choose_again} "
+        "If it is all you have, add: --despite-damage REASON"
+    )
+    # What is mixed from several states cannot be blamed on one snapshot.
+    is_one_snapshot = not restore.part or (
+        restore.swaps_parts and len({one.seq for one in restore.all_sources[1:]}) < 2
+    )
+    raise (SnapshotRejected if is_one_snapshot and not restore.options.entry else MigrationRejected)(reason, hint)
+
+
+def _staged_parts(run: Run) -> tuple[bytes, ...] | None:
+    if not run.restore.swaps_parts:
+        return None
+    sorter = Sorter(run.agent, run.restore.part)
+    return tuple(placed.path for placed in sorter.select(run.reference.entries) if placed.entry.has_bytes)
+
+
+def _require_known_schemas(run: Run) -> None:
+    unknown = run.host.ask(validation.unknown_schemas, run.agent, run.restore.id) if run.agent.schemas else []
+    message = f"The profile does not know {text.some(unknown)}, so nothing in it is edited or held."
+    if unknown and run.restore.options.upgrade:
+        run.warn(message, "Upgrade lastgood too, before you need a restore.")
+    elif unknown:
+        with run.overridable("unknown schema"):
+            raise Blocked(message, "Its pending work may be done twice. Upgrade lastgood, or add it under 'schemas'.")
+
+
+def migrate(run: Run) -> None:
+    options = run.restore.options
+    if not options.migrate:
+        return
+    done = run.host.run(validation.migrate, run.agent, run.restore.id, options.migrate)
+    unnamed = [loss for loss in done.losses if not loss.is_among(options.allow_loss)]
+    if done.outcome and not done.outcome.ok:
+        # What it printed may quote the state, so that stays on the host.
+        reason = f"The migration {done.outcome}."
+        hint = f"Its last words are in {done.output}. Mend it, and start again."
+    elif unnamed:
+        reason = f"The migration would lose {text.some([loss.words for loss in unnamed], 10)}."
+        hint = "If that is meant, start again with: " + " ".join(f"--allow-loss '{loss.name}'" for loss in unnamed[:10])
+    else:
+        allowed = text.some([loss.words for loss in done.losses], 10)
+        run.say(f"The migration loses only what was named: {allowed}." if allowed else "The migration loses nothing.")
+        return
+    entry = run.host.run(validation.reject, run.agent, run.restore.id, Cause.FAILED_MIGRATION, reason)
+    raise MigrationRejected(reason, f"{run.untouched} The migrated copy is in {entry.path}. {hint}")
+
+
+def _rescue_rows(run: Run) -> bool:
+    """Returns whether any were put back."""
+    restore = run.restore
+    if restore.kind is not RestoreKind.TARGETED:
+        return False
+    found = run.host.run(row_rescue.rescue_rows, run.agent, restore.id, restore.faulty)
+    for path, rescued in found.items():
+        earlier = restore.rescued.get(path, Rescued())
+        totals = {table: earlier.put_back.get(table, 0) + rows for table, rows in rescued.put_back.items()}
+        restore.rescued[path] = msgspec.structs.replace(rescued, put_back=earlier.put_back | totals)
+        if rescued.put_back:
+            run.say(f"Put back the newer rows that could be read from the damaged {path}: {_rows(rescued.put_back)}.")
+        if rescued.why and (rescued.left, rescued.why) != (earlier.left, earlier.why):
+            rows = f" ({_rows(rescued.left)})" if rescued.left else ""
+            hint = f"'lastgood quarantine export {restore.agent} ID DIR' gets them out after the restore."
+            message = f"Newer rows of {path}{rows} are not put back, since {rescued.why}."
+            run.record.evidence.append(Finding(Level.NOTE, message, hint, "rows-left"))
+    return any(rescued.put_back for rescued in found.values())
+
+
+def _rows(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} in {table}" for table, count in counts.items())
+
+
+def _make_fit_to_start(run: Run) -> None:
+    restore = run.restore
+    with run.overridable("preparation"):
+        old_root = restore.snapshot.environment.get("root", restore.survey.root)
+        prepared = run.host.run(validation.prepare, run.agent, restore.id, old_root)
+        run.say(*prepared.done)
+        if prepared.doubts:
+            raise Blocked(" ".join(prepared.doubts), "Look at the staged state, or choose another snapshot.")
+
+
+def _check_with_the_agent(run: Run) -> None:
+    """Only the installed agent knows which schema it takes. Failing that, the live state shows what it last wrote."""
+    restore, line = run.restore, run.agent.commands.validate
+    with run.overridable("agent's check"):
+        outcome: Outcome | None
+        if line and restore.swaps_parts:
+            outcome = run.noted(line, run.host.run(validation.ask_agent, run.agent, restore.id, line, restore.places))
+        else:
+            outcome = run.command(line, in_staging=True) if line else None
+        if outcome and not outcome.ok:
+            raise Blocked("The installed agent does not accept the staged state.", "Migrate it with --migrate COMMAND.")
+    for change in restore.losses.databases if restore.losses and not (line or restore.options.migrate) else ():
+        if not change.same_schema:
+            hint = "Make sure that the installed agent accepts it, or start again with --migrate COMMAND."
+            run.warn(f"The schema of {change.path} differs from the one that the agent last used.", hint)
+
+
+def way_back(run: Run) -> None:
+    """It has changed only the staged state."""

@@ -1,0 +1,152 @@
+"""Who did what: the signed records in the vault, and this machine's own log."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+import msgspec
+
+from lastgood.base import text
+from lastgood.base.findings import Finding, Level
+from lastgood.format import receipts
+from lastgood.format.records import Header
+from lastgood.ledger.ledger import Ledger
+from lastgood.session import audit_log
+
+SIGNED, LOCAL = "signed", "local"
+
+
+class Deed(msgspec.Struct, frozen=True, kw_only=True):
+    #: Within its log.
+    id: int
+    time: datetime
+    actor: str
+    agent: str
+    action: str
+    outcome: str
+    detail: str
+    #: "signed" for a record in the vault, "local" for this machine's log.
+    source: str
+    digest: str
+    more: tuple[str, ...] = ()
+
+
+class Trail(msgspec.Struct, frozen=True):
+    #: Oldest first.
+    deeds: list[Deed]
+    findings: list[Finding]
+
+    def only(self, *, who: str = "", action: str = "", since: timedelta | None = None) -> "Trail":
+        chosen = [
+            deed
+            for deed in self.deeds
+            if who.casefold() in deed.actor.casefold()
+            and action.casefold() in deed.action
+            and (since is None or text.now() - deed.time <= since)
+        ]
+        return Trail(chosen, self.findings)
+
+
+def trail(events: list[audit_log.Event], machine: str, name: str | None, ledgers: Sequence[Ledger]) -> Trail:
+    """`machine` is what this machine calls itself in receipts."""
+    deeds = [
+        Deed(
+            id=one.id,
+            time=one.time,
+            actor=one.actor,
+            agent=one.agent,
+            action=one.action,
+            outcome=one.outcome,
+            detail=one.detail,
+            source=LOCAL,
+            digest=one.digest,
+        )
+        for one in events
+        if name in (None, one.agent)
+    ]
+    findings = list(_edits(events, machine, ledgers))
+    for ledger in ledgers:
+        deeds += _signed(ledger)
+        findings += [finding for finding in ledger.findings() if finding.level is not Level.NOTE]
+    return Trail(sorted(deeds, key=lambda deed: deed.time), findings)
+
+
+def _edits(events: list[audit_log.Event], machine: str, ledgers: Sequence[Ledger]) -> Iterator[Finding]:
+    """A hash chain alone can be cut short or written anew. So each receipt also signs where the log then ended."""
+    hint, digests = "Find out who had access to it.", {event.digest for event in events}
+    if broken := audit_log.first_break(events):
+        yield Finding(Level.DAMAGE, f"The audit log was edited just before event {broken.id}.", hint, "log-edited")
+        return
+    for signed in (signed for ledger in ledgers for signed in ledger.standing.events):
+        writer, _, digest = signed.receipt.log_end.partition(":")
+        if writer == machine and digest not in digests:
+            message = f"The audit log lacks an event that it had on {text.stamp(signed.receipt.time)}."
+            yield Finding(Level.DAMAGE, message, hint, "log-edited")
+            return
+
+
+def _signed(ledger: Ledger) -> Iterator[Deed]:
+    names, agent = ledger.keys.names, ledger.agent.name
+
+    def deed(header: Header, digest: str, action: str, outcome: str, detail: str, *more: str) -> Deed:
+        return Deed(
+            id=header.seq,
+            time=header.time,
+            actor=names.get(header.signer, "the owner"),
+            agent=agent,
+            action=action,
+            outcome=outcome,
+            detail=text.printable(detail.strip("; ")),
+            source=SIGNED,
+            digest=digest,
+            more=tuple(map(text.printable, more)),
+        )
+
+    for digest, keys in ledger.keys.log.sound.items():
+        yield deed(keys.record, digest, "keys", "done", keys.record.note)
+    for digest, one in ledger.chain.sound.items():
+        outcome = "suspect" if one.record.suspect else "done"
+        yield deed(one.record, digest, "backup", outcome, "; ".join((f"snapshot {one.link.seq}", *one.record.suspect)))
+    for signed in ledger.standing.events:
+        outcome, detail, more = _described(signed.event, ledger)
+        action = str(signed.event.__struct_config__.tag)
+        yield deed(signed.receipt, signed.digest, action, outcome, f"{detail}; {signed.receipt.note}", *more)
+
+
+def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[str]]:
+    sound = ledger.chain.sound.get(getattr(event, "snapshot", ""))
+    which = f"snapshot {sound.link.seq}" if sound else ""
+    match event:
+        case receipts.Drill():
+            return event.verdict, which, [f"{check.name}: {check.verdict}, {check.summary}" for check in event.checks]
+        case receipts.Rehearsal():
+            return "passed" if event.passed else "failed", f"{which}, {event.seconds:.1f} s", []
+        case receipts.Reviewed():
+            yes = sum(one.answer == "yes" for one in event.answers)
+            return "done", f"{yes} of {len(event.answers)} answers are yes", [*map(str, event.answers)]
+        case receipts.Override():
+            return "done", f"{event.what}, in restore {event.restore}", []
+        case receipts.Confirmed():
+            return "done", f"by the {event.by}", []
+        case receipts.Hold():
+            return "done" if event.held else "lifted", which, []
+        case receipts.MarkedBad():
+            numbers = (one.link.seq for digest, one in ledger.chain.sound.items() if digest in event.snapshots)
+            return "done" if event.bad else "lifted", f"snapshot {text.ranges(numbers)}", []
+        case receipts.Scheduled():
+            return "done" if event.timing else "removed", ", ".join(event.jobs), []
+        case receipts.FaultsAccepted():
+            return "done", text.some(event.codes), []
+    return "done", which, []
+
+
+def as_csv(deeds: Sequence[Deed]) -> str:
+    def cell(value: object) -> str:
+        words = text.printable(value.isoformat() if isinstance(value, datetime) else str(value))
+        # A spreadsheet would take it for a formula.
+        return "'" * words.lstrip().startswith(("=", "+", "-", "@")) + words
+
+    fields, table = ("time", "actor", "agent", "action", "outcome", "detail", "source", "digest"), io.StringIO()
+    csv.writer(table).writerows([fields, *([cell(getattr(deed, field)) for field in fields] for deed in deeds)])
+    return table.getvalue()

@@ -1,0 +1,88 @@
+"""The signed records that a report rests on. They travel inside it, so that it can be checked without the vault."""
+
+from datetime import datetime, timedelta
+
+from lastgood import __version__
+from lastgood.base import text, versioned_json
+from lastgood.base.findings import Finding
+from lastgood.check.overview import overview
+from lastgood.config.settings import Agent, Objectives
+from lastgood.errors import Refused
+from lastgood.format.receipts import Drill
+from lastgood.ledger.history import State
+from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.seen_heads import Memory
+from lastgood.session.access import ReadOnlyAccess
+from lastgood.vaults import layout
+from lastgood.vaults.interface import Stored, VaultReader
+from lastgood.vaults.vault_set import Copies
+
+
+class Evidence(versioned_json.Versioned, frozen=True, kw_only=True):
+    release: str = __version__
+    agent: str
+    owner: str
+    since: datetime
+    until: datetime
+    #: The receipt of the one drill that the report is about, or None for a period.
+    drill: str | None
+    #: These three are the word of the machine that wrote the report. All else is signed.
+    objectives: Objectives
+    findings: tuple[Finding, ...]
+    damaged: tuple[int, ...] = ()
+    #: By name in the vault. The logs are whole, so that no record can be left out unseen.
+    records: dict[str, str]
+
+    def ledger(self) -> Ledger:
+        agent = Agent(name=self.agent, root="/", vaults=(_Enclosed.address,), owner=self.owner, briefing="")
+        return Ledger(Copies([_Enclosed(self.records)]), agent, Memory(owner=self.owner))
+
+
+def signed_records(ledger: Ledger) -> dict[str, str]:
+    records: dict[str, str] = {}
+    for log in ledger.logs:
+        for digest, sound in log.sound.items():
+            name = layout.record(log.folder, sound.link.seq)
+            records[layout.record(log.folder, sound.link.seq, digest) if name in records else name] = (
+                sound.link.data.decode()
+            )
+    return records
+
+
+class _Enclosed(VaultReader):
+    address = "the report"
+
+    def __init__(self, records: dict[str, str]) -> None:
+        self._records = records
+
+    def listing(self) -> list[Stored]:
+        return [Stored(name, len(data), 0) for name, data in self._records.items()]
+
+    def read(self, name: str) -> bytes:
+        return self._records[name].encode()
+
+
+def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> Evidence:
+    seen, ledger, name = overview(access), access.ledger, access.agent.name
+    receipt = None
+    if drilled is not None and seen.history:
+        snapshot = seen.history.pick(drilled)
+        receipts = [signed.digest for signed in ledger.standing.of(Drill) if signed.event.snapshot == snapshot.digest]
+        if not receipts:
+            raise Refused(
+                f"Snapshot {snapshot.seq} has never been drilled.", f"Run 'lastgood drill {name} {snapshot.seq}'."
+            )
+        receipt = receipts[-1]
+    return Evidence(
+        agent=name,
+        owner=ledger.keys.owner,
+        since=text.now() - since,
+        until=text.now(),
+        drill=receipt,
+        objectives=access.agent.check,
+        findings=seen.checked.findings,
+        damaged=tuple(
+            one.seq for one in (seen.history.snapshots if seen.history else ()) if one.state is State.DAMAGED
+        ),
+        records=signed_records(ledger),
+    )

@@ -1,0 +1,58 @@
+"""An incident from its last good snapshot to the end of the restore, as a report."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from lastgood.base import text
+from lastgood.base.findings import Level
+from lastgood.ledger.history import History
+from lastgood.restore.model import Restore
+from lastgood.review.report_document import Document, Section
+from lastgood.state.kinds.queue_items import Item
+
+
+def timeline(restore: Restore, history: History | None, held: Sequence[Item]) -> Document:
+    steps = [record for record in (*restore.steps, restore.ending) if record and record.started]
+    moments = sorted(_moments(restore, history), key=lambda moment: moment[0])
+    began, ended = steps[0].started if steps else None, steps[-1].started if steps else None
+    took = text.span(ended - began + timedelta(seconds=steps[-1].seconds or 0)) if began and ended else "no time"
+    summary = (
+        restore.status_line(),
+        f"{restore.actor} ran it. From the stop to the last step it took {took}.",
+        f"The state went back by {text.span(restore.started - restore.snapshot.time)}.",
+        *[f"What it replaced is in {restore.quarantine_path}."] * bool(restore.quarantine_path),
+    )
+    warnings = [str(one) for record in steps for one in record.evidence if one.level is not Level.NOTE]
+    overrides = [f"The check '{check}' was overridden by {why}" for check, why in restore.overrides.items()]
+    work = [(one.queue, one.summary, one.verdict, one.fate) for one in held if one.restore == restore.id]
+    times = [(f"{moment:%Y-%m-%d %H:%M:%S}", words) for moment, words in moments]
+    sections = (
+        Section(title="Summary", points=summary),
+        Section(title="Timeline", table=(("UTC", "What happened"), *times)),
+        Section(title="What came back, was kept and was lost", points=tuple(map(str.strip, restore.overview()))),
+        Section(title="Held work", table=(("Queue", "Item", "Verdict", "Fate"), *work) if work else ()),
+        Section(title="What had changed in the world", points=tuple(restore.audit.lines()) if restore.audit else ()),
+        Section(title="Warnings and overrides", points=(*warnings, *overrides)),
+        *(
+            Section(title=f"Evidence: {one.step}", points=tuple(map(str, one.evidence)))
+            for one in (restore.preparation, *restore.steps)
+        ),
+    )
+    return Document(
+        title=f"Incident: {restore.agent}, {text.stamp(restore.started)}",
+        sections=tuple(section for section in sections if section.points or section.table),
+    )
+
+
+def _moments(restore: Restore, history: History | None) -> Iterator[tuple[datetime, str]]:
+    yield restore.snapshot.time, f"{restore.source.capitalize()} was taken. It is the one restored."
+    for one in history.snapshots if history else ():
+        if one.time and one.seq > restore.snapshot.seq and restore.snapshot.time <= one.time <= restore.started:
+            yield one.time, f"Snapshot {one.seq} was taken, and is {'; '.join((one.state, *one.reasons))}."
+    if restore.losses and restore.losses.newest_change:
+        yield restore.losses.newest_change, "The replaced state was last written to."
+    for record in (restore.preparation, *restore.steps):
+        if record.started:
+            yield record.started, f"The step '{record.step}' began: {record.status} after {record.seconds or 0:.1f} s."
+    if restore.ending and restore.ending.started:
+        yield restore.ending.started, f"The restore was {restore.status}."

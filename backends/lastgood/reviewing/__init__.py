@@ -1,1 +1,0 @@
-"""The weekly review, and the trail that an auditor reads."""

@@ -1,0 +1,222 @@
+"""Reaching one agent's host and vaults for the length of one task.
+
+`ReadOnlyAccess` holds nothing that can write: its vaults are readers, and its host serves queries alone.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from lastgood.base import locks, text
+from lastgood.base.findings import Finding, Level
+from lastgood.base.home import Home
+from lastgood.config.settings import Agent
+from lastgood.errors import Damaged, LastgoodError, WrongKey
+from lastgood.extract.workers import Workers
+from lastgood.format.manifest import Manifest, PackList
+from lastgood.format.receipts import Event, Receipt, Rejected
+from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.hosts.host import Host, NoHost, open_host
+from lastgood.ledger import replication, seen_heads
+from lastgood.ledger.assessment import Assessment
+from lastgood.ledger.history import History, Snapshot, State
+from lastgood.ledger.ledger import Ledger
+from lastgood.session.audit_log import AuditLogReader
+from lastgood.session.catalogue import Catalogue, CatalogueReader
+from lastgood.session.secret_files import Keyring
+from lastgood.vaults import layout
+from lastgood.vaults.address import is_path, open_vault, open_vault_reader
+from lastgood.vaults.interface import Vault, VaultReader
+from lastgood.vaults.remote import RemoteReader, RemoteVault
+from lastgood.vaults.vault_set import Copies
+
+if TYPE_CHECKING:
+    from lastgood.extract.snapshot_reader import SnapshotReader, TreeBlocks
+
+_SIGNING_PATIENCE = 120.0
+
+
+class ReadOnlyAccess:
+    def __init__(self, home: Home, agent: Agent) -> None:
+        self.home = home
+        self.agent = agent
+        self._resources = ExitStack()
+        host = self._resources.enter_context(
+            NoHost(agent.name) if agent.vault_only else open_host(home, agent.host, agent.host_program)
+        )
+        self.connect_read_only: Callable[[], ReadOnlyConnection] = host.connect_read_only
+        self.recall: Callable[[], seen_heads.Memory] = lambda: seen_heads.recall(home, agent)
+        self._adopt(host)
+
+    def _adopt(self, host: Host) -> None:
+        """Of the host, a reader keeps only the way to a read-only connection."""
+
+    @cached_property
+    def copies(self) -> Copies[VaultReader]:
+        return self._resources.enter_context(Copies([self._reader(address) for address in self.agent.vaults]))
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.copies, self.agent, self.recall())
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        catalogue = CatalogueReader(self.home.state)
+        assessment = Assessment(self.ledger, catalogue.rejected_snapshots())
+        self.copies.mark_corrupt(catalogue.corrupt_objects(self.agent.name))
+        return assessment
+
+    def reread(self) -> None:
+        """Forget what was read, so that the next use sees the vaults as they are now."""
+        for name in ("ledger", "assessment"):
+            vars(self).pop(name, None)
+
+    def history(self) -> History:
+        return self.assessment.history()
+
+    def _lies_on_host(self, address: str) -> bool:
+        return self.agent.host is not None and is_path(address)
+
+    def _reader(self, address: str) -> VaultReader:
+        if self._lies_on_host(address):
+            return RemoteReader(address, address, self.agent.name, self.connect_read_only)
+        return open_vault_reader(address, self.agent.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+
+class Access(ReadOnlyAccess):
+    host: Host
+
+    def __init__(self, home: Home, agent: Agent, keyring: Callable[[], Keyring]) -> None:
+        super().__init__(home, agent)
+        self.keyring = keyring
+        #: For the audit log.
+        self.details: list[str] = []
+        self._catalogue = Catalogue(home.state)
+        self._corrupt_when_saved: set[tuple[str, str]] = set()
+
+    def _adopt(self, host: Host) -> None:
+        self.host = host
+
+    @cached_property
+    def copies(self) -> Copies[Vault]:
+        return self._resources.enter_context(Copies([self._vault(address) for address in self.agent.vaults]))
+
+    @cached_property
+    def workers(self) -> Workers:
+        return self._resources.enter_context(Workers(self.home))
+
+    def history(self) -> History:
+        """Also notes what was seen. A full disk here must not keep anyone from the vault."""
+        history = super().history()
+        self._corrupt_when_saved = set(self.copies.corrupt)
+        try:
+            self.remember()
+            self._catalogue.put_history(history, self.corrupt_marks())
+        except LastgoodError as error:
+            unsaved = Finding(Level.WARNING, error.message, error.hint, "catalogue")
+            return msgspec.structs.replace(history, findings=(*history.findings, unsaved))
+        return history
+
+    def corrupt_marks(self) -> list[tuple[str, str, float]]:
+        held = self.copies.held
+        return [
+            (at, name, held[at][name].arrived) for at, name in sorted(self.copies.corrupt) if name in held.get(at, ())
+        ]
+
+    @contextmanager
+    def signing(self) -> Iterator[Ledger]:
+        """The ledger as it is now, while no other process of this operator writes to it."""
+        with locks.exclusive(self.home.lock_file(self.agent.name, "signing"), "Another signature", _SIGNING_PATIENCE):
+            self.reread()
+            replication.level_operators_records(self.copies, self.ledger)
+            yield self.ledger
+            with suppress(LastgoodError):
+                self.remember()
+        self.reread()
+
+    def require_operator(self) -> Keyring:
+        keyring = self.keyring()
+        if keyring.signer not in (operator.key for operator in self.ledger.keys.current.operators):
+            raise WrongKey(
+                f"This machine's signing key for '{self.agent.name}' is revoked, or was never added.",
+                "Have an operator add it with 'lastgood keys add', or run 'lastgood recover KIT' in an empty home.",
+            )
+        return keyring
+
+    def record(self, event: Event, note: str = "", dated: datetime | None = None) -> str:
+        """Sign a receipt, store it in every vault that answers, and return its digest."""
+        self.keyring()
+        with self.signing() as ledger:
+            keyring = self.require_operator()
+            log = ledger.receipts[keyring.signer]
+            seq, previous = ledger.next_link(log)
+            receipt = Receipt(
+                agent=self.agent.name,
+                seq=seq,
+                previous=previous,
+                time=dated or text.now(),
+                signer=keyring.signer,
+                order=ledger.standing.next_order,
+                note=text.printable(note),
+                log_end=AuditLogReader(self.home.state).end(),
+                event=msgspec.Raw(msgspec.json.encode(event)),
+            )
+            return ledger.append(self.copies, log, receipt, keyring.signing_secret)
+
+    def remember(self) -> None:
+        self.ledger.memory = seen_heads.keep(self.home, self.agent, self.ledger.memory, self.ledger.remembered())
+
+    def reject_snapshot(self, digest: str, restore_id: str) -> None:
+        """A snapshot that lacks a pack needs no mark: it is damaged for as long as that pack is."""
+        snapshot = next((snapshot for snapshot in self.history().snapshots if snapshot.digest == digest), None)
+        if snapshot and snapshot.state is not State.DAMAGED:
+            try:
+                self.record(Rejected(snapshot=digest, restore=restore_id), f"restore {restore_id}")
+            except LastgoodError:
+                self._catalogue.reject_snapshot(digest, f"restore {restore_id}")
+
+    def open_snapshot(self, snapshot: Snapshot) -> "SnapshotReader":
+        return self.reader(*self.assessment.open(snapshot))
+
+    def reader(self, manifest: Manifest, needs: PackList, tree: "TreeBlocks | None" = None) -> "SnapshotReader":
+        from lastgood.extract.snapshot_reader import Decryption, SnapshotReader, TreeBlocks
+
+        identities = list(self.keyring().identities)
+        keys = Decryption(identities, self.ledger.keys.block_key(identities))
+        return SnapshotReader(self.copies, self.workers, keys, manifest, needs, tree or TreeBlocks())
+
+    def open_digest(self, digest: str) -> "SnapshotReader":
+        for snapshot in self.history().snapshots:
+            if snapshot.digest == digest:
+                return self.open_snapshot(snapshot)
+        raise Damaged("The snapshot's record is no longer in the vault.", f"Run 'lastgood verify {self.agent.name}'.")
+
+    def require_packs(self, snapshot: Snapshot) -> None:
+        _, needs = self.assessment.open(snapshot)
+        if not all(self.copies.holders(layout.pack(name), size) for name, size in needs.data.items()):
+            raise Damaged(
+                f"Snapshot {snapshot.seq} is {snapshot.state}: {'; '.join(snapshot.reasons)}.",
+                "Choose another, such as 'last-good'. 'lastgood extract' can still get the paths that are whole.",
+            )
+
+    def _vault(self, address: str) -> Vault:
+        if self._lies_on_host(address):
+            return RemoteVault(address, address, self.agent.name, self.host.connect)
+        return open_vault(address, self.agent.name)
+
+    def __exit__(self, *_: object) -> None:
+        # Corruption that a read ran into moves last-good back, as if a deep verify had found it.
+        if "assessment" in vars(self) and self.copies.working and self.copies.corrupt != self._corrupt_when_saved:
+            with suppress(LastgoodError):
+                self.history()
+        super().__exit__()

@@ -1,0 +1,50 @@
+"""The agents that this machine knows: those in its settings, and those that it only hosts."""
+
+import os
+
+from lastgood.base.home import Home
+from lastgood.base.text import suggestion
+from lastgood.config.settings import Agent
+from lastgood.errors import BadSettings, Refused
+from lastgood.hosts import enrolled_agents
+from lastgood.runtimes.profile import resolve
+from lastgood.session import settings_file
+
+
+def names(home: Home) -> list[str]:
+    return sorted({*settings_file.names(home.settings_file), *enrolled_agents.names(home)})
+
+
+def every(home: Home) -> list[Agent]:
+    configured = settings_file.load(home.settings_file)
+    return [
+        resolve(home.config, name, configured[name]) if name in configured else find(home, name) for name in names(home)
+    ]
+
+
+def find(home: Home, name: str) -> Agent:
+    if name in settings_file.names(home.settings_file):
+        return resolve(home.config, name, settings_file.load_agent(home.settings_file, name))
+    if name in enrolled_agents.names(home) and (enrolment := enrolled_agents.find(home, name)):
+        return enrolment.agent
+    if _is_operated(home, name):
+        raise settings_file.no_table(home.settings_file, name)
+    known = names(home)
+    raise BadSettings(
+        f"There is no agent '{name}' in {home.settings_file}.",
+        suggestion(name, known) if known else "Set one up with 'lastgood init', or try 'lastgood demo'.",
+    )
+
+
+def require_settings(home: Home, name: str) -> None:
+    """Before work that stops, starts or changes the agent. An enrolment is enough to back it up, and no more."""
+    if name not in settings_file.names(home.settings_file) and not _is_operated(home, name):
+        raise Refused(
+            f"This machine only backs up '{name}', and has no settings that say how to stop and start it.",
+            "Run this on the operator's machine. If that is lost, run 'lastgood recover KIT' first.",
+        )
+    settings_file.require_whole(home.settings_file, name)
+
+
+def _is_operated(home: Home, name: str) -> bool:
+    return os.path.lexists(home.keyring_file(name))

@@ -1,1 +1,0 @@
-"""Turning a folder into blocks and packs, and back."""

@@ -1,0 +1,350 @@
+"""The three forms of a queue: a table, a list in a JSON file, and a folder of files.
+
+The last two are loaded into a table in memory, so that one SQL condition says what is pending in all three.
+"""
+
+import base64
+import fcntl
+import json
+import os
+import shutil
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+import msgspec
+
+from lastgood.base import durable
+from lastgood.base.permissions import copy_owner, writable
+from lastgood.config.settings import Queue
+from lastgood.errors import Refused
+from lastgood.state.databases import sqlite_files, triggers
+from lastgood.state.databases.sqlite_files import quoted
+from lastgood.state.kinds.queue_items import Item, Values
+from lastgood.state.places import Places
+
+#: It exists only between a release and the note of it, and is what makes a release happen once.
+_MARKER = f"{sqlite_files.OWN_PREFIX}releasing"
+
+
+class Row(msgspec.Struct, frozen=True):
+    #: The key and the describing columns. Ids get reused, so the key alone would mistake new work for old.
+    identity: str
+    summary: str
+    values: Values
+    pending: bool
+    done: bool
+    accepted: bool
+    #: The snapshot in which it was seen, if not in the live state.
+    as_of: int = 0
+
+
+class Store(ABC):
+    def __init__(self, queue: Queue, state: Places, path: str, root: Path | None = None) -> None:
+        """`root` is where the state will be, if it is a staged copy."""
+        self.queue = queue
+        self.root = root or state.root
+        self.path = path
+        self.file = state.file(path)
+        self._is_outside_root = state.place_of(os.fsencode(path)) is not None
+
+    @abstractmethod
+    def rows(self) -> list[Row]: ...
+
+    @abstractmethod
+    def hold(self, rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        """Put an item back, and then `record` that. Called again after a kill, it does not put it back twice."""
+
+    def _read(self, connection: apsw.Connection, table: str) -> list[Row]:
+        queue = self.queue
+        columns, key = [] if queue.only_list else _columns(connection, table), self._key(connection, table)
+        describing = queue.describe or [name for name in columns if name not in key]
+        identifying = [*key, *queue.describe]
+        selected = list(dict.fromkeys([*key, *columns, *queue.describe]))
+        done_when = queue.done or f"({queue.where}) IS NOT TRUE"
+        conditions = (queue.where, done_when, queue.accepted or queue.where, queue.summary or "NULL")
+        expressions = [*map(_reference, selected), *(f"({condition})" for condition in conditions)]
+        query = f"SELECT {', '.join(expressions)} FROM {quoted(table)}"
+        found, occurrences = [], Counter[str]()
+        for *cells, pending, done, accepted, summed_up in connection.execute(query, {"now": time.time()}):
+            values = dict(zip(selected, map(_as_json, cells), strict=True))
+            summary = " | ".join(str(values[name])[:200] for name in describing if values[name] not in (None, ""))
+            kept = {name: values[name] for name in (*key, *columns)}
+            has_key = any(values[name] is not None for name in key)
+            content = {name: cell for name, cell in kept.items() if cell is not None and name not in queue.hold}
+            identity = json.dumps([values[name] for name in identifying] if has_key else content, sort_keys=True)
+            # Two rows that look alike are still two pieces of work.
+            occurrences[identity] += 1
+            identity += f" #{occurrences[identity]}" * (occurrences[identity] > 1)
+            found.append(
+                Row(identity, str(summed_up or summary)[:400], kept, bool(pending), bool(done), bool(accepted))
+            )
+        return found
+
+    def _key(self, connection: apsw.Connection, table: str) -> list[str]:
+        primary = connection.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
+        return list(self.queue.key) or [str(name) for (name,) in primary] or ["rowid"]
+
+    def _hold_in(self, connection: apsw.Connection, table: str, rows: Sequence[Row]) -> None:
+        action = _update(table, self.queue.hold) if self.queue.hold else f"DELETE FROM {quoted(table)}"
+        for row in rows:
+            self._act_on(connection, table, row.values, action, self.queue.where)
+
+    def _act_on(self, connection: apsw.Connection, table: str, values: Values, action: str, condition: str) -> None:
+        key = self._key(connection, table)
+        where = " AND ".join(f"{_reference(name)} IS :key{number}" for number, name in enumerate(key))
+        bound = {alias: _as_sql(values[name]) for n, name in enumerate(key) for alias in (name, f"key{n}")}
+        bound |= {"now": time.time(), "root": str(self.root)}
+        for statement in filter(None, (action and f"{action} WHERE {where} AND ({condition})", self.queue.follow_up)):
+            connection.execute(statement, bound).fetchall()
+
+
+class TableStore(Store):
+    def rows(self) -> list[Row]:
+        with sqlite_files.editing_copy(self.file) as connection:
+            return self.rows_from(connection)
+
+    def rows_from(self, connection: apsw.Connection) -> list[Row]:
+        return self._read(connection, self.queue.table or "")
+
+    def hold(self, rows: Sequence[Row]) -> None:
+        table = self.queue.table or ""
+        with writable(self.file.parent), sqlite_files.editing_copy(self.file) as connection, connection:
+            orphans = _orphans(connection, table)
+            with self._without_triggers(connection, is_in_place=bool(self.queue.hold)):
+                self._hold_in(connection, table, rows)
+            if others := sorted(_orphans(connection, table) - orphans):
+                raise ValueError(f"rows of {', '.join(others)} depend on it, so it needs 'hold' to stay in place")
+
+    def _without_triggers(self, connection: apsw.Connection, *, is_in_place: bool) -> AbstractContextManager[None]:
+        """A row that is taken out and put back leaves no trace in other tables. One that stays destroys nothing."""
+        changes = triggers.DELETION if is_in_place else triggers.ANY_CHANGE
+        return triggers.without_triggers(connection, self.queue.table or "", changes)
+
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        with sqlite_files.editing_copy(self.file) as connection:
+            connection.execute("PRAGMA synchronous = FULL; BEGIN IMMEDIATE")
+            connection.execute(f"CREATE TABLE IF NOT EXISTS {_MARKER} (item TEXT PRIMARY KEY)")
+            connection.execute(f"INSERT OR IGNORE INTO {_MARKER} VALUES (?)", (f"{item.restore} {item.id}",))
+            if connection.changes():
+                # A row that came in later, and was not yet due, goes back as it was.
+                is_plain = not self.queue.release or (item.is_newer and self.queue.kind == "job")
+                with self._without_triggers(connection, is_in_place=bool(item.changed or item.is_newer)):
+                    values, table = self._put_back(connection, item), self.queue.table or ""
+                    self._act_on(connection, table, values, "" if is_plain else _update(table, self.queue.release), "1")
+            connection.execute("COMMIT")
+            record()
+            connection.execute(f"DROP TABLE {_MARKER}")
+
+    def _put_back(self, connection: apsw.Connection, item: Item) -> Values:
+        """Returns the row, whose key may be new."""
+        table = self.queue.table or ""
+        key, values = self._key(connection, table), {name: _as_sql(value) for name, value in item.values.items()}
+        where = " AND ".join(f"{_reference(name)} IS ?" for name in key)
+        key_values = [values[name] for name in key]
+        is_there = bool(connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE {where}", key_values).fetchall())
+        if is_there and item.changed:
+            if old := [name for name in item.changed if name not in self.queue.release]:
+                changes = ", ".join(f"{quoted(name)} = ?" for name in old)
+                connection.execute(
+                    f"UPDATE {quoted(table)} SET {changes} WHERE {where}", [*map(values.get, old), *key_values]
+                )
+            return item.values
+        if is_there:
+            if len(key) > 1 or not isinstance(key_values[0], int):
+                raise ValueError(f"{table} has a row with its key already")
+            # The agent has given the number to another row since.
+            values[key[0]] = connection.execute(f"SELECT max({_reference(key[0])}) + 1 FROM {quoted(table)}").get
+        names = ", ".join(map(_reference, values))
+        connection.execute(
+            f"INSERT INTO {quoted(table)} ({names}) VALUES ({', '.join('?' * len(values))})", [*values.values()]
+        )
+        return {name: _as_json(value) for name, value in values.items()}
+
+
+class _FileStore(Store):
+    def _publish_once(self, item: Item, scratch: Path, content: Callable[[], bytes], target: Path) -> None:
+        """The rename is the release. So after a kill, a draft that is still there has not been released."""
+        draft, begun = (scratch / f"{item.restore}-{item.id}.{ending}" for ending in ("draft", "begun"))
+        if self._is_outside_root:
+            # It may be on another disk, which no rename reaches.
+            draft = target.with_name(durable.TEMPORARY_PREFIX + draft.name)
+        if begun.exists() and not draft.exists():
+            return
+        durable.make_folders(target.parent, 0o755)
+        durable.write(draft, content())
+        model = target if target.exists() else target.parent
+        copy_owner(model.stat(), draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        durable.write(begun, b"")
+        durable.rename(draft, target)
+
+
+class JsonStore(_FileStore):
+    def rows(self) -> list[Row]:
+        elements = self._load()[1]
+        if not elements:
+            return []
+        with self._as_table(elements) as connection:
+            rows = self._read(connection, "items")
+        return [msgspec.structs.replace(row, values=element) for row, element in zip(rows, elements, strict=True)]
+
+    def hold(self, rows: Sequence[Row]) -> None:
+        document, elements = self._load()
+        held = [position for position, element in enumerate(elements) if element in (row.values for row in rows)]
+        with self._as_table(elements) as connection:
+            for position in reversed(held):
+                for name, value in self.queue.hold.items():
+                    query = f"SELECT json_quote({value}) FROM items WHERE rowid = :row"
+                    bound = {"row": position + 1, "now": time.time()}
+                    elements[position][name] = json.loads(connection.execute(query, bound).get)
+                if not self.queue.hold:
+                    del elements[position]
+        with writable(self.file.parent):
+            durable.rewrite(self.file, _encoded(document))
+
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        def with_item() -> bytes:
+            document, elements = self._load()
+            key = [name for name in self.queue.key or ("id",) if item.values.get(name) is not None]
+            telling = key or [name for name in item.values if name not in item.changed]
+            same = [one for one in elements if all(one.get(name) == item.values.get(name) for name in telling)]
+            if same and item.changed:
+                same[0].update({name: item.values.get(name) for name in item.changed})
+            elif same and key:
+                if len(key) > 1 or not isinstance(item.values[key[0]], int):
+                    raise ValueError("it has an entry with that key already")
+                highest = max(number for one in elements if isinstance(number := one.get(key[0]), int))
+                elements.append(item.values | {key[0]: highest + 1})
+            else:
+                elements.append(item.values)
+            return _encoded(document)
+
+        durable.make_folders(self.file.parent, 0o755)
+        with ExitStack() as stack:
+            if self.queue.lock:
+                fcntl.flock(stack.enter_context(open(self.file.with_name(self.queue.lock), "a")), fcntl.LOCK_EX)
+            self._publish_once(item, scratch, with_item, self.file)
+        record()
+
+    def _key(self, connection: apsw.Connection, table: str) -> list[str]:
+        return list(self.queue.key) or ["id"]
+
+    def _load(self) -> tuple[Any, list[Values]]:
+        empty = {self.queue.list: []} if self.queue.list else []
+        document = json.loads(self.file.read_bytes()) if self.file.exists() else empty
+        elements = document.get(self.queue.list) if self.queue.list and isinstance(document, dict) else document
+        if not isinstance(elements, list) or not all(isinstance(element, dict) for element in elements):
+            raise ValueError("it holds no list of objects there")
+        return document, elements
+
+    @contextmanager
+    def _as_table(self, elements: list[Values]) -> Iterator[apsw.Connection]:
+        queue = self.queue
+        named = (*(queue.key or ("id",)), *queue.describe, *queue.hold, *queue.optional_keys)
+        names = list(dict.fromkeys([*named, *(name for element in elements for name in element)]))
+        cells = [
+            [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in map(one.get, names)]
+            for one in elements
+        ]
+        with _table_in_memory(names, cells) as connection:
+            yield connection
+
+
+class FolderStore(_FileStore):
+    """Here `path` is one file, which is one item."""
+
+    def rows(self) -> list[Row]:
+        data = self.file.read_bytes()
+        with _table_in_memory(["name", "text"], [[self.path, data.decode(errors="replace")]]) as connection:
+            return [
+                msgspec.structs.replace(row, values={"content": _as_json(data)})
+                for row in self._read(connection, "items")
+            ]
+
+    def hold(self, rows: Sequence[Row]) -> None:
+        with writable(self.file.parent):
+            self.file.unlink()
+            durable.sync_folder(self.file.parent)
+
+    def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
+        def content() -> bytes:
+            if os.path.lexists(self.file):
+                raise ValueError("a file of that name exists already")
+            return bytes(_as_sql(item.values["content"]))
+
+        self._publish_once(item, scratch, content, self.file)
+        record()
+
+    def _key(self, connection: apsw.Connection, table: str) -> list[str]:
+        return ["name"]
+
+
+def pattern_of(queue: Queue) -> str:
+    return queue.database or queue.file or queue.files or ""
+
+
+def paths_of(queue: Queue, state: Places) -> list[str]:
+    found = sqlite_files.find(state, queue.database) if queue.database else state.glob(pattern_of(queue))
+    return [path for path in found if path.isprintable()]
+
+
+def store_at(queue: Queue, state: Places, path: str, root: Path | None = None) -> Store:
+    if state.inside(path) is None:
+        raise Refused(f"{path} lies behind a link.", "Remove that link.")
+    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, state, path, root)
+
+
+@contextmanager
+def _table_in_memory(names: list[str], rows: list[list[Any]]) -> Iterator[apsw.Connection]:
+    with closing(apsw.Connection(":memory:")) as connection:
+        connection.execute(f"CREATE TABLE items ({', '.join(map(quoted, names))})")
+        connection.executemany(f"INSERT INTO items VALUES ({', '.join('?' * len(names))})", rows)
+        yield connection
+
+
+def _update(table: str, expressions: dict[str, str]) -> str:
+    changes = ", ".join(f"{quoted(name)} = ({value})" for name, value in expressions.items())
+    return f"UPDATE {quoted(table)} SET {changes}"
+
+
+def _orphans(connection: apsw.Connection, parent: str) -> Counter[str]:
+    """For each table, its rows that refer to a missing row of `parent`."""
+    children = connection.execute(
+        "SELECT DISTINCT name FROM sqlite_schema, pragma_foreign_key_list(name) AS refers"
+        " WHERE type = 'table' AND refers.`table` = ? COLLATE NOCASE",
+        (parent,),
+    ).fetchall()
+    query = "SELECT count(*) FROM pragma_foreign_key_check(?)"
+    return Counter({str(name): connection.execute(query, (name,)).get for (name,) in children})
+
+
+def _columns(connection: apsw.Connection, table: str) -> list[str]:
+    """Less the generated ones, which cannot be put back."""
+    return [str(name) for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+
+
+def _reference(column: str) -> str:
+    """In double quotes, SQLite would take a mistyped name for text."""
+    return "`" + column.replace("`", "``") + "`"
+
+
+def _as_json(cell: Any) -> Any:
+    return {"base64": base64.b64encode(cell).decode()} if isinstance(cell, bytes) else cell
+
+
+def _as_sql(value: Any) -> Any:
+    return base64.b64decode(value["base64"]) if isinstance(value, dict) else value
+
+
+def _encoded(document: Any) -> bytes:
+    return json.dumps(document, indent=2).encode() + b"\n"

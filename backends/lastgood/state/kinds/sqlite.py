@@ -1,0 +1,294 @@
+"""SQLite databases as parts: the facts about one, what is wrong with it, and the measures of its tables."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import apsw
+
+from lastgood.base import text
+from lastgood.config.patterns import Matcher, anchored
+from lastgood.config.settings import Agent
+from lastgood.format.measures import COMPARED, Flaw, Measure, PartIds, PartKind, Shape, variety_of
+from lastgood.format.tree import DatabaseFacts, Entry
+from lastgood.state.databases import sqlite_files
+from lastgood.state.databases.sqlite_files import DAMAGE, quoted
+
+#: SQLite gives at most 2,000 results for a query.
+_MOST_COLUMNS = 900
+#: A column is a part of its own if it holds this share of its table's bytes, and this many.
+_COLUMN_SHARE = 0.1
+_COLUMN_BYTES = 100
+_SPARSEST_ROW_IDS = 10
+_BROKEN_RULE = re.compile(r"CHECK constraint failed|NULL value in|(NUMERIC|TEXT|non-\w+) value in")
+_SEARCH_INDEX_COMPLAINT = re.compile(r"malformed inverted index for FTS5|fts5: checksum mismatch")
+_INDEX_COMPLAINT = re.compile(
+    r"(?:missing from|# of entries in|non-unique entry in) index (.*)|PRIMARY KEY order for (.*)"
+)
+
+
+@dataclass
+class Answers:
+    """What a profile's queries say about one database."""
+
+    #: In place of the number of rows, by table.
+    counts: dict[str, int] = field(default_factory=dict)
+    #: Patterns for the tables that look pruned by the agent itself, should they have shrunk.
+    pruned: list[str] = field(default_factory=list)
+    version: int | None = None
+
+
+def examine(
+    connection: apsw.Connection, *, every_value: bool = False, on_blemish: Callable[[str], None] = lambda words: None
+) -> tuple[DatabaseFacts | None, str]:
+    """The facts about a database, or what is wrong with its records. Each table is read in a transaction of its own."""
+    _stand_in_for_collations(connection)
+    table = "sqlite_schema"
+    try:
+        rows, columns, first_rows, column_bytes, distinct = {}, {}, {}, {}, {}
+        row_ids: dict[str, tuple[int, int]] = {}
+        for table in sqlite_files.record_tables(connection):
+            columns[table] = sqlite_files.stored_columns(connection, table)
+            flaws = _check(connection, f"integrity_check({quoted(table)})")
+            for flaw in flaws or ():
+                if not flaw.is_blemish:
+                    return None, text.printable(f"table {table}: {flaw.problem}")
+                on_blemish(text.printable(f"table {table}: {flaw.problem}"))
+            names = columns[table][:_MOST_COLUMNS]
+            as_bytes = [f"CAST({quoted(name)} AS BLOB)" for name in names]
+            sizes = [f"coalesce(sum(octet_length({quoted(name)})), 0)" for name in names]
+            # Where SQLite cannot check the table, reading every value still finds a broken page.
+            reads = [f"count({value} || '')" for value in as_bytes if every_value or flaws is None]
+            source = f"FROM {quoted(table)} NOT INDEXED"
+            [(count, *sums)] = connection.execute(f"SELECT {', '.join(['count(*)', *sizes, *reads])} {source}")
+            rows[table] = count
+            if count:
+                column_bytes[table] = dict(zip(names, sums, strict=False))
+                row_ids |= _row_ids(connection, table)
+                counts = ", ".join(f"count(DISTINCT {value} COLLATE BINARY)" for value in as_bytes)
+                first = f"SELECT {', '.join(map(quoted, names))} {source} LIMIT {COMPARED}"
+                [differing] = connection.execute(f"SELECT {counts} FROM ({first})")
+                distinct[table] = dict(zip(names, differing, strict=True))
+            first_rows[table] = _hash(connection.execute(f"SELECT {', '.join(as_bytes)} {source} LIMIT 1").fetchall())
+        facts = DatabaseFacts(
+            rows=rows,
+            schema=_schema_hash(connection, rows),
+            version=connection.pragma("user_version"),
+            columns=columns,
+            first_rows=first_rows,
+            counters=_counters(connection),
+            searchable=_searchable(connection),
+            column_bytes=column_bytes,
+            row_ids=row_ids,
+            distinct=distinct,
+        )
+    except (*DAMAGE, apsw.SQLError) as error:
+        return None, text.printable(f"table {table}: {sqlite_files.unquoted(error)}")
+    return facts, ""
+
+
+def outline(connection: apsw.Connection) -> tuple[DatabaseFacts, str]:
+    """Its tables and their rows, unchecked. With what went wrong, if some could not be counted."""
+    _stand_in_for_collations(connection)
+    columns = {
+        table: sqlite_files.stored_columns(connection, table) for table in sqlite_files.record_tables(connection)
+    }
+    rows, problem = dict.fromkeys(columns, 0), ""
+    for table in columns:
+        try:
+            rows[table] = connection.execute(f"SELECT count(*) FROM {quoted(table)}").get
+        except (*DAMAGE, apsw.SQLError) as error:
+            problem = text.printable(f"table {table}: {sqlite_files.unquoted(error)}")
+    version = connection.pragma("user_version")
+    return DatabaseFacts(rows=rows, schema=_schema_hash(connection, rows), version=version, columns=columns), problem
+
+
+def _schema_hash(connection: apsw.Connection, tables: Container[str]) -> str:
+    definitions = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' ORDER BY name")
+    return _hash([row for row in definitions if row[0] in tables])
+
+
+def problem_between_tables(connection: apsw.Connection) -> str:
+    """What only the check of the whole file finds, such as a broken freelist. Search indexes have their own."""
+    _stand_in_for_collations(connection)
+    try:
+        problems = (flaw.problem for flaw in _check(connection, "quick_check") or () if not flaw.is_blemish)
+        return next((problem for problem in problems if not _SEARCH_INDEX_COMPLAINT.match(problem)), "")
+    except DAMAGE as error:
+        return sqlite_files.unquoted(error)
+
+
+def orphans(connection: apsw.Connection, table: str) -> list[str]:
+    """SQLite enforces no reference unless it is asked to, so most agents have a few such rows and never notice."""
+    query = "SELECT parent, count(*) FROM pragma_foreign_key_check(?) GROUP BY parent"
+    # A key that the schema declares wrongly cannot be checked, and the agent cannot rely on it either.
+    with suppress(apsw.SQLError):
+        found = connection.execute(query, (table,))
+        return [f"{text.count(count, 'row')} whose {text.printable(parent)} is missing" for parent, count in found]
+    return []
+
+
+class Databases:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        queues = [queue for queue in agent.queues if queue.database and not (queue.hold or queue.only_list)]
+        self._passing = Matcher((*agent.volatile, *agent.bystanders, *(f"/{q.database}:{q.table}" for q in queues)))
+        self._derived = Matcher((*agent.index_layer, *(f"/{index.database}:{index.table}" for index in agent.indexes)))
+        self._volatile = Matcher(agent.volatile)
+        self._schedules = Matcher(agent.schedules)
+        self._vital = Matcher(pattern for pattern in agent.own if ":" in pattern)
+
+    def ask(self, path: bytes, connection: apsw.Connection, since: float) -> Answers:
+        """A query that this release of the agent does not fit gives no answer."""
+
+        def answer(database: str, sql: str) -> int | None:
+            if Matcher([anchored(database)]).file(path):
+                with suppress(apsw.SQLError, KeyError, *DAMAGE):
+                    value = connection.execute(sql, {"since": since}).get
+                    return value if isinstance(value, int) else None
+            return None
+
+        agent = self._agent
+        counts: Counter[str] = Counter()
+        for count in agent.counts:
+            if (rows := answer(count.database, count.sql)) is not None:
+                counts[count.name] += max(rows, 0)
+        versions = [answer(schema.database, schema.version) for schema in agent.schemas]
+        return Answers(
+            dict(counts),
+            [name for rule in agent.housekeeping if answer(rule.database, rule.sql) for name in rule.tables.split()],
+            next((version for version in versions if version is not None), None),
+        )
+
+    def counts(self, path: bytes, name: str) -> bool:
+        """Whether a table, or TABLE.COLUMN, holds records."""
+        is_schedule = self._schedules.table(path, name) and not self._volatile.table(path, name)
+        return is_schedule or not (self._passing.table(path, name) or self._derived.table(path, name))
+
+    def measure(
+        self, path: bytes, entry: Entry, answers: Answers, ids: PartIds, watched: Set[str]
+    ) -> Iterator[tuple[str, Measure]]:
+        """The database, each table that holds records, and the columns that hold most of them."""
+        facts, database = entry.database, ids.of(path)
+        assert facts is not None
+        tables = {table: rows for table, rows in (facts.rows | answers.counts).items() if self.counts(path, table)}
+        shape = Shape(
+            facts.version if answers.version is None else answers.version,
+            sum(len(facts.columns.get(table, ())) for table in tables),
+            min(sum(max(facts.counters.get(table, 0), 0) for table in tables), 1 << 62),
+        )
+        for index, rows in facts.searchable.items():
+            # With more rows than any table, a search index cannot have been derived from one.
+            is_record = rows > max(facts.rows.values(), default=0) or ids.peek(path, index) in watched
+            if is_record and self.counts(path, index):
+                tables[index] = rows
+        largest = max(tables, key=tables.__getitem__, default="")
+        first_row, content = ids.hash(facts.first_rows.get(largest, "").encode()), ids.hash(entry.content.id, 8)
+        yield (
+            database,
+            Measure(PartKind.DATABASE, sum(tables.values()), 0, True, samples=first_row, content=content, shape=shape),
+        )
+        for table, rows in tables.items():
+            if rows or ids.peek(path, table) in watched:
+                yield from self._table(path, facts, table, rows, ids, watched)
+
+    def _table(
+        self, path: bytes, facts: DatabaseFacts, table: str, rows: int, ids: PartIds, watched: Set[str]
+    ) -> Iterator[tuple[str, Measure]]:
+        part, database = ids.of(path, table), ids.of(path)
+        if self._schedules.table(path, table):
+            yield part, Measure(PartKind.SCHEDULE, rows, parent=database)
+            return
+        sizes = facts.column_bytes.get(table, {})
+        columns = {f"{table}.{name}": size for name, size in sizes.items() if self.counts(path, f"{table}.{name}")}
+        total, is_vital = sum(columns.values()), self._vital.table(path, table)
+        first_row = ids.hash(facts.first_rows.get(table, "").encode())
+        span, stored_rows = facts.row_ids.get(table), facts.rows.get(table, rows)
+        # Rowids that lie far apart were not given out in order.
+        span = span if span and span[1] - span[0] < _SPARSEST_ROW_IDS * stored_rows else None
+        yield part, Measure(PartKind.TABLE, rows, total, is_vital, samples=first_row, parent=database, span=span)
+        for name, size in columns.items() if is_vital or rows >= self._agent.suspect.min_rows else ():
+            if size >= max(_COLUMN_BYTES, _COLUMN_SHARE * total) or ids.peek(path, name) in watched:
+                distinct = facts.distinct.get(table, {}).get(name[len(table) + 1 :], 0)
+                variety = variety_of(distinct, min(stored_rows, COMPARED))
+                yield (
+                    ids.of(path, name),
+                    Measure(PartKind.COLUMN, stored_rows, size, is_vital, parent=part, variety=variety),
+                )
+
+
+def looks_pruned(answers: Answers, name: str) -> bool:
+    """For a table, or TABLE.COLUMN."""
+    return any(fnmatchcase(one, pattern) for pattern in answers.pruned for one in (name, name.partition(".")[0]))
+
+
+def _stand_in_for_collations(connection: apsw.Connection) -> None:
+    """A table that is sorted by the agent's own collation cannot even be read without one of that name."""
+
+    def stand_in(asking: apsw.Connection, name: str) -> None:
+        asking.create_collation(name, lambda first, second: (first > second) - (first < second))
+
+    connection.collation_needed(stand_in)
+
+
+def _check(connection: apsw.Connection, pragma: str) -> list[Flaw] | None:
+    """None if an index or a column needs a function or module that only the agent has."""
+    try:
+        complaints = [str(row[0]).rpartition("\n")[2] for row in connection.execute(f"PRAGMA {pragma}")]
+    except apsw.SQLError:
+        return None
+    return list(dict.fromkeys(_weigh(connection, complaint) for complaint in complaints if complaint != "ok"))
+
+
+def _weigh(connection: apsw.Connection, complaint: str) -> Flaw:
+    if _BROKEN_RULE.match(complaint):
+        return Flaw(text.printable(complaint), is_blemish=True)
+    if (about := _INDEX_COMPLAINT.search(complaint)) and _rests_on_agents_code(connection, about[1] or about[2]):
+        words = f"only the agent can check the order of {about[1] or about[2]}"
+        return Flaw(text.printable(words), is_blemish=True)
+    return Flaw(text.printable(complaint))
+
+
+def _rests_on_agents_code(connection: apsw.Connection, index: str) -> bool:
+    """An agent may bring functions and collations of its own, also in place of SQLite's."""
+    query = """
+        SELECT EXISTS (SELECT 1 FROM pragma_index_xinfo(:index) WHERE cid = -2 OR coll != 'BINARY')
+            OR EXISTS (SELECT 1 FROM sqlite_schema WHERE name = :index AND sql LIKE '%WHERE%(%')
+            OR EXISTS (
+                SELECT 1 FROM sqlite_schema, pragma_table_xinfo(tbl_name) AS stored, pragma_index_xinfo(:index) AS keyed
+                WHERE sqlite_schema.name = :index AND stored.hidden = 2 AND stored.cid = keyed.cid
+            )"""
+    return bool(connection.execute(query, {"index": index}).get)
+
+
+def _row_ids(connection: apsw.Connection, table: str) -> dict[str, tuple[int, int]]:
+    """Empty for a table without rowids."""
+    with suppress(apsw.SQLError):
+        ends = [connection.execute(f"SELECT {end}(_rowid_) FROM {quoted(table)}").get for end in ("min", "max")]
+        if all(isinstance(end, int) for end in ends):
+            return {table: (ends[0], ends[1])}
+    return {}
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _searchable(connection: apsw.Connection) -> dict[str, int]:
+    found = {}
+    query = "SELECT name FROM pragma_table_list WHERE type = 'shadow' AND name GLOB '*_content'"
+    for (name,) in connection.execute(query).fetchall():
+        with suppress(*DAMAGE):
+            rows = connection.execute(f"SELECT count(*) FROM {quoted(str(name))}").get
+            found[str(name).removesuffix("_content")] = rows
+    return found
+
+
+def _counters(connection: apsw.Connection) -> dict[str, int]:
+    if not connection.table_exists("main", "sqlite_sequence"):
+        return {}
+    return {str(name): seq for name, seq in connection.execute("SELECT * FROM sqlite_sequence") if isinstance(seq, int)}

@@ -1,0 +1,113 @@
+"""Finding the processes that still use an agent's state."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from lastgood.base import open_files, rights
+from lastgood.base.text import printable
+from lastgood.config.settings import Scope
+from lastgood.state.places import Places
+from lastgood.state.selection import Selection
+from lastgood.state.walk import AREA_IN_ROOT, walk
+
+_OWN_COMMAND_LINE = re.compile(r" -m lastgood\.hosts\.server |lastgood( --audit)? host serve$")
+
+
+class Holder(msgspec.Struct, frozen=True):
+    pid: int
+    name: str
+    holds: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid}) {self.holds}"
+
+
+class Holders(msgspec.Struct, frozen=True):
+    found: tuple[Holder, ...]
+    #: Processes of other users. Only their locks can be seen.
+    uninspected: int
+
+
+@rights.own_rights()
+def find_holders(state: Places) -> Holders:
+    # The shell that the operator typed into may well stand in the root. It writes nothing there.
+    own = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
+    found: dict[int, Holder] = {}
+    uninspected, ours = 0, set[int]()
+    for process in psutil.process_iter():
+        try:
+            if holds := _what_it_holds(process, state, count_working_folder=process.pid not in own):
+                if _is_lastgood(process):
+                    ours.add(process.pid)
+                    continue
+                found[process.pid] = Holder(process.pid, _name_of(process.pid), holds)
+        except psutil.NoSuchProcess:
+            continue
+        except (psutil.AccessDenied, OSError):
+            uninspected += 1
+    # Those of another user, and those in a container, which have other names for the same files.
+    return Holders(tuple((_lock_holders(state, {*found, *ours}) | found).values()), uninspected)
+
+
+def _is_lastgood(process: psutil.Process) -> bool:
+    """A backup or a look at the state, or the git that it asks. A restore waits for those by a lock."""
+    reader = process.parent() if process.name() == "git" else process
+    words = " ".join(reader.cmdline()) if reader else ""
+    return _OWN_COMMAND_LINE.search(words) is not None
+
+
+def _what_it_holds(process: psutil.Process, state: Places, *, count_working_folder: bool) -> str:
+    """A place outside the root is the owner's too, so a shell that merely stands in one is no sign of the agent."""
+    for path in open_files.of_process(process.pid):
+        if path.startswith(f"{state.root}/"):
+            return f"has {printable(os.path.relpath(path, state.root))} open"
+        if any(Path(path).is_relative_to(place.file) for place in state.outside.values()):
+            return f"has {printable(path)} open"
+    if count_working_folder and Path(process.cwd() or "/").is_relative_to(state.root):
+        return "has its working folder in the root"
+    return ""
+
+
+def _name_of(pid: int) -> str:
+    with suppress(psutil.Error, ValueError):
+        return printable(psutil.Process(pid).name())
+    return "a process"
+
+
+def _lock_holders(state: Places, known: set[int]) -> dict[int, Holder]:
+    """An open SQLite database is a locked one, and Linux shows every user's locks."""
+    locks = {file: pids - known for file, pids in open_files.locks().items()}
+    locks = {file: pids for file, pids in locks.items() if not all(_lies_elsewhere(file, pid, state) for pid in pids)}
+    holders = {}
+    for found in walk(state, Selection(Scope())) if locks else ():
+        # That is the lock of the restore itself.
+        if found.path == AREA_IN_ROOT.encode():
+            continue
+        for pid in () if isinstance(found.status, OSError) else locks.get(open_files.identity(found.status), ()):
+            holders[pid] = Holder(pid, _name_of(pid), f"has a lock on {printable(found.path)}")
+    return holders
+
+
+def _lies_elsewhere(file: open_files.FileIdentity, pid: int, state: Places) -> bool:
+    """Whether the process has it open under its only name, outside the state. That spares a walk through the state."""
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                status = os.stat(path := Path(os.readlink(f"/proc/{pid}/fd/{descriptor}")))
+                if open_files.identity(status) == file and (status.st_nlink == 1 or path.is_dir()):
+                    return not any(map(path.is_relative_to, state.locations))
+    return False
+
+
+@rights.own_rights()
+def open_paths(folder: Path) -> set[Path]:
+    found: set[Path] = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            found.update(path for file in process.open_files() if (path := Path(file.path)).is_relative_to(folder))
+    return found

@@ -1,1 +1,0 @@
-"""Keeping vaults whole, level and no larger than they need be."""

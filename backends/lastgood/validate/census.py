@@ -1,0 +1,319 @@
+"""Taking the measures of a state's own parts while it is scanned. Few files are remembered, however many there are."""
+
+import heapq
+import os
+import time
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+import apsw
+import msgspec
+
+from lastgood.base.nofollow import opened_file
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.format.blocks import Content
+from lastgood.format.measures import (
+    COMPARED,
+    SAMPLE_DIGITS,
+    Form,
+    Inventory,
+    Measure,
+    PartIds,
+    PartKind,
+    PartName,
+    each_hash,
+    variety_of,
+)
+from lastgood.format.tree import Entry, Kind
+from lastgood.runtimes import schemas
+from lastgood.state.databases.sqlite_files import SIDECARS, is_named_like_one
+from lastgood.state.kinds import documents, git, plain_files
+from lastgood.state.kinds.sqlite import Answers, Databases, looks_pruned
+from lastgood.state.ownership import Ownership, Whose
+from lastgood.state.places import Places, ancestors
+from lastgood.validate.high_water_marks import Past
+from lastgood.validate.requirements import Requirements
+
+#: So many files and folders are parts of their own. The others count towards the folder that they lie in.
+_MOST_FILES, _MOST_FOLDERS = 250, 100
+_NEWEST_FILES = 8
+_SAMPLED_FILES = 6
+_NEWEST_IN_A_FOLDER = 3
+_NOTES = (b".md", b".txt")
+
+Ranked = TypeVar("Ranked", str, tuple[Any, ...])
+
+
+@dataclass
+class _Folder:
+    is_vital: bool
+    is_pruned: bool
+    files: int = 0
+    bytes: int = 0
+    largest: int = 0
+    #: The seconds at which its files were changed, at the earliest and at the latest.
+    span: tuple[int, int] | None = None
+    first_contents: list[Content] = field(default_factory=list)
+    #: Heaps: of the starts of content ids, and of times with the hashes of names.
+    samples: list[str] = field(default_factory=list)
+    newest: list[tuple[int, str]] = field(default_factory=list)
+
+
+class Census:
+    def __init__(self, agent: Agent, places: Places, ids: PartIds, past: Past) -> None:
+        self.places = places
+        self.ownership = Ownership(agent, places.outside.values(), places.aliases)
+        self.ids = ids
+        self.files = self.bytes = 0
+        #: The databases, and the files that are named like one.
+        self.databases: dict[bytes, Entry] = {}
+        #: Git's own folders, bystanders' too.
+        self.repositories: list[bytes] = []
+        self.requirements = Requirements(agent.required, places.aliases)
+        #: When each watched part that is a file was last changed.
+        self.modified: dict[str, int] = {}
+        #: Of the files that folders were sampled by, those that are still somewhere, and whose they are now.
+        self.found_samples: dict[str, Whose] = {}
+        self._agent = agent
+        self._past = past
+        self._watched = past.watched
+        measures = [marks[0].measure for marks in past.marks.values() if marks[0].measure.kind is PartKind.FOLDER]
+        self._wanted_samples = {sample for measure in measures for sample in each_hash(measure.samples)}
+        self._wanted_names = {name for measure in measures for name in each_hash(measure.marker)}
+        self._found_names: set[str] = set()
+        self._plain_files = plain_files.PlainFiles(agent)
+        self._sqlite = Databases(agent)
+        self._answers: dict[bytes, Answers] = {}
+        self._folders: dict[bytes, _Folder] = {}
+        #: For each folder, those at or above it that are measured.
+        self._counting: dict[bytes, list[_Folder]] = {}
+        #: Heaps, whose least important file is dropped.
+        self._members: list[tuple[tuple[bool, bool, Whose, int], bytes, Entry]] = []
+        self._newest: list[tuple[int, int, bytes]] = []
+        self._shrunk: dict[bytes, Entry] = {}
+        self._schedule_files: dict[bytes, Entry] = {}
+        self._started_ns = time.time_ns()
+        queues = [queue for queue in agent.queues if not (queue.database or queue.hold or queue.only_list)]
+        self._volatile = Matcher((*agent.volatile, *(f"/{queue.files}" for queue in queues if queue.files)))
+        self._passing = Matcher((*agent.half_published, *agent.clear, *(f"/{one.file}" for one in queues if one.file)))
+        self._schedules = Matcher(agent.schedules)
+        self._pruned = Matcher(agent.pruned)
+
+    def enter(self, path: bytes, names: Set[bytes]) -> None:
+        """Parents come first. `names` are those of the things in the folder."""
+        self.ownership.enter(path, names)
+        if git.is_repository(names):
+            self.repositories.append(path)
+        above = self._counting.get(os.path.dirname(path), []) if path else []
+        is_watched = self._is_watched(path)
+        if path and (not self.ownership.is_own(path, is_folder=True) or self._volatile.file(path + b"/")):
+            self._counting[path] = above
+            return
+        is_vital = bool(path) and self.ownership.is_named_folder(path)
+        is_within_pruned = any(folder.is_pruned for folder in above)
+        is_pruned = bool(path) and not is_within_pruned and self._pruned.file(path + b"/")
+        if is_vital or is_pruned or is_watched or (path.count(b"/") < 2 and not is_within_pruned):
+            self._folders[path] = _Folder(is_vital, is_pruned or is_within_pruned)
+            above = [*above, self._folders[path]]
+        self._counting[path] = above
+
+    def add(self, path: bytes, entry: Entry) -> None:
+        self.files += 1
+        self.bytes += entry.content.size
+        if entry.kind is Kind.DATABASE or is_named_like_one(path):
+            self.databases[path] = entry
+        if self.requirements.unmet:
+            self.requirements.see(path, entry)
+        if (part := self.ids.peek(path)) in self._watched:
+            self.modified[self.ids.of(path)] = entry.mtime_ns // 10**9
+        if self._volatile.file(path) or (self._passing.file(path) and not self._schedules.file(path)):
+            return
+        whose = self.ownership.of_file(path)
+        if entry.content.size and (sample := _start_of_id(entry)) in self._wanted_samples:
+            self.found_samples[sample] = max(whose, self.found_samples.get(sample, whose))
+        if entry.content.size and (whose >= Whose.OWN or (whose is Whose.WORK and path.endswith(_NOTES))):
+            self._count(path, part, entry)
+        if whose >= Whose.OWN and entry.kind is Kind.FILE:
+            self._consider_as_part(path, part, entry, whose)
+
+    def ask_profile(self, path: bytes, connection: apsw.Connection) -> str:
+        """For a sound database. Returns what the profile does not know about it."""
+        since = self._past.previous.time.timestamp() if self._past.previous else 0
+        self._answers[path] = self._sqlite.ask(path, connection, since)
+        return schemas.what_is_unknown(self._agent, path, connection)
+
+    def inventory(self) -> Inventory:
+        parts = dict(self._folder_measures())
+        files = {path: entry for _, path, entry in self._members} | self._shrunk
+        found = [
+            *((path, self._file_measure(path, entry)) for path, entry in files.items()),
+            *((path, self._schedule_measure(path, entry)) for path, entry in self._schedule_files.items()),
+            *((path, self._git_measure(path)) for path in self.repositories if self.ownership.is_own_repository(path)),
+        ]
+        for path, measure in found:
+            parts[self.ids.of(path)] = msgspec.structs.replace(measure, parent=self._parent_of(path, parts))
+        for path, entry in self.databases.items():
+            if entry.database and self.ownership.is_own(path):
+                answers = self._answers.get(path, Answers())
+                parts |= self._sqlite.measure(path, entry, answers, self.ids, self._watched)
+        newest = {self.ids.of(path): mtime_ns // 10**9 for mtime_ns, _, path in sorted(self._newest, reverse=True)}
+        return Inventory(parts=parts, all_files=self.files, newest=newest)
+
+    def looks_pruned(self, name: PartName, last: Measure) -> bool:
+        """Whether what is left of a part looks like the work of the agent's own housekeeping."""
+        if name.within:
+            return name.path in self._answers and looks_pruned(self._answers[name.path], name.within)
+        return last.kind is PartKind.FOLDER and bool(last.marker) and each_hash(last.marker) <= self._found_names
+
+    def no_longer_counts(self, name: PartName, kind: PartKind) -> bool:
+        """Whether today's settings, or what now lies in its folder, make it none of the agent's own parts."""
+        if kind is PartKind.REPOSITORY:
+            return not self.ownership.is_own_repository(name.path)
+        if name.within and not self._sqlite.counts(name.path, name.within):
+            return True
+        is_folder = kind is PartKind.FOLDER
+        is_passing = self._volatile.file(name.path + b"/" if is_folder else name.path)
+        return bool(name.path) and (is_passing or not self.ownership.is_own(name.path, is_folder=is_folder))
+
+    def _is_watched(self, path: bytes) -> bool:
+        return self.ids.peek(path) in self._watched and bool(self.ids.of(path))
+
+    def _count(self, path: bytes, part: str, entry: Entry) -> None:
+        # Databases and schedules swell and shrink, and have measures of their own.
+        size = 0 if entry.kind is Kind.DATABASE or self._schedules.file(path) else entry.content.size
+        second = entry.mtime_ns // 10**9
+        if (name := part[:SAMPLE_DIGITS]) in self._wanted_names:
+            self._found_names.add(name)
+        for folder in self._counting.get(os.path.dirname(path), ()):
+            folder.files += 1
+            folder.bytes += size
+            folder.largest = max(folder.largest, size)
+            folder.span = (
+                (min(second, folder.span[0]), max(second, folder.span[1])) if folder.span else (second, second)
+            )
+            if len(folder.first_contents) < COMPARED:
+                folder.first_contents.append(entry.content)
+            if size:
+                _keep_greatest(folder.samples, _start_of_id(entry), _SAMPLED_FILES)
+            if folder.is_pruned:
+                _keep_greatest(folder.newest, (entry.mtime_ns, name), _NEWEST_IN_A_FOLDER)
+        if entry.mtime_ns <= self._started_ns:
+            _keep_greatest(self._newest, (entry.mtime_ns, -self.files, path), _NEWEST_FILES)
+
+    def _consider_as_part(self, path: bytes, part: str, entry: Entry, whose: Whose) -> None:
+        if self._schedules.file(path):
+            self._schedule_files[path] = entry
+            return
+        is_vital = self.ownership.is_named(path)
+        is_incidental = entry.name.startswith(b".") or path.endswith(SIDECARS)
+        if is_incidental and not is_vital:
+            return
+        marks = self._past.marks.get(part)
+        if marks and marks[0].measure.kind is PartKind.DATABASE:
+            return
+        if part in self._watched and (not marks or any(entry.content.size < mark.measure.bytes for mark in marks)):
+            self._shrunk[path] = entry
+        elif entry.content.size:
+            is_lasting = not any(folder.is_pruned for folder in self._counting.get(os.path.dirname(path), ()))
+            if is_lasting or is_vital:
+                _keep_greatest(
+                    self._members, ((is_vital, bool(marks), whose, entry.content.size), path, entry), _MOST_FILES
+                )
+
+    def _folder_measures(self) -> Iterator[tuple[str, Measure]]:
+        def counts(path: bytes, folder: _Folder) -> bool:
+            is_large_enough = b"/" not in path or folder.is_vital or folder.files >= self._agent.suspect.min_files
+            return not path or self._is_watched(path) or bool(folder.files and is_large_enough)
+
+        chosen = [path for path, folder in self._folders.items() if counts(path, folder)]
+        chosen.sort(
+            key=lambda path: (not self._is_watched(path), not self._folders[path].is_vital, -self._folders[path].files)
+        )
+        kept = {self.ids.of(path): path for path in chosen[: max(_MOST_FOLDERS, sum(map(self._is_watched, chosen)))]}
+        for part, path in kept.items():
+            folder = self._folders[path]
+            measure = Measure(
+                PartKind.FOLDER,
+                folder.files,
+                folder.bytes,
+                folder.is_vital and not folder.is_pruned,
+                samples="".join(folder.samples),
+                parent=self._parent_of(path, kept.keys()),
+                marker="".join(name for _, name in folder.newest),
+                largest=folder.largest,
+                span=folder.span,
+                variety=variety_of(len(set(folder.first_contents)), len(folder.first_contents)),
+            )
+            yield part, measure
+
+    def _parent_of(self, path: bytes, parts: Set[str] | dict[str, Measure]) -> str:
+        return next((part for part in map(self.ids.peek, ancestors(path)) if part in parts), "")
+
+    def _last(self, path: bytes, kind: PartKind) -> Measure | None:
+        last = self._past.inventory.parts.get(self.ids.peek(path))
+        return last if last and last.kind is kind else None
+
+    def _file_measure(self, path: bytes, entry: Entry) -> Measure:
+        last, is_vital, marker = (
+            self._last(path, PartKind.FILE),
+            self.ownership.is_named(path),
+            entry.content.id[:6].hex(),
+        )
+        if last and (last.marker, last.is_vital) == (marker, is_vital):
+            return last
+        start = self._as_saved(path, entry, plain_files.MEASURED_BYTES)
+        if start is None:
+            known = last or Measure(PartKind.FILE, form=Form.BYTES)
+            return msgspec.structs.replace(known, bytes=entry.content.size, is_vital=is_vital, content="", marker="")
+        name = PurePath(os.fsdecode(self.ownership.name_of(path)))
+        measure = self._plain_files.measure(name, start, entry.content.size, self.ids, is_vital=is_vital)
+        return msgspec.structs.replace(measure, marker=marker)
+
+    def _schedule_measure(self, path: bytes, entry: Entry) -> Measure:
+        data = self._as_saved(path, entry, documents.LARGEST_BYTES)
+        if data is None:
+            return self._last(path, PartKind.SCHEDULE) or Measure(PartKind.SCHEDULE)
+        jobs = plain_files.jobs_in(PurePath(os.fsdecode(path)), data)
+        return Measure(PartKind.SCHEDULE, max(0, jobs - self._one_shot_jobs(path)))
+
+    def _one_shot_jobs(self, path: bytes) -> int:
+        """They go once they have run, and that empties no schedule."""
+        for queue in self._agent.queues:
+            if queue.file and queue.removed_when_done and Matcher([f"/{queue.file}"]).file(path):
+                from lastgood.state.kinds import queue_stores
+
+                with suppress(OSError, ValueError, apsw.Error):
+                    return sum(
+                        row.accepted for row in queue_stores.store_at(queue, self.places, os.fsdecode(path)).rows()
+                    )
+        return 0
+
+    def _git_measure(self, path: bytes) -> Measure:
+        measure = git.measure(self.places.file(path), self.places.owner)
+        return measure or self._last(path, PartKind.REPOSITORY) or Measure(PartKind.REPOSITORY, is_vital=True)
+
+    def _as_saved(self, path: bytes, entry: Entry, most_bytes: int) -> bytes | None:
+        """The start of a file, or None if that has changed since it was saved."""
+        if not entry.content.size:
+            return b""
+        with suppress(OSError), self.places.opened(path, opened_file(self.places.file(path))) as descriptor:
+            data = os.pread(descriptor, min(most_bytes, entry.content.size), 0)
+            status = os.fstat(descriptor)
+            if (status.st_size, status.st_mtime_ns) == (entry.content.size, entry.mtime_ns):
+                return data
+        return None
+
+
+def _start_of_id(entry: Entry) -> str:
+    return entry.content.id[: SAMPLE_DIGITS // 2].hex()
+
+
+def _keep_greatest(heap: list[Ranked], item: Ranked, most: int) -> None:
+    if len(heap) < most:
+        heapq.heappush(heap, item)
+    else:
+        heapq.heappushpop(heap, item)

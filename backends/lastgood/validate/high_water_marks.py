@@ -1,0 +1,207 @@
+"""What a new snapshot is compared with: each part's measures of late, and the losses that still stand."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from lastgood.format.manifest import Manifest
+from lastgood.format.measures import ABOUT_ONE_BACKUP, Fault, Inventory, Measure, PartKind, Reason
+from lastgood.format.receipts import Restored
+from lastgood.format.tree import MAX_DEPTH
+from lastgood.ledger.ledger import Ledger
+
+#: A high-water mark lasts this long, counted back from the newest good snapshot, or this many snapshots.
+_LATELY = timedelta(days=60)
+_NEWEST_RECORDS = 14
+#: Of the records before those, one in so many days is read.
+_DAYS_BETWEEN_SAMPLES = 2
+
+
+class Mark(NamedTuple):
+    """A part's measure in one snapshot."""
+
+    measure: Measure
+    seq: int
+
+
+class _Ancestor(NamedTuple):
+    record: Manifest
+    is_good: bool
+    #: The parts that a partial restore has since put back to an earlier snapshot.
+    undone: frozenset[str]
+
+
+class Previous(NamedTuple):
+    seq: int
+    time: datetime
+    #: The hash of the settings that it was taken with.
+    settings: str
+
+
+class Past(msgspec.Struct, frozen=True, kw_only=True):
+    #: The newest snapshot that saw the state, and its inventory.
+    previous: Previous | None
+    inventory: Inventory
+    #: The losses that are neither undone nor accepted.
+    standing_losses: list[Fault]
+    #: For each of those, by its key: the part as it was before, newest first.
+    before: dict[str, list[Mark]]
+    #: For each part, newest first, back to the last time that it shrank with a reason or with an alarm.
+    marks: dict[str, list[Mark]]
+
+    @property
+    def watched(self) -> set[str]:
+        """The parts that must be measured, however small they have become."""
+        return {*self.marks, *self.inventory.newest, *(fault.part for fault in self.standing_losses)}
+
+
+def past_of(ledger: Ledger) -> Past:
+    return _Reader(ledger).past()
+
+
+def ancestry(ledger: Ledger) -> list[int]:
+    """The numbers of the snapshots that the live state comes from, newest first."""
+    return [ancestor.record.seq for ancestor in _lineage(ledger)]
+
+
+class _Reader:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._inventories: dict[int, Inventory] = {}
+        self._lineage = list(_lately(_lineage(ledger)))
+        self._records = {sound.link.seq: sound.record for sound in ledger.chain.sound.values()}
+        self._losses = self._standing_losses(self._lineage[0]) if self._lineage else []
+
+    def past(self) -> Past:
+        previous = next((one.record for one in self._lineage if self._inventory(one.record).parts), None)
+        return Past(
+            previous=Previous(previous.seq, previous.time, previous.settings) if previous else None,
+            inventory=self._inventory(previous) if previous else Inventory(),
+            standing_losses=self._losses,
+            before={fault.key: self._before(fault) for fault in self._losses},
+            marks=self._marks(self._lineage),
+        )
+
+    def _before(self, fault: Fault) -> list[Mark]:
+        inventories = {seq: self._inventory(self._records[seq]) for seq in fault.holders if seq in self._records}
+        return [
+            Mark(one.parts[fault.part], seq) for seq, one in reversed(inventories.items()) if fault.part in one.parts
+        ]
+
+    def _inventory(self, record: Manifest) -> Inventory:
+        if record.seq not in self._inventories:
+            self._inventories[record.seq] = record.inventory()
+        return self._inventories[record.seq]
+
+    def _standing_losses(self, newest: _Ancestor) -> list[Fault]:
+        record = newest.record
+        if record.format == 1 and not newest.is_good and set(record.suspect).difference(ABOUT_ONE_BACKUP):
+            return [Fault(part="", reason=Reason.UNRESOLVED, since=record.seq)]
+        faults = self._ledger.standing.unaccepted(record.faults)
+        return [fault for fault in faults if fault.reason not in ABOUT_ONE_BACKUP and fault.part not in newest.undone]
+
+    def _marks(self, lineage: list[_Ancestor]) -> dict[str, list[Mark]]:
+        floors = self._floors(lineage)
+        marks: dict[str, list[Mark]] = defaultdict(list)
+        # A part that a sound backup did not find has gone in the ordinary way. One of that name is then a new part.
+        continuous: set[str] | None = None
+        for record, is_good, undone in _sampled(lineage):
+            if record.format == 1 and not is_good:
+                continue
+            parts = self._inventory(record).parts
+            for part, measure in parts.items():
+                is_current = part not in undone and (continuous is None or part in continuous or part in undone)
+                if is_current and record.seq >= _floor_of(part, parts, floors):
+                    marks[part].append(Mark(measure, record.seq))
+            if not record.faults:
+                continuous = {*parts, *undone} if continuous is None else continuous & {*parts, *undone}
+            if record.format == 1:
+                break
+        return dict(marks)
+
+    def _floors(self, lineage: list[_Ancestor]) -> dict[str, int]:
+        """For some parts, the first snapshot that counts."""
+        floors: dict[str, int] = {}
+        standing = {fault.key for fault in self._losses}
+        for record, _, undone in lineage:
+            unaccepted = {fault.key for fault in self._ledger.standing.unaccepted(record.faults)}
+            known = [
+                fault
+                for fault in record.faults
+                if fault.reason not in ABOUT_ONE_BACKUP and (fault.key in standing or fault.key not in unaccepted)
+            ]
+            starts = [(part, record.seq) for part in record.rebased] + [(fault.part, fault.since) for fault in known]
+            for part, seq in starts:
+                if part not in undone:
+                    floors[part] = max(seq, floors.get(part, 0))
+        for record, _, undone in [one for one in lineage if one.undone][:1]:
+            # The folders above what a partial restore has put back are a mixture, and start anew.
+            parts = self._inventory(record).parts
+            for above in {above for part in undone for above in _parents(part, parts)} - undone:
+                floors[above] = max(record.seq + 1, floors.get(above, 0))
+        for fault in self._losses:
+            floors[fault.part] = max(fault.since, floors.get(fault.part, 0))
+        return floors
+
+
+def _floor_of(part: str, parts: dict[str, Measure], floors: dict[str, int]) -> int:
+    """A loss in a table is one in its columns too. What lies in a folder is judged on its own."""
+    above = (parent for parent in _parents(part, parts) if parts[parent].kind is not PartKind.FOLDER)
+    return max(floors.get(one, 0) for one in (part, *above))
+
+
+def _parents(part: str, parts: dict[str, Measure]) -> Iterator[str]:
+    for _ in range(MAX_DEPTH):
+        if part not in parts or (part := parts[part].parent) not in parts:
+            return
+        yield part
+
+
+def _lineage(ledger: Ledger) -> Iterator[_Ancestor]:
+    """The snapshots that the live state comes from, newest first. A restore leads back past those in between.
+
+    A failed drill does not count here: if it did, a state with one lasting flaw would have nothing to compare with.
+    """
+    standing, chain = ledger.standing, ledger.chain.sound
+    restores = [signed.event for signed in standing.of(Restored) if signed.event.snapshot in chain]
+    partial: list[tuple[int, tuple[str, ...]]] = []
+    resume_at = 1 << 62
+    for digest, sound in reversed(chain.items()):
+        seq = sound.link.seq
+        while restores and restores[-1].after >= seq:
+            restore = restores.pop()
+            target = chain[restore.snapshot].link.seq
+            if restore.after >= resume_at:
+                continue
+            if restore.migrated:
+                return
+            if restore.parts is None:
+                resume_at = target
+            else:
+                partial.append((target, restore.parts))
+        if seq <= resume_at and digest not in standing.superseded and digest not in standing.marked_bad:
+            undone = frozenset(part for target, parts in partial if seq > target for part in parts)
+            yield _Ancestor(sound.record, not standing.is_suspect(digest), undone)
+
+
+def _lately(lineage: Iterator[_Ancestor]) -> Iterator[_Ancestor]:
+    newest_good, counted = None, 0
+    for ancestor in lineage:
+        newest_good = newest_good or (ancestor.record.time if ancestor.is_good else None)
+        counted += newest_good is not None
+        if newest_good and counted > _NEWEST_RECORDS and newest_good - ancestor.record.time > _LATELY:
+            return
+        yield ancestor
+
+
+def _sampled(lineage: list[_Ancestor]) -> Iterator[_Ancestor]:
+    """With the newest good one, however many suspect ones have followed it."""
+    periods: set[tuple[int, bool, bool]] = set()
+    for number, ancestor in enumerate(lineage):
+        period = ancestor.record.time.toordinal() // _DAYS_BETWEEN_SAMPLES, ancestor.is_good, bool(ancestor.undone)
+        if number < _NEWEST_RECORDS or period not in periods:
+            periods.add(period)
+            yield ancestor

@@ -1,0 +1,94 @@
+"""Finding out what a vault protects against, by trying it on a test object with the host's own access."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import msgspec
+
+from lastgood.base.findings import Finding, Level
+from lastgood.config.settings import Agent
+from lastgood.errors import LastgoodError, NotFound, Unreachable
+from lastgood.hosts.operations import LONG, Session, command
+from lastgood.vaults import layout
+from lastgood.vaults.address import is_path, open_keeper
+from lastgood.vaults.interface import Keeper
+
+_REMEDIES = {
+    "": "Whatever runs as this user on the host can destroy this copy. Add an ssh:// or s3:// vault.",
+    "sftp": "SFTP cannot stop a delete. Turn on the storage box's own snapshots, or add an ssh:// or s3:// vault.",
+    "ssh": "The host's key opens a shell there. Replace its line with the one from 'lastgood vault authorize'.",
+    "s3": "Turn on Object Lock, or give the host the least-privilege policy in docs/vaults.md.",
+}
+
+
+class Protection(msgspec.Struct, frozen=True, kw_only=True):
+    vault: str
+    #: A second create of one name fails. Without this, two writers could replace each other's records.
+    create_only: bool | None = None
+    stops_overwrite: bool | None = None
+    stops_delete: bool | None = None
+    findings: tuple[Finding, ...]
+
+    def status_line(self) -> str:
+        def verdict(stopped: bool | None) -> str:
+            return "not tried" if stopped is None else "stopped" if stopped else "NOT stopped"
+
+        return (
+            f"{self.vault}: delete {verdict(self.stops_delete)}, overwrite {verdict(self.stops_overwrite)}, "
+            f"second create {verdict(self.create_only)}"
+        )
+
+
+@command("probe.vaults", LONG)
+def probe_vaults(session: Session, agent: Agent) -> list[Protection]:
+    found = []
+    for address in agent.vaults:
+        try:
+            with closing(open_keeper(address, agent.name)) as vault:
+                found.append(_probe(vault))
+        except LastgoodError as error:
+            found.append(Protection(vault=address, findings=(Finding(Level.DAMAGE, error.message, error.hint),)))
+    return found
+
+
+def _probe(vault: Keeper) -> Protection:
+    other = b"changed by lastgood vault probe\n"
+
+    def survives(attack: Callable[[str], None]) -> bool:
+        """The vault's answer does not count. What counts is what can be read afterwards."""
+        name, original = f"{layout.PROBES}/{secrets.token_hex(8)}", secrets.token_hex(16).encode()
+        vault.create(name, original)
+        try:
+            attack(name)
+        except Unreachable:
+            raise
+        except LastgoodError:
+            pass
+        try:
+            return vault.read(name) == original
+        except NotFound:
+            return False
+        finally:
+            with suppress(LastgoodError):
+                vault.remove(name)
+
+    create_only = survives(lambda name: vault.create(name, other))
+    stops_overwrite = survives(lambda name: vault.overwrite(name, other))
+    stops_delete = survives(vault.remove)
+    powers = [word for word, stopped in (("delete", stops_delete), ("overwrite", stops_overwrite)) if not stopped]
+    findings = []
+    if powers:
+        remedy = _REMEDIES["" if is_path(vault.address) else vault.address.partition(":")[0].lower()]
+        message = f"The host can {' and '.join(powers)} the history in {vault.address}."
+        findings.append(Finding(Level.WARNING, message, remedy, "unprotected"))
+    if not create_only:
+        message = f"{vault.address} lets a second create replace the first."
+        findings.append(Finding(Level.WARNING, message, "Use storage with conditional writes.", "not-create-only"))
+    return Protection(
+        vault=vault.address,
+        create_only=create_only,
+        stops_overwrite=stops_overwrite,
+        stops_delete=stops_delete,
+        findings=tuple(findings),
+    )

@@ -1,0 +1,126 @@
+"""`lastgood vault serve`: a folder behind sshd, from which no client can take anything away."""
+
+import base64
+import binascii
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+
+from lastgood.base import text
+from lastgood.base.home import Home
+from lastgood.config.settings import check_name
+from lastgood.errors import BadSettings, Refused
+from lastgood.hosts import wire
+from lastgood.hosts.operations import Session
+from lastgood.hosts.server import Server
+from lastgood.vaults import layout, remote
+from lastgood.vaults.folder import FolderVault
+from lastgood.vaults.interface import MAX_OBJECT_BYTES
+
+_MAX_REQUEST_BYTES = MAX_OBJECT_BYTES + (64 << 10)
+#: What even an empty file costs, so that a flood of them meets the quota too.
+_LEAST_COST_BYTES = 4096
+#: How soon other connections' uploads count against the quota.
+_RECOUNT_SECONDS = 2.0
+
+
+class Role(StrEnum):
+    READ = "read"
+    APPEND = "append"
+    OPERATOR = "operator"
+
+
+class GuardedVault(FolderVault):
+    def __init__(self, path: str, agent: str, role: Role, quota: int | None) -> None:
+        super().__init__(path, agent)
+        self._role = role
+        self._quota = quota
+        self._used = 0
+        self._counted_at: float | None = None
+
+    def prepare(self) -> None:
+        self._require("set up a vault", Role.OPERATOR)
+        super().prepare()
+
+    def create(self, name: str, data: bytes) -> None:
+        if not layout.is_known(name) or name.startswith(layout.ASIDE):
+            raise Refused(f"A vault has no place for '{name}'.", "Check that both ends run the same release.")
+        if len(data) > MAX_OBJECT_BYTES or (layout.is_named_by_hash(name) and not layout.matches(name, data)):
+            raise Refused(f"The upload of {name} is too large, or does not match its name.", "Send it again.")
+        if layout.is_operators(name):
+            # Outside the quota, so that a host that fills the vault cannot block its own revocation.
+            self._require(f"write {name}", Role.OPERATOR)
+        else:
+            self._require(f"write {name}", Role.APPEND, Role.OPERATOR)
+            self._charge(len(data))
+        super().create(name, data)
+
+    def set_aside(self, name: str) -> None:
+        self._require(f"set {name} aside", Role.APPEND, Role.OPERATOR)
+        super().set_aside(name)
+
+    def _require(self, action: str, *roles: Role) -> None:
+        if self._role not in roles:
+            raise Refused(
+                f"This SSH key has the role '{self._role}' at the vault, which may not {action}.",
+                f"Use a key with the role '{roles[0]}'.",
+            )
+
+    def _charge(self, size: int) -> None:
+        if self._quota is None:
+            return
+        if self._counted_at is None or time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._used = sum(max(stored.size, _LEAST_COST_BYTES) for stored in self.listing())
+            self._counted_at = time.monotonic()
+        if self._used + max(size, _LEAST_COST_BYTES) > self._quota:
+            raise Refused(
+                f"The vault's quota of {text.size(self._quota)} for '{self.folder.name}' is used up.",
+                "Run 'lastgood vault expire' at the vault, or raise --quota in its authorized_keys file.",
+            )
+        self._used += max(size, _LEAST_COST_BYTES)
+
+
+def serve_vault(folder: Path, agents: Sequence[str], role: Role, quota: int | None) -> None:
+    real = folder.expanduser().resolve()
+    vaults = {agent: GuardedVault(str(real), agent, role, quota) for agent in agents}
+
+    def open_guarded(path: str, agent: str) -> FolderVault:
+        if agent not in vaults:
+            raise Refused(
+                f"This SSH key does not reach the agent '{agent}' at the vault.",
+                "Add it with --agent to the key's line in authorized_keys there.",
+            )
+        # Two addresses must never pass for two copies.
+        if path.strip("/") and os.path.realpath(path) != str(real):
+            raise Refused(f"This SSH key is tied to the vault {real}, and not to {path}.", "Mend the address.")
+        return vaults[agent]
+
+    session = Session(Home.at(real))
+    session.keep(remote.OPENER, lambda: open_guarded)
+    Server(session, wire.VAULT_SCOPE, lambda operation: True, _MAX_REQUEST_BYTES).serve()
+
+
+def authorized_keys_line(
+    program: Sequence[str], folder: Path, agents: Sequence[str], role: Role, quota: int | None, public_key: str
+) -> str:
+    words = [*program, "vault", "serve", f"--path={folder.expanduser().resolve()}", f"--role={role}"]
+    words += [f"--agent={check_name(agent)}" for agent in agents] + [f"--quota={quota}"] * (quota is not None)
+    command = shlex.join(words)
+    if not command.isprintable() or "\\" in command:
+        raise BadSettings(f"The path {folder} cannot stand in an authorized_keys file.", "Use a plainer one.")
+    escaped = command.replace('"', '\\"')
+    return f'restrict,command="{escaped}" {_checked_key(public_key)}'
+
+
+def _checked_key(public_key: str) -> str:
+    words = public_key.split()
+    try:
+        is_key = len(words) > 1 and base64.b64decode(words[1], validate=True)[4:].startswith(words[0].encode())
+    except (binascii.Error, ValueError):
+        is_key = False
+    if not is_key or "\n" in public_key.strip():
+        raise BadSettings("That is not one SSH public key.", "Give a .pub file, as ssh-keygen writes it.")
+    return text.printable(" ".join(words))

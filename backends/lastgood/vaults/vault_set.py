@@ -1,0 +1,148 @@
+"""All the vaults of one agent. One that fails is noted and dropped, and the work goes on with the others."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, Self, TypeVar
+
+from lastgood.base.findings import Finding, Level
+from lastgood.errors import AlreadyExists, Damaged, LastgoodError, NotFound
+from lastgood.vaults import layout
+from lastgood.vaults.interface import Stored, Vault, VaultReader
+
+V_co = TypeVar("V_co", bound=VaultReader, covariant=True)
+R = TypeVar("R")
+
+
+class Copies(Generic[V_co]):
+    def __init__(self, vaults: Sequence[V_co]) -> None:
+        self.all = vaults
+        self.failed: dict[str, LastgoodError] = {}
+        #: What each working vault held when it was last listed, and what we have stored there since.
+        self.held: dict[str, dict[str, Stored]] = {}
+        #: The address and name of each object that was fetched and did not match its name.
+        self.corrupt: set[tuple[str, str]] = set()
+        #: The vaults that something was taken from.
+        self.sources: set[str] = set()
+        #: If set, `fetch` asks no other.
+        self.only_source: str | None = None
+
+    @property
+    def working(self) -> list[V_co]:
+        return [vault for vault in self.all if vault.address not in self.failed]
+
+    def each(self, action: Callable[[V_co], R]) -> dict[str, R]:
+        """Run `action` on the working vaults side by side. Raises only when none is left."""
+        results: dict[str, R] = {}
+
+        def attempt(vault: V_co) -> None:  # type: ignore[misc]
+            try:
+                results[vault.address] = action(vault)
+            except LastgoodError as error:
+                self.drop(vault.address, error)
+
+        vaults = self.working
+        if len(vaults) == 1:
+            attempt(vaults[0])
+        elif vaults:
+            with ThreadPoolExecutor(len(vaults)) as threads:
+                list(threads.map(attempt, vaults))
+        self._require_one()
+        return {vault.address: results[vault.address] for vault in vaults if vault.address in results}
+
+    def refresh(self) -> None:
+        self.held = self.each(lambda vault: {stored.name: stored for stored in vault.listing()})
+
+    def mark_corrupt(self, marks: Iterable[tuple[str, str, float]]) -> None:
+        """A mark gives vault, name and time of arrival. So it lapses when a sound copy takes the object's place."""
+        for address, name, arrived in marks:
+            found = self.held.get(address, {}).get(name)
+            if found and found.arrived == arrived:
+                self.corrupt.add((address, name))
+
+    def holders(self, name: str, size: int | None = None) -> list[str]:
+        return [
+            address
+            for address, objects in list(self.held.items())
+            if name in objects and size in (None, objects[name].size) and (address, name) not in self.corrupt
+        ]
+
+    def to_ask_for(self, name: str) -> list[V_co]:
+        """Those that are known to hold it come first."""
+        asked = [vault for vault in self.working if self.only_source in (None, vault.address)]
+        return sorted(asked, key=lambda vault: vault.address not in self.holders(name))
+
+    def fetch(self, name: str) -> bytes:
+        """An object that is named by its hash, from the first vault whose copy is sound."""
+        for vault in self.to_ask_for(name):
+            try:
+                data = vault.read(name)
+            except NotFound:
+                continue
+            except LastgoodError as error:
+                self.drop(vault.address, error)
+                continue
+            if self._is_sound(vault.address, name, data):
+                self.sources.add(vault.address)
+                return data
+        self._require_one()
+        state = "corrupt" if any(name == corrupt for _, corrupt in self.corrupt) else "missing"
+        if self.failed:
+            # The vault that is down may hold a sound copy, so this condemns nothing.
+            down = next(iter(self.failed.values()))
+            raise down.retold(f"{name} is {state} in the vaults that answer. {down.message}")
+        raise Damaged(f"{name} is {state} in the vault.", "Run 'lastgood verify --deep' to see what it affects.")
+
+    def fetch_many(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Like `fetch` for small objects, less those of which no copy is sound."""
+        wanted = set(names)
+
+        def sound_copies(vault: VaultReader) -> dict[str, bytes]:
+            found = vault.read_many(sorted(wanted & self.held[vault.address].keys()))
+            return {name: data for name, data in found.items() if self._is_sound(vault.address, name, data)}
+
+        return {name: data for found in self.each(sound_copies).values() for name, data in found.items()}
+
+    def findings(self) -> list[Finding]:
+        return [
+            Finding(Level.WARNING, f"The vault {address} was left out. {error.message}", error.hint, "vault-down")
+            for address, error in self.failed.items()
+        ]
+
+    def _is_sound(self, address: str, name: str, data: bytes) -> bool:
+        sound = layout.matches(name, data)
+        if not sound:
+            self.corrupt.add((address, name))
+        return sound
+
+    def drop(self, address: str, error: LastgoodError) -> None:
+        self.failed.setdefault(address, error)
+        self.held.pop(address, None)
+
+    def _require_one(self) -> None:
+        if not self.working:
+            errors = list(self.failed.values())
+            raise errors[0].retold(" ".join(error.message for error in errors))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for vault in self.all:
+            vault.close()
+
+
+def store(copies: Copies[Vault], name: str, data: bytes) -> None:
+    """Put an object into every working vault that lacks it."""
+    copies.each(lambda vault: store_in(copies, vault, name, data))
+
+
+def store_in(copies: Copies[Vault], vault: Vault, name: str, data: bytes) -> None:
+    held = copies.held.get(vault.address, {})
+    try:
+        vault.create(name, data)
+    except AlreadyExists:
+        # A retry may find that its first attempt got through.
+        if vault.read(name) != data:
+            raise
+    held[name] = Stored(name, len(data), time.time())

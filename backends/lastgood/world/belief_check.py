@@ -1,0 +1,136 @@
+"""The reconstruction audit, on the agent's host. Beliefs are data: none is run, and no address in one is called."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from lastgood import observations
+from lastgood.base import processes
+from lastgood.base.nofollow import inside
+from lastgood.base.text import printable
+from lastgood.config.settings import Agent, Invariant, Scope
+from lastgood.format.tree import Note, Remark
+from lastgood.hosts.operations import MINUTE, Session, query
+from lastgood.observations import Fact
+from lastgood.runtimes import switchboard
+from lastgood.state.discovery import find_places
+from lastgood.state.selection import Selection, Verdict
+from lastgood.state.walk import selection_for, walk
+from lastgood.world import probe_values, probes
+from lastgood.world.beliefs import Audit, Belief, Lesson, Outcome, Rule, agrees
+from lastgood.world.environment import observe_environment
+from lastgood.world.facts import store_of
+from lastgood.world.probe_values import ABSENT, UNKNOWN
+
+
+@query("belief_check.run", 30 * MINUTE)
+def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[Note, ...], briefing: str) -> Audit:
+    """`assumed` and `notes` are the snapshot's. The agent's answers count if they are to `briefing`."""
+    state = find_places(agent, session.home)
+    root = state.root
+    with store_of(agent) as store:
+        recorded, recorded_paths = store.facts(), store.paths()
+    facts = {printable(fact.key): fact for fact in recorded if fact.kind not in observations.LESSONS}
+    with ThreadPoolExecutor(len(agent.invariants) + 1) as threads:
+        statuses = [threads.submit(_status_of, invariant, agent, root) for invariant in agent.invariants]
+        probing = threads.submit(probes.run_probes, agent.probes, root, _credential_files(agent, root))
+        paths = (found.path for found in walk(state, selection_for(agent, session.home)))
+        actual = observe_environment(agent, state, (os.path.dirname(path) for path in paths if path.endswith(b"/HEAD")))
+    credentials = [note.path for note in notes if note.remark is Remark.CREDENTIAL]
+    assumed = {printable(key): printable(value) for key, value in assumed.items()}
+    for path in credentials:
+        assumed[key := f"credential {printable(path)}"] = "present"
+        folder = state.inside(os.path.dirname(path))
+        is_there = folder and switchboard.is_really_there(folder / os.fsdecode(os.path.basename(path)))
+        actual[key] = "present" if is_there else ABSENT
+    actual = _what_paths_show(facts, recorded_paths) | actual
+    actual |= {key: ABSENT for key in assumed if key.startswith("git ") and key not in actual} | probing.result()
+    assumed |= {probe.key: value for probe in agent.probes if (value := probes.TAKEN_FOR_GRANTED.get(probe.kind))}
+    answers = _answers(root, briefing)
+    beliefs = [msgspec.structs.replace(one, answer=answers.get(one.key)) for one in _beliefs(facts, assumed, actual)]
+    return Audit(
+        beliefs=tuple(sorted(beliefs, key=lambda belief: belief.outcome is Outcome.CONFIRMED)),
+        rules=tuple(
+            _rule(one, status.result(), facts, actual) for one, status in zip(agent.invariants, statuses, strict=True)
+        ),
+        lessons=tuple(
+            Lesson(one.kind, printable(one.key), printable(one.value))
+            for one in recorded
+            if one.kind in observations.LESSONS
+        ),
+        briefing=briefing,
+    )
+
+
+def _what_paths_show(facts: dict[str, Fact], recorded_paths: dict[str, dict[str, bool]]) -> dict[str, str]:
+    """That a path is there confirms only a fact that says no more than that."""
+    shown = {}
+    for raw_key, paths in recorded_paths.items():
+        key = printable(raw_key)
+        if not all(paths.values()):
+            shown[key] = ABSENT
+        elif key in facts and facts[key].value in ("present", *paths):
+            shown[key] = printable(facts[key].value)
+    return shown
+
+
+def _credential_files(agent: Agent, root: Path) -> Iterator[Path]:
+    selection = Selection(Scope(credentials=agent.credentials + agent.lookalikes))
+    for found in walk(root, Selection(Scope(exclude=agent.exclude))):
+        is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)
+        if is_file and selection.verdict(found.path, False) is Verdict.CREDENTIAL:
+            yield root / os.fsdecode(found.path)
+
+
+def _beliefs(facts: dict[str, Fact], assumed: dict[str, str], actual: dict[str, str]) -> Iterator[Belief]:
+    # An old response is no belief about the world. It is stale, and that is all.
+    held = {key: fact for key, fact in facts.items() if fact.kind != "response" or key in actual}
+    for key in held | {key: None for key in assumed if key in actual}:
+        believed, now = printable(held[key].value) if key in held else assumed[key], actual.get(key, UNKNOWN)
+        if agrees(believed, now) and (key not in held or now != UNKNOWN):
+            outcome = Outcome.CONFIRMED
+        else:
+            outcome = {UNKNOWN: Outcome.UNKNOWN, ABSENT: Outcome.GONE}.get(now, Outcome.CHANGED)
+        source, stale = ("observed", held[key].reason) if key in held else ("assumed", "")
+        yield Belief(key=key, source=source, believed=believed, actual=now, outcome=outcome, stale=stale)
+
+
+def _status_of(invariant: Invariant, agent: Agent, root: Path) -> int | None:
+    variables = {"LASTGOOD_AGENT": agent.name, "LASTGOOD_ROOT": str(root)}
+    command_line = ["/bin/sh", "-c", invariant.command or "true"]
+    return processes.run(command_line, root, agent.command_timeout, variables).status
+
+
+def _rule(invariant: Invariant, status: int | None, facts: dict[str, Fact], actual: dict[str, str]) -> Rule:
+    key, wanted = invariant.key or "", invariant.equals or ""
+    if invariant.command:
+        holds = None if status in (None, 126, 127) else status == 0
+    else:
+        holds = None if actual.get(key, UNKNOWN) == UNKNOWN else agrees(actual[key], wanted)
+    believed = printable(facts[key].value) if key in facts else wanted
+    overrules = (
+        ""
+        if agrees(believed, wanted)
+        else f"the belief that {key} is {json.dumps(probe_values.shortened(believed))}: it must be {wanted}"
+    )
+    return Rule(name=invariant.name, holds=holds, overrules=overrules)
+
+
+class _Confirmation(msgspec.Struct):
+    briefing: str
+    answers: dict[str, str]
+
+
+def _answers(root: Path, briefing: str) -> dict[str, str]:
+    file = inside(root, ".lastgood/confirmation.json")
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+        given = msgspec.json.decode(file.read_bytes() if file and file.is_file() else b"", type=_Confirmation)
+        if given.briefing == briefing:
+            return {key: printable(value) for key, value in given.answers.items()}
+    return {}

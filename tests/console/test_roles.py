@@ -1,0 +1,232 @@
+"""The three people who use the console, each from start to finish."""
+
+import csv
+import threading
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from lastgood.auditor import Auditor
+from lastgood.base import durable, text
+from lastgood.config.settings import AgentSettings
+from lastgood.demo.demo_agent import FIRST_MESSAGE
+from lastgood.errors import LastgoodError
+from lastgood.format.receipts import Reviewed
+from lastgood_console.cli import lastgood
+from lastgood_console.cli.invocation import Invocation
+from support import rich_state, trees
+from support.calendar import Calendar
+from support.console import drive
+from support.machine import Machine
+
+
+def add_agent(site, name):
+    trees.write(site.folder / name, {"note.md": name})
+    settings = AgentSettings(root=str(site.folder / name), vaults=(str(site.vault),), owner="")
+    site.operator.init(name, settings, site.folder / f"{name}.kit")
+    site.operator.backup(name)
+
+
+def test_on_call_gets_one_channel_open_in_five_keys_and_a_report_at_the_end(agent_site, demo_agent):
+    site = agent_site
+    add_agent(site, "aaa")
+    demo_agent.live_a_day(text.now())
+    site.backup()
+    demo_agent.break_down()
+    site.backup()
+
+    async def script(hands):
+        assert [dossier.agent.name for dossier in hands.app.view.rows.shown] == ["ada", "aaa"]
+        assert all(words in hands.screen for words in (">ada suspect 1, 0m none", "r: restore 1", "is corrupt"))
+        await hands.press("r")
+        assert "Snapshot 2 is suspect" in hands.screen
+        for _ in range(2):
+            await hands.press("c")
+            await hands.type("ada")
+        assert FIRST_MESSAGE in demo_agent.ask("chat")
+        assert "open: chat, agent closed: mail, schedules, delivery" in hands.screen
+        await hands.press("c")
+        assert "Timeline" in hands.screen
+
+    drive(site.operator, script, from_launch=True)
+    [report] = (site.machine.home.state / "reports").iterdir()
+    assert "Snapshot 2 was taken, and is suspect; a database is corrupt" in report.read_text()
+    assert site.run("report", "ada", "--incident").stdout == report.read_text()
+
+
+def test_hosts_that_hang_delay_no_other(site):
+    for name in ("aa", "ab", "ac"):
+        add_agent(site, name)
+    site.backup()
+    durable.remove_tree(site.root)
+    operator, release = site.operator, threading.Event()
+
+    async def script(hands):
+        operator.pulse = lambda name, since: (name == "ada" or release.wait()) and site.operator.pulse(name, since)
+        await hands.pilot.press("R")
+        await hands.until(">ada wiped")
+        assert len(hands.app.tasks.running) == 3
+        release.set()
+
+    drive(operator, script, from_launch=True)
+
+
+def test_a_restore_can_be_cancelled_and_closes_what_it_had_opened(agent_site, demo_agent):
+    agent_site.backup()
+    agent_site.restore("--until", "reconcile")
+    agent_site.configure(canary_watch=200)
+
+    async def script(hands):
+        await hands.pilot.press("n")
+        await hands.until("Watching the agent")
+        await hands.press("ctrl+x")
+        assert "The restore was cancelled" in hands.screen
+
+    drive(agent_site.operator, script)
+    assert set(agent_site.operator.latest_restore("ada").gates.values()) == {"closed"}
+
+
+def test_the_reviewer_reads_notes_and_signs_and_the_check_stops_warning(site, monkeypatch):
+    rich_state.fill(site)
+    calendar = Calendar(monkeypatch, 9)
+    with site.in_process() as back_up:
+        back_up()
+        for _ in range(9):
+            calendar.next_day()
+        back_up()
+    assert "unreviewed" in [finding.code for finding in site.operator.check()[0].findings]
+
+    async def script(hands):
+        await hands.press("8")
+        assert "one is overdue" in hands.screen
+        await hands.press("n")
+        assert all(words in hands.screen for words in ("picked at random", "Restored: ", "Misses: no good backup for"))
+        await hands.press("G")
+        assert "No restore is on record" in hands.screen
+        await hands.press("Y")
+        await hands.type("on the spare host")
+        await hands.press("n")
+        await hands.type("all well")
+        assert "1 review on record." in hands.screen
+
+    drive(site.operator, script)
+    overview = site.operator.overview("ada")
+    drill, review = overview.receipts[-2:]
+    assert (isinstance(review.event, Reviewed), review.event.drill, review.receipt.note) == (
+        True,
+        drill.digest,
+        "all well",
+    )
+    assert [one.answer for one in review.event.answers] == ["yes", "partly", "yes", "yes", "no", "yes", "yes"]
+    assert "unreviewed" not in [finding.code for finding in overview.checked.findings]
+
+
+def test_a_review_on_the_command_line_needs_a_note_to_go_against_its_evidence(site):
+    site.backup()
+    assert "Add a note" in site.run("review", "ada", "--answer", "7=yes", "--sign", "fine", status=2).stderr
+    assert site.run("review", "ada", "--answer", "7=yes:done elsewhere", "--sign", "fine", "--json", status=1).json[
+        "signed"
+    ]
+    assert "config.json" not in "".join(file.read_text() for file in site.stored.glob("receipts/*/*"))
+
+
+@pytest.fixture
+def audited(three_snapshots):
+    site = three_snapshots
+    site.configure(commands={"validate": "false"})
+    site.restore(status=2)
+    site.restore("--override", "=SUM(A1) it is fine", "--until", "validate", status=1)
+    site.operator.sign_review(site.operator.begin_review("ada"), "looked")
+    return site
+
+
+def test_an_auditor_needs_only_the_public_key_and_the_vault(audited):
+    site, desk = audited, Machine(audited.folder / "auditor")
+    desk.run("follow", "ada", "--owner", site.operator.agent("ada").owner, "--vault", site.vault)
+    assert not list(desk.home.state.rglob("*.identity"))
+    [override] = desk.run("--audit", "log", "ada", "--action", "override", "--json").json
+    assert "it is fine" in override["detail"]
+    assert "only the vault" in desk.run("--audit", "quarantine", "list", "ada", status=2).stderr
+    exported = desk.folder / "log.csv"
+
+    async def script(hands):
+        await hands.press("3")
+        assert "The chain is whole" in hands.screen
+        await hands.press("8", "enter")
+        assert "Does a backup restore into a working instance? Partly" in hands.screen
+        await hands.press("escape", "9")
+        assert "Every signature and every link holds" in hands.screen
+        await hands.press("slash")
+        await hands.type("backup")
+        await hands.press("e")
+        await hands.type(str(exported))
+
+    drive(Auditor(desk.home), script)
+    assert [row["detail"] for row in csv.DictReader(exported.open())] == [f"snapshot {seq}" for seq in (1, 2, 3)]
+
+
+def test_a_log_that_is_cut_short_shows_and_an_export_holds_no_formula(site):
+    site.backup()
+    site.operator.hold("ada", "1", "keep")
+    site.operator._log("ada", "test", "done", "=1+1")
+    site.run("log", "--csv", site.folder / "log.csv")
+    assert "'=1+1" in (site.folder / "log.csv").read_text()
+    trees.sql(site.machine.home.state / "audit.db", "DELETE FROM events WHERE id > 1")
+    assert "lacks an event that it had" in site.run("--audit", "log", status=2).stderr
+
+
+def test_no_key_and_no_palette_entry_changes_anything_in_audit_mode(audited):
+    site = audited
+    before = trees.picture(site.folder)
+
+    async def script(hands):
+        app = hands.app
+        for view in app.views:
+            app.open_view(view.id)
+            await hands.settle()
+            actions = [one for one in app.actions() if one.key != "q"] if view.id == "agents" else view.actions()
+            entries = {entry.title: entry for entry in app.get_system_commands(app.screen)}
+            assert entries.keys() == {action.help for action in app.actions()}
+            for action in actions:
+                assert action.why_not or not action.dangerous
+                for do in (lambda one=action: app.simulate_key(one.key), entries[action.help].callback):
+                    if app.view is not view:
+                        app.open_view(view.id)
+                    do()
+                    await hands.settle()
+                    assert "READ-ONLY" in hands.screen
+                    if len(app.screen_stack) > 1 or action.key == "slash":
+                        await hands.press("escape")
+
+    drive(Auditor(site.machine.home), script)
+    assert trees.picture(site.folder) == before
+
+
+def every_command(group, words=()):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from every_command(command, (*words, name))
+        else:
+            yield (*words, name), command
+
+
+def test_no_command_changes_anything_in_audit_mode(audited):
+    site = audited
+    values = {"name": "ada", "snapshot": "1", "kit": site.kit, "kit_file": site.kit, "shell": "bash"}
+    values["public_key"] = site.kit
+    before, refused = trees.picture(site.folder), set()
+    for words, command in every_command(lastgood):
+        if words[-1] in ("serve", "demo", "mcp"):
+            continue
+        arguments = list(words)
+        for one in (one for one in command.params if one.required or one.name in ("name", "confirm", "everything")):
+            value = "ada" if one.name == "confirm" else values.get(one.name, site.folder / "new")
+            value = one.type.choices[0] if isinstance(one.type, click.Choice) else value
+            flag = [one.opts[0]] if isinstance(one, click.Option) else []
+            arguments += [*flag, str(value)][: 1 if getattr(one, "is_flag", False) else 2]
+        result = CliRunner().invoke(lastgood, ["--audit", *arguments], obj=Invocation())
+        assert isinstance(result.exception, LastgoodError | None), (arguments, result.output)
+        refused |= {words} if "read-only" in str(result.exception) else set()
+        assert trees.picture(site.folder) == before, arguments
+    assert {("restore",), ("backup",), ("cat",), ("quarantine", "purge"), ("vault", "expire")} <= refused

@@ -1,0 +1,236 @@
+"""Revocations, credentials and work that was done: neither a restore nor an undo takes them back."""
+
+import json
+import shutil
+
+import pytest
+
+from lastgood.state.kinds.queue_items import Fate, Filter
+from support import trees
+from support.trees import script, sql
+
+pytestmark = pytest.mark.usefixtures("same_process")
+
+#: For each file: with the lodger, and with a guest in his place.
+LISTS = {
+    "pairing/telegram-approved.json": ('{"1001": {"user_name": "a"}, "2002": {}}', '{"1001": {}, "3003": {}}'),
+    "allowlist.txt": ("# ours\n1001\n2002  # the lodger\n", "1001\n3003\n"),
+    "owners.json": ('[{"id": 1001}, {"id": 2002}]', '[{"id": 1001}, {"id": 3003}]'),
+    "config.json": ('{"chat": {"allowFrom": [1001, 2002]}}', '{"chat": {"allowFrom": [1001, 3003]}}'),
+    "config.yaml": ("# ours\nallowed_users: 1001,2002\n", "allowed_users: 1001,3003\n"),
+    "settings.toml": ("# ours\nadmins = ['1001', '2002']\n", "admins = ['1001', '3003']\n"),
+}
+
+
+def set_lists(site, version):
+    site.write({name: versions[version] for name, versions in LISTS.items()})
+    script(site.root / "agent.db", "CREATE TABLE IF NOT EXISTS allowlist (id INTEGER PRIMARY KEY, user_id, revoked_at)")
+    script(site.root / "agent.db", "DELETE FROM allowlist; INSERT INTO allowlist (user_id) VALUES (1001)")
+    sql(site.root / "agent.db", "INSERT INTO allowlist (user_id) VALUES (?)", (2002, 3003)[version])
+
+
+def admitted(site):
+    texts = [(site.root / name).read_text() for name in LISTS]
+    texts.append(str(sql(site.root / "agent.db", "SELECT user_id FROM allowlist")))
+    [everywhere] = {tuple(who for who in ("1001", "2002", "3003") if who in text) for text in texts}
+    return everywhere
+
+
+def test_whoever_was_removed_stays_so_in_a_rollback_and_whoever_was_added_is_shown_and_comes_back_by_undo(furnished):
+    site = furnished
+    set_lists(site, 0)
+    site.quick_backup()
+    set_lists(site, 1)
+    effects = site.operator.plan_restore("ada", "2").effects()
+    assert {effect.path for effect in effects.kept if "2002" in effect.what} == {*LISTS, "agent.db"}
+    assert {effect.path for effect in effects.lost if "3003" in effect.what} == {*LISTS, "agent.db"}
+    assert site.quick_restore("2").effects() == effects
+    assert admitted(site) == ("1001",)
+    assert all("# ours" in (site.root / name).read_text() for name in ("allowlist.txt", "config.yaml", "settings.toml"))
+    site.operator.undo("ada", confirm="ada")
+    assert admitted(site) == ("1001", "3003")
+
+
+def test_whoever_was_removed_since_the_restore_stays_so_in_an_undo(furnished):
+    site = furnished
+    set_lists(site, 0)
+    site.quick_backup()
+    site.quick_restore("2")
+    set_lists(site, 1)
+    site.operator.undo("ada", confirm="ada")
+    assert admitted(site) == ("1001",)
+
+
+def test_the_newest_snapshot_speaks_for_a_list_that_cannot_be_read(furnished):
+    site = furnished
+    for version in (0, 1):
+        set_lists(site, version)
+        site.quick_backup()
+    shutil.rmtree(site.root)
+    assert "2002 stays removed, as of snapshot 3" in "\n".join(site.operator.plan_restore("ada", "2").overview())
+    site.quick_restore("2")
+    assert admitted(site) == ("1001",)
+
+
+def test_a_list_is_never_left_empty_since_that_may_admit_everyone_and_a_reset_file_revokes_nobody(site):
+    site.write({"config.json": '{"allow_from": [1]}', "settings.json": json.dumps({"owners": [1], "a": "b" * 99})})
+    site.quick_backup()
+    site.write({"config.json": '{"allow_from": [2]}', "settings.json": "{}"})
+    site.quick_restore("1")
+    assert json.loads((site.root / "config.json").read_text()) == {"allow_from": [2]}
+    assert json.loads((site.root / "settings.json").read_text())["owners"] == [1]
+
+
+def test_revoking_everyone_is_no_damage_to_be_mended(furnished):
+    site = furnished
+    site.configure(own=["/approved.json"])
+    site.write({"approved.json": json.dumps({str(number): {"name": "someone"} for number in range(1000, 1010)})})
+    site.quick_backup()
+    site.write({"approved.json": "{}", "MEMORY.md": ""})
+    assert site.quick_restore().part.found == (b"MEMORY.md",)
+
+
+def set_credentials(site, word):
+    site.write({"auth.json": json.dumps({"refresh_token": word}), ".env": f"KEY={word}"})
+    site.write({"config.json": json.dumps({"model": word.upper(), "chat": {"bot_token": word}})})
+    script(site.root / "agent.db", "CREATE TABLE IF NOT EXISTS oauth_tokens (token); DELETE FROM oauth_tokens")
+    sql(site.root / "agent.db", "INSERT INTO oauth_tokens VALUES (?)", word)
+
+
+def credentials(site):
+    config = json.loads((site.root / "config.json").read_text())
+    return config["model"], {
+        json.loads((site.root / "auth.json").read_text())["refresh_token"],
+        (site.root / ".env").read_text().removeprefix("KEY="),
+        config["chat"]["bot_token"],
+        sql(site.root / "agent.db", "SELECT token FROM oauth_tokens")[0][0],
+    }
+
+
+def test_the_newest_intact_credential_wins_in_a_restore_and_in_an_undo_and_is_never_shown(furnished):
+    site = furnished
+    site.configure(include=["auth.json"])
+    set_credentials(site, "spent")
+    site.quick_backup()
+    set_credentials(site, "current")
+    site.write({"other/auth.json": '{"token": "new since"}'})
+    assert "current" not in str(site.quick_restore("2"))
+    assert (credentials(site), (site.root / "other/auth.json").exists()) == (("SPENT", {"current"}), True)
+    set_credentials(site, "newest")
+    site.operator.undo("ada", confirm="ada")
+    assert credentials(site) == ("CURRENT", {"newest"})
+    site.quick_backup()
+    site.write({"auth.json": '{"refresh_tok'})
+    site.quick_restore("2")
+    assert credentials(site) == ("SPENT", {"newest"})
+
+
+OUTBOX = "CREATE TABLE outbox (id INTEGER PRIMARY KEY, body, status); INSERT INTO outbox VALUES (1, 'pay', 'pending');"
+
+
+@pytest.fixture
+def with_work(furnished):
+    script(furnished.root / "agent.db", OUTBOX)
+    furnished.quick_backup()
+    return furnished
+
+
+def pending(site):
+    return sql(site.root / "agent.db", "SELECT count(*) FROM outbox WHERE status = 'pending'")[0][0]
+
+
+def release_all(site):
+    return site.operator.decide_held("ada", Filter(), Fate.TO_RELEASE)
+
+
+def send(site):
+    sql(site.root / "agent.db", "UPDATE outbox SET status = 'sent'")
+
+
+def lose_the_host(site):
+    for folder in (site.root, site.folder / "state.lastgood"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.mark.parametrize("snapshot", ["2", "3"])
+def test_work_that_was_released_is_not_offered_again_even_after_the_host_is_lost(with_work, snapshot):
+    site = with_work
+    site.quick_restore("2")
+    assert (len(release_all(site)), pending(site)) == (1, 1)
+    lose_the_host(site)
+    site.quick_restore(snapshot)
+    assert (release_all(site), pending(site)) == ([], 0)
+
+
+def test_held_work_comes_back_from_the_backups(with_work):
+    site = with_work
+    site.quick_restore("2")
+    lose_the_host(site)
+    assert site.quick_restore().snapshot.seq == 3
+    assert ([item.summary for item in release_all(site)], pending(site)) == (["pay | pending"], 1)
+
+
+def test_a_later_snapshot_shows_what_was_done_when_the_live_state_cannot(with_work):
+    site = with_work
+    send(site)
+    site.quick_backup()
+    lose_the_host(site)
+    site.quick_restore("2")
+    [item] = site.operator.held_work("ada")
+    assert (item.verdict, "In snapshot 3" in item.evidence) == ("already done", True)
+
+
+@pytest.mark.parametrize("is_sent", [True, False])
+def test_after_an_undo_released_work_is_still_done_exactly_once(with_work, is_sent):
+    site = with_work
+    site.quick_restore("2")
+    release_all(site)
+    if is_sent:
+        send(site)
+    site.operator.undo("ada", confirm="ada")
+    assert (release_all(site), pending(site)) == ([], 0 if is_sent else 1)
+
+
+def test_obvious_queues_are_held_and_a_persons_own_lists_are_not(site):
+    script(
+        site.root / "agent.db",
+        """CREATE TABLE mail_queue (id INTEGER PRIMARY KEY, body, sent_at);
+        INSERT INTO mail_queue VALUES (1, 'a', NULL);
+        CREATE TABLE jobs (name, state, attempts); INSERT INTO jobs VALUES ('b', 'queued', 0), ('old', 'done', 1);
+        CREATE TABLE outbox (id INTEGER PRIMARY KEY, body, status); INSERT INTO outbox VALUES (1, 'c', 'new');
+        CREATE TABLE attachments (item REFERENCES outbox); INSERT INTO attachments VALUES (1);
+        CREATE TABLE tasks (title, status); INSERT INTO tasks VALUES ('buy milk', 'pending');
+        CREATE TABLE reading_queue (title); INSERT INTO reading_queue VALUES ('a novel')""",
+    )
+    site.write({"outbox/d.eml": "d", "queue.json": '[{"id": 1, "text": "e"}]'})
+    site.configure(not_queues=["agent.db:reading_queue"])
+    site.quick_backup()
+    tables = [
+        f"SELECT * FROM {table} ORDER BY 1" for table in ("mail_queue", "jobs", "outbox", "tasks", "reading_queue")
+    ]
+    before = [sql(site.root / "agent.db", query) for query in tables]
+    site.quick_restore()
+    assert sorted(item.queue for item in site.operator.held_work("ada")) == [
+        *("agent.db:jobs", "agent.db:mail_queue", "agent.db:outbox", "outbox/", "queue.json")
+    ]
+    assert sql(site.root / "agent.db", "SELECT status FROM outbox") == [("held",)]
+    assert {item.fate for item in release_all(site)} == {"released"}
+    assert [sql(site.root / "agent.db", query) for query in tables] == before
+    assert ((site.root / "outbox/d.eml").read_text(), "e" in (site.root / "queue.json").read_text()) == ("d", True)
+
+
+def test_holding_and_releasing_fire_no_trigger_that_changes_other_rows(site):
+    script(
+        site.root / "agent.db",
+        OUTBOX
+        + """CREATE TABLE files (item, name, PRIMARY KEY (item, name)) WITHOUT ROWID; INSERT INTO files VALUES (1, 'a');
+        CREATE TRIGGER tidy AFTER DELETE ON outbox BEGIN DELETE FROM files WHERE item = old.id; END;
+        CREATE TRIGGER note AFTER INSERT ON outbox BEGIN INSERT INTO files VALUES (new.id, 'b'); END""",
+    )
+    site.configure(queues=[{"database": "agent.db", "table": "outbox", "where": "status = 'pending'"}])
+    site.quick_backup()
+    site.quick_restore()
+    release_all(site)
+    assert (pending(site), sql(site.root / "agent.db", "SELECT * FROM files")) == (1, [(1, "a")])
+    trees.sql(site.root / "agent.db", "DELETE FROM outbox")
+    assert sql(site.root / "agent.db", "SELECT * FROM files") == []

@@ -1,0 +1,92 @@
+"""Reports, and checking them with public keys alone."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from lastgood.base import durable
+from support import rich_state
+from support.calendar import Calendar
+from support.machine import Machine
+
+NOTE = "<script>alert(1)</script> | [x](http://y) *z*"
+
+
+@pytest.fixture
+def week(bare_site, monkeypatch):
+    calendar = Calendar(monkeypatch, 6)
+    site = bare_site.init()
+    rich_state.fill(site)
+    with site.in_process() as back_up:
+        for day in range(6):
+            calendar.next_day()
+            if day == 5:
+                durable.remove_tree(site.root / "drafts")
+            if day not in (2, 3):
+                back_up()
+            if day == 1:
+                site.drill()
+    site.operator.accept("ada", "4", NOTE)
+    site.owner = site.operator.agent("ada").owner
+    return site
+
+
+def tags_in(page):
+    found, parser = set(), HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.add(tag)
+    parser.feed(page)
+    return found
+
+
+def test_a_period_gives_its_figures_and_says_what_was_not_covered(week):
+    figures = week.run("--audit", "report", "ada", "--json").json["figures"]
+    assert (figures["snapshots"], figures["drills_passed"]) == (4, 1)
+    assert round(figures["most_data_lost_seconds"] / 86400) == 3
+    assert figures["restore_seconds"] > 0
+    page = week.run("report", "ada").stdout
+    for words in (
+        "at risk: NOT met",
+        "3 days of work",
+        "No drill has restored snapshot 1, 3, 4",
+        "| databases | passed |",
+    ):
+        assert words in page
+    assert "the drill of snapshot 2" in week.run("report", "ada", "--drill", "2").stdout
+    assert "never been drilled" in week.run("report", "ada", "--drill", "1", status=2).stderr
+
+
+@pytest.mark.parametrize("form", ["md", "html", "json"])
+def test_a_report_is_checked_far_from_the_vault_and_an_edit_shows(week, form):
+    file, auditor = week.folder / f"report.{form}", Machine(week.folder / "auditor")
+    week.run("report", "ada", "--output", file)
+    durable.remove_tree(week.vault)
+    page = file.read_text()
+    if form != "json":
+        assert not tags_in(page if form == "html" else MarkdownIt().render(page)) & {"script", "a", "em", "img", "link"}
+    file.write_bytes(b"\xef\xbb\xbf" + page.replace("\n", "\r\n").encode())
+    auditor.run("verify-report", file, "--owner", week.owner)
+    assert "--owner" in auditor.run("verify-report", file, status=1).stderr
+    auditor.run("verify-report", file, "--owner", "ed25519:someone-else", status=2)
+    file.write_text(page.replace("NOT met", "met"))
+    assert "does not follow" in auditor.run("verify-report", file, "--owner", week.owner, status=2).stderr
+
+
+def test_an_edited_or_dropped_record_shows(week):
+    report, file = week.run("report", "ada", "--json").json, week.folder / "report.json"
+    records = report["evidence"]["records"]
+    name = next(name for name in records if '"type":"drill"' in records[name])
+    for edited in (
+        records | {name: records[name].replace('"seq":2,"vaults"', '"seq":3,"vaults"')},
+        {n: r for n, r in records.items() if n != name},
+    ):
+        file.write_text(json.dumps(report | {"evidence": report["evidence"] | {"records": edited}}))
+        errors = week.run("verify-report", file, "--owner", week.owner, status=2).stderr
+        assert "not validly signed" in errors or "is missing" in errors
+
+
+def test_a_drill_that_once_passed_does_not_cover_for_packs_that_are_gone(week):
+    for pack in week.packs():
+        pack.unlink()
+    assert "read back whole: NOT met" in week.run("report", "ada").stdout
