@@ -4,26 +4,34 @@ READY := .venv/.ready
 
 AGENTS ?= hermes libraries openclaw
 
-.PHONY: demo test test-agents corpus torture bench lint check screenshots clean
+.PHONY: demo test test-slow test-servers test-agents compiled corpus torture bench lint check screenshots clean
 
 demo: $(READY)
 	$(BIN)/lastgood demo
 
-# The tests spend a quarter of their time waiting, so there is one worker more than there are cores.
-test: $(READY)
-	$(BIN)/python -m compileall -q backends console
-	$(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadgroup
+# The tests spend some of their time waiting, so there is one worker more than there are cores.
+PYTEST := $(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist loadgroup --in-memory
 
-test-agents: $(READY)
+test: compiled
+	ONLY_PYTHON=1 $(PYTEST) -m "not slow"
+
+test-slow: test-servers test-agents
+
+test-servers: compiled
+	$(PYTEST) -m slow
+
+compiled: $(READY)
+	$(BIN)/python -m compileall -q backends console
+
+test-agents: compiled
 	tests/agents/run "$(AGENTS)" $(BIN)/pytest -n 2 $(AGENTS:%=tests/agents/test_%.py)
 
-corpus: $(READY)
-	tests/agents/run "hermes openclaw" $(BIN)/pytest -s tests/test_corpus.py tests/agents/test_*_corpus.py
+corpus: compiled
+	tests/agents/run "hermes openclaw" $(BIN)/pytest -s --in-memory tests/corpus tests/agents/test_*_corpus.py
 
 BENCH ?= against_others
 
-bench: $(READY)
-	$(BIN)/python -m compileall -q backends console
+bench: compiled
 	PYTHONPATH=tests $(BIN)/python bench/$(BENCH).py $(if $(STATE),--state '$(STATE)') $(if $(DAY),--day '$(DAY)') $(ARGS)
 
 torture: $(READY)

@@ -21,6 +21,22 @@ from support.sshd import Sshd, VaultServer
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
+_SERVERS = {"start_sshd", "start_cron"}
+_MEMORY = "/dev/shm"
+_MEMORY_NEEDED_BYTES = 4 << 30
+
+
+def pytest_addoption(parser):
+    parser.addoption("--in-memory", action="store_true", help=f"keep scratch folders in {_MEMORY}, if it has room")
+
+
+def pytest_configure(config):
+    """Every write of lastgood's is flushed, which on a disk takes a third of the tests' time."""
+    if config.getoption("--in-memory") and os.access(_MEMORY, os.W_OK):
+        memory = os.statvfs(_MEMORY)
+        if memory.f_bavail * memory.f_frsize >= _MEMORY_NEEDED_BYTES and not memory.f_flag & os.ST_NOEXEC:
+            os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
+
 
 @pytest.fixture(autouse=True)
 def machine(tmp_path, monkeypatch):
@@ -89,9 +105,11 @@ def three_snapshots(site):
 @pytest.fixture
 def other_disk(tmp_path):
     """A folder on another file system than the scratch folder's."""
-    if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == tmp_path.stat().st_dev:
-        lacking("/dev/shm is no second file system here")
-    folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
+    usable = [folder for folder in (_MEMORY, "/var/tmp") if os.access(folder, os.W_OK)]
+    others = [folder for folder in usable if os.stat(folder).st_dev != tmp_path.stat().st_dev]
+    if not others:
+        lacking("there is no second file system here")
+    folder = Path(tempfile.mkdtemp(dir=others[0]))
     yield folder
     durable.remove_tree(folder)
 
@@ -176,7 +194,10 @@ def vault_server(start_sshd):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes all the tests that need SeaweedFS, so that it starts once."""
     for item in items:
+        # One worker takes all the tests that need SeaweedFS, so that it starts once.
         if "s3" in item.fixturenames or "s3" in item.name:
             item.add_marker(pytest.mark.xdist_group("s3"))
+            item.add_marker(pytest.mark.slow)
+        if not _SERVERS.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

@@ -16,14 +16,14 @@ from lastgood.ledger.history import History
 from lastgood.ledger.key_log import Retention
 from lastgood.session import agents
 from lastgood.session.access import ReadOnlyAccess
-from lastgood.session.agent_summary import Brief
-from lastgood.session.audit_log import AuditLogReader, Event
+from lastgood.session.agent_summary import AgentSummary
+from lastgood.session.audit_log import AuditLogReader, LogEntry
 from lastgood.session.catalogue import CatalogueReader
 
 if TYPE_CHECKING:
     from lastgood.admin.keys.key_changes import ListedKey
     from lastgood.admin.schedule.jobs import JobState
-    from lastgood.browse.live_files import Pulse
+    from lastgood.browse.live_files import LiveSigns
     from lastgood.check.checks import Checked
     from lastgood.check.overview import Overview
     from lastgood.live.losses import Losses
@@ -60,11 +60,11 @@ class Auditor:
         """As last read. No host or vault is reached."""
         return CatalogueReader(self.home.state).history(name)
 
-    def briefs(self) -> dict[str, Brief]:
+    def briefs(self) -> dict[str, AgentSummary]:
         """Each agent's history in short, as last read. No host or vault is reached."""
         return CatalogueReader(self.home.state).briefs()
 
-    def pulse(self, name: str, since: datetime) -> "Pulse":
+    def pulse(self, name: str, since: datetime) -> "LiveSigns":
         """Whether the agent runs, and how much it has changed since then."""
         from lastgood.browse import live_files
 
@@ -226,7 +226,7 @@ class Auditor:
                 ledgers.append(access.ledger)
         return trail(log.events(), log.machine, name and self.agent(name).name, ledgers)
 
-    def audit_log(self) -> list[Event]:
+    def audit_log(self) -> list[LogEntry]:
         return AuditLogReader(self.home.state).events()
 
     def _access(self, name: str) -> ReadOnlyAccess:

@@ -1,12 +1,12 @@
 """Everything that an operator can do."""
 
-from lastgood.api.browse_methods import BrowsingWork
-from lastgood.api.key_methods import KeyWork
-from lastgood.api.restore_methods import RestoreWork
-from lastgood.api.review_methods import ReviewWork
-from lastgood.api.vault_methods import VaultWork
-from lastgood.api.world_methods import WorldWork
+from lastgood.api.browse_methods import BrowseMethods
+from lastgood.api.key_methods import KeyMethods
+from lastgood.api.restore_methods import RestoreMethods
+from lastgood.api.review_methods import ReviewMethods
+from lastgood.api.vault_methods import VaultMethods
+from lastgood.api.world_methods import WorldMethods
 
 
-class Operator(KeyWork, VaultWork, ReviewWork, RestoreWork, WorldWork, BrowsingWork):
+class Operator(KeyMethods, VaultMethods, ReviewMethods, RestoreMethods, WorldMethods, BrowseMethods):
     """An `Auditor` that also holds keys, and may write."""

@@ -22,9 +22,9 @@ from lastgood.session.secret_files import PassphraseNeeded
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.bars import Activity, Header, Keys, Tabs
-from lastgood_console.desk import Desk
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.pages import Page
+from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Later, Task, Tasks
 from lastgood_console.views import VIEWS
 from lastgood_console.views.base import View
@@ -46,11 +46,11 @@ class Console(App[None]):
         super().__init__()
         self.fault: BaseException | None = None
         self.tasks = Tasks(self, self._task_failed)
-        self.desk = Desk(engine, self.tasks, self, story)
-        self.views = [kind(self.desk) for kind in VIEWS]
+        self.shared = SharedState(engine, self.tasks, self, story)
+        self.views = [kind(self.shared) for kind in VIEWS]
         self.view = self.views[0]
         self.tabs = [view for view in self.views if view.PARENT is None]
-        self.sub_title = "READ-ONLY" * self.desk.is_read_only
+        self.sub_title = "READ-ONLY" * self.shared.is_read_only
         self._bars = [Header(), Tabs(), Activity(), Keys()]
 
     def compose(self) -> ComposeResult:
@@ -60,7 +60,7 @@ class Console(App[None]):
 
     def on_mount(self) -> None:
         self.set_interval(_REDRAW_SECONDS, self._keep_up)
-        self.desk.start()
+        self.shared.start()
 
     def on_later(self, message: Later) -> None:
         message.call()
@@ -129,7 +129,7 @@ class Console(App[None]):
         next(view for view in self.views if isinstance(view, BrowseView)).open(page, self.view)
 
     def redraw(self) -> None:
-        self.desk.is_stale = False
+        self.shared.is_stale = False
         self.view.draw()
         self._draw_bars()
 
@@ -159,14 +159,14 @@ class Console(App[None]):
 
     def _keep_up(self) -> None:
         self.tasks.give_turns()
-        self.redraw() if self.desk.is_stale and self.is_running else self._draw_bars()
+        self.redraw() if self.shared.is_stale and self.is_running else self._draw_bars()
 
     def _cancel(self) -> None:
         if task := self.tasks.foremost:
             self.tasks.cancel(task)
 
     def _reload(self) -> None:
-        self.desk.reload(everything=self.view.id == "agents")
+        self.shared.reload(everything=self.view.id == "agents")
         self.view.enter()
 
     def _help(self) -> None:
@@ -188,13 +188,13 @@ class Console(App[None]):
 
     def _task_failed(self, task: Task[Any], error: LastgoodError) -> None:
         """The one place where failures land. Two kinds can be mended on the spot, and the task then runs again."""
-        operator = self.desk.engine
+        operator = self.shared.engine
 
         def give_up() -> None:
             if task.failed:
                 task.failed(error)
             else:
-                self.desk.report(f"{task.label} failed", error)
+                self.shared.report(f"{task.label} failed", error)
 
         def ask(question: Ask, mend: Callable[[str], object]) -> None:
             def answered(typed: str | None) -> None:

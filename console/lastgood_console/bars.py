@@ -30,13 +30,13 @@ class Bar(Static):
 
 class Header(Bar):
     def words(self, console: "Console") -> Content:
-        desk = console.desk
-        mode = wording.plain(" READ-ONLY " if desk.is_read_only else " LIVE ", "bold reverse")
-        if desk.chosen is None or console.view.id == "agents":
-            read = [one.brief.read_at for one in desk.dossiers or () if one.brief]
+        shared = console.shared
+        mode = wording.plain(" READ-ONLY " if shared.is_read_only else " LIVE ", "bold reverse")
+        if shared.chosen is None or console.view.id == "agents":
+            read = [one.brief.read_at for one in shared.readings or () if one.brief]
             age = f"oldest reading {text.age(min(read))}" if read else ""
             return wording.joined(mode, wording.strong("lastgood"), wording.faint(age), between="  ")
-        agent, brief = desk.chosen.agent, desk.chosen.brief
+        agent, brief = shared.chosen.agent, shared.chosen.brief
         age = f"vault read {text.age(brief.read_at)}" if brief else "vault not read yet"
         where = wording.joined(wording.strong(agent.name), f" on {agent.place}")
         return wording.joined(mode, where, wording.faint(age), between="  ")
@@ -72,7 +72,7 @@ class Activity(Bar):
 class Keys(Bar):
     def words(self, console: "Console") -> Content:
         offered = [action for action in console.actions() if action.label]
-        if console.desk.is_read_only:
+        if console.shared.is_read_only:
             offered = [action for action in offered if not action.dangerous]
         entries = [
             wording.faint(f" {action.key_name} {action.label}")

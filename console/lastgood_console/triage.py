@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lastgood.base import text
 from lastgood.ledger.history import State
-from lastgood_console.desk import Dossier
+from lastgood_console.shared_state import AgentReading
 
 
 class Triage(NamedTuple):
@@ -16,8 +16,8 @@ class Triage(NamedTuple):
     why: str
 
 
-def triage(dossier: Dossier) -> Triage:
-    brief, pulse, checked, agent = dossier.brief, dossier.pulse, dossier.checked, dossier.agent
+def triage(reading: AgentReading) -> Triage:
+    brief, pulse, checked, agent = reading.brief, reading.pulse, reading.checked, reading.agent
     newest, good = (brief.newest, brief.last_good) if brief else (None, None)
     restore = f"r: restore {good.seq}" if good else "Enter: pick one"
     is_late = good and good.time and text.now() - good.time > timedelta(hours=agent.check.backup_hours)
@@ -26,15 +26,15 @@ def triage(dossier: Dossier) -> Triage:
     status = checked.status if checked else ""
     cases = (
         (
-            dossier.is_restoring,
+            reading.is_restoring,
             "restoring",
             "Enter: continue",
-            dossier.restore.status_line() if dossier.restore else "",
+            reading.restore.status_line() if reading.restore else "",
         ),
         (pulse and not pulse.root_exists, "wiped", restore, "Its root is gone."),
         (newest and newest.state is State.SUSPECT, "suspect", restore, verdict),
-        (dossier.history_failure, "no vault", "mend the vault", ""),
-        (dossier.host_failure, "no host", "reach the host", ""),
+        (reading.history_failure, "no vault", "mend the vault", ""),
+        (reading.host_failure, "no host", "reach the host", ""),
         (brief and brief.is_damaged, "damaged", "3: see the chain", finding),
         (newest and newest.state is State.DAMAGED, "damaged", "2, D: see drills", verdict),
         (

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from lastgood.base import durable
 from lastgood.crypto import encryption
 from lastgood.session import secret_files
@@ -162,6 +164,7 @@ def test_keys_that_must_stay_and_text_that_is_no_key_are_refused(site):
     assert "nothing secret" in site.run("keys", "add", "ada", zero, "--name", "x", status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_documented_recipe_opens_a_snapshot_with_stock_tools(site):
     for name in ("age", "zstd", "openssl"):
         program(name)

@@ -96,6 +96,7 @@ def test_a_locked_key_needs_its_passphrase_file_before_the_drill_is_scheduled(ba
     assert "--passphrase-file" in site.run("schedule", "install", "ada", "--scheduler", "launchd", status=2).stderr
 
 
+@pytest.mark.slow
 def test_systemd_accepts_the_units_and_makes_up_a_missed_run(tmp_path):
     units = Systemd.units(Task("lastgood-ada-backup", tmp_path / 'a "b" 100% $x\\y.sh', 2, 30))
     for name, content in units.items():

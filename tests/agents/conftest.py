@@ -2,10 +2,10 @@ import socket
 
 import pytest
 from real import Hermes, OpenClaw
-from world import World
 
 from support.programs import lacking
 from support.site import Site
+from world import World
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,10 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from real import PATIENCE
-from world import SECRET_WORD
 
 from support import trees
 from support.programs import eventually
+from world import SECRET_WORD
 
 LODGER = 2002
 INVOICE, BILL = "stuck invoice", "pay the bill"

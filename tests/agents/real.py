@@ -10,10 +10,10 @@ from pathlib import Path
 import apsw
 import psutil
 import yaml
-from world import PERSON
 
 from support import trees
 from support.programs import eventually, free_port, lacking
+from world import PERSON
 
 PATIENCE = 180
 

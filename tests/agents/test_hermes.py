@@ -18,12 +18,12 @@ from incident import (
     verdicts,
 )
 from real import PATIENCE, installed
-from world import SECRET_WORD
 
 from lastgood.base import text
 from lastgood.world.notice import Notice, named
 from support import trees
 from support.programs import eventually, is_listening
+from world import SECRET_WORD
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -17,9 +17,9 @@ from incident import (
     verdicts,
 )
 from real import PATIENCE
-from world import SECRET_WORD
 
 from support.programs import eventually
+from world import SECRET_WORD
 
 pytestmark = pytest.mark.timeout(900)
 STATE = "state/openclaw.sqlite"

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from lastgood.backup.database_copy import Copying
+from lastgood.backup.database_copy import DatabaseCopy
 from lastgood.base import durable, page_cache
 from lastgood.errors import LastgoodError
 from lastgood.state import file_content
@@ -197,14 +197,16 @@ def slow_scan(site, monkeypatch):
     """The first file in the folder beside the database is read only once the copy is made."""
     trees.make_database(site.root / "state.db")
     site.write({"later/1": "one", "later/2": "two"})
-    copyings, begin, read_stable = [], Copying.__init__, file_content.read_stable
+    copyings, begin, read_stable = [], DatabaseCopy.__init__, file_content.read_stable
 
     def after_the_copy(*arguments):
         for copying in copyings:
             copying.copy.result()
         return read_stable(*arguments)
 
-    monkeypatch.setattr(Copying, "__init__", lambda self, *arguments: copyings.append(self) or begin(self, *arguments))
+    monkeypatch.setattr(
+        DatabaseCopy, "__init__", lambda self, *arguments: copyings.append(self) or begin(self, *arguments)
+    )
     monkeypatch.setattr(file_content, "read_stable", after_the_copy)
     return copyings
 

@@ -71,6 +71,7 @@ def test_an_encrypted_database_is_saved_if_it_holds_still_and_named_if_not(site,
 
 @pytest.mark.parametrize("after", [b".git/HEAD", b".git/index", b".git/refs/heads/main", b".git/objects/info/marker"])
 @pytest.mark.parametrize("then", ["commit", "gc"])
+@pytest.mark.slow
 def test_a_repository_comes_back_whole_whenever_git_ran(site, monkeypatch, after, then):
     def commit():
         site.write({"notes/new.md": trees.noise(9, len(git(site.root, "reflog", "--all"))).hex()})
@@ -99,6 +100,7 @@ def test_a_folder_that_is_renamed_during_the_walk_is_saved_under_one_name(site, 
     assert [file.read_text() for file in site.extract().rglob("only.md")] == ["the only copy"]
 
 
+@pytest.mark.slow
 def test_acls_and_extended_attributes_come_back(site):
     diary, folder = site.root / "notes/first.md", site.root / "notes"
     try:
@@ -144,6 +146,7 @@ def test_a_file_past_the_limit_is_refused_by_name_without_being_read(site):
     assert (result.state, result.totals.files) == ("suspect", 2)
 
 
+@pytest.mark.slow
 def test_a_backup_leaves_room_on_the_agents_disk(bare_site, tmp_path):
     """The database does not fit twice, and neither would a vault there."""
     trees.add_rows(tmp_path / "large.db", "messages", 250_000)

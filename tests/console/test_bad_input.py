@@ -95,6 +95,7 @@ def test_an_unmounted_vault_is_not_taken_for_an_empty_one(site):
     assert not site.vault.exists()
 
 
+@pytest.mark.slow
 def test_a_full_vault_fails_cleanly_and_keeps_its_history(bare_site):
     site = bare_site
     if subprocess.run([program("unshare"), "-rm", "true"]).returncode:
@@ -135,6 +136,7 @@ def test_a_wrong_or_missing_key(site):
     assert site.states() == ["unproven"]
 
 
+@pytest.mark.slow
 def test_a_passphrase_locks_kit_and_key_but_not_the_nightly_backup(bare_site):
     site = bare_site
     trees.write(site.folder, {"right": "\ufeffcorrect horse \r\n", "wrong": "battery"})

@@ -168,6 +168,7 @@ def test_a_locked_key_and_an_unknown_host_are_asked_about(bare_site, host):
     drive(site.operator, script)
 
 
+@pytest.mark.slow
 def test_with_no_agent_the_console_guides_through_the_set_up(machine):
     async def script(hands):
         assert "No agent is set up yet. Press s" in hands.screen
@@ -226,6 +227,7 @@ def test_drills_findings_and_suspect_snapshots_show_and_can_be_acted_on(site):
     drive(site.operator, script)
 
 
+@pytest.mark.slow
 def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_agent):
     site = agent_site
     demo_agent.take_on_work()
@@ -260,6 +262,7 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
     assert [entry.cause for entry in site.quarantine()] == ["held work"]
 
 
+@pytest.mark.slow
 def test_a_part_an_override_an_abort_and_an_upgrade_by_keys(site):
     site.backup()
     site.configure(commands={"validate": "test -e migrated"})

@@ -37,7 +37,7 @@ def test_on_call_gets_one_channel_open_in_five_keys_and_a_report_at_the_end(agen
     site.backup()
 
     async def script(hands):
-        assert [dossier.agent.name for dossier in hands.app.view.rows.shown] == ["ada", "aaa"]
+        assert [reading.agent.name for reading in hands.app.view.rows.shown] == ["ada", "aaa"]
         assert all(words in hands.screen for words in (">ada suspect 1, 0m none", "r: restore 1", "is corrupt"))
         await hands.press("r")
         assert "Snapshot 2 is suspect" in hands.screen
@@ -72,6 +72,7 @@ def test_hosts_that_hang_delay_no_other(site):
     drive(operator, script, from_launch=True)
 
 
+@pytest.mark.slow
 def test_a_restore_can_be_cancelled_and_closes_what_it_had_opened(agent_site, demo_agent):
     agent_site.backup()
     agent_site.restore("--until", "reconcile")
@@ -141,14 +142,15 @@ def audited(three_snapshots):
     return site
 
 
+@pytest.mark.slow
 def test_an_auditor_needs_only_the_public_key_and_the_vault(audited):
-    site, desk = audited, Machine(audited.folder / "auditor")
-    desk.run("follow", "ada", "--owner", site.operator.agent("ada").owner, "--vault", site.vault)
-    assert not list(desk.home.state.rglob("*.identity"))
-    [override] = desk.run("--audit", "log", "ada", "--action", "override", "--json").json
+    site, auditor = audited, Machine(audited.folder / "auditor")
+    auditor.run("follow", "ada", "--owner", site.operator.agent("ada").owner, "--vault", site.vault)
+    assert not list(auditor.home.state.rglob("*.identity"))
+    [override] = auditor.run("--audit", "log", "ada", "--action", "override", "--json").json
     assert "it is fine" in override["detail"]
-    assert "only the vault" in desk.run("--audit", "quarantine", "list", "ada", status=2).stderr
-    exported = desk.folder / "log.csv"
+    assert "only the vault" in auditor.run("--audit", "quarantine", "list", "ada", status=2).stderr
+    exported = auditor.folder / "log.csv"
 
     async def script(hands):
         await hands.press("3")
@@ -162,7 +164,7 @@ def test_an_auditor_needs_only_the_public_key_and_the_vault(audited):
         await hands.press("e")
         await hands.type(str(exported))
 
-    drive(Auditor(desk.home), script)
+    drive(Auditor(auditor.home), script)
     assert [row["detail"] for row in csv.DictReader(exported.open())] == [f"snapshot {seq}" for seq in (1, 2, 3)]
 
 
@@ -176,6 +178,7 @@ def test_a_log_that_is_cut_short_shows_and_an_export_holds_no_formula(site):
     assert "lacks an event that it had" in site.run("--audit", "log", status=2).stderr
 
 
+@pytest.mark.slow
 def test_no_key_and_no_palette_entry_changes_anything_in_audit_mode(audited):
     site = audited
     before = trees.picture(site.folder)

@@ -1,10 +1,14 @@
 """Both errors of the verdict 'last-good', on an agent of no known kind. `pytest -s` prints the figures."""
 
+import pytest
+
 from corpus import losses, year
 from corpus.generic import Generic
 from corpus.generic_losses import GENERIC
 from support.calendar import Calendar
 from support.site import Site
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_loss_becomes_last_good(tmp_path, machine, monkeypatch):

@@ -144,7 +144,7 @@ def test_too_little_room_and_a_dead_link_condemn_nothing(site, monkeypatch):
     monkeypatch.setattr("lastgood.extract.snapshot_reader.SnapshotReader.disk_bytes", lambda *_: 1 << 60)
     assert "that are free" in site.drill().findings[0].message
     monkeypatch.setattr("lastgood.hosts.ssh_link.SshLink._dial", lambda *_: os.read(-1, 1))
-    assert site.drill(venue=driller.Venue("127.0.0.1:1")).verdict == "inconclusive"
+    assert site.drill(venue=driller.DrillPlace("127.0.0.1:1")).verdict == "inconclusive"
     assert site.states() == ["proven"]
 
 

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import msgspec
+import pytest
 import zstandard
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -87,6 +88,7 @@ class Tree(TreeBlocks):
 
 @fuzzing
 @given(mutations(msgspec.json.encode(manifest())))
+@pytest.mark.slow
 def test_a_record_that_a_hostile_host_has_signed(body):
     with suppress(records.Invalid, LastgoodError):
         signed = records._joined(body, signing.sign(KEY, body))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from lastgood.base import text
 from lastgood.crypto import signing
 from lastgood.errors import Damaged
-from lastgood.extract.wanted_blocks import Wanted
+from lastgood.extract.wanted_blocks import WantedBlocks
 from lastgood.format import blocks, packs, records
 from lastgood.format.block_index import BlockIndex
 from lastgood.format.tree import Kind, Placed, entry_of
@@ -64,7 +64,7 @@ def wanted_for(files):
     for number, data in enumerate(files):
         content = content_of(data, stored)
         entries.append(Placed(b"%d" % number, entry_of(b"%d" % number, Kind.FILE, os.stat(__file__), content)))
-    return Wanted(entries, stored.get)
+    return WantedBlocks(entries, stored.get)
 
 
 def table_of(pack):

@@ -16,6 +16,8 @@ from support import trees
 from support.programs import git, lacking, program
 from support.site import Site, said
 
+pytestmark = [pytest.mark.slow, pytest.mark.cold_start]
+
 #: Neither has an account.
 CONTAINER_UID, OTHER_GID = 54321, 54322
 QUEUE = {"database": "agent.db", "table": "outbox", "where": "status = 'pending'"}

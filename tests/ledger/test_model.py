@@ -2,12 +2,15 @@
 
 from contextlib import ExitStack
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from lastgood.crypto import encryption
 from torture.rig import Rig, rig
+
+pytestmark = pytest.mark.slow
 
 
 class Life(RuleBasedStateMachine):

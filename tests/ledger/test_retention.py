@@ -10,7 +10,7 @@ import pytest
 
 from lastgood.admin.upkeep import expiry
 from lastgood.errors import Refused
-from lastgood.format.receipts import Drill, Verdict
+from lastgood.format.receipts import Drill, DrillVerdict
 from lastgood.ledger.key_log import Retention
 from lastgood.vaults.folder import FolderKeeper
 from support import trees
@@ -46,6 +46,7 @@ def good(site):
     return [snapshot.seq for snapshot in site.history().snapshots if snapshot.is_good]
 
 
+@pytest.mark.slow
 def test_over_400_days_every_kept_snapshot_restores_and_the_size_levels_off(bare_site, monkeypatch):
     calendar = Calendar(monkeypatch, 400)
     site = bare_site.init()
@@ -96,7 +97,7 @@ def test_a_hold_and_the_last_proven_snapshot_are_spared(month):
     site = month
     site.run("hold", "ada", "2", "--note", "before the upgrade")
     with site.operator._access("ada") as access:
-        access.record(Drill(snapshot=site.history().pick("5").digest, seq=5, vaults=(), verdict=Verdict.PASSED))
+        access.record(Drill(snapshot=site.history().pick("5").digest, seq=5, vaults=(), verdict=DrillVerdict.PASSED))
     kept = expire(site).kept
     assert (kept[2], kept[5]) == (["held"], ["last proven"])
     site.run("hold", "ada", "2", "--release", "--note", "the upgrade went well")
@@ -192,6 +193,7 @@ def test_no_policy_and_a_policy_of_zeros_remove_nothing(three_snapshots):
     assert expire(site).objects == 0
 
 
+@pytest.mark.slow
 def test_expiry_works_on_a_full_disk_and_makes_room(bare_site):
     site = bare_site
     if subprocess.run([program("unshare"), "-rm", "true"]).returncode:
@@ -211,6 +213,7 @@ def test_expiry_works_on_a_full_disk_and_makes_room(bare_site):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_under_a_lifecycle_rule_no_promised_snapshot_loses_a_pack(bare_site, monkeypatch):
     lifetime = timedelta(days=14)
     for module in ("ledger.pack_reuse", "admin.upkeep.decisions"):

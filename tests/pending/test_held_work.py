@@ -14,7 +14,7 @@ from lastgood.hosts.operations import Session
 from lastgood.live.restore_terms import Step
 from lastgood.pending import held_items
 from lastgood.restore.journal import Journal
-from lastgood.state.kinds.queue_items import Fate, Filter, Verdict
+from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
 from support import trees
 from support.programs import eventually
 
@@ -107,6 +107,7 @@ def test_over_ssh_with_a_kill_before_and_after_every_journal_write(remote_agent_
     print(f"{kills} kills")
 
 
+@pytest.mark.slow
 def test_each_item_has_a_verdict_and_none_is_released_by_default(agent_site, demo_agent):
     site = agent_site
     live_through_the_incident(site, demo_agent)
@@ -201,9 +202,9 @@ def test_a_release_happens_once_even_if_we_crash_and_the_agent_takes_it_meanwhil
     place = FORMS[form].get("database") or FORMS[form].get("file") or "q"
     assert consume(site)[place] == []
     session, agent = Session(site.machine.home), site.operator.agent("ada")
-    held_items.decide.function(session, agent, Filter(verdict=Verdict.NOT_DONE), Fate.TO_RELEASE, "test")
+    held_items.decide.function(session, agent, Filter(verdict=WorkVerdict.NOT_DONE), Fate.TO_RELEASE, "test")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(held_items.Ledger, "save", lambda _: 1 / 0)
+        patch.setattr(held_items.HeldItems, "save", lambda _: 1 / 0)
         held_items.release.function(session, agent)
     taken = consume(site)[place]
     assert (

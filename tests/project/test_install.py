@@ -13,6 +13,8 @@ import pytest
 from lastgood.demo.demo_agent import FIRST_MESSAGE
 from support.programs import eventually, program
 
+pytestmark = [pytest.mark.slow, pytest.mark.cold_start]
+
 CHECKOUT = Path(__file__).parents[2]
 
 

@@ -107,6 +107,7 @@ def test_what_changes_after_the_preparation_is_carried_over_and_the_operator_is_
     assert {file.name: file.read_text() for file in (site.root / "code").iterdir()} == {"a": "new", "c": "old"}
 
 
+@pytest.mark.slow
 def test_a_sparse_file_and_a_pipe_are_carried_over_and_a_very_deep_entry_can_be_purged(site, same_process):
     site.configure(exclude=["/disk.img"])
     site.quick_backup()
@@ -150,10 +151,12 @@ def on_a_small_disk(site, options, script):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_too_few_inodes_are_refused_in_the_plan(bare_site):
     assert "inodes beside" in on_a_small_disk(bare_site, "nr_inodes=150", '! "$0" restore ada --confirm ada')
 
 
+@pytest.mark.slow
 def test_abort_and_undo_work_on_a_full_disk(bare_site):
     script = """
         "$0" restore ada --confirm ada --until rebuild; cat /dev/zero > disk/filler || true

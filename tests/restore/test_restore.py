@@ -7,6 +7,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from lastgood.base import durable
 from lastgood.demo.demo_agent import FIRST_MESSAGE
 from support import trees
@@ -106,6 +108,7 @@ def test_an_old_wal_leaves_with_the_old_database(site):
     assert trees.sql(path, "SELECT count(*) FROM messages") == [(2000,)]
 
 
+@pytest.mark.slow
 def test_read_only_folders_are_restored_twice_by_an_ordinary_user(site):
     site.write({"frozen/file": "x", "frozen/.env": "secret"})
     (site.root / "frozen/file").chmod(0o444)
@@ -164,6 +167,7 @@ def test_new_writes_survive_a_second_round(site):
     assert trees.sql(site.root / "state.db", "SELECT body FROM messages WHERE id = 201") == [("after the restore",)]
 
 
+@pytest.mark.slow
 def test_the_canary_has_one_channel_and_pending_work_is_not_sent(agent_site, demo_agent):
     site = agent_site
     demo_agent.control("close", "delivery")
@@ -180,6 +184,7 @@ def test_the_canary_has_one_channel_and_pending_work_is_not_sent(agent_site, dem
     assert demo_agent.deeds() == []
 
 
+@pytest.mark.slow
 def test_a_canary_that_fails_closes_everything_again(agent_site, demo_agent):
     site = agent_site
     site.backup()

@@ -85,6 +85,7 @@ def test_the_loss_is_shown_first_and_intact_newer_files_can_be_kept(moved_on):
     assert sorted(path.name for path in site.root.glob("drafts/[!d]*")) == ["new.md"]
 
 
+@pytest.mark.slow
 def test_abort_leaves_the_live_state_and_can_start_the_agent_again(agent_site, demo_agent):
     site = agent_site
     site.backup()
@@ -167,6 +168,7 @@ def test_a_root_that_is_a_link_or_lies_in_a_locked_folder(bare_site):
     assert site.backup().totals.files == 4
 
 
+@pytest.mark.slow
 def test_a_root_that_is_a_mount_point(bare_site):
     site = bare_site
     if subprocess.run([program("unshare"), "-rm", "true"]).returncode:
@@ -256,6 +258,7 @@ def test_a_damaged_snapshot_can_be_put_in_place_if_it_is_all_there_is(site):
     assert (site.root / "notes/first.md").exists()
 
 
+@pytest.mark.slow
 def test_a_supervisor_that_restarts_the_agent_is_noticed(agent_site, demo_agent):
     site = agent_site
     site.backup()
@@ -271,6 +274,7 @@ def test_a_supervisor_that_restarts_the_agent_is_noticed(agent_site, demo_agent)
     assert (set(result.json["gates"].values()), result.json["next_step"]) == ({"closed"}, "canary")
 
 
+@pytest.mark.slow
 def test_the_canary_can_wait_for_a_persons_message(agent_site, demo_agent):
     site = agent_site
     site.backup()

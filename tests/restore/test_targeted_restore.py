@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lastgood.errors import Refused
-from lastgood.live.restore_scope import Part
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.live.restore_terms import Step
 from lastgood.restore.model import Options
 from support import trees
@@ -216,7 +216,7 @@ def test_one_file_is_read_and_staged_alone_and_what_backups_leave_out_stays_in_i
     site.quick_backup()
     site.packs()[0].unlink()
     site.write({"notes/first.md": "ruined", "notes/new.md": "new"})
-    site.quick_restore("1", part=Part(paths=("notes",)), until=Step.REBUILD)
+    site.quick_restore("1", part=RestoreScope(paths=("notes",)), until=Step.REBUILD)
     assert [file.name for file in site.folder.glob("state.lastgood/staging/*/files/**/*.*")] == ["first.md"]
     site.quick_restore()
     assert sorted(file.name for file in (site.root / "notes").iterdir()) == [".env", "first.md"]

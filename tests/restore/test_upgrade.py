@@ -33,6 +33,7 @@ LOSSY = {
 }
 
 
+@pytest.mark.slow
 def test_each_loss_is_refused_by_name_and_the_copy_goes_to_quarantine(site):
     rich_state.fill(site)
     site.write({"notes/long.md": "a page of text", ".env": "KEY=secret"})
@@ -48,6 +49,7 @@ def test_each_loss_is_refused_by_name_and_the_copy_goes_to_quarantine(site):
     site.run("backup", "ada")
 
 
+@pytest.mark.slow
 def test_additions_pass_pending_work_stays_and_the_snapshot_is_held_until_the_next_proof(agent_site, demo_agent):
     site = agent_site
     demo_agent.take_on_work()
@@ -72,6 +74,7 @@ def sandbox():
         lacking("bubblewrap does not work on this machine")
 
 
+@pytest.mark.slow
 def test_a_rehearsal_starts_the_agent_with_no_network_and_no_live_secret(agent_site, demo_agent, sandbox):
     site = agent_site
     demo_agent.take_on_work()

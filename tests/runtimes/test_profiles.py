@@ -10,7 +10,7 @@ import yaml
 
 from lastgood.config.settings import AgentSettings
 from lastgood.runtimes import hermes, openclaw, profile, switchboard
-from lastgood.runtimes.switchboard import Document, Variables
+from lastgood.runtimes.switchboard import SwitchFile, Variables
 from support import trees
 from support.machine import Machine
 from support.trees import sql
@@ -170,7 +170,7 @@ def test_switches_leave_a_file_as_it_was_and_keep_what_was_edited_meanwhile(tmp_
     file, original = tmp_path / "config.yaml", b"# mine\r\na: &same {enabled: true}\r\nb: *same\r\n"
     (tmp_path / "dotfiles.yaml").write_bytes(original)
     file.symlink_to("dotfiles.yaml")
-    board, variables = Document(file, yaml.safe_load, yaml.safe_dump), Variables(tmp_path / ".env")
+    board, variables = SwitchFile(file, yaml.safe_load, yaml.safe_dump), Variables(tmp_path / ".env")
     board.close("a", [(("a", "enabled"), False), (("new", "enabled"), False)])
     variables.close("a", [(("KEY",), "")])
     assert (yaml.safe_load(file.read_text())["b"], board.is_in_force()) == ({"enabled": True}, True)

@@ -39,6 +39,7 @@ def contents(folder):
     return {path: facts for path, facts in trees.picture(folder, times=False).items() if ".lastgood-place" not in path}
 
 
+@pytest.mark.slow
 def test_a_linked_folder_and_file_go_through_backup_restore_undo_and_quarantine(site, outside):
     memory = link(site, "memory", outside / "memory", {"people.md": "Ines keeps bees", ".env": "TOKEN=1"})
     trees.write(outside, {"settings.toml": "name = 'ada'"})
@@ -77,6 +78,7 @@ def test_a_linked_folder_and_file_go_through_backup_restore_undo_and_quarantine(
 
 
 @pytest.mark.parametrize("gone", ["the root", "the place", "both", "the link"])
+@pytest.mark.slow
 def test_after_a_wipe_the_link_and_its_target_come_back(site, outside, gone):
     memory = link(site, "memory", outside / "deep/memory", {"people.md": "Ines keeps bees"})
     site.backup()
@@ -137,6 +139,7 @@ def test_the_profiles_know_where_their_agents_settings_point(site, machine, runt
     assert (site.extract() / saved_as / "only.md").read_text() == "the only copy"
 
 
+@pytest.mark.slow
 def test_a_linked_database_is_saved_with_its_log_and_its_old_log_leaves_with_it(site, outside):
     database = outside / "real.db"
     trees.make_database(database)
@@ -174,6 +177,7 @@ def test_bad_links_are_named_and_the_rest_is_saved(site, machine, tmp_path):
     assert (site.root / "inner/note.md").read_text() == "saved once"
 
 
+@pytest.mark.slow
 def test_a_place_behind_a_link_in_another_place(site, outside, tmp_path):
     link(site, "workspace", outside / "workspace", {"SOUL.md": "kind"})
     trees.write(tmp_path / "vault-of-notes", {"first.md": "first"})
@@ -237,6 +241,7 @@ def test_a_partial_restore_touches_only_the_places_that_it_takes_from(site, tmp_
     assert (memory / "b.md").read_text() == "b"
 
 
+@pytest.mark.slow
 def test_held_work_in_a_place_is_held_and_released(site, outside):
     link(site, "spool", outside / "spool", {"1.json": '{"to": "Ines"}', "README.md": "waiting mail"})
     site.configure(queues=[{"files": "spool/*.json", "removed_when_done": True}])
@@ -285,6 +290,7 @@ def test_root_reads_a_place_with_the_rights_of_the_agents_owner(site, other_disk
     assert (site.extract() / "memory/open.md").exists()
 
 
+@pytest.mark.slow
 def test_a_place_that_is_a_mount_point_and_one_whose_disk_is_away(site, tmp_path):
     (tmp_path / "disk").mkdir()
     (site.root / "memory").symlink_to(tmp_path / "disk")
@@ -299,6 +305,7 @@ def test_a_place_that_is_a_mount_point_and_one_whose_disk_is_away(site, tmp_path
         assert words in output
 
 
+@pytest.mark.slow
 def test_a_restore_and_its_undo_that_fail_at_any_rename_finish_when_run_again(site, outside, monkeypatch):
     link(site, "memory", outside / "memory", {"people.md": "good"})
     trees.write(outside, {"persona.md": "good"})

@@ -15,6 +15,7 @@ def lacking(reason):
 
 
 def program(name):
+    assert not os.environ.get("ONLY_PYTHON"), f"A test that needs {name} must be marked slow."
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or lacking(f"{name} is not installed")
 
 

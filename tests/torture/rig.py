@@ -17,7 +17,7 @@ from lastgood.errors import LastgoodError
 from lastgood.format import packs
 from lastgood.format.measures import Reason
 from lastgood.ledger.key_log import Retention
-from lastgood.live.restore_scope import Part
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.live.restore_terms import Step
 from lastgood.quarantine.quarantine_store import Cause
 from lastgood.restore.model import Options
@@ -110,7 +110,7 @@ class Rig:
         seq = self.site.history().last_good.seq
         self.choice, self.after = (str(seq), Options()), self.expected[seq]
         if operation == "part":
-            self.choice = str(seq), Options(part=Part(paths=("files",)), migrate="printf yes > migrated")
+            self.choice = str(seq), Options(part=RestoreScope(paths=("files",)), migrate="printf yes > migrated")
             kept = {name: held for name, held in self.before.items() if not name.startswith("files/")}
             back = {name: held for name, held in self.after.items() if name.startswith("files/")}
             self.after = kept | back | {"migrated": b"yes"}
@@ -167,7 +167,8 @@ class Rig:
         """A snapshot that was cut off may still have been committed. It then holds the state of that moment."""
         history = self.site.history()
         for snapshot in history.snapshots:
-            self.expected.setdefault(snapshot.seq, self.before)
+            # A restore ends with a backup of the state that it has put in place.
+            self.expected.setdefault(snapshot.seq, self.after)
         return history
 
     def check_after_fault(self, operation):

@@ -13,6 +13,8 @@ from torture.faults import cuts_at_renames, failed_writes, kills, power_cuts
 from torture.links import bad_links
 from torture.ways_out import ways_out, ways_out_over_ssh
 
+pytestmark = pytest.mark.slow
+
 
 def test_kills():
     assert kills(0, 8) == 8

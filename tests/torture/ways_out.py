@@ -19,7 +19,7 @@ from lastgood.base import durable
 from lastgood.errors import LastgoodError
 from lastgood.live.restore_terms import Step
 from lastgood.restore.model import Options
-from lastgood.state.kinds.queue_items import Fate, Filter, Verdict
+from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
 from support import same_process, trees
 from support.calendar import Calendar
 from support.machine import Machine
@@ -135,7 +135,7 @@ class Incident:
         if action == "backup":
             operator.backup("ada")
         elif action == "release":
-            operator.decide_held("ada", Filter(verdict=Verdict.NOT_DONE), Fate.TO_RELEASE)
+            operator.decide_held("ada", Filter(verdict=WorkVerdict.NOT_DONE), Fate.TO_RELEASE)
         elif action == "abort":
             self._check_claims(operator.abort("ada", reopen=self._reopens))
         elif action == "undo":

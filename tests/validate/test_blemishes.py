@@ -57,6 +57,7 @@ def test_files_that_never_parsed_are_a_note(site):
     assert "projects" not in found
 
 
+@pytest.mark.slow
 def test_bystanders_decide_nothing(furnished):
     site, project = furnished, furnished.root / "workspace/shop"
     trees.write(project, {f"{number}.md": trees.prose("page", 3000) for number in range(50)} | {"package.json": "{"})
@@ -92,6 +93,7 @@ def test_a_transcript_that_is_mostly_rubble_is_no_blemish(site):
     assert site.drill().state == "damaged"
 
 
+@pytest.mark.slow
 def test_the_agents_git_history_with_an_object_missing_fails_its_drill(furnished):
     git(furnished.root, "init")
     git(furnished.root, "add", "notes")

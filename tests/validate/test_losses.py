@@ -97,6 +97,7 @@ def test_a_small_agent_that_loses_its_few_rows_and_files(site):
     assert "fell from 2 rows" in found
 
 
+@pytest.mark.slow
 def test_git_history_that_is_wiped_or_begun_again(furnished):
     git(furnished.root, "init")
     for number in range(4):

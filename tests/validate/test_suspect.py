@@ -11,6 +11,7 @@ from support import rich_state, trees
 from support.trees import sql
 
 
+@pytest.mark.slow
 def test_sixty_days_of_ordinary_life_raise_no_alarm(site):
     rich_state.fill(site)
     dice, path, root = random.Random(4), site.root / "state.db", site.root

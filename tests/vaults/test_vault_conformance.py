@@ -13,13 +13,16 @@ from support import trees
 RECORD = layout.record(layout.CHAIN, 1)
 
 
+SERVED = ("ssh", "sftp", "s3", "s3 with Object Lock")
+
+
 class Storage:
     def __init__(self, address, put_behind_its_back):
         self.address = address
         self.plant = put_behind_its_back
 
 
-@pytest.fixture(params=["folder", "ssh", "sftp", "s3", "s3 with Object Lock"])
+@pytest.fixture(params=["folder", *(pytest.param(kind, marks=pytest.mark.slow) for kind in SERVED)])
 def storage(request, machine, tmp_path, monkeypatch):
     kind, folder = request.param, tmp_path / "vault"
     if kind.startswith("s3"):

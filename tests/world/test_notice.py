@@ -10,7 +10,7 @@ from lastgood.base import text
 from lastgood.observations import Observations
 from lastgood.state.places import Places
 from lastgood.world import notice_files
-from lastgood.world.beliefs import Audit
+from lastgood.world.beliefs import BeliefCheck
 from lastgood.world.briefing import Briefing
 from support import trees
 
@@ -31,7 +31,7 @@ def soul_of(site):
 
 
 def briefing(**details):
-    audit, now = Audit(beliefs=(), rules=(), lessons=()), text.now()
+    audit, now = BeliefCheck(beliefs=(), rules=(), lessons=()), text.now()
     then = now - timedelta(hours=5)
     return Briefing(agent="ada", id="1", written=now, restored=True, state_of=then, audit=audit, **details)
 

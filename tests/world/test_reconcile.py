@@ -82,6 +82,7 @@ def test_a_false_bare_or_old_confirmation_does_not_pass_and_the_operator_can_sig
     assert seen.gate().is_open
 
 
+@pytest.mark.slow
 def test_an_agent_that_records_nothing_is_told_of_a_new_interpreter_a_moved_tool_and_an_expired_credential(
     site, monkeypatch
 ):

@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood.api.operator_base import Work
+from lastgood.api.operator_base import OperatorBase
 from lastgood.base import text
 from lastgood.base.progress import Progress, silent
 from lastgood.errors import Refused
 
 if TYPE_CHECKING:
     from lastgood.browse.changes import Change
-    from lastgood.browse.file_search import Found
+    from lastgood.browse.file_search import FileMatch
     from lastgood.browse.sides import File
 
 
-class BrowsingWork(Work):
+class BrowseMethods(OperatorBase):
     def files(self, name: str, snapshot: str, path: str = "", *, progress: Progress = silent) -> "list[File]":
         """Everything below the folder `path`, parents first; or that one file."""
         from lastgood.browse.sides import File, Saved
@@ -60,7 +60,7 @@ class BrowsingWork(Work):
         with self._task(name, "read", f"snapshot {old} against {new}", path) as access:
             return changes.changes_in(*sides.open_sides(access, old, new, progress), path)
 
-    def find(self, name: str, pattern: str, *, progress: Progress = silent) -> "Found":
+    def find(self, name: str, pattern: str, *, progress: Progress = silent) -> "FileMatch":
         from lastgood.browse import file_search
 
         with self._access(name) as access:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lastgood.api.operator_base import Work
+from lastgood.api.operator_base import OperatorBase
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
 from lastgood.config.settings import AgentSettings
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from lastgood.admin.keys.recovery import Recovered
     from lastgood.admin.setup.initialisation import SetUp
     from lastgood.admin.setup.proposal import Proposal
-    from lastgood.admin.setup.recognition import Installed
+    from lastgood.admin.setup.recognition import InstalledAgent
     from lastgood.ledger.history import History
 
 
-class KeyWork(Work):
-    def installed_agents(self, host: str | None = None, host_program: str = "lastgood") -> "list[Installed]":
+class KeyMethods(OperatorBase):
+    def installed_agents(self, host: str | None = None, host_program: str = "lastgood") -> "list[InstalledAgent]":
         """Those that lie where their runtime usually puts them, and are not set up yet."""
         from lastgood.admin.setup import proposal
 

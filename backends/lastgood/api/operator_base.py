@@ -12,7 +12,7 @@ from lastgood.session.access import Access
 from lastgood.session.secret_files import Keyring, Passphrase
 
 
-class Work(Auditor):
+class OperatorBase(Auditor):
     def __init__(self, home: Home | None = None, passphrase: Passphrase = lambda path: None) -> None:
         super().__init__(home)
         self.passphrase = passphrase

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.admin.schedule.job_hosts import JOBS, on_each_machine
-from lastgood.api.operator_base import Work
+from lastgood.api.operator_base import OperatorBase
 from lastgood.base import text
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
@@ -18,30 +18,30 @@ from lastgood.session import secret_files, settings_file
 if TYPE_CHECKING:
     from lastgood.admin.schedule.jobs import JobState
     from lastgood.check.checks import Checked
-    from lastgood.drill.driller import DrillResult, Venue
+    from lastgood.drill.driller import DrillPlace, DrillResult
 
 
-class ProofWork(Work):
+class ProofMethods(OperatorBase):
     def drill(
         self,
         name: str,
         snapshot: str = "latest",
         *,
-        venue: "Venue | None" = None,
+        venue: "DrillPlace | None" = None,
         vault: str | None = None,
         scheduled: bool = False,
         progress: Progress = silent,
         dated: datetime | None = None,
     ) -> "DrillResult":
         """With `vault`, packs are read from that one alone. `dated` replaces the clock."""
-        from lastgood.drill.driller import Driller, Venue
+        from lastgood.drill.driller import Driller, DrillPlace
 
         with self._task(name, "drill") as access:
             if vault and vault not in access.agent.vaults:
                 raise BadSettings(f"'{name}' has no vault {vault}.", text.suggestion(vault, access.agent.vaults))
             access.copies.only_source = vault
             chosen = access.history().pick(snapshot)
-            result = Driller(access, chosen, venue or Venue(), progress).run(scheduled=scheduled, dated=dated)
+            result = Driller(access, chosen, venue or DrillPlace(), progress).run(scheduled=scheduled, dated=dated)
             access.details.append(f"snapshot {result.seq}, {result.verdict}")
             return result
 

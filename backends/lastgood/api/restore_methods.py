@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood.api.operator_base import Work
+from lastgood.api.operator_base import OperatorBase
 from lastgood.base import durable
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
@@ -17,12 +17,12 @@ from lastgood.session.audit_log import actor
 from lastgood.state.kinds.queue_items import Fate, Filter, Item
 
 if TYPE_CHECKING:
-    from lastgood.drill.driller import Venue
+    from lastgood.drill.driller import DrillPlace
     from lastgood.quarantine.export import Export
     from lastgood.quarantine.quarantine_store import QuarantineEntry
     from lastgood.restore.model import Options, Restore
     from lastgood.restore.rehearsal import Rehearsed
-    from lastgood.restore.runner import Machine
+    from lastgood.restore.runner import RestoreRunner
 
 Watcher = Callable[["Restore"], None]
 
@@ -31,7 +31,7 @@ def _unwatched(restore: "Restore") -> None:
     """The `Watcher` of a caller that shows nothing."""
 
 
-class RestoreWork(Work):
+class RestoreMethods(OperatorBase):
     def plan_restore(
         self,
         name: str,
@@ -116,14 +116,14 @@ class RestoreWork(Work):
             return planned, machine.try_migration(planned)
 
     def rehearse(
-        self, name: str, snapshot: str = "last-good", *, venue: "Venue | None" = None, progress: Progress = silent
+        self, name: str, snapshot: str = "last-good", *, venue: "DrillPlace | None" = None, progress: Progress = silent
     ) -> "Rehearsed":
         """By default on the agent's host, where its program is installed."""
-        from lastgood.drill.driller import Venue
+        from lastgood.drill.driller import DrillPlace
         from lastgood.restore.rehearsal import rehearse
 
         with self._task(name, "rehearse") as access:
-            venue = venue or Venue(access.agent.host, access.agent.host_program)
+            venue = venue or DrillPlace(access.agent.host, access.agent.host_program)
             result = rehearse(access, access.history().pick(snapshot), venue, progress)
             access.details.append(result.status_line())
             return result
@@ -182,9 +182,9 @@ class RestoreWork(Work):
         with self._task(name, "quarantine sweep") as access, access.host.connect() as host:
             return host.run(inspection.sweep, access.agent)
 
-    def _machine(self, access: Access, progress: Progress = silent, watch: Watcher = _unwatched) -> "Machine":
+    def _machine(self, access: Access, progress: Progress = silent, watch: Watcher = _unwatched) -> "RestoreRunner":
         from lastgood.restore.journal import Journal
-        from lastgood.restore.runner import Machine
+        from lastgood.restore.runner import RestoreRunner
 
         agents.require_settings(self.home, access.agent.name)
-        return Machine(access, Journal(self.home.state), self._audit_log, progress, watch)
+        return RestoreRunner(access, Journal(self.home.state), self._audit_log, progress, watch)

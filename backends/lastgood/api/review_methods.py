@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lastgood.api.proof_methods import ProofWork
+from lastgood.api.proof_methods import ProofMethods
 from lastgood.base import text
 from lastgood.base.progress import Progress, silent
 from lastgood.errors import BadSettings, Refused
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lastgood.review.weekly_review import Review
 
 
-class ReviewWork(ProofWork):
+class ReviewMethods(ProofMethods):
     def begin_review(self, name: str, *, progress: Progress = silent) -> "Review":
         """This drills a snapshot picked at random, and fills in the evidence."""
         from lastgood.review.weekly_review import Reviewer, pick_at_random

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood.api.operator_base import Work
+from lastgood.api.operator_base import OperatorBase
 from lastgood.backup.backup_order import BackupResult, Order, run_backup
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lastgood.vaults.protection import Protection
 
 
-class VaultWork(Work):
+class VaultMethods(OperatorBase):
     def backup(
         self,
         name: str,

@@ -5,25 +5,25 @@ from collections.abc import Mapping
 
 import msgspec
 
-from lastgood.api.operator_base import Work
+from lastgood.api.operator_base import OperatorBase
 from lastgood.base import text, versioned_json
 from lastgood.errors import Refused
 from lastgood.format.receipts import Confirmed
 from lastgood.format.tree import Note
 from lastgood.hosts.connection import Connection
 from lastgood.session.access import Access
-from lastgood.world.beliefs import Audit
+from lastgood.world.beliefs import BeliefCheck
 
 
 class _Briefed(versioned_json.Versioned, frozen=True, kw_only=True):
     """What an audit on its own asked the agent. It lies here, out of the agent's reach."""
 
-    audit: Audit
+    audit: BeliefCheck
     assumed: dict[str, str]
     notes: tuple[Note, ...]
 
 
-class WorldWork(Work):
+class WorldMethods(OperatorBase):
     def observe(self, name: str, key: str, value: str, kind: str, *, request: str | None = None) -> None:
         from lastgood.world import facts
 
@@ -37,7 +37,7 @@ class WorldWork(Work):
         with self._access(name) as access, access.host.connect() as host:
             host.run(facts.confirm, access.agent, briefing, {_whole(key): _whole(answers[key]) for key in answers})
 
-    def reconcile(self, name: str) -> Audit:
+    def reconcile(self, name: str) -> BeliefCheck:
         """Audit the live agent against its last good snapshot, and brief it, as after a reset."""
         from lastgood.world import belief_check, briefing_files, facts
         from lastgood.world.briefing import Briefing
@@ -63,7 +63,7 @@ class WorldWork(Work):
             access.details.append(audit.tally())
             return audit
 
-    def check_confirmation(self, name: str, *, sign: str | None = None) -> Audit:
+    def check_confirmation(self, name: str, *, sign: str | None = None) -> BeliefCheck:
         """Open the gate if the agent's report is true, or if the operator signs for it with a reason."""
         from lastgood.admin.upkeep.decisions import require_note
         from lastgood.world import belief_check, briefing_files, confirmation, gate

@@ -15,7 +15,7 @@ from lastgood.backup.backup_order import BackupResult, Order
 from lastgood.backup.hints import Hints
 from lastgood.backup.packer import Packer, PackUse, Sender
 from lastgood.backup.scanner import Scan
-from lastgood.backup.source_faults import Judge, Judgement
+from lastgood.backup.source_faults import SourceFaults, SourceJudge
 from lastgood.base import durable, locks, rights, text
 from lastgood.base.findings import Finding, Level
 from lastgood.base.progress import Tick, counter
@@ -43,7 +43,7 @@ from lastgood.vaults import layout
 from lastgood.vaults.address import open_vault
 from lastgood.vaults.folder import FolderVault
 from lastgood.vaults.interface import Vault
-from lastgood.vaults.vault_set import Copies, store, store_in
+from lastgood.vaults.vault_set import VaultSet, store, store_in
 from lastgood.world.environment import observe_environment
 from lastgood.world.notice_files import remove_notice_once_read
 
@@ -75,7 +75,7 @@ def back_up(session: Session, agent: Agent, order: Order) -> BackupResult:
             locks.exclusive(home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
         )
         enrolment = enrolled_agents.follow(home, agent)
-        copies = stack.enter_context(Copies([open_vault(address, agent.name) for address in agent.vaults]))
+        copies = stack.enter_context(VaultSet([open_vault(address, agent.name) for address in agent.vaults]))
         cache = home.cache / agent.name / signing.key_id(agent.owner)
         with explained(f"prepare the cache {cache}"):
             # A killed run may have left a database's copy.
@@ -92,7 +92,7 @@ class _Backup:
         session: Session,
         agent: Agent,
         enrolment: enrolled_agents.Enrolment,
-        copies: Copies[Vault],
+        copies: VaultSet[Vault],
         hints: Hints,
         scratch: Path,
         budget: Budget,
@@ -281,16 +281,16 @@ class _Backup:
         store(self._copies, layout.pack_list(layout.digest(pack_list)), pack_list)
         return layout.digest(pack_list)
 
-    def _judge(self, result: _Pass) -> Judgement:
+    def _judge(self, result: _Pass) -> SourceFaults:
         seq, _ = self._ledger.next_link(self._ledger.chain)
-        return Judge(self._agent, result.census, result.scan.notes, self._past, seq).run(
+        return SourceJudge(self._agent, result.census, result.scan.notes, self._past, seq).run(
             self._selection,
             enrolled_agents.settings_hash(self._agent),
             has_root=result.root_found,
             is_host_rolled_back=self._memory.is_behind(self._ledger, self._signer),
         )
 
-    def _manifest(self, result: _Pass, pack_list: str, judgement: Judgement, dated: datetime) -> Manifest:
+    def _manifest(self, result: _Pass, pack_list: str, judgement: SourceFaults, dated: datetime) -> Manifest:
         seq, previous = self._ledger.next_link(self._ledger.chain)
         census, outcome = result.census, judgement.outcome
         return Manifest(

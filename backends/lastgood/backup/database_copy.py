@@ -35,7 +35,7 @@ class Pages(NamedTuple):
     page_size: int
 
 
-class Copying:
+class DatabaseCopy:
     """SQLite copies it, and then checks the copy, on a thread of its own. That needs no GIL, so the scan goes on."""
 
     def __init__(self, live: Path, copy: Path, ask_profile: AskProfile, busy_seconds: float | None) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import apsw
 import msgspec
 
-from lastgood.backup.database_copy import Copying, Pages
+from lastgood.backup.database_copy import DatabaseCopy, Pages
 from lastgood.backup.packer import Packer
 from lastgood.base import open_files, xattrs
 from lastgood.base.disk_space import NoRoom
@@ -39,7 +39,7 @@ _LOGS = (b"-wal", b"-journal", b".wal")
 
 
 class FileRead(NamedTuple):
-    reading: file_content.Reading
+    reading: file_content.FileReading
     attributes: Attributes
 
 
@@ -53,7 +53,7 @@ class BegunDatabase:
     folder: int
     attributes: Attributes
     #: None if no name of it is known to give every committed row. `doubt` then says why.
-    copying: Copying | None
+    copying: DatabaseCopy | None
     doubt: str = ""
     pages: Pages | None = None
 
@@ -138,7 +138,7 @@ class FileReader:
             return begun
         ask_profile = functools.partial(self._census.ask_profile, found.path)
         busy_seconds = None if self._census.ownership.is_own(found.path) else _BYSTANDER_BUSY_SECONDS
-        begun.copying = Copying(live, self._scratch / "database", ask_profile, busy_seconds)
+        begun.copying = DatabaseCopy(live, self._scratch / "database", ask_profile, busy_seconds)
         return begun
 
     def read_if_copied(self, begun: BegunDatabase) -> None:
@@ -171,7 +171,7 @@ class FileReader:
     def _opened(self, found: Found, folder: int) -> AbstractContextManager[int]:
         return self._places.opened(found.path, opened_file(found.opened_as, folder))
 
-    def _database_entry(self, begun: BegunDatabase, copying: Copying) -> Entry:
+    def _database_entry(self, begun: BegunDatabase, copying: DatabaseCopy) -> Entry:
         if isinstance(copying.copy.exception(), NoRoom):
             pages, examined = copying.read_without_copy(self._put)
         else:
@@ -182,7 +182,7 @@ class FileReader:
         entry = entry_of(begun.found.name, Kind.DATABASE, begun.status, content, begun.attributes)
         return msgspec.structs.replace(entry, database=examined.facts)
 
-    def _pages_of(self, begun: BegunDatabase, copying: Copying) -> Pages:
+    def _pages_of(self, begun: BegunDatabase, copying: DatabaseCopy) -> Pages:
         if begun.pages is None:
             copying.copy.result()
             try:

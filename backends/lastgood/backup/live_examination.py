@@ -7,7 +7,7 @@ import msgspec
 from lastgood.backup.hints import Hints
 from lastgood.backup.packer import Hasher
 from lastgood.backup.scanner import Scan
-from lastgood.backup.source_faults import Judge
+from lastgood.backup.source_faults import SourceJudge
 from lastgood.base.progress import counter
 from lastgood.config.settings import Agent
 from lastgood.errors import explained
@@ -18,7 +18,7 @@ from lastgood.state.discovery import find_places
 from lastgood.state.places import Places
 from lastgood.state.walk import real_root, selection_for
 from lastgood.validate.census import Census
-from lastgood.validate.high_water_marks import Past
+from lastgood.validate.high_water_marks import Baseline
 from lastgood.world.environment import observe_environment
 
 
@@ -31,7 +31,7 @@ class Damage(msgspec.Struct, frozen=True):
 
 @query("examination.live", LONG)
 def examine_live(
-    session: Session, agent: Agent, past: Past, names: dict[str, PartName], block_key: bytes, settings: str
+    session: Session, agent: Agent, past: Baseline, names: dict[str, PartName], block_key: bytes, settings: str
 ) -> list[Damage]:
     """`names` are those of the parts in `past`, and `settings` is the hash of those in force."""
     selection, hasher = selection_for(agent, session.home), Hasher(block_key)
@@ -44,7 +44,7 @@ def examine_live(
         advance = counter(session.progress, "Examining the live state")
         scan = Scan(census, selection, hasher, hasher, no_hints, scratch, advance)
         has_root = scan.run() is not None
-    judge = Judge(agent, census, scan.notes, past, past.previous.seq + 1 if past.previous else 1)
+    judge = SourceJudge(agent, census, scan.notes, past, past.previous.seq + 1 if past.previous else 1)
     judgement = judge.run(selection, settings, has_root=has_root, is_host_rolled_back=False)
     return [
         Damage(fault, census.ids.names.get(fault.part), words)

@@ -15,7 +15,7 @@ from lastgood.format.block_index import BlockIndex
 from lastgood.format.blocks import ID_BYTES, ZERO_ID, Content
 from lastgood.vaults import layout
 from lastgood.vaults.interface import Vault
-from lastgood.vaults.vault_set import Copies, store
+from lastgood.vaults.vault_set import VaultSet, store
 
 
 @dataclass
@@ -34,7 +34,7 @@ class PackUse:
 class Sender:
     """Seals on threads. zstd is most of that work and needs no GIL, so processes would only add copying."""
 
-    def __init__(self, copies: Copies[Vault], hints: Hints, recipients: list[str]) -> None:
+    def __init__(self, copies: VaultSet[Vault], hints: Hints, recipients: list[str]) -> None:
         allocator.tune_for_packs()
         self.recipients = " ".join(recipients)
         self.sent_bytes = 0

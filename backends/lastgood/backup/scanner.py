@@ -34,11 +34,11 @@ from lastgood.format.tree import (
 from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.kinds import git
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import Found, is_folder, list_folder
 from lastgood.validate.census import Census
 
-_LEFT_OUT = {Verdict.CREDENTIAL: Remark.CREDENTIAL, Verdict.EXCLUDED: Remark.EXCLUDED}
+_LEFT_OUT = {Treatment.CREDENTIAL: Remark.CREDENTIAL, Treatment.EXCLUDED: Remark.EXCLUDED}
 #: A folder in which something vanished is listed again, since that may have been a rename.
 _MOST_LISTINGS = 20
 #: The kernel stamps files by a clock that lags by up to one tick.
@@ -127,7 +127,7 @@ class Scan:
         with self._places.opened(path, opened_folder(folder)) as descriptor:
             listed = list_folder(self._places, descriptor, path, self._selection)
         for found in listed:
-            if isinstance(status := found.status, OSError) or found.verdict is not Verdict.KEEP:
+            if isinstance(status := found.status, OSError) or found.verdict is not Treatment.KEEP:
                 continue
             if status.st_ctime_ns < self._started_ns - _CLOCK_TICK_NS or open_files.identity(status) in self._visited:
                 continue
@@ -193,7 +193,7 @@ class Scan:
             listed = None
 
     def _visit(self, found: Found, folder: _Folder) -> None:
-        if found.verdict is not Verdict.KEEP:
+        if found.verdict is not Treatment.KEEP:
             if found.verdict in _LEFT_OUT:
                 self.notes.append(Note(found.path, _LEFT_OUT[found.verdict]))
             return
@@ -258,7 +258,7 @@ class Scan:
         if hint and self._data.reuse(hint[1]):
             folder.learned[found.name] = hint
             self._advance(status.st_size)
-            read = FileRead(file_content.Reading(hint[1], status.st_size, status, stable=True), hint[2])
+            read = FileRead(file_content.FileReading(hint[1], status.st_size, status, stable=True), hint[2])
             self._add_file(found, folder, self._reader.file_entry(found.name, read))
         elif may_be_database and not self._reader.has_sqlite_header(found, folder.descriptor):
             self._foreign_database(found, folder)
@@ -329,7 +329,7 @@ class Scan:
     def _read_ahead(self, folder: _Folder, found: Found) -> None:
         """If it will be read. Closing a file that SQLite has open, under any name, would drop its locks."""
         _, name, status, verdict, opened_as = found
-        if verdict is not Verdict.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
+        if verdict is not Treatment.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
             return
         if not folder.hint_if_unchanged(name, status) and name not in folder.done and status.st_nlink == 1:
             if page_cache.is_cold(opened_as, status.st_size, folder.descriptor):

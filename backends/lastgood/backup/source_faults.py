@@ -14,26 +14,26 @@ from lastgood.errors import Refused
 from lastgood.format.measures import Fault, Inventory, PartKind, PartName, Reason
 from lastgood.format.tree import INCOMPLETE, Kind, Note, Remark
 from lastgood.state.places import is_within
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import AREA_IN_ROOT
 from lastgood.validate import fault_messages
 from lastgood.validate.census import Census
-from lastgood.validate.comparison import Comparison, Outcome
-from lastgood.validate.high_water_marks import Past
+from lastgood.validate.comparison import Comparison, ComparisonResult
+from lastgood.validate.high_water_marks import Baseline
 
 #: A record has room for so many. One more fault then stands for the rest.
 _MOST_UNSAVED = 100
 
 
-class Judgement(NamedTuple):
+class SourceFaults(NamedTuple):
     inventory: Inventory
-    outcome: Outcome
+    outcome: ComparisonResult
     #: One for each fault.
     messages: list[str]
 
 
-class Judge:
-    def __init__(self, agent: Agent, census: Census, notes: list[Note], past: Past, seq: int) -> None:
+class SourceJudge:
+    def __init__(self, agent: Agent, census: Census, notes: list[Note], past: Baseline, seq: int) -> None:
         self._agent = agent
         self._census = census
         self._notes = notes
@@ -42,12 +42,12 @@ class Judge:
         self._faults: list[Fault] = []
         self._details: dict[str, str] = {}
 
-    def run(self, selection: Selection, settings: str, *, has_root: bool, is_host_rolled_back: bool) -> Judgement:
+    def run(self, selection: Selection, settings: str, *, has_root: bool, is_host_rolled_back: bool) -> SourceFaults:
         """`settings` is the hash of those in force."""
 
         def is_left_out(name: PartName, kind: PartKind) -> bool:
             verdict = selection.verdict(name.path, kind in (PartKind.FOLDER, PartKind.REPOSITORY))
-            return bool(name.path) and verdict not in (Verdict.KEEP, Verdict.BY_CONTENT)
+            return bool(name.path) and verdict not in (Treatment.KEEP, Treatment.BY_CONTENT)
 
         census, past, shown = self._census, self._past, text.printable(bytes(self._census.places.root))
         if has_root:
@@ -66,12 +66,12 @@ class Judge:
             )
         else:
             self._add(b"", Reason.NO_ROOT, shown)
-            inventory, outcome = Inventory(), Outcome(list(past.standing_losses))
+            inventory, outcome = Inventory(), ComparisonResult(list(past.standing_losses))
         self._find_restore()
         if is_host_rolled_back:
             self._add(b"", Reason.ROLLED_BACK)
         outcome.faults[:0] = self._faults
-        return Judgement(inventory, outcome, [self._message(fault) for fault in outcome.faults])
+        return SourceFaults(inventory, outcome, [self._message(fault) for fault in outcome.faults])
 
     def _message(self, fault: Fault) -> str:
         age = f"it has not been undone or accepted since snapshot {fault.since}" if fault.since < self._seq else ""

@@ -29,14 +29,14 @@ class Version(msgspec.Struct, kw_only=True):
     since: datetime | None
 
 
-class Found(msgspec.Struct, frozen=True):
+class FileMatch(msgspec.Struct, frozen=True):
     #: By path, and newest first.
     versions: list[Version]
     #: The snapshots that could not be opened.
     skipped: list[int]
 
 
-def find(access: Access, pattern: str, progress: Progress) -> Found:
+def find(access: Access, pattern: str, progress: Progress) -> FileMatch:
     """A pattern with no wildcard or slash matches any name that holds it."""
     pattern = pattern if set(pattern) & set("*?\\") else pattern.replace("[", "\\[")
     matcher = Matcher([pattern if set(pattern) & set("*?/") else f"*{pattern}*"])
@@ -68,7 +68,7 @@ def find(access: Access, pattern: str, progress: Progress) -> Found:
                 _note(versions, placed, snapshot)
             searched.add(snapshot.seq)
     ordered = sorted(versions.values(), key=lambda one: (os.fsencode(one.file.path), -one.seqs[-1]))
-    return Found(ordered, [one.seq for one in snapshots if one.seq not in searched])
+    return FileMatch(ordered, [one.seq for one in snapshots if one.seq not in searched])
 
 
 def _note(versions: dict[tuple[bytes, bytes], Version], placed: Placed, snapshot: Snapshot) -> None:

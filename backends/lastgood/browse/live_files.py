@@ -28,7 +28,7 @@ from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.kinds import sqlite
 from lastgood.state.places import Places
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.state_users import find_holders, open_paths
 from lastgood.state.walk import selection_for, walk
 
@@ -37,7 +37,7 @@ _CHUNK_BYTES = 8 << 20
 LARGEST_SINGLE_FILE = 32 << 20
 
 
-class Pulse(msgspec.Struct, frozen=True, kw_only=True):
+class LiveSigns(msgspec.Struct, frozen=True, kw_only=True):
     root_exists: bool
     is_running: bool
     #: What has changed since the time that was asked about.
@@ -46,16 +46,18 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @query("live_files.pulse", 10 * MINUTE)
-def pulse(session: Session, agent: Agent, since: datetime) -> Pulse:
+def pulse(session: Session, agent: Agent, since: datetime) -> LiveSigns:
     state, volatile, changed = find_places(agent, session.home), Matcher(agent.volatile), {}
     for found in walk(state, selection_for(agent, session.home)):
         status = found.status
-        if found.verdict is Verdict.KEEP and not isinstance(status, OSError) and stat.S_ISREG(status.st_mode):
+        if found.verdict is Treatment.KEEP and not isinstance(status, OSError) and stat.S_ISREG(status.st_mode):
             is_newer = int(status.st_mtime) > since.timestamp() and status.st_size
             if is_newer and not volatile.file(found.path) and not found.path.endswith(b"-shm"):
                 changed[found.path.removesuffix(b"-wal")] = status.st_size
     running = bool(find_holders(Places(state.root)).found)
-    return Pulse(root_exists=state.root.is_dir(), is_running=running, files=len(changed), bytes=sum(changed.values()))
+    return LiveSigns(
+        root_exists=state.root.is_dir(), is_running=running, files=len(changed), bytes=sum(changed.values())
+    )
 
 
 @query("live_files.entries", LONG)
@@ -66,7 +68,11 @@ def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key
         owner = (
             found_entries.get(found.path.rpartition(b"-")[0]) if found.path.endswith(sqlite_files.SIDECARS) else None
         )
-        if found.verdict is not Verdict.KEEP or isinstance(status, OSError) or (owner and owner.kind is Kind.DATABASE):
+        if (
+            found.verdict is not Treatment.KEEP
+            or isinstance(status, OSError)
+            or (owner and owner.kind is Kind.DATABASE)
+        ):
             continue
         with suppress(OSError):
             if stat.S_ISDIR(status.st_mode):
@@ -113,7 +119,7 @@ def _saved_file(session: Session, agent: Agent, path: bytes, file: Path | None) 
     verdict = selection.verdict(path, False)
     # A file that is gone has no content to be judged by, and the snapshot's has been judged already.
     verdict = selection.settled(verdict, bytes(file)) if file and file.exists() else verdict
-    if file is None or verdict not in (Verdict.KEEP, Verdict.BY_CONTENT):
+    if file is None or verdict not in (Treatment.KEEP, Treatment.BY_CONTENT):
         raise Refused(f"{text.printable(path)} lies behind a link, or backups leave it out.", "Choose another file.")
     return file
 

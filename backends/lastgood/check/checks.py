@@ -17,13 +17,13 @@ from lastgood.hosts import enrolled_agents
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.history import History, Snapshot, State
 from lastgood.validate import fault_messages
-from lastgood.validate.high_water_marks import Mark
+from lastgood.validate.high_water_marks import HighWaterMark
 from lastgood.validate.loss_rules import loss_in
 from lastgood.vaults import layout
 from lastgood.vaults.address import is_path, pack_lifetime, parse_url
 
 
-class Status(IntEnum):
+class CheckStatus(IntEnum):
     """The exit statuses of a monitoring plugin."""
 
     OK = 0
@@ -34,7 +34,7 @@ class Status(IntEnum):
 
 class Checked(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
-    #: The name of a `Status`, in lower case.
+    #: The name of a `CheckStatus`, in lower case.
     status: str
     last_good: int | None = None
     last_good_time: datetime | None = None
@@ -44,11 +44,11 @@ class Checked(msgspec.Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
 
     @property
-    def code(self) -> Status:
-        return Status[self.status.upper()]
+    def code(self) -> CheckStatus:
+        return CheckStatus[self.status.upper()]
 
     def status_line(self) -> str:
-        if self.code is not Status.OK:
+        if self.code is not CheckStatus.OK:
             return f"{self.agent}: {self.findings[0].message}"
         taken = text.age(self.last_good_time) if self.last_good_time else "never"
         return f"{self.agent}: last good is {self.last_good}, taken {taken}; last proven is {self.last_proven}."
@@ -60,7 +60,7 @@ def out_of_reach(agent: str, error: LastgoodError) -> Checked:
     )
 
 
-class Check:
+class Checker:
     def __init__(self, assessment: Assessment, history: History) -> None:
         self._assessment = assessment
         self._ledger = assessment.ledger
@@ -78,7 +78,7 @@ class Check:
         findings += [*self._review(), *self._set_up()]
         return Checked(
             agent=self._agent.name,
-            status=Status(exit_status(findings)).name.lower(),
+            status=CheckStatus(exit_status(findings)).name.lower(),
             last_good=good.seq if good else None,
             last_good_time=self._taken(good) if good else None,
             last_proven=proven.seq if proven else None,
@@ -117,7 +117,7 @@ class Check:
     def _newest(self) -> Iterator[Finding]:
         name, good = self._agent.name, self._history.last_good
         after = [one for one in self._history.snapshots if one.digest and one.seq > (good.seq if good else 0)]
-        marked_bad = self._ledger.standing.marked_bad
+        marked_bad = self._ledger.receipt_index.marked_bad
         for snapshot in [one for one in after if one.state is State.SUSPECT and one.digest not in marked_bad][-1:]:
             hint = fault_messages.advice(name, snapshot.seq, snapshot.reasons)
             yield Finding(
@@ -125,7 +125,7 @@ class Check:
             )
         for snapshot in self._history.snapshots:
             is_news = snapshot.drilled and self._now - snapshot.drilled < timedelta(hours=self._agent.check.proof_hours)
-            if self._ledger.standing.is_condemned(snapshot.digest or "") and (snapshot in after[-1:] or is_news):
+            if self._ledger.receipt_index.is_condemned(snapshot.digest or "") and (snapshot in after[-1:] or is_news):
                 level = Level.DAMAGE if snapshot in after else Level.WARNING
                 message = f"Snapshot {snapshot.seq} is damaged: {'; '.join(snapshot.reasons)}."
                 yield Finding(
@@ -142,7 +142,7 @@ class Check:
 
     def _unreported_losses(self, digest: str) -> Iterator[str]:
         """Against the snapshot just before it, where nothing came between the two."""
-        chain, standing = self._ledger.chain.sound, self._ledger.standing
+        chain, standing = self._ledger.chain.sound, self._ledger.receipt_index
         record = chain[digest].record
         if record.suspect or record.previous not in chain or not standing.is_good(record.previous):
             return
@@ -152,7 +152,7 @@ class Check:
         then, now = previous.inventory().parts, record.inventory().parts
         for part, last in then.items():
             above = then[last.parent].parent if last.parent in then else ""
-            loss = loss_in([Mark(last, previous.seq)], now.get(part), self._agent.suspect)
+            loss = loss_in([HighWaterMark(last, previous.seq)], now.get(part), self._agent.suspect)
             if loss and {part, last.parent, above}.isdisjoint(record.rebased):
                 yield fault_messages.describe(loss.as_fault(part, last.kind, record.seq), {})
 
@@ -184,7 +184,7 @@ class Check:
                     )
 
     def _review(self) -> Iterator[Finding]:
-        reviews = [signed.receipt.time for signed in self._ledger.standing.of(Reviewed)]
+        reviews = [signed.receipt.time for signed in self._ledger.receipt_index.of(Reviewed)]
         first = [self._taken(one) for one in self._history.snapshots[:1] if one.digest in self._ledger.chain.sound]
         for since in reviews[-1:] or first:
             if self._now - since > timedelta(days=self._agent.check.review_days):

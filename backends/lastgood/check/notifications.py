@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 
 from lastgood.base import durable, text
 from lastgood.base.findings import Finding, Level
-from lastgood.check.checks import Checked, Status
+from lastgood.check.checks import Checked, CheckStatus
 from lastgood.config.settings import Notify
 
 _PATIENCE_SECONDS = 30
 
 
-def worst(results: Sequence[Checked]) -> Status:
-    return max((result.code for result in results), default=Status.UNKNOWN)
+def worst(results: Sequence[Checked]) -> CheckStatus:
+    return max((result.code for result in results), default=CheckStatus.UNKNOWN)
 
 
 def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
@@ -36,13 +36,13 @@ def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
         if finding.level is not Level.NOTE
     )
     problems = []
-    if status >= Status[settings.on.upper()]:
+    if status >= CheckStatus[settings.on.upper()]:
         problems += [_run(settings.command, status, title, body)] if settings.command else []
         problems += [_apprise(address, title, body or "All is well.") for address in settings.apprise]
     if settings.textfile:
         problems.append(_write_textfile(Path(settings.textfile).expanduser(), results, any(problems)))
     # Silence is the switch's alarm, so it is kept for whatever the other ways could not get across.
-    if settings.ping and status < Status.CRITICAL and not any(problems):
+    if settings.ping and status < CheckStatus.CRITICAL and not any(problems):
         problems.append(_ping(settings.ping))
     hint = "Mend it under [notify] in the settings. Until then, an alarm may reach nobody."
     return [
@@ -50,7 +50,7 @@ def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
     ]
 
 
-def _run(command: str, status: Status, title: str, body: str) -> str:
+def _run(command: str, status: CheckStatus, title: str, body: str) -> str:
     environment = os.environ | {"LASTGOOD_STATUS": status.name.lower(), "LASTGOOD_TITLE": title}
     try:
         done = subprocess.run(

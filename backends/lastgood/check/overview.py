@@ -8,7 +8,7 @@ from lastgood.admin.keys.kits import kit_findings
 from lastgood.admin.schedule.reinstallation import after_recovery
 from lastgood.base import text
 from lastgood.base.findings import Finding, Level
-from lastgood.check.checks import Check, Checked, out_of_reach
+from lastgood.check.checks import Checked, Checker, out_of_reach
 from lastgood.errors import BadSettings, LastgoodError
 from lastgood.format.receipts import Event
 from lastgood.ledger.history import History
@@ -43,7 +43,7 @@ def overview(access: ReadOnlyAccess) -> Overview:
         *earlier_hosts(access.ledger),
         *kit_findings(access, settings),
     ]
-    return Overview(Check(access.assessment, history).run(*findings), history, access.ledger.standing.events)
+    return Overview(Checker(access.assessment, history).run(*findings), history, access.ledger.receipt_index.events)
 
 
 def _lost_settings(access: ReadOnlyAccess) -> list[Finding]:

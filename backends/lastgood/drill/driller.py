@@ -17,7 +17,7 @@ from lastgood.crypto import encryption
 from lastgood.drill import scratch_copy
 from lastgood.errors import Damaged, LastgoodError, Refused
 from lastgood.extract.snapshot_reader import SnapshotReader
-from lastgood.format.receipts import Check, Drill, Verdict
+from lastgood.format.receipts import Check, Drill, DrillVerdict
 from lastgood.format.tree import Placed
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.host import open_host
@@ -35,7 +35,7 @@ _BLEMISHES_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Venue:
+class DrillPlace:
     """Where the copy is written. By default: this machine's cache folder."""
 
     host: str | None = None
@@ -46,7 +46,7 @@ class Venue:
 class DrillResult(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     seq: int
-    verdict: Verdict
+    verdict: DrillVerdict
     #: The snapshot's, afterwards.
     state: State
     vaults: tuple[str, ...]
@@ -90,7 +90,13 @@ def contents_of(reader: SnapshotReader, entries: list[Placed]) -> Contents:
 
 
 def restore_to_scratch(
-    reader: SnapshotReader, host: Connection, name: str, venue: Venue, progress: Progress, *, runnable: bool = False
+    reader: SnapshotReader,
+    host: Connection,
+    name: str,
+    venue: DrillPlace,
+    progress: Progress,
+    *,
+    runnable: bool = False,
 ) -> Contents:
     entries = reader.entries()
     contents = contents_of(reader, entries)
@@ -102,7 +108,7 @@ def restore_to_scratch(
 
 
 class Driller:
-    def __init__(self, access: Access, snapshot: Snapshot, venue: Venue, progress: Progress) -> None:
+    def __init__(self, access: Access, snapshot: Snapshot, venue: DrillPlace, progress: Progress) -> None:
         self._access = access
         self._agent = access.agent
         self._snapshot = snapshot
@@ -111,7 +117,9 @@ class Driller:
         self._started = time.monotonic()
         self._checks: list[Check] = []
         self._findings: list[Finding] = []
-        self._event = Drill(snapshot=snapshot.digest or "", seq=snapshot.seq, vaults=(), verdict=Verdict.INCONCLUSIVE)
+        self._event = Drill(
+            snapshot=snapshot.digest or "", seq=snapshot.seq, vaults=(), verdict=DrillVerdict.INCONCLUSIVE
+        )
 
     def run(self, *, scheduled: bool = False, dated: datetime | None = None) -> DrillResult:
         access, snapshot = self._access, self._snapshot
@@ -128,7 +136,7 @@ class Driller:
             is_damage = isinstance(error, Damaged)
             self._note(
                 "packs" if is_damage else "drill",
-                Verdict.FAILED if is_damage else Verdict.INCONCLUSIVE,
+                DrillVerdict.FAILED if is_damage else DrillVerdict.INCONCLUSIVE,
                 "a pack or block is missing, corrupt or malformed" if is_damage else "it could not be finished",
             )
             self._findings.append(Finding(Level.DAMAGE, error.message, error.hint))
@@ -137,26 +145,26 @@ class Driller:
 
     def _take_vaults_in_turn(self) -> None:
         """Reading starts at the vault that was tested longest ago."""
-        drills = self._access.ledger.standing.of(Drill)
+        drills = self._access.ledger.receipt_index.of(Drill)
         last = {address: signed.receipt.order for signed in drills for address in signed.event.vaults}
         copies = self._access.copies
         copies.all = sorted(copies.all, key=lambda vault: last.get(vault.address, 0))
         copies.sources.clear()
 
-    def _note(self, name: str, verdict: Verdict, summary: str) -> None:
+    def _note(self, name: str, verdict: DrillVerdict, summary: str) -> None:
         self._checks.append(Check(name, verdict, summary))
 
     def _judge(self, name: str, faults: Sequence[str], passed: str, failed: str, hint: str) -> None:
-        self._note(name, Verdict.FAILED if faults else Verdict.PASSED, failed if faults else passed)
+        self._note(name, DrillVerdict.FAILED if faults else DrillVerdict.PASSED, failed if faults else passed)
         self._findings += [Finding(Level.DAMAGE, f"{fault[0].upper()}{fault[1:]}.", hint, name) for fault in faults]
 
     def _check_records(self) -> None:
         ledger = self._access.ledger
-        self._note("signature", Verdict.PASSED, "signed by a host in the key log")
+        self._note("signature", DrillVerdict.PASSED, "signed by a host in the key log")
         faults = [finding for finding in ledger.findings() if finding.level is Level.DAMAGE]
         self._findings += faults
         # A break elsewhere does not harm this snapshot's data. But until it is explained, nothing is proven.
-        verdict = Verdict.INCONCLUSIVE if faults else Verdict.PASSED
+        verdict = DrillVerdict.INCONCLUSIVE if faults else DrillVerdict.PASSED
         self._note(
             "chain", verdict, "it is broken" if faults else f"{text.count(len(ledger.chain.sound), 'record')} in order"
         )
@@ -180,7 +188,7 @@ class Driller:
         contents = restore_to_scratch(reader, host, self._agent.name, self._venue, self._progress)
         packs = len(self._access.assessment.needs[self._event.snapshot].all)
         self._note(
-            "packs", Verdict.PASSED, f"{text.count(packs, 'pack')} hashed and opened, every block matched its id"
+            "packs", DrillVerdict.PASSED, f"{text.count(packs, 'pack')} hashed and opened, every block matched its id"
         )
         self._event = msgspec.structs.replace(
             self._event,
@@ -197,14 +205,14 @@ class Driller:
             )
         tables, rows = (sum(counts[which] for counts in seen.databases.values()) for which in (0, 1))
         self._event = msgspec.structs.replace(self._event, tables=tables, rows=rows)
-        self._note("files", Verdict.PASSED, f"{text.count(seen.hashed, 'file')} read back")
+        self._note("files", DrillVerdict.PASSED, f"{text.count(seen.hashed, 'file')} read back")
         unmet = [f"the state lacks {name}, which is required" for name in seen.unmet]
         self._judge("required", unmet, "nothing required is missing", "something required is missing", _CHOOSE_ANOTHER)
         whole = [corruption(name, one.problem) for name, one in found.mendings.items() if one.problem]
         counted = f"{text.count(rows, 'row')} in {text.count(tables, 'table')}, as the backup recorded them"
         self._judge("databases", [*seen.corrupt.values(), *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
         orphans = "some rows refer to nothing, as they did live" if seen.orphans else "every reference holds"
-        self._note("foreign keys", Verdict.PASSED, orphans)
+        self._note("foreign keys", DrillVerdict.PASSED, orphans)
         if seen.repositories:
             checked = f"{text.count(seen.repositories, 'repository', 'repositories')} with every object"
             self._judge("git", seen.broken_repositories, checked, "a repository is corrupt", _CHOOSE_ANOTHER)
@@ -233,7 +241,7 @@ class Driller:
         }
         states = [words.get(report.state, "beyond rebuilding") for _, report in reports]
         summary = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
-        self._note("search indexes", Verdict.PASSED, summary or "there are none")
+        self._note("search indexes", DrillVerdict.PASSED, summary or "there are none")
         for name, report in reports:
             if report.state is IndexState.BROKEN:
                 hint = "The records are sound. Say how to refill it, under 'indexes' in the settings."
@@ -244,29 +252,33 @@ class Driller:
                 )
                 yield Finding(Level.NOTE, f"In the drill's copy of {name}, the search index {report}.", hint, "index")
 
-    def _live_agent(self, salt: bytes) -> live_survey.Identity | None:
+    def _live_agent(self, salt: bytes) -> live_survey.RootIdentity | None:
         self._progress(Tick("Looking at the live agent"))
         with suppress(LastgoodError), self._access.connect_read_only() as host:
             return host.ask(live_survey.identity, self._agent, salt)
         return None
 
-    def _compare_live_agent(self, before: live_survey.Identity | None, after: live_survey.Identity | None) -> None:
+    def _compare_live_agent(
+        self, before: live_survey.RootIdentity | None, after: live_survey.RootIdentity | None
+    ) -> None:
         if before is None or after is None:
             # A backup must be provable when its host is gone.
             self._findings.append(Finding(Level.NOTE, "The live agent was out of reach, so it was not compared."))
         elif before == after:
             process = "the same process" if before.process else "no process"
-            self._note("live agent", Verdict.PASSED, f"{process}, and the same credentials, before and after")
+            self._note("live agent", DrillVerdict.PASSED, f"{process}, and the same credentials, before and after")
         else:
             what = "process" if before.process != after.process else "credentials"
-            self._note("live agent", Verdict.INCONCLUSIVE, f"its {what} changed meanwhile")
+            self._note("live agent", DrillVerdict.INCONCLUSIVE, f"its {what} changed meanwhile")
             hint = "The drill touches neither. Find out what did, and drill again."
             self._findings.append(Finding(Level.WARNING, f"The live agent's {what} changed during the drill.", hint))
 
     def _sign(self, scheduled: bool, dated: datetime | None) -> DrillResult:
         access, digest = self._access, self._event.snapshot
         verdicts = {check.verdict for check in self._checks}
-        verdict = next((one for one in (Verdict.FAILED, Verdict.INCONCLUSIVE) if one in verdicts), Verdict.PASSED)
+        verdict = next(
+            (one for one in (DrillVerdict.FAILED, DrillVerdict.INCONCLUSIVE) if one in verdicts), DrillVerdict.PASSED
+        )
         absent = access.assessment.absent_objects()[digest]
         hurt = {name for names in absent.values() for name in names}
         findings = [*self._findings, *(one for one in access.history().findings if one.code.partition(":")[2] in hurt)]
@@ -279,7 +291,7 @@ class Driller:
             verdict=verdict,
             vaults=tuple(sorted(access.copies.sources or access.copies.held)),
             checks=tuple(self._checks),
-            storage_fault=any(check.name == "packs" and check.verdict is Verdict.FAILED for check in self._checks)
+            storage_fault=any(check.name == "packs" and check.verdict is DrillVerdict.FAILED for check in self._checks)
             and bool(hurt),
             corrupt=tuple(access.corrupt_marks()),
             seconds=round(time.monotonic() - self._started, 2),

@@ -14,7 +14,7 @@ from lastgood.base.progress import Progress, counter
 from lastgood.errors import Damaged, Refused
 from lastgood.extract import file_writer
 from lastgood.extract.tree_writer import Piece, TreeWriter, first_of_each_link_group
-from lastgood.extract.wanted_blocks import Wanted
+from lastgood.extract.wanted_blocks import WantedBlocks
 from lastgood.extract.workers import Worker, Workers
 from lastgood.format import blocks, packs
 from lastgood.format.blocks import ZERO_ID, Content, malformed
@@ -35,7 +35,7 @@ from lastgood.format.tree import (
 )
 from lastgood.vaults import layout
 from lastgood.vaults.interface import VaultReader
-from lastgood.vaults.vault_set import Copies
+from lastgood.vaults.vault_set import VaultSet
 
 #: A flush can keep the disk from reading for most of a second, and the workers need this many packs meanwhile.
 _PACKS_READ_AHEAD = 16
@@ -62,7 +62,7 @@ class TreeBlocks:
 class SnapshotReader:
     def __init__(
         self,
-        copies: Copies[VaultReader],
+        copies: VaultSet[VaultReader],
         workers: Workers,
         keys: Decryption,
         manifest: Manifest,
@@ -152,7 +152,7 @@ class SnapshotReader:
     ) -> Iterator[list[Piece]]:
         """The bytes of the files in `entries`, in batches. Each pack is read once, whatever the order of files.
 
-        `only` narrows that down to some blocks, as it does for `Wanted`.
+        `only` narrows that down to some blocks, as it does for `WantedBlocks`.
         """
         wanted, names = self._plan(entries, every_pack=every_pack, only=only)
         advance = counter(progress, "Restoring", wanted.total_bytes)
@@ -204,9 +204,9 @@ class SnapshotReader:
 
     def _plan(
         self, entries: Sequence[Placed], *, every_pack: bool = False, only: Mapping[int, bytes] | None = None
-    ) -> tuple[Wanted, list[str]]:
+    ) -> tuple[WantedBlocks, list[str]]:
         """The blocks of `entries`, and the packs to open for them."""
-        wanted = Wanted(entries, self._tree_block, only)
+        wanted = WantedBlocks(entries, self._tree_block, only)
         names = list(self._needs.data) if every_pack else self._packs_holding(wanted)
         # Whoever reads one file is browsing, and will want the listings again. Others need the memory for packs.
         if len(entries) > 1:
@@ -235,7 +235,7 @@ class SnapshotReader:
             del sealed
             yield worker, table
 
-    def _require_complete(self, wanted: Wanted) -> None:
+    def _require_complete(self, wanted: WantedBlocks) -> None:
         if paths := sorted(map(text.printable, wanted.incomplete_paths())):
             raise self._incomplete(f"the content of {text.some(paths)}")
 
@@ -264,7 +264,7 @@ class SnapshotReader:
                     if table.size % packs.ROW.size == 0:
                         yield name, self._document(table)
 
-    def _packs_holding(self, wanted: Wanted) -> list[str]:
+    def _packs_holding(self, wanted: WantedBlocks) -> list[str]:
         useless = {name for name, table in self._tables(self.manifest.directory) if not wanted.is_in(table)}
         return [name for name in self._needs.data if name not in useless]
 

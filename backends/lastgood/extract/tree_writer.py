@@ -28,7 +28,7 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     data: memoryview
 
 
-class Run(msgspec.Struct, gc=False):
+class BlockRun(msgspec.Struct, gc=False):
     """A piece whose bytes are still in their pack."""
 
     number: int
@@ -86,7 +86,7 @@ class TreeWriter:
                 parts = [(piece.offset, piece.data) for piece in of_one_file]
                 fill(top, self._target(number, sum(len(data) for _, data in parts)), parts)
 
-    def assign(self, runs: Sequence[Run]) -> list[Assignment]:
+    def assign(self, runs: Sequence[BlockRun]) -> list[Assignment]:
         """For whoever holds their pack, who must then write them. The files must be there."""
         assignments = []
         for number, of_one_file in groupby(runs, lambda run: run.number):

@@ -8,7 +8,7 @@ from itertools import accumulate, chain, pairwise
 
 import msgspec
 
-from lastgood.extract.tree_writer import Run, first_of_each_link_group
+from lastgood.extract.tree_writer import BlockRun, first_of_each_link_group
 from lastgood.format import blocks, packs
 from lastgood.format.block_index import BlockIndex
 from lastgood.format.blocks import ID_BYTES, ZERO_ID, malformed
@@ -23,7 +23,7 @@ class _Stretch(msgspec.Struct, gc=False):
     count: int
 
 
-class Wanted:
+class WantedBlocks:
     """A place is the number of a block among those of all the files, end to end."""
 
     def __init__(
@@ -61,11 +61,11 @@ class Wanted:
         spans = zip(self._files, pairwise(self._starts), strict=True)
         return [self._entries[number].path for number, span in spans if is_lacking.count(True, *span)]
 
-    def take(self, table: bytes) -> Iterator[list[Run]]:
+    def take(self, table: bytes) -> Iterator[list[BlockRun]]:
         """Where a pack's blocks go, in batches."""
         edges = list(accumulate(packs.lengths_in(table), initial=0))
         claimed = self._claim(table)
-        runs: list[Run] = []
+        runs: list[BlockRun] = []
         size = 0
         for stretch in chain(claimed, self._repeats_of(claimed)):
             runs += self._by_file(stretch, edges)
@@ -110,7 +110,7 @@ class Wanted:
                 for place in repeats[first]:
                     yield _Stretch(place, stretch.row + first - stretch.place, 1)
 
-    def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[Run]:
+    def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[BlockRun]:
         """`edges` are where the pack's blocks start, and where the last one ends."""
         row, last_row = stretch.row, stretch.row + stretch.count
         file = bisect_right(self._starts, stretch.place) - 1
@@ -122,5 +122,5 @@ class Wanted:
             expected = [*range(start, end, content.block_size), end]
             if edges[row : row + len(expected)] != expected:
                 raise malformed("a block has the wrong length")
-            yield Run(number, offset, start, end)
+            yield BlockRun(number, offset, start, end)
             row, file, passed = row + len(expected) - 1, file + 1, 0

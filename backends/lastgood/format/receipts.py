@@ -78,7 +78,7 @@ class Scheduled(Event, frozen=True, kw_only=True, tag="schedule"):
     timing: Timing | None
 
 
-class Verdict(StrEnum):
+class DrillVerdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
@@ -86,7 +86,7 @@ class Verdict(StrEnum):
 
 class Check(msgspec.Struct, frozen=True):
     name: str
-    verdict: Verdict
+    verdict: DrillVerdict
     #: It names no file or table.
     summary: str
 
@@ -96,7 +96,7 @@ class Drill(Event, frozen=True, kw_only=True, tag="drill"):
     seq: Count
     #: Those that it read from.
     vaults: tuple[str, ...]
-    verdict: Verdict
+    verdict: DrillVerdict
     checks: tuple[Check, ...] = ()
     #: The fault lay in what the vaults hold and not in the snapshot, so a repair can mend it.
     storage_fault: bool = False

@@ -29,7 +29,7 @@ class HostIdentity(msgspec.Struct, frozen=True):
     hostname: str
 
 
-class Surroundings(msgspec.Struct, frozen=True):
+class HostFacts(msgspec.Struct, frozen=True):
     """What `init` must know of a host before it changes anything."""
 
     root: str
@@ -80,10 +80,10 @@ def _as_host_sees(agent: Agent) -> Agent:
 
 
 @query("enrolment.surroundings", MINUTE)
-def surroundings(session: Session, name: str, root: str, vault_paths: list[str]) -> Surroundings:
+def surroundings(session: Session, name: str, root: str, vault_paths: list[str]) -> HostFacts:
     real_root = Path(root).expanduser().resolve()
     enrolment = find(session.home, name)
-    return Surroundings(
+    return HostFacts(
         str(real_root),
         real_root.is_dir(),
         {address: str(Path(address).expanduser().resolve()) for address in vault_paths},

@@ -10,7 +10,7 @@ from lastgood.base import text, versioned_json
 from lastgood.base.findings import Finding, Level
 from lastgood.errors import Damaged, NewerFormat, Refused
 from lastgood.format.manifest import Manifest, PackList
-from lastgood.format.receipts import Verdict
+from lastgood.format.receipts import DrillVerdict
 from lastgood.ledger import retention
 from lastgood.ledger.history import History, Snapshot, State
 from lastgood.ledger.ledger import Ledger
@@ -26,7 +26,7 @@ class Assessment:
         """`rejected` are the snapshots that a restore on this machine refused, and that no vault has heard of."""
         self.ledger = ledger
         self._copies = ledger.copies
-        self._standing = ledger.standing
+        self._standing = ledger.receipt_index
         self._rejected = rejected
         #: For each vault, the snapshots whose packs it need not hold.
         self.may_be_gone = {
@@ -128,7 +128,7 @@ class Assessment:
         damage = [f"{text.count(len(lost), 'piece')} missing or corrupt"] if lost else []
         if standing.is_condemned(digest):
             checks = standing.drills[digest].event.checks
-            damage += [f"drill: {check.summary}" for check in checks if check.verdict is Verdict.FAILED]
+            damage += [f"drill: {check.summary}" for check in checks if check.verdict is DrillVerdict.FAILED]
         if digest in standing.rejected:
             damage.append(f"it failed validation in a restore {standing.rejected[digest].remark}")
         elif digest in self._rejected and not standing.is_proven(digest):
@@ -201,7 +201,7 @@ class Assessment:
 
 
 def read_pack_lists(ledger: Ledger, digests: Iterable[str]) -> dict[str, PackList]:
-    names = {digest: layout.pack_list(ledger.standing.pack_list_of(digest)) for digest in digests}
+    names = {digest: layout.pack_list(ledger.receipt_index.pack_list_of(digest)) for digest in digests}
     found = ledger.copies.fetch_many(names.values())
     lists = {}
     for digest, name in names.items():

@@ -13,7 +13,7 @@ from lastgood.format.records import Count, Header
 from lastgood.ledger.signed_log import Health, Link, Log
 from lastgood.vaults import layout
 from lastgood.vaults.interface import VaultReader
-from lastgood.vaults.vault_set import Copies
+from lastgood.vaults.vault_set import VaultSet
 
 #: Enough of a digest that no second record can be made to match it.
 _VOUCHED_DIGITS = 32
@@ -72,7 +72,7 @@ def vouched(digest: str) -> str:
 
 class KeyLog:
     def __init__(
-        self, copies: Copies[VaultReader], agent: str, owner: str, remembered: Iterable[tuple[int, bytes]]
+        self, copies: VaultSet[VaultReader], agent: str, owner: str, remembered: Iterable[tuple[int, bytes]]
     ) -> None:
         self.owner = owner
         self.log = Log(layout.KEYS, "key record", Keys, agent)

@@ -16,16 +16,16 @@ from lastgood.format.manifest import Manifest
 from lastgood.format.receipts import Drill, Receipt
 from lastgood.format.records import Record
 from lastgood.ledger.key_log import KeyLog
-from lastgood.ledger.receipt_index import Standing
-from lastgood.ledger.seen_heads import Mark, Memory
-from lastgood.ledger.signed_log import Log, Sound
+from lastgood.ledger.receipt_index import ReceiptIndex
+from lastgood.ledger.seen_heads import SeenHead, SeenHeads
+from lastgood.ledger.signed_log import Log, SoundRecord
 from lastgood.vaults import layout
 from lastgood.vaults.interface import Vault, VaultReader
-from lastgood.vaults.vault_set import Copies, store_in
+from lastgood.vaults.vault_set import VaultSet, store_in
 
 
 class Ledger:
-    def __init__(self, copies: Copies[VaultReader], agent: Agent, memory: Memory) -> None:
+    def __init__(self, copies: VaultSet[VaultReader], agent: Agent, memory: SeenHeads) -> None:
         self.copies = copies
         self.agent = agent
         self.memory = memory
@@ -35,10 +35,10 @@ class Ledger:
         self.chain.read(copies, lambda signer, link: self.keys.allows(self.keys.current.hosts, signer, link.digest))
         #: By the operator's signing key.
         self.receipts = {operator: self._read_receipts(operator) for operator in self.keys.operators_ever}
-        self.standing = Standing(
+        self.receipt_index = ReceiptIndex(
             self.chain, (sound for log in self.receipts.values() for sound in log.sound.values()), self.keys.names
         )
-        copies.mark_corrupt(mark for signed in self.standing.of(Drill) for mark in signed.event.corrupt)
+        copies.mark_corrupt(mark for signed in self.receipt_index.of(Drill) for mark in signed.event.corrupt)
 
     @property
     def logs(self) -> list[Log[Any]]:
@@ -53,14 +53,19 @@ class Ledger:
         for link in log.links:
             if link.newer_format:
                 raise link.newer_format
-        known = [Mark(sound.link.seq, digest) for digest, sound in log.sound.items()]
+        known = [SeenHead(sound.link.seq, digest) for digest, sound in log.sound.items()]
         known += [marks[log.folder] for marks in self.memory.marks.values() if log.folder in marks]
-        refused = {link.digest for link in log.links if link.record is None} | self.standing.superseded
+        refused = {link.digest for link in log.links if link.record is None} | self.receipt_index.superseded
         head = max((mark for mark in known if mark.digest not in refused), key=lambda mark: mark.seq, default=None)
         return log.next_seq(head.seq if head else 0), head.digest if head else None
 
     def append(
-        self, copies: Copies[Vault], log: Log[Record], record: Record, secret: bytes, only: Sequence[str] | None = None
+        self,
+        copies: VaultSet[Vault],
+        log: Log[Record],
+        record: Record,
+        secret: bytes,
+        only: Sequence[str] | None = None,
     ) -> str:
         """Sign a record, store it in every working vault, or in `only` those, and return its digest.
 
@@ -91,9 +96,9 @@ class Ledger:
                 Finding(Level.WARNING, gap.message, "The vault that is down may hold it.", gap.code) for gap in gaps
             ]
         flaws = [finding for log in self.logs for finding in log.link_findings()]
-        return map(self.standing.softened, (*rollbacks, *gaps, *flaws, *self._forks()))
+        return map(self.receipt_index.softened, (*rollbacks, *gaps, *flaws, *self._forks()))
 
-    def remembered(self) -> Memory:
+    def remembered(self) -> SeenHeads:
         """The memory, moved on to what the vaults hold now. The mark of a lost record stays until that is accepted."""
         marks = {address: dict(self.memory.marks.get(address, {})) for address in self.agent.vaults}
         lost = {(address, log.folder): (mark, code) for address, log, mark, code in self._lost_marks()}
@@ -101,8 +106,8 @@ class Ledger:
             for digest, sound in log.sound.items():
                 for address in sound.link.vaults:
                     mark, code = lost.get((address, log.folder), (None, ""))
-                    if mark is None or (sound.link.seq > mark.seq and self.standing.acceptance_of(code)):
-                        marks[address][log.folder] = Mark(sound.link.seq, digest)
+                    if mark is None or (sound.link.seq > mark.seq and self.receipt_index.acceptance_of(code)):
+                        marks[address][log.folder] = SeenHead(sound.link.seq, digest)
         keys = tuple((sound.link.seq, sound.link.data) for sound in self.keys.log.sound.values())
         return msgspec.structs.replace(self.memory, keys=keys, marks=marks)
 
@@ -115,7 +120,7 @@ class Ledger:
         )
         return log
 
-    def _lost_marks(self) -> Iterator[tuple[str, Log[Any], Mark, str]]:
+    def _lost_marks(self) -> Iterator[tuple[str, Log[Any], SeenHead, str]]:
         for vault in self.copies.working:
             for log in self.logs:
                 mark = self.memory.marks.get(vault.address, {}).get(log.folder)
@@ -141,7 +146,7 @@ class Ledger:
             )
 
     def _forks(self) -> Iterator[Finding]:
-        children: dict[str | None, list[Sound[Manifest]]] = defaultdict(list)
+        children: dict[str | None, list[SoundRecord[Manifest]]] = defaultdict(list)
         for sound in self.chain.sound.values():
             children[sound.record.previous].append(sound)
         for rivals in children.values():

@@ -13,6 +13,7 @@ from lastgood.format.manifest import Manifest
 from lastgood.format.measures import BEYOND_ACCEPTANCE, Fault
 from lastgood.format.receipts import (
     Drill,
+    DrillVerdict,
     Event,
     FaultsAccepted,
     Hold,
@@ -21,9 +22,8 @@ from lastgood.format.receipts import (
     Rejected,
     Repair,
     SnapshotAccepted,
-    Verdict,
 )
-from lastgood.ledger.signed_log import Log, Sound
+from lastgood.ledger.signed_log import Log, SoundRecord
 
 Kind = TypeVar("Kind", bound=Event, covariant=True)
 Wanted = TypeVar("Wanted", bound=Event)
@@ -41,8 +41,8 @@ class Signed(NamedTuple, Generic[Kind]):
         return text.printable(f"by {self.by} on {text.stamp(self.receipt.time)}: {self.receipt.note}")
 
 
-class Standing:
-    def __init__(self, chain: Log[Manifest], receipts: Iterable[Sound[Receipt]], names: dict[str, str]) -> None:
+class ReceiptIndex:
+    def __init__(self, chain: Log[Manifest], receipts: Iterable[SoundRecord[Receipt]], names: dict[str, str]) -> None:
         self._chain = chain
         in_order = sorted(receipts, key=lambda sound: (sound.record.order, sound.record.time))
         self.next_order = in_order[-1].record.order + 1 if in_order else 1
@@ -58,10 +58,12 @@ class Standing:
         self._accepted_whole = {signed.event.snapshot: signed for signed in acceptances if not signed.event.faults}
         self._accepted_losses = {key: signed for signed in acceptances for key in signed.event.faults}
         self.repairs = {snapshot: new for signed in self.of(Repair) for snapshot, new in signed.event.lists.items()}
-        conclusive = [signed for signed in self.of(Drill) if signed.event.verdict is not Verdict.INCONCLUSIVE]
+        conclusive = [signed for signed in self.of(Drill) if signed.event.verdict is not DrillVerdict.INCONCLUSIVE]
         #: The newest conclusive drill of each snapshot.
         self.drills = {signed.event.snapshot: signed for signed in conclusive}
-        self.ever_proven = {signed.event.snapshot for signed in conclusive if signed.event.verdict is Verdict.PASSED}
+        self.ever_proven = {
+            signed.event.snapshot for signed in conclusive if signed.event.verdict is DrillVerdict.PASSED
+        }
         self.superseded = self._superseded()
         self.holds = self._holds()
         self._accepted_faults = {code: signed for signed in self.of(FaultsAccepted) for code in signed.event.codes}
@@ -85,7 +87,7 @@ class Standing:
         return max((self._accepted_losses[fault.key] for fault in faults), key=lambda signed: signed.receipt.order)
 
     def is_proven(self, digest: str) -> bool:
-        return digest in self.drills and self.drills[digest].event.verdict is Verdict.PASSED
+        return digest in self.drills and self.drills[digest].event.verdict is DrillVerdict.PASSED
 
     def is_condemned(self, digest: str) -> bool:
         return digest in self.drills and not self.is_proven(digest) and not self.drills[digest].event.storage_fault
@@ -112,7 +114,7 @@ class Standing:
         for event, *rest in self.events:
             if isinstance(event, Rejected):
                 self.rejected[event.snapshot] = Signed(event, *rest)  # type: ignore[arg-type]
-            elif isinstance(event, Drill) and event.verdict is Verdict.PASSED:
+            elif isinstance(event, Drill) and event.verdict is DrillVerdict.PASSED:
                 self.rejected.pop(event.snapshot, None)
             elif isinstance(event, MarkedBad) and event.bad:
                 self.marked_bad |= dict.fromkeys(event.snapshots, Signed(event, *rest))  # type: ignore[arg-type]

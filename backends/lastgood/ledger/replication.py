@@ -10,13 +10,13 @@ from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.signed_log import Link, Log
 from lastgood.vaults import layout
 from lastgood.vaults.interface import Vault
-from lastgood.vaults.vault_set import Copies, store_in
+from lastgood.vaults.vault_set import VaultSet, store_in
 
 #: Told of each object before it is copied, with its size. It may raise OutOfTime.
 Advance = Callable[[int], None]
 
 
-def level_operators_records(copies: Copies[Vault], ledger: Ledger) -> None:
+def level_operators_records(copies: VaultSet[Vault], ledger: Ledger) -> None:
     """The key log and the receipts, which a host may not write."""
 
     def level(vault: Vault) -> None:
@@ -27,7 +27,7 @@ def level_operators_records(copies: Copies[Vault], ledger: Ledger) -> None:
     copies.each(level)
 
 
-def level_snapshots(copies: Copies[Vault], assessment: Assessment, advance: Advance) -> dict[str, int]:
+def level_snapshots(copies: VaultSet[Vault], assessment: Assessment, advance: Advance) -> dict[str, int]:
     """Returns how many objects each vault was given.
 
     The newest snapshot goes first: it matters most, and expiry spares what arrives after it.
@@ -51,7 +51,7 @@ def level_snapshots(copies: Copies[Vault], assessment: Assessment, advance: Adva
     return {address: count for address, count in given.items() if count}
 
 
-def _copy_object(copies: Copies[Vault], vault: Vault, name: str, advance: Advance) -> None:
+def _copy_object(copies: VaultSet[Vault], vault: Vault, name: str, advance: Advance) -> None:
     sources = copies.holders(name)
     if sources and (vault.address, name) in copies.corrupt:
         # A host may lack the right to. `repair` then does it.
@@ -70,7 +70,7 @@ def _copy_object(copies: Copies[Vault], vault: Vault, name: str, advance: Advanc
     store_in(copies, vault, name, data)
 
 
-def _copy_record(copies: Copies[Vault], vault: Vault, log: Log[Any], link: Link[Any]) -> None:
+def _copy_record(copies: VaultSet[Vault], vault: Vault, log: Log[Any], link: Link[Any]) -> None:
     if vault.address not in link.vaults:
         held, name = copies.held[vault.address], layout.record(log.folder, link.seq)
         name = layout.record(log.folder, link.seq, link.digest) if name in held else name

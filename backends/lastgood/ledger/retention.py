@@ -47,13 +47,13 @@ def may_be_gone(ledger: Ledger, address: str, now: float) -> set[str]:
         end = min(now, replaced.timestamp()) if replaced else now
         known = [snapshot for snapshot in snapshots if snapshot.dated <= end]
         allowed |= {snapshot.digest for snapshot in known} - dict(_promised(policy, known, end)).keys()
-    proven = [one.digest for one in snapshots if one.looked_sound and one.digest in ledger.standing.ever_proven]
-    return allowed - {*ledger.standing.holds, *proven[-1:]}
+    proven = [one.digest for one in snapshots if one.looked_sound and one.digest in ledger.receipt_index.ever_proven]
+    return allowed - {*ledger.receipt_index.holds, *proven[-1:]}
 
 
 def to_keep(ledger: Ledger, address: str, now: float, whole: set[str]) -> dict[str, list[str]]:
     """For each snapshot that expiry must keep, the reasons. `whole` are those that have all their packs."""
-    policy, standing = ledger.keys.current.retention, ledger.standing
+    policy, standing = ledger.keys.current.retention, ledger.receipt_index
     assert policy is not None
     snapshots = aged(ledger, address)
     good = [snapshot for snapshot in snapshots if snapshot.digest in whole and standing.is_good(snapshot.digest)]
@@ -82,7 +82,7 @@ def _holders(ledger: Ledger) -> list[str]:
     newest = ledger.chain.newest
     if newest is None:
         return []
-    losses = ledger.standing.unaccepted(newest.record.faults)
+    losses = ledger.receipt_index.unaccepted(newest.record.faults)
     wanted = {*newest.record.keeps, *(seq for fault in losses for seq in fault.holders)}
     return [digest for digest, sound in ledger.chain.sound.items() if sound.link.seq in wanted]
 

@@ -9,30 +9,30 @@ from lastgood.base.home import Home
 from lastgood.config.settings import Agent
 
 
-class Mark(msgspec.Struct, frozen=True):
+class SeenHead(msgspec.Struct, frozen=True):
     seq: int
     digest: str
 
 
-class Memory(versioned_json.Versioned, frozen=True, kw_only=True):
+class SeenHeads(versioned_json.Versioned, frozen=True, kw_only=True):
     owner: str
     #: The whole key log, so that no vault can bring back a revoked key by hiding a record.
     keys: tuple[tuple[int, bytes], ...] = ()
     #: The newest record seen, by vault and then by log.
-    marks: dict[str, dict[str, Mark]] = {}
+    marks: dict[str, dict[str, SeenHead]] = {}
 
 
 def file_of(home: Home, name: str) -> Path:
     return home.state / "seen" / f"{name}.json"
 
 
-def recall(home: Home, agent: Agent) -> Memory:
+def recall(home: Home, agent: Agent) -> SeenHeads:
     path = file_of(home, agent.name)
-    memory = versioned_json.load(path, Memory, "Delete that file. lastgood then takes the vault as it stands.")
-    return memory if memory and memory.owner == agent.owner else Memory(owner=agent.owner)
+    memory = versioned_json.load(path, SeenHeads, "Delete that file. lastgood then takes the vault as it stands.")
+    return memory if memory and memory.owner == agent.owner else SeenHeads(owner=agent.owner)
 
 
-def keep(home: Home, agent: Agent, before: Memory, after: Memory) -> Memory:
+def keep(home: Home, agent: Agent, before: SeenHeads, after: SeenHeads) -> SeenHeads:
     """A reader that finds the file changed under it gives way: the other writer has seen the vault since."""
     if after != before and (not file_of(home, agent.name).exists() or recall(home, agent) == before):
         versioned_json.save(file_of(home, agent.name), after)

@@ -12,7 +12,7 @@ from lastgood.errors import NewerFormat
 from lastgood.format.records import MAX_RECORD_BYTES, Invalid, Record, open_record
 from lastgood.vaults import layout
 from lastgood.vaults.interface import VaultReader
-from lastgood.vaults.vault_set import Copies
+from lastgood.vaults.vault_set import VaultSet
 
 # A hostile host can sign any number. Past this it could use up all of them.
 _MAX_JUMP = 1_000_000
@@ -41,7 +41,7 @@ class Link(Generic[Record]):
 
 
 @dataclass(frozen=True)
-class Sound(Generic[Record]):
+class SoundRecord(Generic[Record]):
     """A link whose record passed every check of its own."""
 
     link: Link[Record]
@@ -54,7 +54,7 @@ class Log(Generic[Record]):
         self.noun = noun
         self.links: list[Link[Record]] = []
         #: By digest, in order of number.
-        self.sound: dict[str, Sound[Record]] = {}
+        self.sound: dict[str, SoundRecord[Record]] = {}
         self._kind = kind
         self._agent = agent
         self._look_into_it = (
@@ -63,7 +63,7 @@ class Log(Generic[Record]):
 
     def read(
         self,
-        copies: Copies[VaultReader],
+        copies: VaultSet[VaultReader],
         trusts: Callable[[str, Link[Record]], bool],
         remembered: Iterable[tuple[int, bytes]] = (),
     ) -> None:
@@ -76,11 +76,11 @@ class Log(Generic[Record]):
         """Take in a record that we have just stored ourselves."""
         link = Link(record.seq, data, layout.digest(data), vaults, record)
         self.links.append(link)
-        self.sound[link.digest] = Sound(link, record)
+        self.sound[link.digest] = SoundRecord(link, record)
         return link.digest
 
     @property
-    def newest(self) -> Sound[Record] | None:
+    def newest(self) -> SoundRecord[Record] | None:
         return next(reversed(self.sound.values()), None)
 
     def next_seq(self, above: int = 0) -> int:
@@ -120,7 +120,7 @@ class Log(Generic[Record]):
                     f"{link.health}:{self.folder}:{link.seq}:{link.digest[:16]}",
                 )
 
-    def _gather(self, copies: Copies[VaultReader], remembered: Iterable[tuple[int, bytes]]) -> list[Link[Record]]:
+    def _gather(self, copies: VaultSet[VaultReader], remembered: Iterable[tuple[int, bytes]]) -> list[Link[Record]]:
         def read_records(vault: VaultReader) -> list[tuple[int, bytes, float]]:
             held = copies.held[vault.address]
             numbers = {name: seq for name in held if (seq := layout.record_seq(self.folder, name)) is not None}
@@ -154,7 +154,7 @@ class Log(Generic[Record]):
         link.record = record
         if record.previous not in self.sound and (record.previous or self.sound):
             link.health, link.problem = Health.UNLINKED, "does not follow from the record before it"
-        self.sound[link.digest] = Sound(link, record)
+        self.sound[link.digest] = SoundRecord(link, record)
 
 
 def _plain_names_first(item: tuple[str, int]) -> tuple[int, str]:

@@ -18,7 +18,7 @@ _LONGEST_LINE = 2000
 _HELPER = '"$LASTGOOD_PYTHON" -Pm '
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class CommandOutcome(msgspec.Struct, frozen=True):
     #: None if it ran out of time.
     status: int | None
     last_line: str
@@ -80,7 +80,7 @@ def _helper_called_by(line: str) -> list[str]:
 @command("command.run", LONG + 60)
 def run_command(
     session: Session, agent: Agent, line: str, channel: str = "", in_staging: str = "", patiently: bool = False
-) -> Outcome:
+) -> CommandOutcome:
     area = WorkArea(agent)
     root = area.staged(in_staging) if in_staging else area.root
     if "LASTGOOD_LOG" in line and rights.mandate():
@@ -89,4 +89,4 @@ def run_command(
     if in_staging:
         # What it wrote is not checked again once the journal says that it has run.
         durable.sync_file_system(area.staging(in_staging))
-    return Outcome(ended.status, "".join(ended.last_lines[-1:])[-_LONGEST_LINE:])
+    return CommandOutcome(ended.status, "".join(ended.last_lines[-1:])[-_LONGEST_LINE:])

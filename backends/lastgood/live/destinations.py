@@ -18,7 +18,7 @@ from lastgood.live.work_area import mount_points
 from lastgood.state import discovery, foreign_folders, pointers
 from lastgood.state.owner import Owner
 from lastgood.state.places import Places
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.walk import real_root, selection_for
 
 
@@ -141,7 +141,7 @@ class _Planner:
         if location not in discovery.added_by_operator(self._agent, self._root, self._owner):
             if why := foreign_folders.why_foreign(location, self._owner):
                 return f"that is {why}"
-            if selection_for(self._agent, self._home).verdict(bytes(location)[1:], is_folder) is Verdict.CREDENTIAL:
+            if selection_for(self._agent, self._home).verdict(bytes(location)[1:], is_folder) is Treatment.CREDENTIAL:
                 return "credentials lie there"
         if inner := [point for point in mount_points() if location in point.parents]:
             return f"another file system is mounted inside it, at {text.printable(bytes(inner[0]))}"

@@ -24,7 +24,7 @@ from lastgood.format.tree import DatabaseFacts, Entry, Kind
 from lastgood.hosts.operations import LONG, Session, query
 from lastgood.live.destinations import Action, Destination, outgoing
 from lastgood.live.losses import DatabaseChange, Losses, is_sidecar, makes_it_act
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
@@ -32,7 +32,7 @@ from lastgood.state.kinds import sqlite
 from lastgood.state.kinds.plain_files import PlainFiles, is_spoilt_text, jobs_in
 from lastgood.state.lookalikes import is_pid_lock
 from lastgood.state.places import Places, is_within
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.walk import is_folder, real_root, selection_for, walk
 from lastgood.validate.examiner import Contents
 
@@ -43,7 +43,7 @@ _COMPARED_BYTES = 32 << 20
 _EMPTIED_BYTES = 32
 
 
-class How(StrEnum):
+class DifferenceKind(StrEnum):
     ONLY_LIVE = "only live"
     CHANGED = "changed"
     MISSING = "missing"
@@ -51,7 +51,7 @@ class How(StrEnum):
 
 class Difference(msgspec.Struct, frozen=True, array_like=True, gc=False):
     path: bytes
-    how: How
+    how: DifferenceKind
     #: It is a cache, a log or the like.
     is_passing: bool = False
     #: It can be kept on its own: it is whole, and no database, queue or schedule.
@@ -80,13 +80,13 @@ class Differences(msgspec.Struct, frozen=True, kw_only=True):
     def as_losses(self, is_replaced: Callable[[bytes], bool] = lambda path: True) -> Losses:
         replaced = {text.printable(file.path): file for file in self.files if is_replaced(file.path)}
 
-        def names(how: How) -> tuple[str, ...]:
+        def names(how: DifferenceKind) -> tuple[str, ...]:
             return tuple(name for name, file in replaced.items() if file.how is how and name not in self.databases)
 
         return Losses(
-            only_live=names(How.ONLY_LIVE),
-            changed=names(How.CHANGED),
-            brought_back=names(How.MISSING),
+            only_live=names(DifferenceKind.ONLY_LIVE),
+            changed=names(DifferenceKind.CHANGED),
+            brought_back=names(DifferenceKind.MISSING),
             databases=tuple(change for name, change in self.databases.items() if name in replaced),
             schedules={name: counts for name, counts in self.schedules.items() if name.split(" in ")[-1] in replaced},
             newest_change=self.newest_change,
@@ -102,7 +102,7 @@ def live_state(agent: Agent, home: Home, places: Sequence[Destination]) -> Place
 
 @query("differences.to_snapshot", LONG)
 def to_snapshot(
-    session: Session, agent: Agent, contents: Contents, places: tuple[Destination, ...] | None, part: Part
+    session: Session, agent: Agent, contents: Contents, places: tuple[Destination, ...] | None, part: RestoreScope
 ) -> Differences:
     return Comparer(agent, session.home, contents, places, part).run()
 
@@ -114,7 +114,7 @@ class Comparer:
         home: Home,
         contents: Contents,
         places: Sequence[Destination] | None,
-        part: Part = Part(),  # noqa: B008
+        part: RestoreScope = RestoreScope(),  # noqa: B008
         written: Places | None = None,
     ) -> None:
         """`written` holds the files of `contents`, if they lie on this host. Only those of `part` are read.
@@ -125,7 +125,7 @@ class Comparer:
         self._home = home
         self._contents = contents
         self._written = written
-        self._sorter = Sorter(agent, part)
+        self._sorter = ScopeMatcher(agent, part)
         is_rollback = places is not None and not part
         self._live = outgoing(real_root(agent), places or ()) if is_rollback else live_state(agent, home, places or ())
         self._staying = [one.place.path for one in places or () if is_rollback and one.action is Action.LEAVE]
@@ -145,7 +145,7 @@ class Comparer:
         }
         briefing = {os.fsencode(self._agent.briefing + ending) for ending in (".md", ".json")}
         for path, _, status, verdict, _ in walk(self._live, selection_for(self._agent, self._home)):
-            if verdict is not Verdict.KEEP or isinstance(status, OSError) or is_folder(status):
+            if verdict is not Treatment.KEEP or isinstance(status, OSError) or is_folder(status):
                 continue
             entry = entries.pop(path, None)
             is_special = not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode))
@@ -154,12 +154,16 @@ class Comparer:
             if status.st_mtime > newest and not self._volatile.file(path):
                 newest = status.st_mtime
             is_settled = status.st_ctime_ns < untouched_before and not (entry and entry.kind is Kind.DATABASE)
-            if is_settled and path in known and known[path].how is not How.MISSING:
+            if is_settled and path in known and known[path].how is not DifferenceKind.MISSING:
                 found.append(known[path])
             elif not (is_settled and entry and path not in known and _looks_the_same(status, entry)):
                 with suppress(FileNotFoundError):
                     found += self._compare(path, status, entry)
-        found += [Difference(path, How.MISSING, self._volatile.file(path)) for path in entries if path not in briefing]
+        found += [
+            Difference(path, DifferenceKind.MISSING, self._volatile.file(path))
+            for path in entries
+            if path not in briefing
+        ]
         found = [file for file in found if not any(is_within(file.path, path) for path in self._staying)]
         return Differences(
             files=tuple(found),
@@ -170,7 +174,7 @@ class Comparer:
         )
 
     def _compare(self, path: bytes, status: os.stat_result, entry: Entry | None) -> Iterator[Difference]:
-        how, is_passing = How.CHANGED if entry else How.ONLY_LIVE, self._volatile.file(path)
+        how, is_passing = DifferenceKind.CHANGED if entry else DifferenceKind.ONLY_LIVE, self._volatile.file(path)
         is_read, file = self._sorter.takes(path, entry), self._live.file(path)
         if not stat.S_ISREG(status.st_mode) or (entry and entry.kind is Kind.LINK):
             if not (entry and stat.S_ISLNK(status.st_mode) and os.readlink(bytes(file)) == entry.target):
@@ -231,7 +235,7 @@ class Comparer:
             self._databases[name] = change
             gone = sum(before - now for now, before in change.rows.values())
             has_shrunk = bool(change.problem) or 2 * gone > sum(then.rows.values())
-            yield Difference(path, How.CHANGED, self._volatile.file(path), has_shrunk=has_shrunk)
+            yield Difference(path, DifferenceKind.CHANGED, self._volatile.file(path), has_shrunk=has_shrunk)
 
     def _database_change(self, path: bytes, file: Path, then: DatabaseFacts) -> DatabaseChange:
         def read(connection: apsw.Connection) -> DatabaseChange:

@@ -14,7 +14,7 @@ from lastgood.config.settings import Scope
 from lastgood.format.tree import join
 from lastgood.state import file_content
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 
 _CHUNK_BYTES = 1 << 20
 
@@ -72,7 +72,7 @@ def copy_changed(source: Path, target: Path, path: bytes, junk: Selection, copie
             child_path = join(path, os.fsencode(child.name))
             with suppress(FileNotFoundError):
                 verdict = junk.verdict(child_path, stat.S_ISDIR(child.lstat().st_mode))
-                if junk.settled(verdict, bytes(child)) is not Verdict.JUNK:
+                if junk.settled(verdict, bytes(child)) is not Treatment.JUNK:
                     copy_changed(child, target / child.name, child_path, junk, copied_ns)
                     left.discard(child.name)
         for name in left:

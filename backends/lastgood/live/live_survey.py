@@ -29,7 +29,7 @@ from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.state_users import Holders, find_holders
 from lastgood.state.walk import Found, is_folder, real_root, selection_for, walk
 
@@ -75,8 +75,8 @@ def _left_out_of(state: Places, agent: Agent, home: Home, notes: Collection[Note
     for found in walk(state, selection_for(agent, home)):
         if isinstance(found.status, OSError) or (skip_below and found.path.startswith(skip_below)):
             continue
-        is_pipe = found.verdict is Verdict.KEEP and stat.S_ISFIFO(found.status.st_mode)
-        if found.verdict in (Verdict.CREDENTIAL, Verdict.EXCLUDED) or found.path in then or is_pipe:
+        is_pipe = found.verdict is Treatment.KEEP and stat.S_ISFIFO(found.status.st_mode)
+        if found.verdict in (Treatment.CREDENTIAL, Treatment.EXCLUDED) or found.path in then or is_pipe:
             skip_below = found.path + b"/"
             yield found
 
@@ -220,7 +220,7 @@ def holders(session: Session, agent: Agent, destinations: tuple[Destination, ...
     return find_holders(outgoing(real_root(agent), destinations))
 
 
-class Identity(msgspec.Struct, frozen=True):
+class RootIdentity(msgspec.Struct, frozen=True):
     process: Process | None
     credentials: bytes
 
@@ -249,7 +249,7 @@ def conversation_size(session: Session, agent: Agent) -> int:
     state, talk, total = find_places(agent, session.home), Matcher(agent.conversation_layer), 0
     for found in walk(state, selection_for(agent, session.home)):
         if (
-            found.verdict is Verdict.KEEP
+            found.verdict is Treatment.KEEP
             and not isinstance(found.status, OSError)
             and stat.S_ISREG(found.status.st_mode)
         ):
@@ -263,12 +263,12 @@ def conversation_size(session: Session, agent: Agent) -> int:
 
 
 @query("live.identity", 10 * MINUTE)
-def identity(session: Session, agent: Agent, salt: bytes) -> Identity:
+def identity(session: Session, agent: Agent, salt: bytes) -> RootIdentity:
     """No credential is opened: a change shows in its times. The salt keeps the hash from being of use to anyone."""
     digest, selection, root = hashlib.sha256(salt), Selection(agent), bytes(real_root(agent))
     for found in walk(real_root(agent), Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
         if not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode):
             verdict = selection.verdict(found.path, False)
-            if selection.settled(verdict, root + b"/" + found.path) is Verdict.CREDENTIAL:
+            if selection.settled(verdict, root + b"/" + found.path) is Treatment.CREDENTIAL:
                 digest.update(found.path + repr(file_content.stamp(found.status)).encode())
-    return Identity(main_process.function(session, agent), digest.digest())
+    return RootIdentity(main_process.function(session, agent), digest.digest())

@@ -16,7 +16,7 @@ from lastgood.live.folder_listing import describe_tree
 from lastgood.state.databases import sqlite_files
 from lastgood.state.kinds import sqlite
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import walk
 
 _NAMES_SHOWN = 20
@@ -98,7 +98,7 @@ def examine_stopped(database: Path, scratch: Path, *, thoroughly: bool = True) -
 
 def describe_stopped(top: Places, selection: Selection, home: Home, *, thoroughly: bool = True) -> list[Placed]:
     """What a backup would take from a folder that must not be changed."""
-    kept = {found.path for found in walk(top, selection) if found.verdict is Verdict.KEEP}
+    kept = {found.path for found in walk(top, selection) if found.verdict is Treatment.KEEP}
     found = []
     for placed in describe_tree(top):
         entry, file = placed.entry, top.file(placed.path)

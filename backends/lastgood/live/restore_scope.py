@@ -13,7 +13,7 @@ from lastgood.live.restore_terms import Layer
 from lastgood.state.places import ancestors
 
 
-class Part(msgspec.Struct, frozen=True):
+class RestoreScope(msgspec.Struct, frozen=True):
     """All empty means everything."""
 
     layers: tuple[Layer, ...] = ()
@@ -29,8 +29,8 @@ class Part(msgspec.Struct, frozen=True):
         return text.some(names, 8) or "everything"
 
 
-class Sorter:
-    def __init__(self, agent: Agent, part: Part) -> None:
+class ScopeMatcher:
+    def __init__(self, agent: Agent, part: RestoreScope) -> None:
         self._part = part
         self._typed = set(map(from_root, part.paths))
         self.paths = {*self._typed, *part.found}
@@ -69,12 +69,12 @@ class Sorter:
         return [one for one in entries if not one.path or one.path in chosen or one.path in above]
 
 
-def widen(agent: Agent, part: Part, entries: Sequence[Placed]) -> tuple[Part, list[str]]:
+def widen(agent: Agent, part: RestoreScope, entries: Sequence[Placed]) -> tuple[RestoreScope, list[str]]:
     """Layers that share a database move together. Returns the part that really moves, and the words for the plan."""
     held = {one.path for one in entries}
     for typed in (typed for typed in part.paths if from_root(typed) not in held):
         raise BadSettings(f"The snapshot does not hold '{typed}'.", "Give the path from the agent's root.")
-    sorter = Sorter(agent, part)
+    sorter = ScopeMatcher(agent, part)
     shared = {
         one.path: found
         for one in entries
@@ -88,8 +88,8 @@ def widen(agent: Agent, part: Part, entries: Sequence[Placed]) -> tuple[Part, li
     for path, found in shared.items():
         if not found <= layers and sorter.names(path):
             words.append(f"{text.printable(path)} holds {' and '.join(sorted(found))}, and moves whole.")
-    wider = Part(tuple(sorted(layers)), part.paths, part.found)
-    if wider and wider.layers != (Layer.INDEXES,) and len(Sorter(agent, wider).select(entries)) == 1:
+    wider = RestoreScope(tuple(sorted(layers)), part.paths, part.found)
+    if wider and wider.layers != (Layer.INDEXES,) and len(ScopeMatcher(agent, wider).select(entries)) == 1:
         raise Refused(
             f"The snapshot holds nothing of {wider}.", "Say what belongs there in the settings, or give --path."
         )

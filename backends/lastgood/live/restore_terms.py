@@ -58,7 +58,7 @@ class RestoreStatus(StrEnum):
     UNDONE = "undone"
 
 
-class Gate(StrEnum):
+class SwitchState(StrEnum):
     OPEN = "open"
     CLOSED = "closed"
     UNKNOWN = "unknown"

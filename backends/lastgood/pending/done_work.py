@@ -3,7 +3,7 @@
 import msgspec
 
 from lastgood.format.measures import PartIds
-from lastgood.state.kinds.queue_items import Fate, Item, Verdict
+from lastgood.state.kinds.queue_items import Fate, Item, WorkVerdict
 
 _RELEASED = " An earlier restore released it."
 
@@ -15,9 +15,9 @@ def token_of(item: Item, ids: PartIds) -> str:
 
 def as_released(item: Item) -> Item:
     """For pending work that an earlier restore released. Only the sight of it still waiting outweighs that."""
-    if item.verdict is Verdict.NOT_DONE or item.evidence.endswith(_RELEASED):
+    if item.verdict is WorkVerdict.NOT_DONE or item.evidence.endswith(_RELEASED):
         return item
-    return msgspec.structs.replace(item, verdict=Verdict.DONE, evidence=item.evidence + _RELEASED)
+    return msgspec.structs.replace(item, verdict=WorkVerdict.DONE, evidence=item.evidence + _RELEASED)
 
 
 def as_remembered(item: Item, *, is_released: bool) -> Item:

@@ -18,7 +18,7 @@ from lastgood.quarantine.quarantine_store import Cause, Label, Slot
 from lastgood.staging.staged_copy import STAGE_AGAIN, Staging
 from lastgood.state.discovery import find_places
 from lastgood.state.kinds import queue_stores
-from lastgood.state.kinds.queue_items import Fate, Filter, Item, Verdict, name_of, short_hash
+from lastgood.state.kinds.queue_items import Fate, Filter, Item, WorkVerdict, name_of, short_hash
 
 _OPEN = (Fate.HELD, Fate.TO_RELEASE)
 
@@ -39,7 +39,7 @@ def _read(file: Path) -> dict[str, Item]:
     return {item.id: item for item in document.items} if document else {}
 
 
-class Ledger:
+class HeldItems:
     def __init__(self, area: WorkArea) -> None:
         self._slot = Slot(area, HELD_WORK_ENTRY)
         self.scratch = self._slot.folder / "releasing"
@@ -75,7 +75,7 @@ class Ledger:
 
         def is_listed(item: Item) -> bool:
             same = (known for known in self._alike(item) if _is_same_work(known, item))
-            return any(known.fate is not Fate.RELEASED or item.verdict is not Verdict.NOT_DONE for known in same)
+            return any(known.fate is not Fate.RELEASED or item.verdict is not WorkVerdict.NOT_DONE for known in same)
 
         new = [item for item in items if not is_listed(item)]
         for item in new:
@@ -127,14 +127,14 @@ def _is_same_work(known: Item, item: Item) -> bool:
 
 
 @contextmanager
-def _locked(session: Session, agent: Agent) -> Iterator[Ledger]:
+def _locked(session: Session, agent: Agent) -> Iterator[HeldItems]:
     with changing(session, agent):
-        yield Ledger(WorkArea(agent))
+        yield HeldItems(WorkArea(agent))
 
 
 @query("held_items.list", 10 * MINUTE)
 def list_items(session: Session, agent: Agent, staged_by: str | None) -> list[Item]:
-    items = Ledger(WorkArea(agent)).items
+    items = HeldItems(WorkArea(agent)).items
     return list((items | (_read(staged_file(Staging(agent, staged_by))) if staged_by else {})).values())
 
 
@@ -157,7 +157,7 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
             msgspec.structs.replace(item, fate=fate, decided=text.now(), decided_by=actor, problem="")
             for item in chosen
             if (which.ids or item.fate in _OPEN)
-            and (is_explicit or fate is not Fate.TO_RELEASE or item.verdict is not Verdict.DONE)
+            and (is_explicit or fate is not Fate.TO_RELEASE or item.verdict is not WorkVerdict.DONE)
         ]
         if chosen:
             ledger.items |= {item.id: item for item in chosen}

@@ -18,23 +18,23 @@ from lastgood.format.measures import PartIds
 from lastgood.hosts.operations import LONG, Session, command, query
 from lastgood.live.destinations import Destination
 from lastgood.live.differences import live_state
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.live.work_area import WorkArea
 from lastgood.pending import done_work, queue_detection
-from lastgood.pending.held_items import HeldWork, Ledger, staged_file
+from lastgood.pending.held_items import HeldItems, HeldWork, staged_file
 from lastgood.pending.queue_detection import FoundQueue
 from lastgood.runtimes import schemas
 from lastgood.staging.staged_copy import STAGE_AGAIN, Staging
 from lastgood.state.databases import sqlite_files
 from lastgood.state.kinds import queue_stores
-from lastgood.state.kinds.queue_items import Fate, Item, Values, Verdict, name_of, short_hash
+from lastgood.state.kinds.queue_items import Fate, Item, Values, WorkVerdict, name_of, short_hash
 from lastgood.state.kinds.queue_stores import Row, Store
 from lastgood.state.places import Places
 
 _UNREADABLE = (apsw.Error, OSError, ValueError, TypeError, OverflowError, RecursionError)
 
 
-class Testimony(msgspec.Struct, frozen=True):
+class QueueReport(msgspec.Struct, frozen=True):
     """What the replaced state says of one queue."""
 
     #: By the path of each database or file that could be read.
@@ -45,14 +45,14 @@ class Testimony(msgspec.Struct, frozen=True):
     root_exists: bool = True
 
 
-@query("verdicts.testimony", LONG)
-def testimony(session: Session, agent: Agent, destinations: tuple[Destination, ...]) -> list[Testimony]:
+@query("verdicts.queue_reports", LONG)
+def queue_reports(session: Session, agent: Agent, destinations: tuple[Destination, ...]) -> list[QueueReport]:
     state = live_state(agent, session.home, destinations)
-    return [testify(queue, state, session.home.cache) for queue in agent.queues]
+    return [report_on_queue(queue, state, session.home.cache) for queue in agent.queues]
 
 
-def testify(queue: Queue, state: Places, scratch: Path) -> Testimony:
-    found = Testimony(root_exists=state.root.is_dir() and any(state.root.iterdir()))
+def report_on_queue(queue: Queue, state: Places, scratch: Path) -> QueueReport:
+    found = QueueReport(root_exists=state.root.is_dir() and any(state.root.iterdir()))
     for path in queue_stores.paths_of(queue, state):
         try:
             if queue.database:
@@ -66,11 +66,11 @@ def testify(queue: Queue, state: Places, scratch: Path) -> Testimony:
     return found
 
 
-class Recollection(versioned_json.Versioned, frozen=True, kw_only=True):
+class RememberedWork(versioned_json.Versioned, frozen=True, kw_only=True):
     """What the vault knows of the work that a snapshot has pending."""
 
     #: By queue, what later snapshots say of the files that cannot speak for themselves.
-    later: dict[str, Testimony] = {}
+    later: dict[str, QueueReport] = {}
     #: The newest list of held work, the tokens of the items that were released, and the key to those.
     held_work: bytes = b""
     released: tuple[str, ...] = ()
@@ -78,7 +78,7 @@ class Recollection(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 @command("verdicts.recollect", LONG)
-def recollect(session: Session, agent: Agent, restore_id: str, recollection: Recollection) -> None:
+def recollect(session: Session, agent: Agent, restore_id: str, recollection: RememberedWork) -> None:
     versioned_json.save(Staging(agent, restore_id).folder / "recollection.json", recollection)
 
 
@@ -88,13 +88,13 @@ def find_queues(session: Session, agent: Agent, restore_id: str) -> tuple[FoundQ
     return tuple(queue_detection.find(agent, staging.files, staging.contents()))
 
 
-def _joined(live: Testimony, later: Testimony) -> Testimony:
+def _joined(live: QueueReport, later: QueueReport) -> QueueReport:
     """For each row, the live state has the last word."""
     rows = dict(live.rows)
     for path, earlier in later.rows.items():
         rows[path] = list({row.identity: row for row in (*earlier, *live.rows.get(path, ()))}.values())
     problems = {path: problem for path, problem in live.problems.items() if path not in later.rows}
-    return Testimony(rows, problems, live.sizes | later.sizes, live.root_exists or bool(later.rows))
+    return QueueReport(rows, problems, live.sizes | later.sizes, live.root_exists or bool(later.rows))
 
 
 class _Found(versioned_json.Versioned, frozen=True, kw_only=True):
@@ -105,15 +105,15 @@ class _Found(versioned_json.Versioned, frozen=True, kw_only=True):
 
 @command("verdicts.set_aside", LONG)
 def set_aside(
-    session: Session, agent: Agent, restore_id: str, heard: list[Testimony], skip_broken: bool, part: Part
+    session: Session, agent: Agent, restore_id: str, heard: list[QueueReport], skip_broken: bool, part: RestoreScope
 ) -> list[Item]:
     """With a `part`, the staging folder holds only that, and the other queues stay as they are."""
     staging, items = Staging(agent, restore_id), list[Item]()
     staging.update(edited=True)
-    known = versioned_json.load(staging.folder / "recollection.json", Recollection, STAGE_AGAIN) or Recollection()
-    unknown, sorter = schemas.not_to_edit(agent, staging.files), Sorter(agent, part)
+    known = versioned_json.load(staging.folder / "recollection.json", RememberedWork, STAGE_AGAIN) or RememberedWork()
+    unknown, sorter = schemas.not_to_edit(agent, staging.files), ScopeMatcher(agent, part)
     for queue, said in zip(agent.queues, heard, strict=True):
-        judge = _Judge(queue, _joined(said, known.later.get(name_of(queue), Testimony())), restore_id)
+        judge = _Judge(queue, _joined(said, known.later.get(name_of(queue), QueueReport())), restore_id)
         is_elsewhere = bool(part) and not queue_stores.paths_of(queue, Places(staging.files))
         try:
             found = _set_aside(
@@ -185,11 +185,11 @@ def settle_after_undo(
     """`own` is the work that the restore had held. The old state, which is `back`, knows of nothing since."""
     settled, released = Settled([], [], []), [item for item in own if item.fate is Fate.RELEASED]
     try:
-        ledger = Ledger(WorkArea(agent))
+        ledger = HeldItems(WorkArea(agent))
     except Damaged as error:
         return Settled([], [], [f"work that was released may be done again. {error.message}"])
     for queue in agent.queues:
-        old, newer = testify(queue, back, home.cache), testify(queue, undone, home.cache)
+        old, newer = report_on_queue(queue, back, home.cache), report_on_queue(queue, undone, home.cache)
         judge = _Judge(queue, newer, f"{restore_id}-undone")
         known = {(path, row.identity): row for path, rows in old.rows.items() for row in rows}
         settled.offered.extend(ledger.offer(item for item in judge.newer(known) if not item.changed))
@@ -236,7 +236,7 @@ def _rows_in(queue: Queue, top: Path, root: Path, unknown: Collection[str]) -> I
 
 
 class _Judge:
-    def __init__(self, queue: Queue, said: Testimony, restore_id: str) -> None:
+    def __init__(self, queue: Queue, said: QueueReport, restore_id: str) -> None:
         self._queue = queue
         self._said = said
         self._restore_id = restore_id
@@ -263,14 +263,14 @@ class _Judge:
             return None if seen and seen.pending else done_work.as_released(item)
         # After a swap of some parts, the undone state has none of the other files.
         was_replaced = path in self._said.rows or (self._queue.files and is_whole)
-        return item if item.verdict is Verdict.DONE and was_replaced and not same else None
+        return item if item.verdict is WorkVerdict.DONE and was_replaced and not same else None
 
     def newer(self, known: dict[tuple[str, str], Row]) -> Iterator[Item]:
         for place, row in self._live.items():
             then = known.get(place)
             if row.accepted and (then is None or (row.pending and not then.pending)):
                 evidence = f"It was accepted after the snapshot, and still waited in {_where_seen(row)}."
-                verdict = Verdict.UNKNOWN if row.as_of else Verdict.NOT_DONE
+                verdict = WorkVerdict.UNKNOWN if row.as_of else WorkVerdict.NOT_DONE
                 yield msgspec.structs.replace(
                     self._item(place[0], row, verdict, evidence),
                     is_newer=True,
@@ -281,30 +281,30 @@ class _Judge:
     def _in_held_columns(self, row: Row | None) -> Values | None:
         return {name: row.values.get(name) for name in self._queue.hold} if row else None
 
-    def _compare(self, row: Row, live: Row) -> tuple[Verdict, str]:
+    def _compare(self, row: Row, live: Row) -> tuple[WorkVerdict, str]:
         changes = [
             f"{name} went from {_shown(row.values.get(name))} to {_shown(value)}"
             for name, value in live.values.items()
             if value != row.values.get(name)
         ]
         if live.pending and not changes:
-            verdict = Verdict.UNKNOWN if live.as_of else Verdict.NOT_DONE
+            verdict = WorkVerdict.UNKNOWN if live.as_of else WorkVerdict.NOT_DONE
             return verdict, f"It still waited, unchanged, in {_where_seen(live)}."
         evidence = f"In {_where_seen(live)}, {text.some(changes, 4)}."
-        return Verdict.DONE if live.done and not live.pending else Verdict.UNKNOWN, evidence
+        return WorkVerdict.DONE if live.done and not live.pending else WorkVerdict.UNKNOWN, evidence
 
-    def _absence(self, top: Places, path: str) -> tuple[Verdict, str]:
+    def _absence(self, top: Places, path: str) -> tuple[WorkVerdict, str]:
         said = self._said
         if path in said.problems:
-            return Verdict.UNKNOWN, f"The replaced {path} cannot be read: {said.problems[path]}."
+            return WorkVerdict.UNKNOWN, f"The replaced {path} cannot be read: {said.problems[path]}."
         if not said.root_exists or (path not in said.rows and not self._queue.files):
-            return Verdict.UNKNOWN, "There is no replaced state to ask."
+            return WorkVerdict.UNKNOWN, "There is no replaced state to ask."
         was_wiped = path in said.sizes and 2 * said.sizes[path] <= os.path.getsize(top.file(path))
         if self._queue.removed_when_done and not was_wiped:
-            return Verdict.DONE, "It is gone from the replaced state, and this queue removes what it has done."
-        return Verdict.UNKNOWN, "It is gone from the replaced state, done or lost."
+            return WorkVerdict.DONE, "It is gone from the replaced state, and this queue removes what it has done."
+        return WorkVerdict.UNKNOWN, "It is gone from the replaced state, done or lost."
 
-    def _item(self, path: str, row: Row, verdict: Verdict, evidence: str) -> Item:
+    def _item(self, path: str, row: Row, verdict: WorkVerdict, evidence: str) -> Item:
         name = name_of(self._queue)
         return Item(
             id=short_hash([name, path, row.identity]),

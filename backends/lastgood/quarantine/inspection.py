@@ -20,12 +20,12 @@ from lastgood.live.file_transfer import move
 from lastgood.live.folder_listing import describe_tree
 from lastgood.live.host_lock import changing
 from lastgood.live.live_survey import bytes_below
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.live.work_area import WorkArea
 from lastgood.quarantine import agents_own, leftovers, quarantine_store
 from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry, Slot
 from lastgood.state.databases import sqlite_files
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.state_users import open_paths
 from lastgood.state.walk import AREA_AT_PLACE, selection_for, walk
 from lastgood.validate.examiner import Contents
@@ -89,11 +89,11 @@ def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
 def compare(session: Session, agent: Agent, entry_id: str) -> Differences:
     """The entry stands where a restore has its snapshot."""
     slot = slot_of(agent, entry_id)
-    state, part = slot.state(), Part(found=slot.label().parts or ())
+    state, part = slot.state(), RestoreScope(found=slot.label().parts or ())
     entries = losses.describe_stopped(state, selection_for(agent, session.home), session.home)
     contents = Contents(seq=0, entries=entries, notes=(), block_key=bytes(32), taken=slot.label().time.timestamp())
     found = Comparer(agent, session.home, contents, None, part, state).run()
-    is_within = Sorter(agent, part).takes
+    is_within = ScopeMatcher(agent, part).takes
     return msgspec.structs.replace(found, files=tuple(file for file in found.files if is_within(file.path)))
 
 
@@ -159,7 +159,7 @@ def half_published(session: Session, agent: Agent) -> list[bytes]:
     found, in_use = [], open_paths(root)
     for entry in walk(root, selection_for(agent, session.home)):
         status, path = entry.status, Path(os.fsdecode(entry.path))
-        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or entry.verdict is Verdict.EXCLUDED:
+        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or entry.verdict is Treatment.EXCLUDED:
             continue
         if time.time() - status.st_mtime <= _ABANDONED_SECONDS or root / path in in_use:
             continue

@@ -4,12 +4,12 @@ from lastgood.errors import Refused
 from lastgood.live.restore_terms import RestoreStatus, Step
 from lastgood.restore import chores
 from lastgood.restore.host import promotion, swap_back
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.restore.steps import UNITS
 from lastgood.staging.staged_copy import Position
 
 
-def abort(run: Run) -> None:
+def abort(run: StepContext) -> None:
     restore = run.restore
     if restore.status is not RestoreStatus.ABORTED and _has_touched_live_state(run):
         raise Refused(
@@ -25,7 +25,7 @@ def abort(run: Run) -> None:
         UNITS[Step.STOP].way_back(run)
 
 
-def undo(run: Run) -> None:
+def undo(run: StepContext) -> None:
     restore = run.restore
     if restore.status is not RestoreStatus.UNDONE:
         if restore.status is not RestoreStatus.UNDOING:
@@ -44,7 +44,7 @@ def undo(run: Run) -> None:
     UNITS[Step.STOP].way_back(run)
 
 
-def _has_touched_live_state(run: Run) -> bool:
+def _has_touched_live_state(run: StepContext) -> bool:
     restore = run.restore
     position, entry = run.host.ask(promotion.position, run.agent, restore.id)
     restore.quarantine_id = restore.quarantine_id or entry
@@ -52,7 +52,7 @@ def _has_touched_live_state(run: Run) -> bool:
     return position is not Position.UNTOUCHED or restore.is_promoted
 
 
-def _take_ways_back(run: Run) -> None:
+def _take_ways_back(run: StepContext) -> None:
     """All but that of `stop`, which starts the agent, and so comes only once the restore is over."""
     for step in reversed(Step):
         if step is not Step.STOP:

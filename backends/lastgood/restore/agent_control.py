@@ -13,8 +13,8 @@ from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
 from lastgood.errors import Blocked, LastgoodError, Refused
 from lastgood.live import live_survey
-from lastgood.live.restore_terms import Gate, Step, StepStatus
-from lastgood.restore.step_context import Run
+from lastgood.live.restore_terms import Step, StepStatus, SwitchState
+from lastgood.restore.step_context import StepContext
 
 AGENT = "agent"
 _POLL_SECONDS = 0.1
@@ -51,7 +51,7 @@ def with_channels(agent: Agent, survey: live_survey.Survey) -> Agent:
     return msgspec.structs.replace(agent, channels=tuple(ordered))
 
 
-def list_channels_again(run: Run) -> None:
+def list_channels_again(run: StepContext) -> None:
     restore = run.restore
     if run.agent.commands.list_channels:
         restore.note_survey(channels=run.host.ask(live_survey.channels, run.agent))
@@ -60,9 +60,9 @@ def list_channels_again(run: Run) -> None:
     restore.gates = {name: position for name, position in restore.gates.items() if name in names}
 
 
-def _throw(run: Run, name: str, line: str, channel: str, wanted: Gate) -> bool:
+def _throw(run: StepContext, name: str, line: str, channel: str, wanted: SwitchState) -> bool:
     # Should we die while the command runs, the journal must not claim the old position.
-    run.restore.gates[name] = Gate.UNKNOWN
+    run.restore.gates[name] = SwitchState.UNKNOWN
     run.save()
     ok = run.command(line, channel).ok
     if ok:
@@ -70,44 +70,46 @@ def _throw(run: Run, name: str, line: str, channel: str, wanted: Gate) -> bool:
     return ok
 
 
-def close_all(run: Run) -> list[str]:
+def close_all(run: StepContext) -> list[str]:
     """Returns the names of those that would not close."""
     every = switches(run.agent)
     if not every:
         return []
-    run.restore.gates |= {switch.name: Gate.UNKNOWN for switch in every}
+    run.restore.gates |= {switch.name: SwitchState.UNKNOWN for switch in every}
     run.save()
-    run.restore.gates |= {switch.name: Gate.CLOSED for switch in every if run.command(switch.close, switch.channel).ok}
+    run.restore.gates |= {
+        switch.name: SwitchState.CLOSED for switch in every if run.command(switch.close, switch.channel).ok
+    }
     unlisted = ["the channels, which cannot be listed"] * (run.restore.survey.channels is None)
-    return [switch.name for switch in every if run.restore.gates[switch.name] is not Gate.CLOSED] + unlisted
+    return [switch.name for switch in every if run.restore.gates[switch.name] is not SwitchState.CLOSED] + unlisted
 
 
-def shut_down(run: Run) -> None:
+def shut_down(run: StepContext) -> None:
     """Switches that lie in the state are left alone, so that it stays as it was. Stopping closes them all."""
     # A broken agent may well fail to close anything. Once it is stopped, that no longer matters.
     if not run.agent.restart_to_switch and (stuck := close_all(run)):
         run.say(f"Could not close {text.some(stuck)}. The agent will not be started until that works.")
     stop_agent(run)
     if run.agent.restart_to_switch:
-        run.restore.gates |= {switch.name: Gate.CLOSED for switch in switches(run.agent)}
+        run.restore.gates |= {switch.name: SwitchState.CLOSED for switch in switches(run.agent)}
 
 
-def require_stopped(run: Run) -> None:
+def require_stopped(run: StepContext) -> None:
     if holders := run.host.ask(live_survey.holders, run.agent, run.restore.places).found:
-        run.restore.gates[AGENT] = Gate.UNKNOWN
+        run.restore.gates[AGENT] = SwitchState.UNKNOWN
         raise Refused(
             f"The state on {run.agent.place} is in use: {text.some([*map(str, holders)])}.",
             "If that is the agent, something restarts it. Stop it through its supervisor, then run this step again.",
         )
 
 
-def is_stopped(run: Run) -> bool:
+def is_stopped(run: StepContext) -> bool:
     return not _signs_of_life(run)
 
 
-def stop_if_restarted(run: Run, *, is_expected: bool = False) -> None:
+def stop_if_restarted(run: StepContext, *, is_expected: bool = False) -> None:
     """An earlier attempt or a supervisor may have started it, and not the way that we would."""
-    was_stopped = run.restore.gates.get(AGENT) is Gate.CLOSED
+    was_stopped = run.restore.gates.get(AGENT) is SwitchState.CLOSED
     holders = run.host.ask(live_survey.holders, run.agent, run.restore.places).found
     if was_stopped and holders and not is_expected:
         run.warn(f"Something started the agent behind our back: {holders[0]}.", "Check what it did meanwhile.")
@@ -116,7 +118,7 @@ def stop_if_restarted(run: Run, *, is_expected: bool = False) -> None:
         stop_agent(run)
 
 
-def require_credentials(run: Run, missing: Sequence[str]) -> None:
+def require_credentials(run: StepContext, missing: Sequence[str]) -> None:
     essential = list(filter(Matcher(run.agent.essential_credentials).file, missing))
     with run.overridable("credentials"):
         if essential:
@@ -126,7 +128,7 @@ def require_credentials(run: Run, missing: Sequence[str]) -> None:
             )
 
 
-def require_healthy(run: Run) -> None:
+def require_healthy(run: StepContext) -> None:
     probe, started = run.agent.commands.probe, run.restore.process
     hint = "Read its log, then run the step 'canary' again."
     if started and not run.host.ask(live_survey.is_running, started):
@@ -138,7 +140,7 @@ def require_healthy(run: Run) -> None:
 
 
 @contextmanager
-def closing_on_failure(run: Run) -> Iterator[None]:
+def closing_on_failure(run: StepContext) -> Iterator[None]:
     try:
         yield
     except (LastgoodError, KeyboardInterrupt):
@@ -153,23 +155,23 @@ def closing_on_failure(run: Run) -> Iterator[None]:
         raise
 
 
-def _open(run: Run, switch: Switch) -> None:
-    if not _throw(run, switch.name, switch.open, switch.channel, Gate.OPEN):
+def _open(run: StepContext, switch: Switch) -> None:
+    if not _throw(run, switch.name, switch.open, switch.channel, SwitchState.OPEN):
         raise LastgoodError(f"The command that opens {switch.name} failed.", "Mend it, then run this step again.")
 
 
-def _probe(run: Run, switch: Switch) -> None:
+def _probe(run: StepContext, switch: Switch) -> None:
     if switch.channel and run.agent.commands.probe_channel:
         await_success(run, run.agent.commands.probe_channel, switch.channel, f"The {switch.name}")
 
 
-def open_each(run: Run, wanted: list[Switch]) -> None:
+def open_each(run: StepContext, wanted: list[Switch]) -> None:
     for switch in wanted:
         _open(run, switch)
         _probe(run, switch)
 
 
-def start_with(run: Run, wanted: list[Switch]) -> None:
+def start_with(run: StepContext, wanted: list[Switch]) -> None:
     """Start the stopped agent, and open these."""
     at_start = wanted if run.agent.restart_to_switch else []
     for switch in at_start:
@@ -181,9 +183,9 @@ def start_with(run: Run, wanted: list[Switch]) -> None:
     open_each(run, wanted[len(at_start) :])
 
 
-def _start_agent(run: Run, line: str) -> None:
+def _start_agent(run: StepContext, line: str) -> None:
     """Supervisors exit 0 with nothing started, and 1 with the agent up. So the agent itself is asked, if it can be."""
-    said_ok, probe = _throw(run, AGENT, line, "", Gate.OPEN), run.agent.commands.probe
+    said_ok, probe = _throw(run, AGENT, line, "", SwitchState.OPEN), run.agent.commands.probe
     is_watched = bool(run.agent.supervisor.kind) and not probe
     patience = run.agent.command_timeout if said_ok else min(run.agent.command_timeout, _GRACE_SECONDS)
     if (is_watched or not said_ok) and not _wait(patience, lambda: bool(_signs_of_life(run))):
@@ -191,16 +193,16 @@ def _start_agent(run: Run, line: str) -> None:
         raise LastgoodError(
             f"The start command {problem}.", "It must start the agent in the background. Read the agent's log."
         )
-    run.restore.gates[AGENT] = Gate.OPEN
+    run.restore.gates[AGENT] = SwitchState.OPEN
     if probe:
         await_success(run, probe, "", "The agent")
     run.restore.process = run.host.ask(live_survey.main_process, run.agent)
 
 
-def stop_agent(run: Run) -> None:
+def stop_agent(run: StepContext) -> None:
     """The stop command's exit status proves nothing either way. What counts is who still holds the state."""
     commands = run.agent.commands
-    run.restore.gates[AGENT] = Gate.UNKNOWN
+    run.restore.gates[AGENT] = SwitchState.UNKNOWN
     if commands.stop:
         run.command(commands.stop)
     run.progress(Tick("Waiting until no process holds the state"))
@@ -210,19 +212,19 @@ def stop_agent(run: Run) -> None:
             f"The state is still in use: {text.some(signs)}.",
             "Stop that, and whatever restarts it, then run this step again. Nothing was replaced.",
         )
-    run.restore.gates[AGENT] = Gate.CLOSED
+    run.restore.gates[AGENT] = SwitchState.CLOSED
     uninspected = run.host.ask(live_survey.holders, run.agent, run.restore.places).uninspected
     others = f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
     run.say(f"No process holds {run.restore.survey.root}." + others * bool(uninspected))
 
 
-def _signs_of_life(run: Run) -> list[str]:
+def _signs_of_life(run: StepContext) -> list[str]:
     signs = [str(holder) for holder in run.host.ask(live_survey.holders, run.agent, run.restore.places).found]
     probe = run.agent.commands.probe
     return signs or (["the probe command still succeeds"] if probe and run.quietly(probe).ok else [])
 
 
-def await_success(run: Run, line: str, channel: str, subject: str) -> None:
+def await_success(run: StepContext, line: str, channel: str, subject: str) -> None:
     run.progress(Tick(f"Waiting for {subject.lower()} to answer"))
     outcomes = []
 
@@ -238,7 +240,7 @@ def await_success(run: Run, line: str, channel: str, subject: str) -> None:
     run.say(f"{subject} answers" + (f": {outcomes[-1].last_line}" if outcomes[-1].last_line else "."))
 
 
-def _where_the_log_is(run: Run) -> str:
+def _where_the_log_is(run: StepContext) -> str:
     return f", {run.restore.survey.log}" if run.agent.supervisor.kind == "process" else ""
 
 

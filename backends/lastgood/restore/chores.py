@@ -7,14 +7,14 @@ from lastgood.admin.keys import key_changes
 from lastgood.errors import LastgoodError
 from lastgood.format.receipts import Restored
 from lastgood.hosts import enrolled_agents
-from lastgood.live.restore_scope import Sorter
+from lastgood.live.restore_scope import ScopeMatcher
 from lastgood.restore.host import promotion
 from lastgood.restore.model import Chore, Source
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.validate.high_water_marks import ancestry, past_of
 
 
-def catch_up(run: Run) -> None:
+def catch_up(run: StepContext) -> None:
     restore = run.restore
     for chore in restore.chores:
         if chore is Chore.SEAL and restore.quarantine_id:
@@ -27,13 +27,13 @@ def catch_up(run: Run) -> None:
         run.save()
 
 
-def record_undo(run: Run) -> None:
+def record_undo(run: StepContext) -> None:
     """The next backup is then compared with the state that is back, and not with the one that was undone."""
     if before := run.restore.snapshot_before:
         run.put_on_record(Restored(snapshot=before, after=_newest_seq(run)), f"undo of restore {run.restore.id}")
 
 
-def _receipts(run: Run) -> Iterator[Restored]:
+def _receipts(run: StepContext) -> Iterator[Restored]:
     restore, after = run.restore, _newest_seq(run)
     with suppress(LastgoodError):
         numbers = {sound.link.seq: digest for digest, sound in run.access.ledger.chain.sound.items()}
@@ -44,16 +44,16 @@ def _receipts(run: Run) -> Iterator[Restored]:
             yield Restored(snapshot=source.digest, after=after, migrated=bool(restore.options.migrate), parts=parts)
 
 
-def _newest_seq(run: Run) -> int:
+def _newest_seq(run: StepContext) -> int:
     with suppress(LastgoodError):
         run.access.reread()
         return run.access.ledger.chain.next_seq() - 1
     return run.restore.snapshot.seq
 
 
-def _parts_put_back(run: Run, source: Source) -> tuple[str, ...]:
+def _parts_put_back(run: StepContext, source: Source) -> tuple[str, ...]:
     """Of the parts that the newest snapshot measures. A loss in any other must not pass for undone."""
-    restore, sorter = run.restore, Sorter(run.agent, run.restore.part)
+    restore, sorter = run.restore, ScopeMatcher(run.agent, run.restore.part)
     with suppress(LastgoodError):
         ids = run.snapshots.fresh_ids()
         for digest in {source.digest, run.snapshots.readable[0].digest or ""} if run.snapshots.readable else ():
@@ -63,7 +63,7 @@ def _parts_put_back(run: Run, source: Source) -> tuple[str, ...]:
     return ()
 
 
-def _enrol_if_reset(run: Run) -> None:
+def _enrol_if_reset(run: StepContext) -> None:
     """Or the restored agent would go without backups."""
     agent = run.agent
     try:

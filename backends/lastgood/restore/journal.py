@@ -6,9 +6,9 @@ import msgspec
 
 from lastgood.live.restore_terms import RestoreStatus
 from lastgood.restore.model import Restore
-from lastgood.session.home_database import Schema, reading, writing
+from lastgood.session.home_database import DatabaseSchema, reading, writing
 
-SCHEMA = Schema(
+SCHEMA = DatabaseSchema(
     "journal.db",
     1,
     (

@@ -19,13 +19,13 @@ from lastgood.live.destinations import Destination, replaced
 from lastgood.live.differences import Differences
 from lastgood.live.live_survey import Process, Survey
 from lastgood.live.losses import Losses
-from lastgood.live.restore_scope import Part
-from lastgood.live.restore_terms import Gate, RestoreKind, RestoreStatus, Step, StepStatus
+from lastgood.live.restore_scope import RestoreScope
+from lastgood.live.restore_terms import RestoreKind, RestoreStatus, Step, StepStatus, SwitchState
 from lastgood.pending.queue_detection import FoundQueue
-from lastgood.restore.forward.carrier import Change
+from lastgood.restore.forward.carrier import ForwardChange
 from lastgood.restore.plan.effects import Effects, Fates, effects_of
 from lastgood.state.places import ancestors
-from lastgood.world.beliefs import Audit
+from lastgood.world.beliefs import BeliefCheck
 
 
 class StepRecord(msgspec.Struct, kw_only=True):
@@ -51,7 +51,7 @@ class Rescued(msgspec.Struct, frozen=True, kw_only=True):
     why: str = ""
 
 
-class Target(msgspec.Struct, frozen=True, kw_only=True):
+class ChosenSnapshot(msgspec.Struct, frozen=True, kw_only=True):
     """The snapshot that is being restored."""
 
     asked: str
@@ -83,7 +83,7 @@ class Source(msgspec.Struct, frozen=True):
         return cls(snapshot.seq, snapshot.digest or "", snapshot.time or text.now(), paths, parts)
 
 
-class Place(msgspec.Struct, frozen=True):
+class Location(msgspec.Struct, frozen=True):
     #: None for this machine.
     host: str | None
     root: str
@@ -95,8 +95,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     #: With neither, the live state is examined, and what is found decides.
     damaged_only: bool = False
     rollback: bool = False
-    part: Part = Part()
-    destination: Place | None = None
+    part: RestoreScope = RestoreScope()
+    destination: Location | None = None
     #: A quarantine entry to take in place of a snapshot.
     entry: str | None = None
     #: A command that migrates the staged state, and the losses that it may cause.
@@ -121,7 +121,7 @@ class Restore(msgspec.Struct, kw_only=True):
     #: Tells this operator's home from any other.
     holder: str
     started: datetime
-    snapshot: Target
+    snapshot: ChosenSnapshot
     survey: Survey
     #: The eight, without the preparation.
     steps: list[StepRecord]
@@ -143,20 +143,20 @@ class Restore(msgspec.Struct, kw_only=True):
     replaced: tuple[bytes, ...] | None = None
     #: What has been added to the losses since the operator agreed to them.
     further_losses: tuple[str, ...] = ()
-    forward: tuple[Change, ...] = ()
+    forward: tuple[ForwardChange, ...] = ()
     rescued: dict[str, Rescued] = {}
     found_queues: tuple[FoundQueue, ...] = ()
     #: What becomes of each place outside the root.
     places: tuple[Destination, ...] = ()
     #: By name: the agent itself, each channel, schedules, delivery.
-    gates: dict[str, Gate] = {}
+    gates: dict[str, SwitchState] = {}
     losses: Losses | None = None
     options: Options = Options()
     #: What moves, once layers that share a database are added, and the words that say so.
-    part: Part = Part()
+    part: RestoreScope = RestoreScope()
     remarks: tuple[str, ...] = ()
     #: Where the agent was, if it moves, and whether the settings name the new place yet.
-    origin: Place | None = None
+    origin: Location | None = None
     is_settled: bool = False
     #: An unfinished restore whose state is live. Aborting this one returns to it.
     interrupts: str | None = None
@@ -168,7 +168,7 @@ class Restore(msgspec.Struct, kw_only=True):
     kept: tuple[str, ...] = ()
     quarantine_id: str | None = None
     quarantine_path: str | None = None
-    audit: Audit | None = None
+    audit: BeliefCheck | None = None
     #: The agent as the canary started it.
     process: Process | None = None
     #: From the start of `stop` until the agent was started.

@@ -14,22 +14,22 @@ from lastgood.live.losses import Losses
 from lastgood.pending import held_items
 from lastgood.restore import agent_control
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.world import belief_check, briefing_files, confirmation, facts
-from lastgood.world.beliefs import Audit
+from lastgood.world.beliefs import BeliefCheck
 from lastgood.world.briefing import Briefing
 
 CONFIRMATION = "confirmation"
 _POLL_SECONDS = 1.0
 
 
-def _audit(run: Run, briefing: str) -> Audit:
+def _audit(run: StepContext, briefing: str) -> BeliefCheck:
     run.progress(Tick("Probing the agent's surroundings"))
     target = run.restore.snapshot
     return run.host.ask(belief_check.audit, run.agent, target.environment, target.notes, briefing)
 
 
-def _shown(run: Run) -> list[bytes]:
+def _shown(run: StepContext) -> list[bytes]:
     places = run.restore.places
     return [destination.place.location for destination in places if destination.action is not Action.INTO_ROOT]
 
@@ -40,7 +40,7 @@ def _parts(restore: Restore) -> tuple[str, ...]:
     return (paths or (str(restore.part),)) if restore.part else ()
 
 
-def reconcile(run: Run) -> None:
+def reconcile(run: StepContext) -> None:
     restore, agent = run.restore, run.agent
     audit = restore.audit = _audit(run, secrets.token_hex(4))
     # The gate goes first, since it is what makes some facts stale.
@@ -75,14 +75,14 @@ def reconcile(run: Run) -> None:
         run.warn(f"These invariants do not hold: {text.some(audit.broken_rules)}.", "They block the next step.")
 
 
-def require_invariants(run: Run) -> None:
+def require_invariants(run: StepContext) -> None:
     """They are checked anew each time."""
     with run.overridable("invariants"):
         if run.agent.invariants and (broken := _audit(run, "").broken_rules):
             raise Blocked(f"These invariants do not hold: {text.some(broken)}.", "Mend that, then run this step again.")
 
 
-def require_confirmation(run: Run) -> None:
+def require_confirmation(run: StepContext) -> None:
     restore, agent, briefed = run.restore, run.agent, run.restore.audit
     if briefed is None or briefed.confirmed_by or not briefed.to_confirm:
         return

@@ -15,7 +15,7 @@ from lastgood.base.nofollow import inside
 from lastgood.base.progress import Progress, Tick
 from lastgood.config.settings import Agent, Scope
 from lastgood.drill import scratch_copy
-from lastgood.drill.driller import Venue, restore_to_scratch
+from lastgood.drill.driller import DrillPlace, restore_to_scratch
 from lastgood.errors import Refused
 from lastgood.format.receipts import Rehearsal
 from lastgood.format.tree import Place
@@ -28,7 +28,7 @@ from lastgood.live.work_area import area_beside
 from lastgood.session.access import Access
 from lastgood.staging import startup_edits
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import real_root, walk
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
@@ -62,7 +62,7 @@ class Rehearsed(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.agent}: the agent did not answer its probe on snapshot {self.seq}."
 
 
-def rehearse(access: Access, snapshot: Snapshot, venue: Venue, progress: Progress) -> Rehearsed:
+def rehearse(access: Access, snapshot: Snapshot, venue: DrillPlace, progress: Progress) -> Rehearsed:
     agent, started = access.agent, time.monotonic()
     if not ((agent.rehearsal.start or agent.commands.start) and (agent.rehearsal.probe or agent.commands.probe)):
         raise Refused(
@@ -145,13 +145,13 @@ def _places_to_bind(folder: Path, places: Iterable[Place]) -> Iterator[tuple[str
 def _borrow_code(agent: Agent, root: Path, folder: Path) -> list[bytes]:
     """What `exclude` keeps out of backups, less any credential in it."""
     excluded = Selection(Scope(exclude=agent.exclude, include=agent.include))
-    tops = [found.path for found in walk(root, excluded) if found.verdict is Verdict.EXCLUDED]
+    tops = [found.path for found in walk(root, excluded) if found.verdict is Treatment.EXCLUDED]
     harmless = Selection(Scope(credentials=agent.credentials, junk=agent.junk, lookalikes=agent.lookalikes))
     below = tuple(top + b"/" for top in tops)
     paths = [
         found.path
         for found in walk(root, harmless)
-        if found.verdict is Verdict.KEEP and (found.path + b"/").startswith(below)
+        if found.verdict is Treatment.KEEP and (found.path + b"/").startswith(below)
     ]
     file_transfer.fill_in(Places(root), folder, paths)
     return tops

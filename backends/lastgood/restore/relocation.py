@@ -16,8 +16,8 @@ from lastgood.pending import queue_detection, verdicts
 from lastgood.restore import agent_control
 from lastgood.restore.forward.carrier import Current
 from lastgood.restore.forward.forward_operations import live_members
-from lastgood.restore.model import Place, Restore, Target
-from lastgood.restore.step_context import Line, Run
+from lastgood.restore.model import ChosenSnapshot, Location, Restore
+from lastgood.restore.step_context import HostLink, StepContext
 from lastgood.session import settings_file
 from lastgood.session.access import Access
 from lastgood.vaults import layout
@@ -26,7 +26,7 @@ from lastgood.vaults.address import is_path
 OLD_HOST = "old host"
 
 
-def placed_at(agent: Agent, place: Place | None) -> Agent:
+def placed_at(agent: Agent, place: Location | None) -> Agent:
     return msgspec.structs.replace(agent, host=place.host, root=place.root) if place else agent
 
 
@@ -36,20 +36,23 @@ def agent_of(agent: Agent, restore: Restore) -> Agent:
     return queue_detection.with_found(agent_control.with_channels(placed, restore.survey), restore.found_queues)
 
 
-def with_former_owner(agent: Agent, snapshot: Target) -> Agent:
+def with_former_owner(agent: Agent, snapshot: ChosenSnapshot) -> Agent:
     """The host needs it where the root is gone, and nothing else tells whose the agent is."""
     ids = re.fullmatch(r"(\d{1,9}):(\d{1,9})", snapshot.environment.get("owner", ""))
     return msgspec.structs.replace(agent, former_owner=(int(ids[1]), int(ids[2]))) if ids else agent
 
 
 @contextmanager
-def _at_origin(run: Run) -> Iterator[Run]:
+def _at_origin(run: StepContext) -> Iterator[StepContext]:
     agent = placed_at(run.agent, run.restore.origin)
-    with open_host(run.access.home, agent.host, agent.host_program) as host, closing(Line(host, run.progress)) as line:
+    with (
+        open_host(run.access.home, agent.host, agent.host_program) as host,
+        closing(HostLink(host, run.progress)) as line,
+    ):
         yield dataclasses.replace(run, agent=agent, line=line)
 
 
-def stop_elsewhere(run: Run, *, only_check: bool = False, only_reach: bool = False) -> None:
+def stop_elsewhere(run: StepContext, *, only_check: bool = False, only_reach: bool = False) -> None:
     """With `only_reach`, it finds out beforehand whether that will be possible."""
     restore = run.restore
     then, now = restore.snapshot.environment.get("host"), restore.survey.environment["host"]
@@ -78,16 +81,16 @@ def stop_elsewhere(run: Run, *, only_check: bool = False, only_reach: bool = Fal
                     agent_control.shut_down(old)
 
 
-def testimony(run: Run) -> list[verdicts.Testimony]:
+def testimony(run: StepContext) -> list[verdicts.QueueReport]:
     """From the state that the agent last worked on."""
     if run.restore.origin is None:
-        return run.host.ask(verdicts.testimony, run.agent, run.restore.places)
+        return run.host.ask(verdicts.queue_reports, run.agent, run.restore.places)
     with suppress(LastgoodError), _at_origin(run) as old:
-        return old.host.ask(verdicts.testimony, old.agent, ())
-    return [verdicts.Testimony(root_exists=False) for _ in run.agent.queues]
+        return old.host.ask(verdicts.queue_reports, old.agent, ())
+    return [verdicts.QueueReport(root_exists=False) for _ in run.agent.queues]
 
 
-def members_at_origin(run: Run, paths: list[bytes]) -> dict[bytes, Current]:
+def members_at_origin(run: StepContext, paths: list[bytes]) -> dict[bytes, Current]:
     """Who may use an agent that moves, as its old place has it."""
     with suppress(LastgoodError):
         if run.restore.origin:
@@ -96,7 +99,7 @@ def members_at_origin(run: Run, paths: list[bytes]) -> dict[bytes, Current]:
     return {}
 
 
-def settle(run: Run) -> None:
+def settle(run: StepContext) -> None:
     """Name the new place in the settings. A vault that is a folder lies on the agent's host, so it moves too."""
     restore, agent = run.restore, run.agent
     if restore.origin is None or restore.is_settled:
@@ -110,7 +113,7 @@ def settle(run: Run) -> None:
     run.say(f"The settings now have {agent.root} on {agent.place}. Run 'lastgood kit refresh KIT'.")
 
 
-def _copy_vault(run: Run, there: Access, address: str) -> None:
+def _copy_vault(run: StepContext, there: Access, address: str) -> None:
     source, target = (
         next(vault for vault in one.copies.all if vault.address == address) for one in (run.access, there)
     )

@@ -20,7 +20,7 @@ from lastgood.restore.journal import Journal
 from lastgood.restore.model import Options, Restore, StepRecord
 from lastgood.restore.plan import effects, planner
 from lastgood.restore.relocation import agent_of
-from lastgood.restore.step_context import Line, MigrationRejected, Run, SnapshotRejected
+from lastgood.restore.step_context import HostLink, MigrationRejected, SnapshotRejected, StepContext
 from lastgood.restore.steps import UNITS, validate
 from lastgood.restore.steps import restore as restoring
 from lastgood.session.access import Access
@@ -32,7 +32,7 @@ from lastgood.staging.staged_copy import Position
 Watcher = Callable[[Restore], None]
 
 
-class Machine:
+class RestoreRunner:
     def __init__(
         self, access: Access, journal: Journal, audit_log: AuditLog, progress: Progress, watch: Watcher
     ) -> None:
@@ -110,7 +110,7 @@ class Machine:
             chores.catch_up(run)
             return run.restore
 
-    def _require_possible(self, run: Run, step: Step) -> None:
+    def _require_possible(self, run: StepContext, step: Step) -> None:
         reason = run.restore.why_not(step)
         may_have_swapped = run.restore.record(Step.PROMOTE).status is not StepStatus.PENDING
         is_before_swap = step.position < Step.PROMOTE.position
@@ -155,7 +155,7 @@ class Machine:
                 self._return_to(run, earlier)
             return run.restore
 
-    def _return_to(self, run: Run, earlier: Restore) -> None:
+    def _return_to(self, run: StepContext, earlier: Restore) -> None:
         earlier.status, earlier.gates = RestoreStatus.UNFINISHED, run.restore.gates
         earlier.reset_from(Step.CANARY)
         earlier.is_reopened = False
@@ -164,8 +164,8 @@ class Machine:
 
     def try_migration(self, restore: Restore) -> list[Finding]:
         """On a copy, while the agent runs on. Nothing is journalled, since nothing live changes."""
-        with self._lock(), closing(Line(self._access.host, self._progress)) as line:
-            run = Run(
+        with self._lock(), closing(HostLink(self._access.host, self._progress)) as line:
+            run = StepContext(
                 self._access.agent,
                 restore,
                 StepRecord(step=Step.VALIDATE),
@@ -198,7 +198,9 @@ class Machine:
         return stack
 
     @contextmanager
-    def _holding(self, planned: Restore, *, taking_over: bool = False, is_leaving: bool = False) -> Iterator[Run]:
+    def _holding(
+        self, planned: Restore, *, taking_over: bool = False, is_leaving: bool = False
+    ) -> Iterator[StepContext]:
         """On the way out of a restore, a full disk may cost a note in the journal, but must stop nothing."""
         home, turn, has_turn = self._access.home, secrets.token_hex(8), False
         with self._lock() as stack:
@@ -211,7 +213,7 @@ class Machine:
                 connection.run(host_lock.take_turn, agent, turn, not has_turn, None if taking_over else restore.holder)
                 has_turn = True
 
-            line = stack.enter_context(closing(Line(host, self._progress, take_turn)))
+            line = stack.enter_context(closing(HostLink(host, self._progress, take_turn)))
             line.get().run(host_lock.set_reserve, agent, not is_leaving)
             if not is_leaving:
                 with suppress(OSError):
@@ -241,7 +243,7 @@ class Machine:
                     self._watch(restore.copy())
 
             self._bearable = bearable
-            yield Run(agent, restore, StepRecord(step=Step.STOP), line, self._access, self._progress, save)
+            yield StepContext(agent, restore, StepRecord(step=Step.STOP), line, self._access, self._progress, save)
 
     def _as_journalled(self, planned: Restore, *, taking_over: bool) -> Restore:
         """The journal is the truth: another console may have moved on since the caller looked."""
@@ -266,14 +268,14 @@ class Machine:
                 record.plan = UNITS[record.step].plan(agent, restore)
         return restore
 
-    def _on_record(self, run: Run, what: str, reason: str) -> None:
+    def _on_record(self, run: StepContext, what: str, reason: str) -> None:
         if not reason.strip():
             raise Refused("The reason is empty.", "Say why, for whoever reads the record later.")
         self._audit_log.record(self._name, "override", "done", f"restore {run.restore.id}, {what}: {reason}")
         run.put_on_record(Override(restore=run.restore.id, what=what), reason)
         run.save()
 
-    def _run_step(self, run: Run, step: Step) -> None:
+    def _run_step(self, run: StepContext, step: Step) -> None:
         restore = run.restore
         restore.reset_from(step)
         restore.further_losses = ()
@@ -293,7 +295,7 @@ class Machine:
                 restore.status = RestoreStatus.FINISHED
 
     @contextmanager
-    def _logged(self, run: Run, action: str) -> Iterator[None]:
+    def _logged(self, run: StepContext, action: str) -> Iterator[None]:
         record, detail = run.record, f"{run.restore.source}, restore {run.restore.id}"
         self._with_plans(run.restore)
         run.save()

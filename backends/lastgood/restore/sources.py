@@ -96,7 +96,7 @@ class Snapshots:
         if snapshot.is_good or record.format == 1:
             return snapshot.is_good
         self.ids.of(path)
-        for fault in ledger.standing.unaccepted(record.faults):
+        for fault in ledger.receipt_index.unaccepted(record.faults):
             name = self.ids.names.get(fault.part)
             is_here = name is not None and name.path == path and not self.is_revocation(fault, name)
             if is_here or is_of_the_whole_state(fault):

@@ -16,7 +16,7 @@ from lastgood.errors import Blocked, LastgoodError
 from lastgood.format.receipts import Event
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.host import Host
-from lastgood.live.agent_commands import Outcome, run_command
+from lastgood.live.agent_commands import CommandOutcome, run_command
 from lastgood.live.restore_terms import Step
 from lastgood.restore.host import promotion
 from lastgood.restore.model import Restore, StepRecord
@@ -35,7 +35,7 @@ class MigrationRejected(LastgoodError):
     """The snapshot is sound, but this restore is over."""
 
 
-class Line:
+class HostLink:
     """A connection that is made anew once it has broken, so that we can still close what is open."""
 
     def __init__(self, host: Host, progress: Progress, on_connect: Callable[[Connection], None] | None = None) -> None:
@@ -61,12 +61,12 @@ class Line:
 
 
 @dataclass
-class Run:
+class StepContext:
     #: With the host and root that the restore goes to.
     agent: Agent
     restore: Restore
     record: StepRecord
-    line: Line
+    line: HostLink
     access: Access
     progress: Progress
     #: Writes the restore to the journal, and shows it.
@@ -139,16 +139,18 @@ class Run:
         self.record.evidence.append(Finding(Level.WARNING, message, hint))
         self.save()
 
-    def quietly(self, line: str, channel: str = "") -> Outcome:
+    def quietly(self, line: str, channel: str = "") -> CommandOutcome:
         return self.host.run(run_command, self.agent, line, channel)
 
-    def command(self, line: str, channel: str = "", *, in_staging: bool = False, patiently: bool = False) -> Outcome:
+    def command(
+        self, line: str, channel: str = "", *, in_staging: bool = False, patiently: bool = False
+    ) -> CommandOutcome:
         """It is on the evidence with the next save."""
         self.progress(Tick(shown(line, channel)))
         staged_by = self.restore.id if in_staging else ""
         return self.noted(line, self.host.run(run_command, self.agent, line, channel, staged_by, patiently), channel)
 
-    def noted(self, line: str, outcome: Outcome, channel: str = "") -> Outcome:
+    def noted(self, line: str, outcome: CommandOutcome, channel: str = "") -> CommandOutcome:
         self.record.evidence.append(Finding(Level.NOTE, f"{shown(line, channel)}  -> {outcome}"))
         return outcome
 

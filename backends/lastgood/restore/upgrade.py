@@ -2,19 +2,19 @@
 
 from lastgood.backup.backup_order import Order, run_backup
 from lastgood.base.progress import Progress
-from lastgood.drill.driller import Driller, Venue
+from lastgood.drill.driller import Driller, DrillPlace
 from lastgood.errors import Refused
 from lastgood.extract.snapshot_reader import SnapshotReader
-from lastgood.format.receipts import Hold, Verdict
+from lastgood.format.receipts import DrillVerdict, Hold
 from lastgood.ledger.history import Snapshot, State
-from lastgood.restore.model import Target
-from lastgood.restore.step_context import Run
+from lastgood.restore.model import ChosenSnapshot
+from lastgood.restore.step_context import StepContext
 from lastgood.session.access import Access
 
 
-def target_of(snapshot: Snapshot, reader: SnapshotReader, asked: str) -> Target:
+def target_of(snapshot: Snapshot, reader: SnapshotReader, asked: str) -> ChosenSnapshot:
     manifest, top = reader.manifest, reader.root.top
-    return Target(
+    return ChosenSnapshot(
         asked=asked,
         seq=snapshot.seq,
         digest=snapshot.digest or "",
@@ -32,8 +32,8 @@ def proven_snapshot(access: Access, progress: Progress) -> Snapshot:
     with access.host.connect(progress) as host:
         taken = host.run(run_backup, access.agent, Order())
     access.reread()
-    result = Driller(access, access.history().pick(str(taken.seq)), Venue(), progress).run()
-    if result.verdict is not Verdict.PASSED or result.state is not State.PROVEN or taken.totals.unreadable:
+    result = Driller(access, access.history().pick(str(taken.seq)), DrillPlace(), progress).run()
+    if result.verdict is not DrillVerdict.PASSED or result.state is not State.PROVEN or taken.totals.unreadable:
         why = " ".join(finding.message for finding in (*taken.findings, *result.findings)[:3])
         raise Refused(
             f"Snapshot {taken.seq} is not whole and proven, so there would be no way back. {why}", "Mend that first."
@@ -43,7 +43,7 @@ def proven_snapshot(access: Access, progress: Progress) -> Snapshot:
     return snapshot
 
 
-def take_final_snapshot(run: Run) -> None:
+def take_final_snapshot(run: StepContext) -> None:
     """Now that the agent is stopped, so that nothing it wrote since the trial is lost."""
     snapshot = proven_snapshot(run.access, run.progress)
     run.restore.differences = None

@@ -17,7 +17,7 @@ from lastgood.session import audit_log
 SIGNED, LOCAL = "signed", "local"
 
 
-class Deed(msgspec.Struct, frozen=True, kw_only=True):
+class TrailEntry(msgspec.Struct, frozen=True, kw_only=True):
     #: Within its log.
     id: int
     time: datetime
@@ -34,7 +34,7 @@ class Deed(msgspec.Struct, frozen=True, kw_only=True):
 
 class Trail(msgspec.Struct, frozen=True):
     #: Oldest first.
-    deeds: list[Deed]
+    deeds: list[TrailEntry]
     findings: list[Finding]
 
     def only(self, *, who: str = "", action: str = "", since: timedelta | None = None) -> "Trail":
@@ -48,10 +48,10 @@ class Trail(msgspec.Struct, frozen=True):
         return Trail(chosen, self.findings)
 
 
-def trail(events: list[audit_log.Event], machine: str, name: str | None, ledgers: Sequence[Ledger]) -> Trail:
+def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledgers: Sequence[Ledger]) -> Trail:
     """`machine` is what this machine calls itself in receipts."""
     deeds = [
-        Deed(
+        TrailEntry(
             id=one.id,
             time=one.time,
             actor=one.actor,
@@ -72,13 +72,13 @@ def trail(events: list[audit_log.Event], machine: str, name: str | None, ledgers
     return Trail(sorted(deeds, key=lambda deed: deed.time), findings)
 
 
-def _edits(events: list[audit_log.Event], machine: str, ledgers: Sequence[Ledger]) -> Iterator[Finding]:
+def _edits(events: list[audit_log.LogEntry], machine: str, ledgers: Sequence[Ledger]) -> Iterator[Finding]:
     """A hash chain alone can be cut short or written anew. So each receipt also signs where the log then ended."""
     hint, digests = "Find out who had access to it.", {event.digest for event in events}
     if broken := audit_log.first_break(events):
         yield Finding(Level.DAMAGE, f"The audit log was edited just before event {broken.id}.", hint, "log-edited")
         return
-    for signed in (signed for ledger in ledgers for signed in ledger.standing.events):
+    for signed in (signed for ledger in ledgers for signed in ledger.receipt_index.events):
         writer, _, digest = signed.receipt.log_end.partition(":")
         if writer == machine and digest not in digests:
             message = f"The audit log lacks an event that it had on {text.stamp(signed.receipt.time)}."
@@ -86,11 +86,11 @@ def _edits(events: list[audit_log.Event], machine: str, ledgers: Sequence[Ledger
             return
 
 
-def _signed(ledger: Ledger) -> Iterator[Deed]:
+def _signed(ledger: Ledger) -> Iterator[TrailEntry]:
     names, agent = ledger.keys.names, ledger.agent.name
 
-    def deed(header: Header, digest: str, action: str, outcome: str, detail: str, *more: str) -> Deed:
-        return Deed(
+    def deed(header: Header, digest: str, action: str, outcome: str, detail: str, *more: str) -> TrailEntry:
+        return TrailEntry(
             id=header.seq,
             time=header.time,
             actor=names.get(header.signer, "the owner"),
@@ -108,7 +108,7 @@ def _signed(ledger: Ledger) -> Iterator[Deed]:
     for digest, one in ledger.chain.sound.items():
         outcome = "suspect" if one.record.suspect else "done"
         yield deed(one.record, digest, "backup", outcome, "; ".join((f"snapshot {one.link.seq}", *one.record.suspect)))
-    for signed in ledger.standing.events:
+    for signed in ledger.receipt_index.events:
         outcome, detail, more = _described(signed.event, ledger)
         action = str(signed.event.__struct_config__.tag)
         yield deed(signed.receipt, signed.digest, action, outcome, f"{detail}; {signed.receipt.note}", *more)
@@ -141,7 +141,7 @@ def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[st
     return "done", which, []
 
 
-def as_csv(deeds: Sequence[Deed]) -> str:
+def as_csv(deeds: Sequence[TrailEntry]) -> str:
     def cell(value: object) -> str:
         words = text.printable(value.isoformat() if isinstance(value, datetime) else str(value))
         # A spreadsheet would take it for a formula.

@@ -11,11 +11,11 @@ from lastgood.errors import Refused
 from lastgood.format.receipts import Drill
 from lastgood.ledger.history import State
 from lastgood.ledger.ledger import Ledger
-from lastgood.ledger.seen_heads import Memory
+from lastgood.ledger.seen_heads import SeenHeads
 from lastgood.session.access import ReadOnlyAccess
 from lastgood.vaults import layout
 from lastgood.vaults.interface import Stored, VaultReader
-from lastgood.vaults.vault_set import Copies
+from lastgood.vaults.vault_set import VaultSet
 
 
 class Evidence(versioned_json.Versioned, frozen=True, kw_only=True):
@@ -35,7 +35,7 @@ class Evidence(versioned_json.Versioned, frozen=True, kw_only=True):
 
     def ledger(self) -> Ledger:
         agent = Agent(name=self.agent, root="/", vaults=(_Enclosed.address,), owner=self.owner, briefing="")
-        return Ledger(Copies([_Enclosed(self.records)]), agent, Memory(owner=self.owner))
+        return Ledger(VaultSet([_Enclosed(self.records)]), agent, SeenHeads(owner=self.owner))
 
 
 def signed_records(ledger: Ledger) -> dict[str, str]:
@@ -67,7 +67,9 @@ def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> E
     receipt = None
     if drilled is not None and seen.history:
         snapshot = seen.history.pick(drilled)
-        receipts = [signed.digest for signed in ledger.standing.of(Drill) if signed.event.snapshot == snapshot.digest]
+        receipts = [
+            signed.digest for signed in ledger.receipt_index.of(Drill) if signed.event.snapshot == snapshot.digest
+        ]
         if not receipts:
             raise Refused(
                 f"Snapshot {snapshot.seq} has never been drilled.", f"Run 'lastgood drill {name} {snapshot.seq}'."

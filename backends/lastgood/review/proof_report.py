@@ -14,13 +14,13 @@ from lastgood import __version__
 from lastgood.base import text, versioned_json
 from lastgood.base.findings import Finding, Level
 from lastgood.errors import Damaged
-from lastgood.format.receipts import Confirmed, Drill, Override, Rehearsal, Reviewed, Verdict
+from lastgood.format.receipts import Confirmed, Drill, DrillVerdict, Override, Rehearsal, Reviewed
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.receipt_index import Signed
 from lastgood.ledger.signed_log import Health
 from lastgood.review import report_document
 from lastgood.review.evidence import Evidence
-from lastgood.review.report_document import Document, Section
+from lastgood.review.report_document import Document, ReportSection
 
 _ENCLOSURE = re.compile(r"<!-- lastgood evidence\n([A-Za-z0-9+/=\s]*)-->")
 _MAX_EVIDENCE_BYTES = 1 << 30
@@ -96,7 +96,7 @@ class _Writer:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._ledger: Ledger = evidence.ledger()
-        self._standing = self._ledger.standing
+        self._standing = self._ledger.receipt_index
         drills = self._standing.of(Drill)
         self._drills = [
             one
@@ -115,7 +115,7 @@ class _Writer:
 
     def write(self) -> tuple[Figures, Document]:
         evidence = self._evidence
-        passed = [one.event for one in self._drills if one.event.verdict is Verdict.PASSED]
+        passed = [one.event for one in self._drills if one.event.verdict is DrillVerdict.PASSED]
         exposure = self._exposure()
         figures = Figures(
             snapshots=len(self._snapshots),
@@ -129,11 +129,11 @@ class _Writer:
         sections = (
             self._objective(figures),
             *self._evidence_sections(),
-            Section(title="Findings", points=self._findings() or ("None.",)),
-            Section(title="Measured restore time", points=(*_restore_time(passed), *self._rehearsals())),
-            Section(title="The most data that could have been lost", points=(_exposure_words(exposure),)),
-            Section(title="Not covered", points=self._not_covered()),
-            Section(title="Checking this report", points=self._how_to_check()),
+            ReportSection(title="Findings", points=self._findings() or ("None.",)),
+            ReportSection(title="Measured restore time", points=(*_restore_time(passed), *self._rehearsals())),
+            ReportSection(title="The most data that could have been lost", points=(_exposure_words(exposure),)),
+            ReportSection(title="Not covered", points=self._not_covered()),
+            ReportSection(title="Checking this report", points=self._how_to_check()),
         )
         return figures, Document(title=f"Backup report for {evidence.agent}: {subject}", sections=sections)
 
@@ -156,7 +156,7 @@ class _Writer:
         ]
         return max(itertools.pairwise(moments), key=lambda pair: pair[1] - pair[0], default=None)
 
-    def _objective(self, figures: Figures) -> Section:
+    def _objective(self, figures: Figures) -> ReportSection:
         hours, lost = self._evidence.objectives.backup_hours, figures.most_data_lost_seconds
         damaged = sum(one.seq in self._evidence.damaged for one in self._snapshots.values())
         restorable = "met" if 0 < figures.drills_passed == figures.drills and not damaged else "NOT met"
@@ -166,9 +166,9 @@ class _Writer:
         if not self._evidence.drill:
             fresh = "met" if lost is not None and lost <= hours * 3600 else "NOT met"
             points.append(f"No more than {hours:g} hours of work is ever at risk: {fresh}.")
-        return Section(title="Objective", points=tuple(points))
+        return ReportSection(title="Objective", points=tuple(points))
 
-    def _evidence_sections(self) -> list[Section]:
+    def _evidence_sections(self) -> list[ReportSection]:
         def state(digest: str) -> str:
             if self._standing.is_condemned(digest) or self._snapshots[digest].seq in self._evidence.damaged:
                 return "damaged"
@@ -234,7 +234,7 @@ class _Writer:
                 f"The drill of snapshot {drill.event.seq}, {check.name}: {check.verdict}, {check.summary}."
                 for drill in self._drills
                 for check in drill.event.checks
-                if check.verdict is not Verdict.PASSED
+                if check.verdict is not DrillVerdict.PASSED
             ),
             *(
                 f"Override ({one.event.what}) {one.remark}"
@@ -275,8 +275,10 @@ class _Writer:
         )
 
 
-def _table(title: str, headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> Section:
-    return Section(title=title, table=(headings, *rows)) if rows else Section(title=title, points=("None.",))
+def _table(title: str, headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> ReportSection:
+    return (
+        ReportSection(title=title, table=(headings, *rows)) if rows else ReportSection(title=title, points=("None.",))
+    )
 
 
 def _drill_row(signed: Signed[Drill]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import msgspec
 from lastgood.base.text import printable
 
 
-class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ReportSection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     title: str
     points: tuple[str, ...] = ()
     #: The first row holds the headings.
@@ -18,7 +18,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Document(msgspec.Struct, frozen=True, kw_only=True):
     title: str
-    sections: tuple[Section, ...]
+    sections: tuple[ReportSection, ...]
 
 
 _STYLE = (

@@ -7,7 +7,7 @@ from lastgood.base import text
 from lastgood.base.findings import Level
 from lastgood.ledger.history import History
 from lastgood.restore.model import Restore
-from lastgood.review.report_document import Document, Section
+from lastgood.review.report_document import Document, ReportSection
 from lastgood.state.kinds.queue_items import Item
 
 
@@ -27,14 +27,16 @@ def timeline(restore: Restore, history: History | None, held: Sequence[Item]) ->
     work = [(one.queue, one.summary, one.verdict, one.fate) for one in held if one.restore == restore.id]
     times = [(f"{moment:%Y-%m-%d %H:%M:%S}", words) for moment, words in moments]
     sections = (
-        Section(title="Summary", points=summary),
-        Section(title="Timeline", table=(("UTC", "What happened"), *times)),
-        Section(title="What came back, was kept and was lost", points=tuple(map(str.strip, restore.overview()))),
-        Section(title="Held work", table=(("Queue", "Item", "Verdict", "Fate"), *work) if work else ()),
-        Section(title="What had changed in the world", points=tuple(restore.audit.lines()) if restore.audit else ()),
-        Section(title="Warnings and overrides", points=(*warnings, *overrides)),
+        ReportSection(title="Summary", points=summary),
+        ReportSection(title="Timeline", table=(("UTC", "What happened"), *times)),
+        ReportSection(title="What came back, was kept and was lost", points=tuple(map(str.strip, restore.overview()))),
+        ReportSection(title="Held work", table=(("Queue", "Item", "Verdict", "Fate"), *work) if work else ()),
+        ReportSection(
+            title="What had changed in the world", points=tuple(restore.audit.lines()) if restore.audit else ()
+        ),
+        ReportSection(title="Warnings and overrides", points=(*warnings, *overrides)),
         *(
-            Section(title=f"Evidence: {one.step}", points=tuple(map(str, one.evidence)))
+            ReportSection(title=f"Evidence: {one.step}", points=tuple(map(str, one.evidence)))
             for one in (restore.preparation, *restore.steps)
         ),
     )

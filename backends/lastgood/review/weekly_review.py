@@ -14,10 +14,10 @@ from lastgood.base.progress import Progress
 from lastgood.browse import contents
 from lastgood.browse.sides import Saved
 from lastgood.errors import LastgoodError, Refused
-from lastgood.format.receipts import Answer, Drill, Override, Rehearsal, Restored, Reviewed, Verdict
+from lastgood.format.receipts import Answer, Drill, DrillVerdict, Override, Rehearsal, Restored, Reviewed
 from lastgood.format.tree import Kind
 from lastgood.ledger.history import History, Snapshot, State
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.live.restore_terms import Layer
 from lastgood.pending import held_items
 from lastgood.quarantine import agents_own, inspection, quarantine_store
@@ -87,7 +87,7 @@ class Reviewer:
         self._access = access
         self._agent = access.agent
         self._history = access.history()
-        self._standing = access.ledger.standing
+        self._standing = access.ledger.receipt_index
         self._drilled = drilled
         self._drill = [one for one in self._standing.of(Drill) if one.event.snapshot == drilled.digest][-1]
         self._progress = progress
@@ -117,7 +117,7 @@ class Reviewer:
             seq=self._drilled.seq,
             drill=drill,
             drill_receipt=self._drill.digest,
-            samples=list(self._samples()) if self._drill.event.verdict is Verdict.PASSED else [],
+            samples=list(self._samples()) if self._drill.event.verdict is DrillVerdict.PASSED else [],
             questions=questions,
         )
 
@@ -159,7 +159,7 @@ class Reviewer:
             entries = Saved(self._access, "last-good", self._progress).entries
         except LastgoodError:
             return UNKNOWN, "The last good snapshot cannot be opened.", []
-        sorter = Sorter(self._agent, Part())
+        sorter = ScopeMatcher(self._agent, RestoreScope())
         for path, entry in entries.items():
             for layer in sorter.layers_of(path, entry) & wanted.keys() if entry.has_bytes else ():
                 wanted[layer].append(text.printable(path))
@@ -175,9 +175,9 @@ class Reviewer:
 
     def _works(self) -> tuple[str, str, list[str]]:
         drill, hint = self._drill.event, [f"To start the agent on a snapshot: lastgood rehearse {self._agent.name}"]
-        if drill.verdict is not Verdict.PASSED:
+        if drill.verdict is not DrillVerdict.PASSED:
             return (
-                NO if drill.verdict is Verdict.FAILED else UNKNOWN,
+                NO if drill.verdict is DrillVerdict.FAILED else UNKNOWN,
                 f"The drill of snapshot {drill.seq}: {drill.verdict}.",
                 [],
             )
@@ -217,7 +217,7 @@ class Reviewer:
 
     def _indexes(self) -> tuple[str, str, list[str]]:
         for check in (check for check in self._drill.event.checks if "index" in check.name):
-            answer = {Verdict.PASSED: YES, Verdict.FAILED: NO}.get(check.verdict, UNKNOWN)
+            answer = {DrillVerdict.PASSED: YES, DrillVerdict.FAILED: NO}.get(check.verdict, UNKNOWN)
             is_lacking = "beyond" in check.summary or "unchecked" in check.summary
             return PARTLY if is_lacking and answer == YES else answer, f"In the drill: {check.summary}.", []
         return UNKNOWN, "The drill did not get as far as the indexes.", []

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lastgood.base import rights
-from lastgood.runtimes.switchboard import Document, Variables, json5_document, serve, value_at
+from lastgood.runtimes.switchboard import SwitchFile, Variables, json5_document, serve, value_at
 
 _SCHEDULES, _HOOKS = "schedules", "hooks"
 _NOT_CHANNELS = ("defaults", "modelByChannel")
@@ -22,7 +22,7 @@ _WHILE_CLOSED = {
 }
 
 
-def _config(root: Path) -> Document:
+def _config(root: Path) -> SwitchFile:
     return json5_document(root / "openclaw.json")
 
 

@@ -134,7 +134,7 @@ class Switchboard(ABC):
         return True
 
 
-class Document(Switchboard):
+class SwitchFile(Switchboard):
     """Nested tables, such as JSON or YAML."""
 
     def __init__(self, file: Path, parse: Callable[[str], Any], dump: Callable[[Any], str]) -> None:
@@ -187,7 +187,7 @@ class Variables(Switchboard):
         return original if rest.split() == original.split() else rest
 
 
-def yaml_document(file: Path) -> Document:
+def yaml_document(file: Path) -> SwitchFile:
     def parse(text: str) -> Any:
         import yaml
 
@@ -202,10 +202,10 @@ def yaml_document(file: Path) -> Document:
 
         return yaml.safe_dump(document, sort_keys=False)
 
-    return Document(file, parse, dump)
+    return SwitchFile(file, parse, dump)
 
 
-def json5_document(file: Path) -> Document:
+def json5_document(file: Path) -> SwitchFile:
     def parse(text: str) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(text)
@@ -213,10 +213,10 @@ def json5_document(file: Path) -> Document:
 
         try:
             return documents.load(file.with_suffix(".json5"), text.encode())
-        except documents.Malformed as error:
+        except documents.MalformedDocument as error:
             raise ValueError(f"{file.name} does not parse {error}.") from None
 
-    return Document(file, parse, lambda document: json.dumps(document, indent=2) + "\n")
+    return SwitchFile(file, parse, lambda document: json.dumps(document, indent=2) + "\n")
 
 
 def without_switches(file: Path) -> bytes | None:

@@ -32,7 +32,7 @@ from lastgood.vaults import layout
 from lastgood.vaults.address import is_path, open_vault, open_vault_reader
 from lastgood.vaults.interface import Vault, VaultReader
 from lastgood.vaults.remote import RemoteReader, RemoteVault
-from lastgood.vaults.vault_set import Copies
+from lastgood.vaults.vault_set import VaultSet
 
 if TYPE_CHECKING:
     from lastgood.extract.snapshot_reader import SnapshotReader, TreeBlocks
@@ -49,15 +49,15 @@ class ReadOnlyAccess:
             NoHost(agent.name) if agent.vault_only else open_host(home, agent.host, agent.host_program)
         )
         self.connect_read_only: Callable[[], ReadOnlyConnection] = host.connect_read_only
-        self.recall: Callable[[], seen_heads.Memory] = lambda: seen_heads.recall(home, agent)
+        self.recall: Callable[[], seen_heads.SeenHeads] = lambda: seen_heads.recall(home, agent)
         self._adopt(host)
 
     def _adopt(self, host: Host) -> None:
         """Of the host, a reader keeps only the way to a read-only connection."""
 
     @cached_property
-    def copies(self) -> Copies[VaultReader]:
-        return self._resources.enter_context(Copies([self._reader(address) for address in self.agent.vaults]))
+    def copies(self) -> VaultSet[VaultReader]:
+        return self._resources.enter_context(VaultSet([self._reader(address) for address in self.agent.vaults]))
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -108,8 +108,8 @@ class Access(ReadOnlyAccess):
         self.host = host
 
     @cached_property
-    def copies(self) -> Copies[Vault]:
-        return self._resources.enter_context(Copies([self._vault(address) for address in self.agent.vaults]))
+    def copies(self) -> VaultSet[Vault]:
+        return self._resources.enter_context(VaultSet([self._vault(address) for address in self.agent.vaults]))
 
     @cached_property
     def workers(self) -> Workers:
@@ -166,7 +166,7 @@ class Access(ReadOnlyAccess):
                 previous=previous,
                 time=dated or text.now(),
                 signer=keyring.signer,
-                order=ledger.standing.next_order,
+                order=ledger.receipt_index.next_order,
                 note=text.printable(note),
                 log_end=AuditLogReader(self.home.state).end(),
                 event=msgspec.Raw(msgspec.json.encode(event)),

@@ -8,7 +8,7 @@ from lastgood.base.findings import Level
 from lastgood.ledger.history import History, Snapshot
 
 
-class Brief(msgspec.Struct, frozen=True, kw_only=True):
+class AgentSummary(msgspec.Struct, frozen=True, kw_only=True):
     read_at: datetime
     newest: Snapshot | None
     last_good: Snapshot | None
@@ -16,7 +16,7 @@ class Brief(msgspec.Struct, frozen=True, kw_only=True):
     is_damaged: bool
 
     @classmethod
-    def of(cls, history: History) -> "Brief":
+    def of(cls, history: History) -> "AgentSummary":
         return cls(
             read_at=history.read_at,
             newest=history.snapshots[-1] if history.snapshots else None,

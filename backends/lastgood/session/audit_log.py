@@ -11,9 +11,9 @@ import msgspec
 from lastgood.base import durable, text
 from lastgood.base.machine_facts import user_name
 from lastgood.errors import LastgoodError
-from lastgood.session.home_database import Schema, reading, writing
+from lastgood.session.home_database import DatabaseSchema, reading, writing
 
-SCHEMA = Schema(
+SCHEMA = DatabaseSchema(
     "audit.db",
     1,
     (
@@ -24,7 +24,7 @@ SCHEMA = Schema(
 )
 
 
-class Event(msgspec.Struct, frozen=True, kw_only=True):
+class LogEntry(msgspec.Struct, frozen=True, kw_only=True):
     id: int
     time: datetime
     actor: str
@@ -52,9 +52,9 @@ class AuditLogReader:
         self._folder = folder
         self._host_name_file = folder / "first-host-name"
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[LogEntry]:
         with reading(self._folder, SCHEMA) as database:
-            return msgspec.convert(list(database.table("events").rows_where(order_by="id")), list[Event])
+            return msgspec.convert(list(database.table("events").rows_where(order_by="id")), list[LogEntry])
 
     @property
     def machine(self) -> str:
@@ -73,17 +73,17 @@ class AuditLogReader:
         where = f"agent = ? AND outcome = 'done' AND action IN ({', '.join('?' for _ in actions)})"
         with suppress(LastgoodError, msgspec.ValidationError), reading(self._folder, SCHEMA) as database:
             for row in database.table("events").rows_where(where, [agent, *actions], order_by="id desc", limit=1):
-                return msgspec.convert(row, Event).time
+                return msgspec.convert(row, LogEntry).time
         return None
 
     def end(self) -> str:
         with suppress(LastgoodError), reading(self._folder, SCHEMA) as database:
             for row in database.table("events").rows_where(order_by="id desc", limit=1):
-                return f"{self.machine}:{msgspec.convert(row, Event).digest}"
+                return f"{self.machine}:{msgspec.convert(row, LogEntry).digest}"
         return ""
 
 
-def first_break(events: list[Event]) -> Event | None:
+def first_break(events: list[LogEntry]) -> LogEntry | None:
     """The first event that does not follow from the one before it."""
     expected = ["", *(event.digest for event in events)]
     return next((event for event, digest in zip(events, expected, strict=False) if event.previous != digest), None)
@@ -93,8 +93,8 @@ class AuditLog(AuditLogReader):
     def record(self, agent: str, action: str, outcome: str, detail: str = "") -> None:
         with writing(self._folder, SCHEMA) as database:
             table = database.table("events")
-            last = msgspec.convert(list(table.rows_where(order_by="id desc", limit=1)), list[Event])
-            event = Event(
+            last = msgspec.convert(list(table.rows_where(order_by="id desc", limit=1)), list[LogEntry])
+            event = LogEntry(
                 id=last[0].id + 1 if last else 1,
                 time=text.now(),
                 actor=actor(),

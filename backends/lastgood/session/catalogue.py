@@ -13,10 +13,10 @@ import msgspec
 from lastgood.base.findings import Finding
 from lastgood.errors import explained
 from lastgood.ledger.history import History, Snapshot
-from lastgood.session.agent_summary import Brief
-from lastgood.session.home_database import DamagedDatabase, Schema, reading, writing
+from lastgood.session.agent_summary import AgentSummary
+from lastgood.session.home_database import DamagedDatabase, DatabaseSchema, reading, writing
 
-SCHEMA = Schema(
+SCHEMA = DatabaseSchema(
     "catalogue.db",
     1,
     (
@@ -52,10 +52,10 @@ class CatalogueReader:
                 )
         return None
 
-    def briefs(self) -> dict[str, Brief]:
+    def briefs(self) -> dict[str, AgentSummary]:
         with suppress(DamagedDatabase, msgspec.DecodeError), reading(self._folder, SCHEMA) as database:
             rows = database.execute("SELECT agent, brief FROM histories")
-            return {agent: msgspec.json.decode(brief, type=Brief) for agent, brief in rows}
+            return {agent: msgspec.json.decode(brief, type=AgentSummary) for agent, brief in rows}
         return {}
 
     def corrupt_objects(self, agent: str) -> set[CorruptObject]:
@@ -96,7 +96,7 @@ class Catalogue(CatalogueReader):
                     "agent": agent,
                     "read_at": history.read_at,
                     "findings": _json(history.findings),
-                    "brief": _json(Brief.of(history)),
+                    "brief": _json(AgentSummary.of(history)),
                 }
             )
             database.table("snapshots").insert_all(

@@ -16,7 +16,7 @@ _BUSY_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Schema:
+class DatabaseSchema:
     file_name: str
     format: int
     statements: tuple[str, ...]
@@ -24,7 +24,7 @@ class Schema:
 
 
 @contextmanager
-def reading(folder: Path, schema: Schema) -> Iterator[Database]:
+def reading(folder: Path, schema: DatabaseSchema) -> Iterator[Database]:
     """SQLite itself refuses writes. A database that does not exist yet reads as empty, and is not created."""
     path = folder / schema.file_name
     with _explained(path, schema):
@@ -39,7 +39,7 @@ def reading(folder: Path, schema: Schema) -> Iterator[Database]:
 
 
 @contextmanager
-def writing(folder: Path, schema: Schema) -> Iterator[Database]:
+def writing(folder: Path, schema: DatabaseSchema) -> Iterator[Database]:
     """One transaction, which is on the disk when the block ends."""
     path = folder / schema.file_name
     with _explained(path, schema):
@@ -63,7 +63,7 @@ def roll_back_interrupted_writes(folder: Path) -> None:
 
 
 @contextmanager
-def _opened(path: Path, schema: Schema, mode: str) -> Iterator[Database]:
+def _opened(path: Path, schema: DatabaseSchema, mode: str) -> Iterator[Database]:
     with closing(sqlite3.connect(f"file:{quote(bytes(path))}?mode={mode}", _BUSY_SECONDS, uri=True)) as connection:
         database = Database(connection, execute_plugins=False)
         require_format(str(path), _format_of(database), schema.format)
@@ -74,7 +74,7 @@ def _format_of(database: Database) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _create(database: Database, schema: Schema) -> None:
+def _create(database: Database, schema: DatabaseSchema) -> None:
     for statement in (*schema.statements, f"PRAGMA user_version = {schema.format}"):
         database.execute(statement)
 
@@ -84,7 +84,7 @@ class DamagedDatabase(LastgoodError):
 
 
 @contextmanager
-def _explained(path: Path, schema: Schema) -> Iterator[None]:
+def _explained(path: Path, schema: DatabaseSchema) -> Iterator[None]:
     try:
         with explained(f"use {path}"):
             yield

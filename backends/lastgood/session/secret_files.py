@@ -16,7 +16,7 @@ from lastgood.config.settings import AgentSettings, Notify
 from lastgood.crypto import encryption, signing
 from lastgood.errors import WrongKey, explained
 from lastgood.hosts.ssh_routes import Route
-from lastgood.ledger.seen_heads import Mark
+from lastgood.ledger.seen_heads import SeenHead
 
 #: Gives the passphrase of a file, or None if there is no way to ask.
 Passphrase = Callable[[Path], str | None]
@@ -69,7 +69,7 @@ class Kit(Secrets, frozen=True, kw_only=True, tag="kit"):
     routes: dict[str, Route] = {}
     #: How far the key log went when the kit was written, and each log in each vault.
     key_record: int = 1
-    marks: dict[str, dict[str, Mark]] = {}
+    marks: dict[str, dict[str, SeenHead]] = {}
 
     title = (
         "A lastgood recovery kit. With the vault, it brings the agent back after every machine is lost: run "

@@ -35,7 +35,7 @@ _REFERENCE = "reference.json.zst"
 _CHUNK_BYTES = 4 << 20
 
 
-class Status(versioned_json.Versioned, frozen=True, kw_only=True):
+class StagingStatus(versioned_json.Versioned, frozen=True, kw_only=True):
     """Written once staging is complete, and again before each change that a rerun must know of."""
 
     #: The staged files no longer match the snapshot, on purpose.
@@ -94,7 +94,7 @@ class Staging:
             raise LastgoodError(f"{file} is damaged.", STAGE_AGAIN) from error
 
     def position(self) -> Position:
-        status = versioned_json.load(self.folder / "status.json", Status, f"Remove the folder {self.folder}.")
+        status = versioned_json.load(self.folder / "status.json", StagingStatus, f"Remove the folder {self.folder}.")
         if status is None or status.slot is None:
             return Position.UNTOUCHED
         slot = Slot(self.area, status.slot)
@@ -107,10 +107,10 @@ class Staging:
         waiting = (self.files, *(Path(os.fsdecode(work), "new") for work in status.work_folders))
         return Position.HALF_WAY if any(map(Path.exists, waiting)) else Position.REPLACED
 
-    def status(self) -> Status:
-        return self._load("status.json", Status)
+    def status(self) -> StagingStatus:
+        return self._load("status.json", StagingStatus)
 
-    def update(self, **changes: object) -> Status:
+    def update(self, **changes: object) -> StagingStatus:
         status = msgspec.structs.replace(self.status(), **changes)
         versioned_json.save(self.folder / "status.json", status)
         return status
@@ -139,7 +139,7 @@ def clear_all(agent: Agent) -> None:
     """Staging only ever holds copies. The live state goes straight to quarantine."""
     area = WorkArea(agent)
     for status_file in area.all_staging.glob("*/status.json"):
-        status = versioned_json.load(status_file, Status, f"Remove the folder {status_file.parent}.")
+        status = versioned_json.load(status_file, StagingStatus, f"Remove the folder {status_file.parent}.")
         position = Staging(agent, status_file.parent.name).position()
         if position is Position.HALF_WAY:
             raise Refused(
@@ -234,7 +234,7 @@ def finish(session: Session, agent: Agent, restore_id: str) -> list[Finding]:
     with explained("write the staged state"):
         writer.complete()
         findings = writer.finish()
-        versioned_json.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino))
+        versioned_json.save(staging.folder / "status.json", StagingStatus(inode=staging.files.stat().st_ino))
     return findings
 
 

@@ -14,7 +14,7 @@ from lastgood.format.tree import MAX_DEPTH, MAX_ENTRIES, Note, Place, Remark, jo
 from lastgood.state import foreign_folders, pointers
 from lastgood.state.owner import Owner
 from lastgood.state.places import Places, ancestors, free_path
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import real_root, selection_for
 
 MAX_PLACES = 200
@@ -101,7 +101,7 @@ class _Finder:
                         yield _Lead(join(folder_path, entry.name), location, os.readlink(entry.path))
                     elif entry.is_dir():
                         path = join(folder_path, entry.name)
-                        if self._selection.verdict(path, True) is Verdict.KEEP and path.count(b"/") < MAX_DEPTH:
+                        if self._selection.verdict(path, True) is Treatment.KEEP and path.count(b"/") < MAX_DEPTH:
                             waiting.append((entry.path, path))
 
     def _follow(self, lead: _Lead) -> list[_Lead]:
@@ -139,7 +139,7 @@ class _Finder:
     def _check(self, lead: _Lead, path: bytes) -> bool:
         """Returns whether the place is a folder."""
         location, is_folder = lead.location, os.path.isdir(lead.location)
-        if self._selection.verdict(path, is_folder) not in (Verdict.KEEP, Verdict.BY_CONTENT):
+        if self._selection.verdict(path, is_folder) not in (Treatment.KEEP, Treatment.BY_CONTENT):
             raise _NoPlace(None)
         self._require_outside(lead, path)
         if is_ignored(self._agent, self._root, self._owner, location):
@@ -169,8 +169,8 @@ class _Finder:
             if not os.path.exists(lead.location):
                 raise _NoPlace(Remark.DANGLING, _why_dangling(lead.location))
             if self._selection.verdict(saved_as, os.path.isdir(lead.location)) not in (
-                Verdict.KEEP,
-                Verdict.BY_CONTENT,
+                Treatment.KEEP,
+                Treatment.BY_CONTENT,
             ):
                 raise _NoPlace(Remark.LEADS_OUT, "backups leave it out")
             self._aliases[path] = saved_as
@@ -204,4 +204,4 @@ def _is_credential(selection: Selection, path: bytes, location: Path, is_folder:
     """By the link's name, or by that of what it leads to."""
     names = (path, bytes(location).lstrip(b"/"))
     verdicts = (selection.settled(selection.verdict(name, is_folder), bytes(location)) for name in names)
-    return Verdict.CREDENTIAL in verdicts
+    return Treatment.CREDENTIAL in verdicts

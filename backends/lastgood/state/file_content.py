@@ -15,7 +15,7 @@ ATTEMPTS = 4
 Stamp = tuple[int, int, int, int]
 
 
-class Reading(NamedTuple):
+class FileReading(NamedTuple):
     ids: bytes
     size: int
     status: os.stat_result
@@ -67,7 +67,7 @@ def content_of(path: Path | bytes, block_size: int, block_key: bytes) -> Content
 
 def read_stable(
     descriptor: int, status: os.stat_result, block_size: int, put: Put, name_only: Put, attempts: int = ATTEMPTS
-) -> Reading:
+) -> FileReading:
     """Read again until the file holds still. One that only grows is kept up to its length at the start."""
     for attempts_left in reversed(range(attempts)):
         if wait := seconds_until_settled(status):
@@ -75,12 +75,12 @@ def read_stable(
         ids, size = read_blocks(descriptor, status, block_size, put)
         after = os.fstat(descriptor)
         if stamp(after) == stamp(status) and size == status.st_size:
-            return Reading(ids, size, status, stable=True)
+            return FileReading(ids, size, status, stable=True)
         grew = 0 < size < after.st_size and read_blocks(descriptor, status, block_size, name_only) == (ids, size)
         if grew or not attempts_left:
             break
         status = after
-    return Reading(ids, size, status, stable=False)
+    return FileReading(ids, size, status, stable=False)
 
 
 def next_data(descriptor: int, position: int, size: int) -> int:

@@ -12,7 +12,7 @@ from lastgood.config.settings import Scope
 from lastgood.state import lookalikes
 
 
-class Verdict(Enum):
+class Treatment(Enum):
     KEEP = auto()
     CREDENTIAL = auto()
     EXCLUDED = auto()
@@ -34,37 +34,37 @@ class Selection:
         self._opted_in = compile_paths(pattern for pattern in scope.include if named.search(pattern.lstrip("/")))
         self._included_paths = [pattern.strip("/").split("/") for pattern in scope.include if "/" in pattern.strip("/")]
 
-    def verdict(self, path: bytes, is_folder: bool) -> Verdict:
+    def verdict(self, path: bytes, is_folder: bool) -> Treatment:
         name = os.fsdecode(path) + "/" * is_folder
         if not self._any_rule.search(name):
-            return Verdict.KEEP
+            return Treatment.KEEP
         if self._credentials.search(name):
-            verdict = Verdict.KEEP if self._opted_in.search(name) else Verdict.CREDENTIAL
+            verdict = Treatment.KEEP if self._opted_in.search(name) else Treatment.CREDENTIAL
         elif self._left_out.search(name) and not self._included.search(name):
-            verdict = Verdict.JUNK if self._junk.search(name) else Verdict.EXCLUDED
+            verdict = Treatment.JUNK if self._junk.search(name) else Treatment.EXCLUDED
         elif self._lookalikes.search(name) and not (is_folder or self._opted_in.search(name)):
-            verdict = Verdict.BY_CONTENT
+            verdict = Treatment.BY_CONTENT
         else:
-            verdict = Verdict.KEEP
+            verdict = Treatment.KEEP
         # A folder on the way to an included path is entered. Each thing in it is then judged for itself.
-        return Verdict.KEEP if is_folder and self._leads_to_include(name.split("/")[:-1]) else verdict
+        return Treatment.KEEP if is_folder and self._leads_to_include(name.split("/")[:-1]) else verdict
 
     @staticmethod
-    def settled(verdict: Verdict, name: bytes, folder: int | None = None) -> Verdict:
+    def settled(verdict: Treatment, name: bytes, folder: int | None = None) -> Treatment:
         """The verdict once a lookalike has been read. `name` is its whole path, or its name in `folder`."""
-        if verdict is not Verdict.BY_CONTENT:
+        if verdict is not Treatment.BY_CONTENT:
             return verdict
         is_pid = name.endswith(b".pid")
         try:
             if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
-                return Verdict.KEEP
+                return Treatment.KEEP
             with opened_file(name, folder) as descriptor:
                 data = os.pread(descriptor, lookalikes.LARGEST_BYTES, 0)
         except OSError:
-            return Verdict.JUNK if is_pid else Verdict.CREDENTIAL
+            return Treatment.JUNK if is_pid else Treatment.CREDENTIAL
         if is_pid:
-            return Verdict.JUNK if lookalikes.is_pid_file(data) else Verdict.KEEP
-        return Verdict.KEEP if lookalikes.is_document(PurePath(os.fsdecode(name)), data) else Verdict.CREDENTIAL
+            return Treatment.JUNK if lookalikes.is_pid_file(data) else Treatment.KEEP
+        return Treatment.KEEP if lookalikes.is_document(PurePath(os.fsdecode(name)), data) else Treatment.CREDENTIAL
 
     def _leads_to_include(self, folder: list[str]) -> bool:
         return any(_may_lie_below(pattern, folder) for pattern in self._included_paths)

@@ -14,7 +14,7 @@ from lastgood.base.nofollow import opened_folder
 from lastgood.config.settings import Agent, Scope
 from lastgood.format.tree import MAX_DEPTH, join
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.vaults.address import is_path
 
 #: Where restores work when the root cannot be renamed.
@@ -28,7 +28,7 @@ class Found(NamedTuple):
     name: bytes
     #: The error, if the entry vanished or may not be looked at.
     status: os.stat_result | OSError
-    verdict: Verdict
+    verdict: Treatment
     #: What to open it by, from its folder: its name, or the whole path of a place.
     opened_as: bytes
 
@@ -84,7 +84,7 @@ def walk(state: Places | Path, selection: Selection) -> Iterator[Found]:
             with places.opened(path, opened_folder(opened_as, parent)) as descriptor:
                 for found in list_folder(places, descriptor, path, selection):
                     yield found
-                    if found.verdict is Verdict.KEEP and is_folder(found.status) and path.count(b"/") < MAX_DEPTH:
+                    if found.verdict is Treatment.KEEP and is_folder(found.status) and path.count(b"/") < MAX_DEPTH:
                         yield from below(found.opened_as, descriptor, found.path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return
@@ -98,7 +98,7 @@ def walk(state: Places | Path, selection: Selection) -> Iterator[Found]:
     for path, place in places.outside.items():
         if path not in reached and os.path.lexists(place.file):
             status = place.file.lstat()
-            top = Found(path, os.path.basename(path), status, Verdict.KEEP, place.location)
+            top = Found(path, os.path.basename(path), status, Treatment.KEEP, place.location)
             for found in chain([top], below(place.location, None, path) if is_folder(status) else ()):
                 reached.add(found.path)
                 yield found

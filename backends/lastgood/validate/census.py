@@ -35,7 +35,7 @@ from lastgood.state.kinds import documents, git, plain_files
 from lastgood.state.kinds.sqlite import Answers, Databases, looks_pruned
 from lastgood.state.ownership import Ownership, Whose
 from lastgood.state.places import Places, ancestors
-from lastgood.validate.high_water_marks import Past
+from lastgood.validate.high_water_marks import Baseline
 from lastgood.validate.requirements import Requirements
 
 #: So many files and folders are parts of their own. The others count towards the folder that they lie in.
@@ -64,7 +64,7 @@ class _Folder:
 
 
 class Census:
-    def __init__(self, agent: Agent, places: Places, ids: PartIds, past: Past) -> None:
+    def __init__(self, agent: Agent, places: Places, ids: PartIds, past: Baseline) -> None:
         self.places = places
         self.ownership = Ownership(agent, places.outside.values(), places.aliases)
         self.ids = ids

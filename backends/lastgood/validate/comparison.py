@@ -10,7 +10,7 @@ from lastgood.config.settings import Thresholds
 from lastgood.format.measures import Fault, Form, Inventory, Measure, PartKind, PartName, Reason, each_hash
 from lastgood.state.ownership import Whose
 from lastgood.validate.census import Census
-from lastgood.validate.high_water_marks import Mark, Past
+from lastgood.validate.high_water_marks import Baseline, HighWaterMark
 from lastgood.validate.loss_rules import VITAL_BYTES, Loss, fall_of, loss_in
 
 #: A part that is this far below its mark may be leaking, so expiry keeps the snapshot with the mark.
@@ -21,7 +21,7 @@ _RESEEDED_TEXTS = 3
 
 
 @dataclass
-class Outcome:
+class ComparisonResult:
     faults: list[Fault] = field(default_factory=list)
     rebased: list[str] = field(default_factory=list)
     keeps: list[int] = field(default_factory=list)
@@ -31,7 +31,7 @@ class Comparison:
     def __init__(
         self,
         limits: Thresholds,
-        past: Past,
+        past: Baseline,
         census: Census,
         now: Inventory,
         seq: int,
@@ -43,14 +43,14 @@ class Comparison:
         self._now = now
         self._seq = seq
         self._is_left_out = is_left_out
-        self._outcome = Outcome()
+        self._outcome = ComparisonResult()
         #: The parts whose fall is reported or has a reason, and what that takes from each folder above them.
         self._settled: set[str] = set()
         self._pruned: set[str] = set()
         self._files_explained: Counter[str] = Counter()
         self._bytes_explained: Counter[str] = Counter()
 
-    def run(self, unseen: Set[str], *, has_same_settings: bool) -> Outcome:
+    def run(self, unseen: Set[str], *, has_same_settings: bool) -> ComparisonResult:
         """`unseen` are the parts that this backup could not read. They are neither lost nor found."""
         outcome, marks = self._outcome, self._past.marks
         outcome.faults += [fault for fault in self._past.standing_losses if not self._is_over(fault)]
@@ -126,7 +126,9 @@ class Comparison:
         if not (files or size):
             return False
         less = [
-            Mark(msgspec.structs.replace(one, count=max(0, one.count - files), bytes=max(0, one.bytes - size)), seq)
+            HighWaterMark(
+                msgspec.structs.replace(one, count=max(0, one.count - files), bytes=max(0, one.bytes - size)), seq
+            )
             for one, seq in self._past.marks[part]
         ]
         return loss_in(less, now, self._limits) is None

@@ -20,7 +20,7 @@ _NEWEST_RECORDS = 14
 _DAYS_BETWEEN_SAMPLES = 2
 
 
-class Mark(NamedTuple):
+class HighWaterMark(NamedTuple):
     """A part's measure in one snapshot."""
 
     measure: Measure
@@ -41,16 +41,16 @@ class Previous(NamedTuple):
     settings: str
 
 
-class Past(msgspec.Struct, frozen=True, kw_only=True):
+class Baseline(msgspec.Struct, frozen=True, kw_only=True):
     #: The newest snapshot that saw the state, and its inventory.
     previous: Previous | None
     inventory: Inventory
     #: The losses that are neither undone nor accepted.
     standing_losses: list[Fault]
     #: For each of those, by its key: the part as it was before, newest first.
-    before: dict[str, list[Mark]]
+    before: dict[str, list[HighWaterMark]]
     #: For each part, newest first, back to the last time that it shrank with a reason or with an alarm.
-    marks: dict[str, list[Mark]]
+    marks: dict[str, list[HighWaterMark]]
 
     @property
     def watched(self) -> set[str]:
@@ -58,7 +58,7 @@ class Past(msgspec.Struct, frozen=True, kw_only=True):
         return {*self.marks, *self.inventory.newest, *(fault.part for fault in self.standing_losses)}
 
 
-def past_of(ledger: Ledger) -> Past:
+def past_of(ledger: Ledger) -> Baseline:
     return _Reader(ledger).past()
 
 
@@ -75,9 +75,9 @@ class _Reader:
         self._records = {sound.link.seq: sound.record for sound in ledger.chain.sound.values()}
         self._losses = self._standing_losses(self._lineage[0]) if self._lineage else []
 
-    def past(self) -> Past:
+    def past(self) -> Baseline:
         previous = next((one.record for one in self._lineage if self._inventory(one.record).parts), None)
-        return Past(
+        return Baseline(
             previous=Previous(previous.seq, previous.time, previous.settings) if previous else None,
             inventory=self._inventory(previous) if previous else Inventory(),
             standing_losses=self._losses,
@@ -85,10 +85,12 @@ class _Reader:
             marks=self._marks(self._lineage),
         )
 
-    def _before(self, fault: Fault) -> list[Mark]:
+    def _before(self, fault: Fault) -> list[HighWaterMark]:
         inventories = {seq: self._inventory(self._records[seq]) for seq in fault.holders if seq in self._records}
         return [
-            Mark(one.parts[fault.part], seq) for seq, one in reversed(inventories.items()) if fault.part in one.parts
+            HighWaterMark(one.parts[fault.part], seq)
+            for seq, one in reversed(inventories.items())
+            if fault.part in one.parts
         ]
 
     def _inventory(self, record: Manifest) -> Inventory:
@@ -100,12 +102,12 @@ class _Reader:
         record = newest.record
         if record.format == 1 and not newest.is_good and set(record.suspect).difference(ABOUT_ONE_BACKUP):
             return [Fault(part="", reason=Reason.UNRESOLVED, since=record.seq)]
-        faults = self._ledger.standing.unaccepted(record.faults)
+        faults = self._ledger.receipt_index.unaccepted(record.faults)
         return [fault for fault in faults if fault.reason not in ABOUT_ONE_BACKUP and fault.part not in newest.undone]
 
-    def _marks(self, lineage: list[_Ancestor]) -> dict[str, list[Mark]]:
+    def _marks(self, lineage: list[_Ancestor]) -> dict[str, list[HighWaterMark]]:
         floors = self._floors(lineage)
-        marks: dict[str, list[Mark]] = defaultdict(list)
+        marks: dict[str, list[HighWaterMark]] = defaultdict(list)
         # A part that a sound backup did not find has gone in the ordinary way. One of that name is then a new part.
         continuous: set[str] | None = None
         for record, is_good, undone in _sampled(lineage):
@@ -115,7 +117,7 @@ class _Reader:
             for part, measure in parts.items():
                 is_current = part not in undone and (continuous is None or part in continuous or part in undone)
                 if is_current and record.seq >= _floor_of(part, parts, floors):
-                    marks[part].append(Mark(measure, record.seq))
+                    marks[part].append(HighWaterMark(measure, record.seq))
             if not record.faults:
                 continuous = {*parts, *undone} if continuous is None else continuous & {*parts, *undone}
             if record.format == 1:
@@ -127,7 +129,7 @@ class _Reader:
         floors: dict[str, int] = {}
         standing = {fault.key for fault in self._losses}
         for record, _, undone in lineage:
-            unaccepted = {fault.key for fault in self._ledger.standing.unaccepted(record.faults)}
+            unaccepted = {fault.key for fault in self._ledger.receipt_index.unaccepted(record.faults)}
             known = [
                 fault
                 for fault in record.faults
@@ -165,7 +167,7 @@ def _lineage(ledger: Ledger) -> Iterator[_Ancestor]:
 
     A failed drill does not count here: if it did, a state with one lasting flaw would have nothing to compare with.
     """
-    standing, chain = ledger.standing, ledger.chain.sound
+    standing, chain = ledger.receipt_index, ledger.chain.sound
     restores = [signed.event for signed in standing.of(Restored) if signed.event.snapshot in chain]
     partial: list[tuple[int, tuple[str, ...]]] = []
     resume_at = 1 << 62

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lastgood.config.settings import Thresholds
 from lastgood.format.measures import TEMPLATE, Fault, Form, Measure, PartKind, Reason
-from lastgood.validate.high_water_marks import Mark
+from lastgood.validate.high_water_marks import HighWaterMark
 
 #: A part that is too small for the thresholds still counts if it had this many, and no more than this share is left.
 _FEW, _HARDLY_ANY = 3, 0.2
@@ -42,7 +42,7 @@ class Loss(NamedTuple):
         )
 
 
-def loss_in(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def loss_in(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     """`marks` come newest first. `now` is None for a part that is gone."""
     last = marks[0].measure
     if loss := _RULES[last.kind](marks, now, limits):
@@ -52,7 +52,7 @@ def loss_in(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> L
     return None
 
 
-def fall_of(marks: Sequence[Mark], now: Measure | None, reason: Reason, unit: str) -> Loss:
+def fall_of(marks: Sequence[HighWaterMark], now: Measure | None, reason: Reason, unit: str) -> Loss:
     """From the newest of its highest marks. Any unit but the byte is that of `count`."""
     peak = max(marks, key=lambda mark: _size(mark.measure, unit))
     return Loss(reason, unit, _size(peak.measure, unit), _size(now, unit) if now else 0, peak.seq)
@@ -71,14 +71,14 @@ def _if_few_are_left(fall: Loss, last: Measure, limits: Thresholds, many: int) -
     return _if_fallen(fall, limits.loss, many) or _if_fallen(fall, 1 - _HARDLY_ANY, 1 if last.is_vital else _FEW)
 
 
-def _leaked(marks: Sequence[Mark], fall: Loss) -> float:
+def _leaked(marks: Sequence[HighWaterMark], fall: Loss) -> float:
     """The share of a fall's high-water mark that has gone, other than in its one largest step."""
     sizes = [fall.after, *(_size(mark.measure, fall.unit) for mark in marks if mark.seq >= fall.seq)]
     largest_step = max(before - after for after, before in pairwise(sizes))
     return (fall.before - fall.after - largest_step) / fall.before
 
 
-def _if_not_pruned(marks: Sequence[Mark], now: Measure | None, fall: Loss, limits: Thresholds) -> Loss | None:
+def _if_not_pruned(marks: Sequence[HighWaterMark], now: Measure | None, fall: Loss, limits: Thresholds) -> Loss | None:
     """Ordinary life drops the oldest. Less may go from the newest end, or from here and there."""
     peak = next(mark.measure for mark in marks if mark.seq == fall.seq)
     if not (now and now.span and peak.span and fall.after < fall.before):
@@ -93,7 +93,7 @@ def _if_not_pruned(marks: Sequence[Mark], now: Measure | None, fall: Loss, limit
     return fall if is_leak or share >= _SCATTERED * limits.loss else None
 
 
-def _file(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _file(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     last, in_bytes = marks[0].measure, fall_of(marks, now, Reason.CONTENT, "byte")
     if now is None or not now.bytes:
         is_missed = last.is_vital or (now is not None and in_bytes.before >= _EMPTIED_BYTES)
@@ -118,7 +118,7 @@ def _file(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Los
     return _if_fallen(since_last, _HARDLY_ANY, VITAL_BYTES) if is_older_copy else None
 
 
-def _folder(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _folder(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     last = marks[0].measure
     marks = [mark for mark in marks if now is None or not now.count or mark.measure.form is Form.PARSED]
     if not marks:
@@ -136,12 +136,12 @@ def _folder(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> L
     return in_bytes if _if_fallen(in_bytes._replace(before=rest), limits.text_loss, _OTHER_BYTES) else None
 
 
-def _database(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _database(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     """While it is there, its tables speak for it."""
     return None if now else _if_fallen(fall_of(marks[:1], now, Reason.ROWS, "row"), 1, 1)
 
 
-def _table(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _table(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     last = marks[0].measure
     in_rows, in_bytes = (fall_of(marks, now, Reason.ROWS, unit) for unit in ("row", "byte"))
     if lost_rows := _if_few_are_left(in_rows, last, limits, limits.min_rows):
@@ -152,7 +152,7 @@ def _table(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Lo
     return None if has_columns else _if_fallen(in_bytes, 1 - _HARDLY_ANY, _OTHER_BYTES)
 
 
-def _column(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _column(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     """A few rows are like a text, which is rewritten."""
     last, fall = marks[0].measure, fall_of(marks, now, Reason.ROWS, "byte")
     if last.count < limits.min_rows:
@@ -163,20 +163,20 @@ def _column(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> L
     return _if_fallen(fall, limits.loss * (_LEAKING if last.is_vital and has_all_rows else 1), VITAL_BYTES)
 
 
-def _schedule(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _schedule(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     fall = fall_of(marks, now, Reason.SCHEDULE, "job")
     emptied = _if_fallen(fall, 1, limits.min_jobs) if marks[0].measure.count else None
     return emptied or _if_fallen(fall, limits.loss, limits.min_rows) or _if_fallen(fall, _MOST_JOBS, _FEW)
 
 
-def _repository(marks: Sequence[Mark], now: Measure | None, limits: Thresholds) -> Loss | None:
+def _repository(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
     fall = fall_of(marks, now, Reason.HISTORY, "commit")
     if now and now.form < marks[0].measure.form:
         return fall._replace(reason=Reason.UNREADABLE)
     return _if_fallen(fall, limits.loss, 1)
 
 
-_RULES: dict[PartKind, Callable[[Sequence[Mark], Measure | None, Thresholds], Loss | None]] = {
+_RULES: dict[PartKind, Callable[[Sequence[HighWaterMark], Measure | None, Thresholds], Loss | None]] = {
     PartKind.DATABASE: _database,
     PartKind.TABLE: _table,
     PartKind.COLUMN: _column,

@@ -14,7 +14,7 @@ V_co = TypeVar("V_co", bound=VaultReader, covariant=True)
 R = TypeVar("R")
 
 
-class Copies(Generic[V_co]):
+class VaultSet(Generic[V_co]):
     def __init__(self, vaults: Sequence[V_co]) -> None:
         self.all = vaults
         self.failed: dict[str, LastgoodError] = {}
@@ -132,12 +132,12 @@ class Copies(Generic[V_co]):
             vault.close()
 
 
-def store(copies: Copies[Vault], name: str, data: bytes) -> None:
+def store(copies: VaultSet[Vault], name: str, data: bytes) -> None:
     """Put an object into every working vault that lacks it."""
     copies.each(lambda vault: store_in(copies, vault, name, data))
 
 
-def store_in(copies: Copies[Vault], vault: Vault, name: str, data: bytes) -> None:
+def store_in(copies: VaultSet[Vault], vault: Vault, name: str, data: bytes) -> None:
     held = copies.held.get(vault.address, {})
     try:
         vault.create(name, data)

@@ -20,17 +20,19 @@ from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.observations import Fact
 from lastgood.runtimes import switchboard
 from lastgood.state.discovery import find_places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import selection_for, walk
 from lastgood.world import probe_values, probes
-from lastgood.world.beliefs import Audit, Belief, Lesson, Outcome, Rule, agrees
+from lastgood.world.beliefs import Belief, BeliefCheck, BeliefOutcome, Lesson, Rule, agrees
 from lastgood.world.environment import observe_environment
 from lastgood.world.facts import store_of
 from lastgood.world.probe_values import ABSENT, UNKNOWN
 
 
 @query("belief_check.run", 30 * MINUTE)
-def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[Note, ...], briefing: str) -> Audit:
+def audit(
+    session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[Note, ...], briefing: str
+) -> BeliefCheck:
     """`assumed` and `notes` are the snapshot's. The agent's answers count if they are to `briefing`."""
     state = find_places(agent, session.home)
     root = state.root
@@ -54,8 +56,8 @@ def audit(session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[
     assumed |= {probe.key: value for probe in agent.probes if (value := probes.TAKEN_FOR_GRANTED.get(probe.kind))}
     answers = _answers(root, briefing)
     beliefs = [msgspec.structs.replace(one, answer=answers.get(one.key)) for one in _beliefs(facts, assumed, actual)]
-    return Audit(
-        beliefs=tuple(sorted(beliefs, key=lambda belief: belief.outcome is Outcome.CONFIRMED)),
+    return BeliefCheck(
+        beliefs=tuple(sorted(beliefs, key=lambda belief: belief.outcome is BeliefOutcome.CONFIRMED)),
         rules=tuple(
             _rule(one, status.result(), facts, actual) for one, status in zip(agent.invariants, statuses, strict=True)
         ),
@@ -84,7 +86,7 @@ def _credential_files(agent: Agent, root: Path) -> Iterator[Path]:
     selection = Selection(Scope(credentials=agent.credentials + agent.lookalikes))
     for found in walk(root, Selection(Scope(exclude=agent.exclude))):
         is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)
-        if is_file and selection.verdict(found.path, False) is Verdict.CREDENTIAL:
+        if is_file and selection.verdict(found.path, False) is Treatment.CREDENTIAL:
             yield root / os.fsdecode(found.path)
 
 
@@ -94,9 +96,9 @@ def _beliefs(facts: dict[str, Fact], assumed: dict[str, str], actual: dict[str, 
     for key in held | {key: None for key in assumed if key in actual}:
         believed, now = printable(held[key].value) if key in held else assumed[key], actual.get(key, UNKNOWN)
         if agrees(believed, now) and (key not in held or now != UNKNOWN):
-            outcome = Outcome.CONFIRMED
+            outcome = BeliefOutcome.CONFIRMED
         else:
-            outcome = {UNKNOWN: Outcome.UNKNOWN, ABSENT: Outcome.GONE}.get(now, Outcome.CHANGED)
+            outcome = {UNKNOWN: BeliefOutcome.UNKNOWN, ABSENT: BeliefOutcome.GONE}.get(now, BeliefOutcome.CHANGED)
         source, stale = ("observed", held[key].reason) if key in held else ("assumed", "")
         yield Belief(key=key, source=source, believed=believed, actual=now, outcome=outcome, stale=stale)
 

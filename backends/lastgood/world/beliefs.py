@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 
-class Outcome(StrEnum):
+class BeliefOutcome(StrEnum):
     CONFIRMED = "confirmed"
     CHANGED = "changed"
     GONE = "gone"
@@ -18,7 +18,7 @@ class Belief(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     believed: str
     actual: str
-    outcome: Outcome
+    outcome: BeliefOutcome
     #: Why the agent's own record of it is stale, if it is.
     stale: str = ""
     #: What the agent has reported since.
@@ -39,7 +39,7 @@ class Lesson(msgspec.Struct, frozen=True):
     why: str
 
 
-class Audit(msgspec.Struct, frozen=True, kw_only=True):
+class BeliefCheck(msgspec.Struct, frozen=True, kw_only=True):
     beliefs: tuple[Belief, ...]
     rules: tuple[Rule, ...]
     lessons: tuple[Lesson, ...]
@@ -50,14 +50,14 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def to_confirm(self) -> list[Belief]:
-        return [belief for belief in self.beliefs if belief.outcome is not Outcome.CONFIRMED]
+        return [belief for belief in self.beliefs if belief.outcome is not BeliefOutcome.CONFIRMED]
 
     @property
     def broken_rules(self) -> list[str]:
         return [rule.name + " (could not be checked)" * (rule.holds is None) for rule in self.rules if not rule.holds]
 
     def tally(self) -> str:
-        counts = {outcome: sum(belief.outcome is outcome for belief in self.beliefs) for outcome in Outcome}
+        counts = {outcome: sum(belief.outcome is outcome for belief in self.beliefs) for outcome in BeliefOutcome}
         return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count) or "none recorded"
 
     def lines(self) -> list[str]:

@@ -9,8 +9,8 @@ import msgspec
 
 from lastgood.base import text
 from lastgood.live.losses import DatabaseChange, Losses
-from lastgood.state.kinds.queue_items import Fate, Item, Verdict
-from lastgood.world.beliefs import Audit, Outcome
+from lastgood.state.kinds.queue_items import Fate, Item, WorkVerdict
+from lastgood.world.beliefs import BeliefCheck, BeliefOutcome
 from lastgood.world.facts import ShownFact
 from lastgood.world.notice import Notice, named
 from lastgood.world.probe_values import shortened
@@ -33,7 +33,7 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
     restored: bool
     #: When the state, or the last good snapshot, was taken.
     state_of: datetime
-    audit: Audit
+    audit: BeliefCheck
     #: The paths that went back, while all else was kept. Empty if everything went back.
     parts: tuple[str, ...] = ()
     #: Newer rows that were rescued from a damaged database.
@@ -103,8 +103,8 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
     def _waiting(self) -> tuple[list[Item], list[Item]]:
         """The work that was set aside and not released: what is known to be done, and the rest."""
         waiting = [item for item in self.held if item.fate is not Fate.RELEASED]
-        done = [item for item in waiting if item.verdict is Verdict.DONE]
-        return done, [item for item in waiting if item.verdict is not Verdict.DONE]
+        done = [item for item in waiting if item.verdict is WorkVerdict.DONE]
+        return done, [item for item in waiting if item.verdict is not WorkVerdict.DONE]
 
     def _title(self) -> str:
         if not self.restored:
@@ -149,8 +149,12 @@ class Briefing(msgspec.Struct, frozen=True, kw_only=True):
                 *(f"The operator's rule {_quoted(name)} does not hold." for name in audit.broken_rules),
                 *(
                     f"{_quoted(one.key)}: you believe {_quoted(one.believed)}. "
-                    + ("Nobody could check." if one.outcome is Outcome.UNKNOWN else f"It is {_quoted(one.actual)}.")
-                    for one in sorted(audit.to_confirm, key=lambda one: one.outcome is Outcome.UNKNOWN)
+                    + (
+                        "Nobody could check."
+                        if one.outcome is BeliefOutcome.UNKNOWN
+                        else f"It is {_quoted(one.actual)}."
+                    )
+                    for one in sorted(audit.to_confirm, key=lambda one: one.outcome is BeliefOutcome.UNKNOWN)
                 ),
             ],
             "What you lost": [

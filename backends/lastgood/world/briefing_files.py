@@ -13,7 +13,7 @@ from lastgood.hosts.operations import MINUTE, Session, command
 from lastgood.state.discovery import find_places
 from lastgood.state.places import Places
 from lastgood.world import notice_files
-from lastgood.world.beliefs import Audit, Outcome
+from lastgood.world.beliefs import BeliefCheck, BeliefOutcome
 from lastgood.world.facts import store_of
 from lastgood.world.notice import Notice
 
@@ -22,7 +22,7 @@ Shown = list[bytes] | None
 
 
 @command("briefing_files.gate", 10 * MINUTE)
-def set_gate(session: Session, agent: Agent, result: Audit, shown: Shown = None) -> None:
+def set_gate(session: Session, agent: Agent, result: BeliefCheck, shown: Shown = None) -> None:
     """Once the agent itself has confirmed, the notice has done its work."""
     state = _state(session, agent, shown)
     gate = {
@@ -30,7 +30,7 @@ def set_gate(session: Session, agent: Agent, result: Audit, shown: Shown = None)
         "briefing": result.briefing,
         "open": bool(result.confirmed_by or not result.to_confirm),
         "to_confirm": [belief.key for belief in result.to_confirm],
-        "refuted": [belief.key for belief in result.to_confirm if belief.outcome is not Outcome.UNKNOWN],
+        "refuted": [belief.key for belief in result.to_confirm if belief.outcome is not BeliefOutcome.UNKNOWN],
     }
     with explained("set the gate"):
         # An agent that records nothing has no use for an open gate, and its root is spared the folder.

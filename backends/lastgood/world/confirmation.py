@@ -2,13 +2,13 @@
 
 import msgspec
 
-from lastgood.world.beliefs import Audit, agrees
+from lastgood.world.beliefs import BeliefCheck, agrees
 from lastgood.world.probe_values import UNKNOWN
 
 _BARE = {"ok", "okay", "yes", "done", "fine", "true", "confirmed", "acknowledged", "understood", "noted"}
 
 
-def with_answers(briefed: list[str], fresh: Audit) -> tuple[Audit, list[str]]:
+def with_answers(briefed: list[str], fresh: BeliefCheck) -> tuple[BeliefCheck, list[str]]:
     """`briefed` are the keys that the briefing asked about, and `fresh` has the probes' word of just now.
 
     Returns the audit, confirmed if all is well, and otherwise what is wrong.

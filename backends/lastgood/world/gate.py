@@ -15,7 +15,7 @@ from lastgood.observations import Gate, Observations
 from lastgood.state.discovery import find_places
 from lastgood.state.walk import real_root
 from lastgood.world import probes
-from lastgood.world.beliefs import Audit, agrees
+from lastgood.world.beliefs import BeliefCheck, agrees
 from lastgood.world.facts import store_of
 from lastgood.world.probe_values import ABSENT
 
@@ -30,7 +30,7 @@ class GateStatus(msgspec.Struct, frozen=True):
 
 
 class _Briefing(msgspec.Struct):
-    audit: Audit
+    audit: BeliefCheck
 
 
 @query("gate.status", MINUTE)

@@ -2,38 +2,38 @@
 
 from lastgood_console.cli import (
     backups,
-    browsing,
-    completing,
+    browse,
+    completion,
     demo,
+    init,
     keys,
-    machines,
     proof,
-    restoring,
-    reviewing,
+    quarantine_and_held,
+    restore,
+    review,
     schedule,
-    set_aside,
-    setting_up,
+    servers,
     vaults,
     world,
 )
 from lastgood_console.cli.root import lastgood, main
 
-completing.add_to(lastgood)
+completion.add_to(lastgood)
 
 __all__ = [
     "backups",
-    "browsing",
+    "browse",
     "demo",
+    "init",
     "keys",
     "lastgood",
-    "machines",
     "main",
     "proof",
-    "restoring",
-    "reviewing",
+    "quarantine_and_held",
+    "restore",
+    "review",
     "schedule",
-    "set_aside",
-    "setting_up",
+    "servers",
     "vaults",
     "world",
 ]

@@ -6,7 +6,7 @@ from lastgood.base import text
 from lastgood.live.restore_terms import Step
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import Invocation, pass_invocation
-from lastgood_console.cli.restoring import run_steps
+from lastgood_console.cli.restore import run_steps
 from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def demo(invocation: Invocation) -> int:
 
 
 def _play(incident: "Incident") -> int:
-    from lastgood.state.kinds.queue_items import Fate, Filter, Verdict
+    from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
 
     operator = incident.operator
     history = operator.history(incident.name)
@@ -42,7 +42,7 @@ def _play(incident: "Incident") -> int:
     output.line(f"The vault holds {text.count(len(history.snapshots), 'snapshot')}. {history.advice()}")
     output.line()
     run_steps(operator, operator.plan_restore(incident.name), list(Step)[:-1], as_json=False)
-    for item in operator.decide_held(incident.name, Filter(verdict=Verdict.NOT_DONE), Fate.TO_RELEASE):
+    for item in operator.decide_held(incident.name, Filter(verdict=WorkVerdict.NOT_DONE), Fate.TO_RELEASE):
         output.line(f"Released, as it was not done: {item.summary}")
     status = run_steps(operator, operator.plan_restore(incident.name), [Step.REOPEN], as_json=False)
     for channel in operator.agent(incident.name).channels:

@@ -48,11 +48,11 @@ def drill(
 ) -> int:
     """Prove a snapshot (by default the latest): restore it to a scratch folder, and read all of it."""
     from lastgood.base.findings import exit_status
-    from lastgood.drill.driller import DrillResult, Venue
+    from lastgood.drill.driller import DrillPlace, DrillResult
 
     operator, venue = (
         invocation.operator(),
-        Venue(host, host_program, os.path.abspath(scratch) if scratch and not host else scratch),
+        DrillPlace(host, host_program, os.path.abspath(scratch) if scratch and not host else scratch),
     )
 
     def run(selector: str) -> DrillResult:
@@ -133,7 +133,7 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
     """The morning check. Exits 0 for ok, 1 for a warning, 2 for critical, and 3 if it cannot tell."""
     invocation.failure_status = CHECK_UNKNOWN
     from lastgood.base.findings import Level, exit_status
-    from lastgood.check.checks import Status
+    from lastgood.check.checks import CheckStatus
     from lastgood.check.notifications import worst
 
     operator = invocation.operator(may_prompt=False) if notify else None
@@ -143,7 +143,7 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
             "No agent is set up, so there is nothing to check.", "Check LASTGOOD_HOME, or run 'lastgood init'."
         )
     failures = operator.notify(results) if operator else []
-    status = max(worst(results), Status(exit_status(failures)))
+    status = max(worst(results), CheckStatus(exit_status(failures)))
     if as_json:
         output.json({"status": status.name.lower(), "agents": results, "findings": failures})
         return status

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lastgood_console.desk import Desk
+from lastgood_console.shared_state import SharedState
 from lastgood_console.views.agents import AgentsView
 from lastgood_console.views.base import View
 from lastgood_console.views.beliefs import BeliefsView
@@ -17,7 +17,7 @@ from lastgood_console.views.quarantine import QuarantineView
 from lastgood_console.views.restore import RestoreView
 from lastgood_console.views.review import ReviewView
 
-VIEWS: tuple[Callable[[Desk], View], ...] = (
+VIEWS: tuple[Callable[[SharedState], View], ...] = (
     AgentsView,
     HistoryView,
     ChainView,

@@ -8,9 +8,9 @@ from lastgood.operator import Operator
 from lastgood.restore.model import Options
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.rows import Column
-from lastgood_console.setting_up import SettingUp
+from lastgood_console.setup_wizard import SettingUp
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.triage import triage
 from lastgood_console.views.base import Lines, ListView, failure_lines
 from lastgood_console.views.drills import start_drill
@@ -21,19 +21,19 @@ def _aged(snapshot: Snapshot | None) -> str:
     return f"{snapshot.seq}, {text.short_age(snapshot.time)}" if snapshot and snapshot.time else "none"
 
 
-def _at_risk(dossier: Dossier) -> str:
-    good = dossier.brief.last_good if dossier.brief else None
+def _at_risk(reading: AgentReading) -> str:
+    good = reading.brief.last_good if reading.brief else None
     if good is None or good.time is None:
-        return "all" if dossier.brief else ""
-    files = f", {text.count(dossier.pulse.files, 'file')}" if dossier.pulse else ""
+        return "all" if reading.brief else ""
+    files = f", {text.count(reading.pulse.files, 'file')}" if reading.pulse else ""
     return text.short_age(good.time) + files
 
 
-class AgentsView(ListView[Dossier]):
+class AgentsView(ListView[AgentReading]):
     TITLE = "Agents"
     HELP = "Your agents, worst first. A restore now would lose the time since the last good snapshot, and those files."
 
-    def columns(self) -> Sequence[Column[Dossier]]:
+    def columns(self) -> Sequence[Column[AgentReading]]:
         return (
             Column("agent", 0, lambda row: row.agent.name),
             Column("state", 9, lambda row: triage(row).state),
@@ -43,41 +43,41 @@ class AgentsView(ListView[Dossier]):
             Column("next", 16, lambda row: triage(row).next),
         )
 
-    def identity(self, row: Dossier) -> str:
+    def identity(self, row: AgentReading) -> str:
         return row.agent.name
 
     def leave(self) -> None:
-        if dossier := self.rows.current:
-            self.desk.choose(dossier)
+        if reading := self.rows.current:
+            self.shared.choose(reading)
 
     def draw(self) -> None:
         # Until someone moves it, the cursor stays on the worst.
         is_at_top = not self.rows.shown or self.rows.current is self.rows.shown[0]
         super().draw()
-        if is_at_top and self.desk.chosen is None:
+        if is_at_top and self.shared.chosen is None:
             self.rows.action_end(-1)
 
-    def first_choice(self) -> Dossier | None:
-        return self.desk.chosen
+    def first_choice(self) -> AgentReading | None:
+        return self.shared.chosen
 
-    def contents(self) -> tuple[Lines, Sequence[Dossier]]:
-        dossiers = self.desk.dossiers
-        if dossiers is None:
+    def contents(self) -> tuple[Lines, Sequence[AgentReading]]:
+        readings = self.shared.readings
+        if readings is None:
             return ["Reading the settings."], ()
-        if not dossiers and self.desk.is_read_only:
+        if not readings and self.shared.is_read_only:
             return ["No agent is followed yet. Quit, then run: lastgood follow NAME --owner KEY --vault VAULT"], ()
-        if not dossiers:
+        if not readings:
             return [
                 wording.strong("No agent is set up yet. Press s, and answer five questions."),
                 "To practise on a staged incident first, quit and run: lastgood demo",
                 "If you have a recovery kit, quit and run: lastgood recover KIT",
             ], ()
-        needing = sum(triage(dossier).state not in ("ok", "not read") for dossier in dossiers)
-        story = [self.desk.story] * bool(self.desk.story and not dossiers[0].restore)
-        heading = f"{text.count(len(dossiers), 'agent')}, worst first. In need of a look: {needing or 'none'}."
-        return [*story, wording.strong(heading)], sorted(dossiers, key=lambda dossier: triage(dossier).rank)
+        needing = sum(triage(reading).state not in ("ok", "not read") for reading in readings)
+        story = [self.shared.story] * bool(self.shared.story and not readings[0].restore)
+        heading = f"{text.count(len(readings), 'agent')}, worst first. In need of a look: {needing or 'none'}."
+        return [*story, wording.strong(heading)], sorted(readings, key=lambda reading: triage(reading).rank)
 
-    def details(self, row: Dossier) -> Lines:
+    def details(self, row: AgentReading) -> Lines:
         found, good, pulse = triage(row), row.brief.last_good if row.brief else None, row.pulse
         lines = [wording.joined(wording.state(found.state), f": {found.why}")] * bool(found.why)
         lines += [*failure_lines(row.history_failure), *failure_lines(row.host_failure)]
@@ -91,34 +91,34 @@ class AgentsView(ListView[Dossier]):
         return [*lines, wording.field("Lies in", where)]
 
     def own_actions(self) -> list[Action]:
-        desk, dossier = self.desk, self.rows.current
-        setting_up = desk.writing(
-            "s", "set up an agent" * (not dossier), "Set up an agent", lambda op: SettingUp(desk, op).begin()
+        shared, reading = self.shared, self.rows.current
+        setting_up = shared.writing(
+            "s", "set up an agent" * (not reading), "Set up an agent", lambda op: SettingUp(shared, op).begin()
         )
-        if dossier is None:
+        if reading is None:
             return [setting_up]
-        good = dossier.brief.last_good if dossier.brief else None
+        good = reading.brief.last_good if reading.brief else None
 
         def writing(key: str, label: str, help: str, run: Callable[[Operator], object]) -> Action:
-            return desk.writing(key, label, help, run, "" if good or key == "b" else "It has no good snapshot.")
+            return shared.writing(key, label, help, run, "" if good or key == "b" else "It has no good snapshot.")
 
         return [
             Action(
                 "enter",
                 "open",
                 "Open this agent",
-                lambda: desk.open_view("restore" if dossier.is_restoring else "history"),
+                lambda: shared.open_view("restore" if reading.is_restoring else "history"),
             ),
             writing(
                 "r",
                 "restore",
                 "Examine it, and plan a restore of what is damaged. Nothing changes yet",
-                lambda operator: desk.plan(operator, dossier, None, Options()),
+                lambda operator: shared.plan(operator, reading, None, Options()),
             ),
-            writing("b", "back up", "Take a snapshot", lambda operator: start_backup(desk, operator, dossier)),
+            writing("b", "back up", "Take a snapshot", lambda operator: start_backup(shared, operator, reading)),
             writing(
-                "d", "drill", "Drill its last good snapshot", lambda op: start_drill(desk, op, dossier, "last-good")
+                "d", "drill", "Drill its last good snapshot", lambda op: start_drill(shared, op, reading, "last-good")
             ),
-            Action("c", "check", "Show what the morning check finds", lambda: desk.open_view("check")),
+            Action("c", "check", "Show what the morning check finds", lambda: shared.open_view("check")),
             setting_up,
         ]

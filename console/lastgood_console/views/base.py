@@ -14,9 +14,9 @@ from lastgood.errors import LastgoodError
 from lastgood.ledger.history import Snapshot
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column, Row, Rows
+from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
 
 Lines = Sequence[str | Content]
@@ -28,9 +28,9 @@ class View(Vertical):
     #: The view that it is reached from, if it has no tab of its own.
     PARENT: ClassVar[str | None] = None
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, shared: SharedState) -> None:
         super().__init__(id=self.TITLE.lower())
-        self.desk = desk
+        self.shared = shared
 
     def enter(self) -> None:
         """The view has come to the front, or the operator asked for fresh data."""
@@ -39,22 +39,22 @@ class View(Vertical):
         """Another view is about to take its place."""
 
     def draw(self) -> None:
-        """Show what the desk holds now."""
+        """Show what is known now."""
 
     def actions(self) -> list[Action]:
         return []
 
 
 class ListView(View, Generic[Row]):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
         self.rows = Rows(self.columns(), self.identity)
         self._summary = Static(classes="summary")
         self._details = Static(classes="details")
         self._pane = VerticalScroll(self._details, can_focus=False, classes="pane")
         self._filter = Input(placeholder="Filter. Enter keeps it, Esc drops it.", compact=True, classes="filter")
         self._filter.display = False
-        self._drawn_for: Dossier | None = None
+        self._drawn_for: AgentReading | None = None
 
     def columns(self) -> Sequence[Column[Row]]:
         return ()
@@ -87,8 +87,8 @@ class ListView(View, Generic[Row]):
     def draw(self) -> None:
         summary, rows = self.contents()
         self._summary.update(wording.lines(summary))
-        is_new = not self.rows.shown or self._drawn_for is not self.desk.chosen
-        self._drawn_for = self.desk.chosen
+        is_new = not self.rows.shown or self._drawn_for is not self.shared.chosen
+        self._drawn_for = self.shared.chosen
         self.rows.show(rows, self.first_choice() if is_new else None)
         self._draw_details()
 
@@ -157,7 +157,7 @@ class ListView(View, Generic[Row]):
         self.screen.set_focus(self.rows)
 
     def go_back(self) -> None:
-        self.desk.open_view("agents" if self.id in ("history", "agents") else "history")
+        self.shared.open_view("agents" if self.id in ("history", "agents") else "history")
 
 
 class SnapshotsView(ListView[Snapshot]):
@@ -172,8 +172,8 @@ class AskedOfHost(ListView[Row]):
     WAITING: ClassVar[str] = "Asking the host"
     NEEDS_HOST: ClassVar[bool] = True
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
         self._answers: dict[str, Sequence[Row]] = {}
         self._failures: dict[str, LastgoodError] = {}
 
@@ -185,27 +185,27 @@ class AskedOfHost(ListView[Row]):
 
     def enter(self) -> None:
         super().enter()
-        if self.desk.chosen is None or (self.NEEDS_HOST and self.desk.chosen.agent.vault_only):
+        if self.shared.chosen is None or (self.NEEDS_HOST and self.shared.chosen.agent.vault_only):
             return
-        name = self.desk.chosen.agent.name
+        name = self.shared.chosen.agent.name
 
         def done(rows: Sequence[Row]) -> None:
             self._answers[name] = rows
             self._failures.pop(name, None)
-            self.desk.redraw()
+            self.shared.redraw()
 
         def failed(error: LastgoodError) -> None:
             self._failures[name] = error
-            self.desk.redraw()
+            self.shared.redraw()
 
-        self.desk.tasks.start(Task(self.WAITING, lambda _: self.ask(name), done, failed))
+        self.shared.tasks.start(Task(self.WAITING, lambda _: self.ask(name), done, failed))
 
     def contents(self) -> tuple[Lines, Sequence[Row]]:
-        if self.desk.chosen is None:
+        if self.shared.chosen is None:
             return [CHOOSE_AN_AGENT], ()
-        if self.NEEDS_HOST and self.desk.chosen.agent.vault_only:
+        if self.NEEDS_HOST and self.shared.chosen.agent.vault_only:
             return ["This lies on the agent's host, and this machine only follows the vault. Press 9 for the log."], ()
-        name = self.desk.chosen.agent.name
+        name = self.shared.chosen.agent.name
         rows, failure = self._answers.get(name), failure_lines(self._failures.get(name))
         if rows is None:
             return [*failure, "Press R to try again."] if failure else [f"{self.WAITING}."], ()

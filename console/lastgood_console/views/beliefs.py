@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from lastgood.base import text
-from lastgood.world.beliefs import Audit, Belief
+from lastgood.world.beliefs import Belief, BeliefCheck
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import Ask
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 
@@ -29,14 +29,14 @@ class BeliefsView(ListView[Belief]):
         return row.key
 
     def contents(self) -> tuple[Lines, Sequence[Belief]]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        restored = dossier.restore.audit if dossier.restore else None
-        audit = restored if dossier.is_restoring else dossier.audit or restored
+        restored = reading.restore.audit if reading.restore else None
+        audit = restored if reading.is_restoring else reading.audit or restored
         if audit is None:
             return [
-                "A restore checks the agent's beliefs." + " Press a to check them now." * (not self.desk.is_read_only)
+                "A restore checks the agent's beliefs." + " Press a to check them now." * (not self.shared.is_read_only)
             ], ()
         state = (
             f"Confirmed by the {audit.confirmed_by}."
@@ -58,40 +58,40 @@ class BeliefsView(ListView[Belief]):
         ]
 
     def own_actions(self) -> list[Action]:
-        dossier, writing = self.desk.chosen, self.desk.writing
-        if dossier is None:
+        reading, writing = self.shared.chosen, self.shared.writing
+        if reading is None:
             return []
-        name, busy = dossier.agent.name, "The restore does this itself." * dossier.is_restoring
+        name, busy = reading.agent.name, "The restore does this itself." * reading.is_restoring
         question = Ask("Sign for the agent", ["The record will say that you confirmed, and not the agent."], "Say why.")
         return [
             writing(
                 "a",
                 "audit now",
                 "Check the live agent's beliefs, and brief it",
-                lambda op: self._run(dossier, lambda: op.reconcile(name)),
+                lambda op: self._run(reading, lambda: op.reconcile(name)),
                 busy,
             ),
             writing(
                 "c",
                 "check its answer",
                 "Compare its confirmation with the probes",
-                lambda op: self._run(dossier, lambda: op.check_confirmation(name)),
+                lambda op: self._run(reading, lambda: op.check_confirmation(name)),
                 busy,
             ),
             writing(
                 "s",
                 "",
                 "Sign in the agent's place",
-                lambda op: self.desk.ask(
-                    question, lambda why: self._run(dossier, lambda: op.check_confirmation(name, sign=why))
+                lambda op: self.shared.ask(
+                    question, lambda why: self._run(reading, lambda: op.check_confirmation(name, sign=why))
                 ),
                 busy,
             ),
         ]
 
-    def _run(self, dossier: Dossier, work: Callable[[], Audit]) -> None:
-        def show(audit: Audit) -> None:
-            dossier.audit = audit
-            self.desk.redraw()
+    def _run(self, reading: AgentReading, work: Callable[[], BeliefCheck]) -> None:
+        def show(audit: BeliefCheck) -> None:
+            reading.audit = audit
+            self.shared.redraw()
 
-        self.desk.tasks.start(Task("The audit", lambda _: work(), show, writes=True))
+        self.shared.tasks.start(Task("The audit", lambda _: work(), show, writes=True))

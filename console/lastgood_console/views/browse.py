@@ -5,8 +5,8 @@ from typing import Any
 
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Desk
 from lastgood_console.pages import Page
+from lastgood_console.shared_state import SharedState
 from lastgood_console.views.base import Lines, ListView, View
 
 
@@ -15,8 +15,8 @@ class BrowseView(ListView[Any]):
     PARENT = "history"
     HELP = "What a snapshot holds, or how it differs from another state. Enter goes deeper, and Esc comes back."
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
         self._pages: list[Page[Any]] = []
 
     def open(self, page: Page[Any], coming_from: View) -> None:
@@ -36,7 +36,7 @@ class BrowseView(ListView[Any]):
         self.drop_filter()
         self.rows.set_columns(page.columns)
         self.rows.show(page.rows, page.left_at or next(iter(page.rows), None))
-        self.desk.open_view("browse")
+        self.shared.open_view("browse")
 
     def value_to_copy(self, row: Any) -> str:
         return self._pages[-1].details(row)[0]

@@ -9,9 +9,9 @@ from lastgood.ledger.signed_log import Health
 from lastgood.ledger.verification import Verification
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
 
@@ -43,10 +43,10 @@ class ChainView(SnapshotsView):
         return row.digest or str(row.seq)
 
     def contents(self) -> tuple[Lines, Sequence[Snapshot]]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        history, failure = dossier.history, failure_lines(dossier.history_failure)
+        history, failure = reading.history, failure_lines(reading.history_failure)
         if history is None:
             return failure or ["Reading the vault."], ()
         faults = [finding for finding in history.findings if finding.level is not Level.NOTE]
@@ -68,12 +68,12 @@ class ChainView(SnapshotsView):
         ]
 
     def own_actions(self) -> list[Action]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return []
-        findings = [*map(wording.finding, dossier.history.findings)] if dossier.history else []
+        findings = [*map(wording.finding, reading.history.findings)] if reading.history else []
         return [
-            Action("v", "verify every byte", "Read and hash every pack", lambda: self._verify(dossier)),
+            Action("v", "verify every byte", "Read and hash every pack", lambda: self._verify(reading)),
             Action(
                 "f",
                 "findings",
@@ -84,12 +84,12 @@ class ChainView(SnapshotsView):
         ]
 
     def _copies(self, row: Snapshot) -> str:
-        return f"{len(row.vaults)} of {len(self.desk.chosen.agent.vaults)}" if self.desk.chosen else ""
+        return f"{len(row.vaults)} of {len(self.shared.chosen.agent.vaults)}" if self.shared.chosen else ""
 
-    def _verify(self, dossier: Dossier) -> None:
+    def _verify(self, reading: AgentReading) -> None:
         def show(result: Verification) -> None:
-            self.desk.read_history(dossier)
+            self.shared.read_history(reading)
             self.app.push_screen(Notice("Verified", [result.status_line(), *map(wording.finding, result.findings)]))
 
-        engine, name = self.desk.engine, dossier.agent.name
-        self.desk.tasks.start(Task("Verifying", lambda tell: engine.verify(name, deep=True, progress=tell), show))
+        engine, name = self.shared.engine, reading.agent.name
+        self.shared.tasks.start(Task("Verifying", lambda tell: engine.verify(name, deep=True, progress=tell), show))

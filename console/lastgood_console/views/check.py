@@ -23,12 +23,12 @@ class CheckView(ListView[Finding]):
         return str(row)
 
     def contents(self) -> tuple[Lines, Sequence[Finding]]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        if dossier.checked is None:
+        if reading.checked is None:
             return ["Reading the vault."], ()
-        checked = dossier.checked
+        checked = reading.checked
         advice = f" {checked.status_line()}" if checked.status == "ok" else " The cursor shows what to do."
         return [
             wording.joined(wording.strong("The check is "), wording.state(checked.status), f".{advice}")

@@ -12,23 +12,23 @@ from lastgood.ledger.receipt_index import Signed
 from lastgood.operator import Operator
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
 
 
-def start_drill(desk: Desk, operator: Operator, dossier: Dossier, snapshot: str) -> None:
+def start_drill(shared: SharedState, operator: Operator, reading: AgentReading, snapshot: str) -> None:
     def show(result: DrillResult) -> None:
-        desk.read_history(dossier)
+        shared.read_history(reading)
         checks = [wording.field(check.name, _verdict(check.verdict, check.summary), 16) for check in result.checks]
-        desk.show(
+        shared.show(
             Notice("Drill", [wording.strong(result.status_line()), *checks, *map(wording.finding, result.findings)])
         )
 
-    name = dossier.agent.name
-    desk.tasks.start(Task("The drill", lambda tell: operator.drill(name, snapshot, progress=tell), show, writes=True))
+    name = reading.agent.name
+    shared.tasks.start(Task("The drill", lambda tell: operator.drill(name, snapshot, progress=tell), show, writes=True))
 
 
 def _verdict(verdict: str, summary: str) -> Content:
@@ -54,17 +54,17 @@ class DrillsView(ListView[Signed[Drill]]):
         return row.digest
 
     def contents(self) -> tuple[Lines, Sequence[Signed[Drill]]]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        if dossier.receipts is None:
-            return failure_lines(dossier.history_failure) or ["Reading the vault."], ()
-        drills = [Signed(one.event, *one[1:]) for one in reversed(dossier.receipts) if isinstance(one.event, Drill)]
-        proven = dossier.history.last_proven if dossier.history else None
+        if reading.receipts is None:
+            return failure_lines(reading.history_failure) or ["Reading the vault."], ()
+        drills = [Signed(one.event, *one[1:]) for one in reversed(reading.receipts) if isinstance(one.event, Drill)]
+        proven = reading.history.last_proven if reading.history else None
         if proven is None or proven.time is None:
             return [
                 wording.strong(
-                    "No snapshot is proven." + " Press d to drill the latest." * (not self.desk.is_read_only)
+                    "No snapshot is proven." + " Press d to drill the latest." * (not self.shared.is_read_only)
                 )
             ], drills
         return [wording.strong(f"The last proven snapshot is {proven.seq}, taken {text.age(proven.time)}.")], drills
@@ -79,27 +79,27 @@ class DrillsView(ListView[Signed[Drill]]):
         ]
 
     def own_actions(self) -> list[Action]:
-        dossier, row = self.desk.chosen, self.rows.current
-        if dossier is None:
+        reading, row = self.shared.chosen, self.rows.current
+        if reading is None:
             return []
         return [
-            self.desk.writing(
+            self.shared.writing(
                 "d",
                 "drill the latest",
                 "Drill the latest snapshot",
-                lambda op: start_drill(self.desk, op, dossier, "latest"),
+                lambda op: start_drill(self.shared, op, reading, "latest"),
             ),
-            self.desk.writing(
+            self.shared.writing(
                 "f",
                 "findings",
                 "Unseal this drill's findings, which name files",
-                lambda operator: self._unseal(operator, dossier, row.event) if row else None,
+                lambda operator: self._unseal(operator, reading, row.event) if row else None,
                 "" if row else "There is no drill here.",
             ),
         ]
 
-    def _unseal(self, operator: Operator, dossier: Dossier, drill: Drill) -> None:
+    def _unseal(self, operator: Operator, reading: AgentReading, drill: Drill) -> None:
         def show(findings: list[Finding]) -> None:
-            self.desk.show(Notice("Findings", [*map(wording.finding, findings)] or ["The drill found nothing."]))
+            self.shared.show(Notice("Findings", [*map(wording.finding, findings)] or ["The drill found nothing."]))
 
-        self.desk.tasks.start(Task("Unsealing", lambda _: operator.drill_details(dossier.agent.name, drill), show))
+        self.shared.tasks.start(Task("Unsealing", lambda _: operator.drill_details(reading.agent.name, drill), show))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from lastgood.base import text
 from lastgood.operator import Operator
-from lastgood.state.kinds.queue_items import Fate, Filter, Item, Verdict, failures, tally
+from lastgood.state.kinds.queue_items import Fate, Filter, Item, WorkVerdict, failures, tally
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import confirm_name
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import AskedOfHost, Lines
 
@@ -31,11 +31,11 @@ class HeldView(AskedOfHost[Item]):
         return row.id
 
     def ask(self, name: str) -> list[Item]:
-        return self.desk.engine.held_work(name)
+        return self.shared.engine.held_work(name)
 
     def summary(self, rows: Sequence[Item]) -> str:
         waiting = [item for item in rows if item.fate is Fate.HELD]
-        back = " Press 5 to go on with the restore." * bool(self.desk.chosen and self.desk.chosen.is_restoring)
+        back = " Press 5 to go on with the restore." * bool(self.shared.chosen and self.shared.chosen.is_restoring)
         return (f"Held until you decide: {tally(waiting)}." if waiting else "Every item has been decided on.") + back
 
     def details(self, row: Item) -> Lines:
@@ -49,16 +49,16 @@ class HeldView(AskedOfHost[Item]):
         ]
 
     def own_actions(self) -> list[Action]:
-        dossier, row = self.desk.chosen, self.rows.current
-        if dossier is None:
+        reading, row = self.shared.chosen, self.rows.current
+        if reading is None:
             return []
         one = [row] if row and row.fate is not Fate.RELEASED else []
         waiting = [item for item in self.rows.shown if item.fate is Fate.HELD]
-        not_done = [item for item in waiting if item.verdict is Verdict.NOT_DONE]
+        not_done = [item for item in waiting if item.verdict is WorkVerdict.NOT_DONE]
 
         def offer(key: str, label: str, help: str, items: list[Item], fate: Fate) -> Action:
-            return self.desk.writing(
-                key, label, help, lambda op: self._decide(op, dossier, items, fate), "" if items else "No item fits."
+            return self.shared.writing(
+                key, label, help, lambda op: self._decide(op, reading, items, fate), "" if items else "No item fits."
             )
 
         return [
@@ -69,18 +69,18 @@ class HeldView(AskedOfHost[Item]):
             offer("u", "", "Take back the decision on this item", one, Fate.HELD),
         ]
 
-    def _decide(self, operator: Operator, dossier: Dossier, items: list[Item], fate: Fate) -> None:
-        name, which = dossier.agent.name, Filter(ids=tuple(item.id for item in items))
+    def _decide(self, operator: Operator, reading: AgentReading, items: list[Item], fate: Fate) -> None:
+        name, which = reading.agent.name, Filter(ids=tuple(item.id for item in items))
 
         def start(confirmed: str | None) -> None:
             if confirmed:
                 work = Task(
                     "Deciding", lambda _: operator.decide_held(name, which, fate), lambda _: self.enter(), writes=True
                 )
-                self.desk.tasks.start(work)
+                self.shared.tasks.start(work)
 
-        risky = any(item.verdict is not Verdict.NOT_DONE for item in items)
-        if fate is Fate.TO_RELEASE and (risky or not dossier.is_restoring):
+        risky = any(item.verdict is not WorkVerdict.NOT_DONE for item in items)
+        if fate is Fate.TO_RELEASE and (risky or not reading.is_restoring):
             warning = "It may be done a second time." if risky else "The agent acts on it at once."
             self.app.push_screen(
                 confirm_name("Release?", [warning, *(f"• {item.summary}" for item in items[:50])], name), start

@@ -12,10 +12,10 @@ from lastgood.restore.rehearsal import Rehearsed
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.calendar import calendar
-from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Ask, Notice
-from lastgood_console.looking import Looking
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading, SharedState
+from lastgood_console.snapshot_pages import Looking
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
 from lastgood_console.views.drills import start_drill
@@ -49,17 +49,17 @@ class HistoryView(SnapshotsView):
         return str(row.seq)
 
     def first_choice(self) -> Snapshot | None:
-        dossier = self.desk.chosen
-        return dossier.history.last_good if dossier and dossier.history else None
+        reading = self.shared.chosen
+        return reading.history.last_good if reading and reading.history else None
 
     def contents(self) -> tuple[Lines, Sequence[Snapshot]]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        history, failure = dossier.history, failure_lines(dossier.history_failure)
+        history, failure = reading.history, failure_lines(reading.history_failure)
         if history is None:
             return [*failure, "Press R to try again."] if failure else ["Reading the vault."], ()
-        advice = history.advice() + ("" if history.snapshots or self.desk.is_read_only else " Press b to take one.")
+        advice = history.advice() + ("" if history.snapshots or self.shared.is_read_only else " Press b to take one.")
         return [*failure, wording.strong(advice), *calendar(history, self.app.size.width)], history.newest_first
 
     def details(self, row: Snapshot) -> Lines:
@@ -77,72 +77,74 @@ class HistoryView(SnapshotsView):
         ]
 
     def own_actions(self) -> list[Action]:
-        dossier, snapshot = self.desk.chosen, self.rows.current
-        if dossier is None:
+        reading, snapshot = self.shared.chosen, self.rows.current
+        if reading is None:
             return []
         is_suspect = snapshot is not None and snapshot.state is State.SUSPECT
 
         def looking(key: str, label: str, help: str, run: Callable[[Looking], object]) -> Action:
             """It decrypts, so it needs an operator too."""
-            return self.desk.writing(
+            return self.shared.writing(
                 key,
                 label,
                 help,
-                lambda operator: run(Looking(self.desk, operator, dossier, snapshot.selector)) if snapshot else None,
+                lambda operator: run(Looking(self.shared, operator, reading, snapshot.selector)) if snapshot else None,
                 "" if snapshot else "There is no snapshot to look at.",
             )
 
         return [
-            self.desk.writing(
+            self.shared.writing(
                 "r",
                 "restore",
                 "Plan a restore of this snapshot. Nothing changes yet",
-                lambda operator: self.desk.plan(operator, dossier, snapshot.selector, Options()) if snapshot else None,
+                lambda operator: (
+                    self.shared.plan(operator, reading, snapshot.selector, Options()) if snapshot else None
+                ),
                 "" if snapshot else "There is no snapshot to restore.",
             ),
             looking("f", "files", "Browse this snapshot's files and tables", lambda look: look.files()),
             looking("l", "vs live", "Compare it with the live state", lambda look: look.changes("live")),
-            looking("p", "vs previous", "Compare it with the one before", lambda look: self._compare(look, dossier)),
+            looking("p", "vs previous", "Compare it with the one before", lambda look: self._compare(look, reading)),
             looking("v", "", "Compare it with a snapshot that you name", self._compare_with),
             looking("F", "find", "Find a file across all snapshots", self._find),
-            Action("D", "", "Show the drills", lambda: self.desk.open_view("drills")),
-            Action("c", "", "Show what the morning check finds", lambda: self.desk.open_view("check")),
-            self.desk.writing(
+            Action("D", "", "Show the drills", lambda: self.shared.open_view("drills")),
+            Action("c", "", "Show what the morning check finds", lambda: self.shared.open_view("check")),
+            self.shared.writing(
                 "d",
                 "drill",
                 "Prove this snapshot by restoring it to a scratch folder",
-                lambda operator: start_drill(self.desk, operator, dossier, snapshot.selector) if snapshot else None,
+                lambda operator: start_drill(self.shared, operator, reading, snapshot.selector) if snapshot else None,
                 "" if snapshot else "There is no snapshot to drill.",
             ),
-            self.desk.writing(
+            self.shared.writing(
                 "a",
                 "accept" * is_suspect,
                 "Say that the losses which made this snapshot suspect were meant",
-                lambda operator: self._accept(operator, dossier, snapshot) if snapshot else None,
+                lambda operator: self._accept(operator, reading, snapshot) if snapshot else None,
                 "" if is_suspect else "Only a suspect snapshot can be accepted.",
             ),
-            self.desk.writing(
+            self.shared.writing(
                 "m",
                 "",
                 "Mark this snapshot bad, or take that back",
-                lambda operator: self._mark_bad(operator, dossier, snapshot) if snapshot else None,
+                lambda operator: self._mark_bad(operator, reading, snapshot) if snapshot else None,
                 "" if snapshot else "There is no snapshot to mark.",
             ),
-            self.desk.writing(
+            self.shared.writing(
                 "e",
                 "",
                 "Rehearse: start the agent on this snapshot, in a sandbox",
-                lambda operator: self._rehearse(operator, dossier, snapshot) if snapshot else None,
+                lambda operator: self._rehearse(operator, reading, snapshot) if snapshot else None,
                 "" if snapshot else "There is no snapshot to rehearse.",
             ),
-            self.desk.writing(
-                "u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(self.desk, op, dossier)
+            self.shared.writing(
+                "u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(self.shared, op, reading)
             ),
-            self.desk.writing("b", "back up", "Take a snapshot", lambda op: start_backup(self.desk, op, dossier)),
+            self.shared.writing("b", "back up", "Take a snapshot", lambda op: start_backup(self.shared, op, reading)),
         ]
 
-    def _compare(self, look: Looking, dossier: Dossier) -> None:
-        current, snapshots = self.rows.current, dossier.history.newest_first if dossier.history else ()
+    def _compare(self, look: Looking, reading: AgentReading) -> None:
+        current, snapshots = self.rows.current, reading.history.newest_first if reading.history else ()
         earlier = (one for one in snapshots if current and one.seq < current.seq and one.state is not State.EXPIRED)
         if before := next(earlier, None):
             look.at(before.selector).changes(look.snapshot)
@@ -150,51 +152,51 @@ class HistoryView(SnapshotsView):
             self.notify("It is the oldest snapshot.", severity="warning")
 
     def _compare_with(self, look: Looking) -> None:
-        self.desk.ask(Ask("Compare", [], "With which snapshot? A number, latest or live."), look.changes)
+        self.shared.ask(Ask("Compare", [], "With which snapshot? A number, latest or live."), look.changes)
 
     def _find(self, look: Looking) -> None:
-        self.desk.ask(Ask("Find a file", [], "Part of its name, or a pattern such as drafts/*.md"), look.versions)
+        self.shared.ask(Ask("Find a file", [], "Part of its name, or a pattern such as drafts/*.md"), look.versions)
 
-    def _rehearse(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
+    def _rehearse(self, operator: Operator, reading: AgentReading, snapshot: Snapshot) -> None:
         def show(result: Rehearsed) -> None:
-            self.desk.show(Notice("Rehearsal", [wording.strong(result.status_line()), *result.output]))
+            self.shared.show(Notice("Rehearsal", [wording.strong(result.status_line()), *result.output]))
 
-        name, chosen = dossier.agent.name, snapshot.selector
-        self.desk.tasks.start(
+        name, chosen = reading.agent.name, snapshot.selector
+        self.shared.tasks.start(
             Task("The rehearsal", lambda tell: operator.rehearse(name, chosen, progress=tell), show, writes=True)
         )
 
-    def _accept(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
-        name = dossier.agent.name
+    def _accept(self, operator: Operator, reading: AgentReading, snapshot: Snapshot) -> None:
+        name = reading.agent.name
 
         def sign(note: str) -> None:
-            self.desk.change("Accepting", dossier, lambda _: operator.accept(name, snapshot.selector, note))
+            self.shared.change("Accepting", reading, lambda _: operator.accept(name, snapshot.selector, note))
 
         def ask(losses: list[Finding]) -> None:
             body = [*(loss.message for loss in losses), "Once accepted it counts as good, and may be restored."]
-            self.desk.ask(Ask(f"Accept snapshot {snapshot.seq}?", body, "Say why, for the record."), sign)
+            self.shared.ask(Ask(f"Accept snapshot {snapshot.seq}?", body, "Say why, for the record."), sign)
 
-        self.desk.tasks.start(Task("Reading the losses", lambda _: operator.losses(name, snapshot.selector), ask))
+        self.shared.tasks.start(Task("Reading the losses", lambda _: operator.losses(name, snapshot.selector), ask))
 
-    def _mark_bad(self, operator: Operator, dossier: Dossier, snapshot: Snapshot) -> None:
-        name, undo = dossier.agent.name, snapshot.marked_bad
+    def _mark_bad(self, operator: Operator, reading: AgentReading, snapshot: Snapshot) -> None:
+        name, undo = reading.agent.name, snapshot.marked_bad
 
         def sign(note: str) -> None:
-            self.desk.change(
-                "Marking", dossier, lambda _: operator.mark_bad(name, [snapshot.selector], note, undo=undo)
+            self.shared.change(
+                "Marking", reading, lambda _: operator.mark_bad(name, [snapshot.selector], note, undo=undo)
             )
 
         if undo:
             title, body = f"Take back the mark on snapshot {snapshot.seq}?", "It may then be last-good again."
         else:
             title, body = f"Mark snapshot {snapshot.seq} bad?", "It is kept, and is last-good on no machine."
-        self.desk.ask(Ask(title, [body], "Say why, for the record."), sign)
+        self.shared.ask(Ask(title, [body], "Say why, for the record."), sign)
 
 
-def start_backup(desk: Desk, operator: Operator, dossier: Dossier) -> None:
+def start_backup(shared: SharedState, operator: Operator, reading: AgentReading) -> None:
     def show(result: BackupResult) -> None:
-        desk.read_history(dossier)
-        desk.show(Notice("Backup", [result.status_line(), *map(wording.finding, result.findings)]))
+        shared.read_history(reading)
+        shared.show(Notice("Backup", [result.status_line(), *map(wording.finding, result.findings)]))
 
-    name = dossier.agent.name
-    desk.tasks.start(Task("The backup", lambda tell: operator.backup(name, progress=tell), show, writes=True))
+    name = reading.agent.name
+    shared.tasks.start(Task("The backup", lambda tell: operator.backup(name, progress=tell), show, writes=True))

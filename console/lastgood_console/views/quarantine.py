@@ -10,9 +10,9 @@ from lastgood.quarantine.quarantine_store import QuarantineEntry
 from lastgood.restore.model import Options
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import Ask, Notice, confirm_name
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import AskedOfHost, Lines
 
@@ -34,7 +34,7 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
         return row.id
 
     def ask(self, name: str) -> list[QuarantineEntry]:
-        return self.desk.engine.quarantine(name)[::-1]
+        return self.shared.engine.quarantine(name)[::-1]
 
     def summary(self, rows: Sequence[QuarantineEntry]) -> str:
         return f"{text.count(len(rows), 'entry', 'entries')}, {text.size(sum(entry.bytes for entry in rows))}."
@@ -48,33 +48,33 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
         ]
 
     def own_actions(self) -> list[Action]:
-        dossier, row = self.desk.chosen, self.rows.current
-        if dossier is None:
+        reading, row = self.shared.chosen, self.rows.current
+        if reading is None:
             return []
-        name, engine = dossier.agent.name, self.desk.engine
+        name, engine = reading.agent.name, self.shared.engine
         entry, none = (row.id, "") if row else ("", "There is no entry here.")
 
-        def reading(key: str, label: str, help: str, lines: Callable[[Progress], Iterable[str]]) -> Action:
+        def inspecting(key: str, label: str, help: str, lines: Callable[[Progress], Iterable[str]]) -> Action:
             return Action(key, label, help, lambda: self._tell(help, lines), why_not=none)
 
         def asking(
             key: str, label: str, question: Callable[[], Ask], then: Callable[[Operator, str, Progress], Iterable[str]]
         ) -> Action:
             def ask(operator: Operator) -> None:
-                self.desk.ask(
+                self.shared.ask(
                     question(), lambda typed: self._tell(label.capitalize(), lambda tell: then(operator, typed, tell))
                 )
 
-            return self.desk.writing(key, label, f"{label.capitalize()} this entry", ask, none)
+            return self.shared.writing(key, label, f"{label.capitalize()} this entry", ask, none)
 
         return [
-            reading(
+            inspecting(
                 "i",
                 "inspect",
                 "Check its hashes and databases",
                 lambda _: engine.inspect_quarantine(name, entry).lines(),
             ),
-            reading(
+            inspecting(
                 "c",
                 "compare",
                 "Compare it with the live state",
@@ -88,11 +88,11 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
                     name, entry, Path(typed).expanduser(), progress=tell
                 ).lines(),
             ),
-            self.desk.writing(
+            self.shared.writing(
                 "r",
                 "reinstate",
                 "Plan a restore from this entry",
-                lambda operator: self.desk.plan(operator, dossier, None, Options(entry=entry)),
+                lambda operator: self.shared.plan(operator, reading, None, Options(entry=entry)),
                 none,
             ),
             asking(
@@ -107,20 +107,20 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
                 lambda: confirm_name("Purge?", [f"{entry} is deleted for good."], name),
                 lambda op, typed, _: [f"Deleted {op.purge_quarantine(name, entry, confirm=typed).id}."],
             ),
-            self.desk.writing(
-                "s", "", "Find half-published files in the live state", lambda op: self._sweep(op, dossier)
+            self.shared.writing(
+                "s", "", "Find half-published files in the live state", lambda op: self._sweep(op, reading)
             ),
         ]
 
     def _tell(self, title: str, lines: Callable[[Progress], Iterable[str]]) -> None:
         def show(found: list[str]) -> None:
-            self.desk.show(Notice(title, found))
+            self.shared.show(Notice(title, found))
             self.enter()
 
-        self.desk.tasks.start(Task(title, lambda tell: list(lines(tell)), show))
+        self.shared.tasks.start(Task(title, lambda tell: list(lines(tell)), show))
 
-    def _sweep(self, operator: Operator, dossier: Dossier) -> None:
-        name = dossier.agent.name
+    def _sweep(self, operator: Operator, reading: AgentReading) -> None:
+        name = reading.agent.name
 
         def move(_: Progress) -> list[str]:
             entry = operator.sweep(name)
@@ -128,10 +128,10 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
 
         def offer(paths: list[str]) -> None:
             if paths:
-                self.desk.ask(
+                self.shared.ask(
                     confirm_name("Move these to quarantine?", paths[:200], name), lambda _: self._tell("Sweep", move)
                 )
             else:
-                self.desk.show(Notice("Sweep", ["The live state holds no half-published file."]))
+                self.shared.show(Notice("Sweep", ["The live state holds no half-published file."]))
 
-        self.desk.tasks.start(Task("Looking", lambda _: operator.half_published(name), offer))
+        self.shared.tasks.start(Task("Looking", lambda _: operator.half_published(name), offer))

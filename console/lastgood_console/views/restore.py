@@ -12,9 +12,9 @@ from lastgood.operator import Operator
 from lastgood.restore.model import Restore, StepRecord
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import confirm_name
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 from lastgood_console.views.restore_choices import Choices
@@ -56,16 +56,16 @@ class RestoreView(ListView[StepRecord]):
 
     def contents(self) -> tuple[Lines, Sequence[StepRecord]]:
         restore = self._restore
-        if self.desk.chosen is None:
+        if self.shared.chosen is None:
             return [CHOOSE_AN_AGENT], ()
         if restore is None:
-            how = "" if self.desk.is_read_only else " To start one, press 2, choose a snapshot, and press r."
+            how = "" if self.shared.is_read_only else " To start one, press 2, choose a snapshot, and press r."
             return [f"This agent has not been restored from this machine.{how}"], ()
         target, part = restore.snapshot, f", only {restore.part}" * bool(restore.part)
         which = wording.strong(f"{restore.source.capitalize()} of {text.stamp(target.time)}{part}: ")
         heading = wording.joined(which, wording.state(restore.status), ". ", self._guidance(restore))
         lines = [heading, _gates(restore)]
-        history, report = self.desk.chosen.history, self.desk.engine.home.incident_report(restore.agent, restore.id)
+        history, report = self.shared.chosen.history, self.shared.engine.home.incident_report(restore.agent, restore.id)
         if restore.status is RestoreStatus.PLANNED and history:
             lines.insert(1, wording.plain(history.advice()))
         if restore.status is RestoreStatus.FINISHED and report.exists():
@@ -81,15 +81,15 @@ class RestoreView(ListView[StepRecord]):
         return [*plan, "", wording.strong(f"Evidence{took}"), *evidence] if evidence else plan
 
     def own_actions(self) -> list[Action]:
-        dossier, restore, row = self.desk.chosen, self._restore, self.rows.current
-        if dossier is None or restore is None:
+        reading, restore, row = self.shared.chosen, self._restore, self.rows.current
+        if reading is None or restore is None:
             return []
         following = _next_step(restore) or Step.REOPEN
         pause = next(step for step in _PAUSES if step.position >= following.position)
         chosen = row.step if row else following
 
         def offer(key: str, label: str, help: str, steps: list[Step], why_not: str) -> Action:
-            return self.desk.writing(key, label, help, lambda op: self._ask(op, dossier, restore, steps), why_not)
+            return self.shared.writing(key, label, help, lambda op: self._ask(op, reading, restore, steps), why_not)
 
         over = restore.why_not(following)
         not_run = "That step has not run yet." if row and row.status is StepStatus.PENDING else ""
@@ -103,39 +103,39 @@ class RestoreView(ListView[StepRecord]):
                 over,
             ),
             offer("a", "", "Run this step again", [chosen], restore.why_not(chosen) or not_run),
-            *Choices(self.desk, dossier, restore).actions(),
+            *Choices(self.shared, reading, restore).actions(),
         ]
 
     @property
     def _restore(self) -> Restore | None:
-        return self.desk.chosen.restore if self.desk.chosen else None
+        return self.shared.chosen.restore if self.shared.chosen else None
 
     def _status(self, row: StepRecord) -> str:
-        if row.status is StepStatus.RUNNING and not self.desk.tasks.writing:
+        if row.status is StepStatus.RUNNING and not self.shared.tasks.writing:
             return "interrupted"
         is_next = row.status is StepStatus.PENDING and self._restore and _next_step(self._restore) is row.step
         return "next" if is_next else "" if row.status is StepStatus.PENDING else row.status
 
     def _guidance(self, restore: Restore) -> str:
-        if restore.is_open and not self.desk.engine.is_mine(restore):
+        if restore.is_open and not self.shared.engine.is_mine(restore):
             return f"{restore.actor} holds it."
         if restore.status in (RestoreStatus.ABORTED, RestoreStatus.UNDONE, RestoreStatus.UNDOING):
             return "Press U to finish." if restore.is_open else "The agent has its old state."
         if restore.next_step is Step.REOPEN and restore.held:
             return f"Press 6 for the held work ({restore.held}), then n here to reopen."
         if restore.status is RestoreStatus.PLANNED:
-            return "Nothing has changed yet." + " Press c to begin." * (not self.desk.is_read_only)
+            return "Nothing has changed yet." + " Press c to begin." * (not self.shared.is_read_only)
         if restore.status is RestoreStatus.ABANDONED:
             return "Press 2 and choose another."
         if restore.status is RestoreStatus.FINISHED:
             return "Press 4 for what was replaced." if restore.quarantine_path else ""
-        go_on = " Press c to go on." * (not (self.desk.is_read_only or self.desk.tasks.writing or restore.blocked))
+        go_on = " Press c to go on." * (not (self.shared.is_read_only or self.shared.tasks.writing or restore.blocked))
         return ("It is in place." if restore.is_promoted else "The live state is untouched.") + go_on
 
-    def _ask(self, operator: Operator, dossier: Dossier, restore: Restore, steps: list[Step]) -> None:
+    def _ask(self, operator: Operator, reading: AgentReading, restore: Restore, steps: list[Step]) -> None:
         weighty = next((step for step in steps if step.needs_confirmation), None)
         if weighty is None:
-            self._run(operator, dossier, restore, steps, None)
+            self._run(operator, reading, restore, steps, None)
             return
         more = f"More is lost than the plan showed: {text.some(restore.further_losses, 20)}."
         plan = [*([more] if restore.further_losses else []), *restore.overview()]
@@ -146,29 +146,29 @@ class RestoreView(ListView[StepRecord]):
                 plan,
                 restore.agent,
             ),
-            lambda typed: self._run(operator, dossier, restore, steps, typed) if typed else None,
+            lambda typed: self._run(operator, reading, restore, steps, typed) if typed else None,
         )
 
     def _run(
-        self, operator: Operator, dossier: Dossier, restore: Restore, steps: list[Step], typed: str | None
+        self, operator: Operator, reading: AgentReading, restore: Restore, steps: list[Step], typed: str | None
     ) -> None:
         def show(latest: Restore) -> None:
-            dossier.restore = latest
-            self.desk.redraw()
-            if self.desk.chosen is dossier:
+            reading.restore = latest
+            self.shared.redraw()
+            if self.shared.chosen is reading:
                 self.rows.show(_records(latest), self.first_choice())
                 self.call_after_refresh(self.follow_details)
 
         def done(latest: Restore) -> None:
             show(latest)
-            self.desk.read_history(dossier)
+            self.shared.read_history(reading)
             if latest.further_losses:
-                self._ask(operator, dossier, latest, latest.steps_until(steps[-1]))
+                self._ask(operator, reading, latest, latest.steps_until(steps[-1]))
 
         def failed(error: LastgoodError) -> None:
-            show(dossier.restore or restore)
-            self.desk.read_history(dossier)
-            self.desk.report("The restore has paused", error)
+            show(reading.restore or restore)
+            self.shared.read_history(reading)
+            self.shared.report("The restore has paused", error)
 
         def work(progress: Progress) -> Restore:
             return operator.run_restore(
@@ -177,10 +177,10 @@ class RestoreView(ListView[StepRecord]):
                 confirm=typed,
                 progress=progress,
                 pause_if_more_is_lost=True,
-                watch=lambda latest: self.desk.tasks.later(lambda: show(latest)),
+                watch=lambda latest: self.shared.tasks.later(lambda: show(latest)),
             )
 
-        self.desk.tasks.start(Task("The restore", work, done, failed, writes=True))
+        self.shared.tasks.start(Task("The restore", work, done, failed, writes=True))
 
 
 def _records(restore: Restore) -> list[StepRecord]:

@@ -7,29 +7,29 @@ import msgspec
 from lastgood.base import text
 from lastgood.base.progress import Progress
 from lastgood.errors import BadSettings
-from lastgood.live.restore_scope import Part
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.live.restore_terms import Layer, RestoreKind, RestoreStatus
 from lastgood.operator import Operator
-from lastgood.restore.model import Options, Place, Restore
+from lastgood.restore.model import Location, Options, Restore
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Ask, Notice, confirm_name
+from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
 
 _WHY = "Say why, for the record."
 
 
 class Choices:
-    def __init__(self, desk: Desk, dossier: Dossier, restore: Restore) -> None:
-        self._desk = desk
-        self._dossier = dossier
+    def __init__(self, shared: SharedState, reading: AgentReading, restore: Restore) -> None:
+        self._shared = shared
+        self._reading = reading
         self._restore = restore
 
     def actions(self) -> list[Action]:
-        restore, writing = self._restore, self._desk.writing
+        restore, writing = self._restore, self._shared.writing
         begun = "" if restore.status is RestoreStatus.PLANNED else "The restore has begun. Abort it first."
-        foreign = restore.is_open and not self._desk.engine.is_mine(restore)
+        foreign = restore.is_open and not self._shared.engine.is_mine(restore)
         left = restore.status in (RestoreStatus.ABORTED, RestoreStatus.ABANDONED, RestoreStatus.UNDONE)
         can_abort = restore.status is RestoreStatus.UNFINISHED and not restore.is_promoted
         can_undo = (restore.is_promoted or restore.is_half_promoted) and restore.status is not RestoreStatus.UNDONE
@@ -58,7 +58,7 @@ class Choices:
                 "B",
                 "roll back all",
                 "Return everything to the last good snapshot instead",
-                lambda operator: self._desk.plan(operator, self._dossier, None, Options(rollback=True)),
+                lambda operator: self._shared.plan(operator, self._reading, None, Options(rollback=True)),
                 begun or "It is no targeted restore.",
             ),
             when(not begun, "p", "only a part", "Restore only some layers or paths", self._part, begun),
@@ -93,29 +93,29 @@ class Choices:
 
     def _change(self, label: str, work: Callable[[Progress], Restore]) -> None:
         def show(restore: Restore) -> None:
-            self._dossier.restore = restore
-            self._desk.redraw()
+            self._reading.restore = restore
+            self._shared.redraw()
             if restore.ending and not restore.is_open:
-                self._desk.show(Notice(label, [*map(wording.finding, restore.ending.evidence)]))
+                self._shared.show(Notice(label, [*map(wording.finding, restore.ending.evidence)]))
 
-        self._desk.tasks.start(Task(label, work, show, writes=True))
+        self._shared.tasks.start(Task(label, work, show, writes=True))
 
     def _replan(self, operator: Operator, question: Ask, changes: Callable[[str], dict[str, object]]) -> None:
         def plan(typed: str) -> None:
             try:
                 options = msgspec.structs.replace(self._restore.options, **changes(typed))
             except BadSettings as error:
-                self._desk.report("That does not fit", error)
+                self._shared.report("That does not fit", error)
                 return
-            self._desk.plan(operator, self._dossier, None if options.entry else self._restore.selector, options)
+            self._shared.plan(operator, self._reading, None if options.entry else self._restore.selector, options)
 
-        self._desk.ask(question, plan)
+        self._shared.ask(question, plan)
 
     def _part(self, operator: Operator) -> None:
         def part(typed: str) -> dict[str, object]:
             words = [word.strip() for word in typed.split(",") if word.strip()]
             layers = tuple(Layer(word) for word in words if word in list(Layer))
-            return {"part": Part(layers, tuple(word for word in words if word not in layers))}
+            return {"part": RestoreScope(layers, tuple(word for word in words if word not in layers))}
 
         body = [f"Layers: {', '.join(Layer)}. Anything else is a path from the root."]
         self._replan(operator, Ask("Only a part", body, "Name them, with commas between."), part)
@@ -123,7 +123,7 @@ class Choices:
     def _move(self, operator: Operator) -> None:
         def place(typed: str) -> dict[str, object]:
             host, _, root = typed.partition(" ") if not typed.startswith("/") else ("", "", typed)
-            return {"destination": Place(host or self._dossier.agent.host, root.strip() or self._dossier.agent.root)}
+            return {"destination": Location(host or self._reading.agent.host, root.strip() or self._reading.agent.root)}
 
         self._replan(
             operator, Ask("Move the agent", ["For example: newbox /srv/ada"], "Give a host, a /folder, or both."), place
@@ -142,7 +142,7 @@ class Choices:
         self._replan(operator, question, lambda typed: {"await_message": text.parse_duration(typed).total_seconds()})
 
     def _with_reason(self, title: str, body: str, work: Callable[[str], Restore]) -> None:
-        self._desk.ask(Ask(title, [body], _WHY), lambda reason: self._change(title, lambda _: work(reason)))
+        self._shared.ask(Ask(title, [body], _WHY), lambda reason: self._change(title, lambda _: work(reason)))
 
     def _override(self, operator: Operator) -> None:
         body = f"The check '{self._restore.blocked}' stands in the way."
@@ -162,7 +162,7 @@ class Choices:
     def _undo(self, operator: Operator) -> None:
         name = self._restore.agent
         body = ["The agent is stopped. Its old state comes back, and the restored one goes to quarantine."]
-        self._desk.ask(
+        self._shared.ask(
             confirm_name(f"Undo the restore of {name}?", body, name),
             lambda typed: self._change("Undo", lambda tell: operator.undo(name, confirm=typed, progress=tell)),
         )
@@ -176,7 +176,7 @@ class Choices:
             return operator.abort(name, reopen=True, progress=tell)
 
         question = confirm_name(f"Start {name}?", ["It runs on its old state, with everything open."], name)
-        self._desk.ask(question, lambda typed: self._change("Starting", lambda tell: work(typed, tell)))
+        self._shared.ask(question, lambda typed: self._change("Starting", lambda tell: work(typed, tell)))
 
 
 def migration_question(title: str) -> Ask:
@@ -192,16 +192,16 @@ def migration_options(typed: str) -> dict[str, object]:
     }
 
 
-def start_upgrade(desk: Desk, operator: Operator, dossier: Dossier) -> None:
+def start_upgrade(shared: SharedState, operator: Operator, reading: AgentReading) -> None:
     def show(planned: Restore) -> None:
-        dossier.restore = planned
-        desk.open_view("restore")
-        desk.read_history(dossier)
+        reading.restore = planned
+        shared.open_view("restore")
+        shared.read_history(reading)
 
     def try_it(typed: str) -> None:
         options = msgspec.convert(migration_options(typed), Options)
-        name, command = dossier.agent.name, options.migrate or ""
-        desk.tasks.start(
+        name, command = reading.agent.name, options.migrate or ""
+        shared.tasks.start(
             Task(
                 "The trial",
                 lambda tell: operator.try_upgrade(name, command, options.allow_loss, progress=tell)[0],
@@ -210,4 +210,4 @@ def start_upgrade(desk: Desk, operator: Operator, dossier: Dossier) -> None:
             )
         )
 
-    desk.ask(migration_question("Upgrade"), try_it)
+    shared.ask(migration_question("Upgrade"), try_it)

@@ -8,9 +8,9 @@ from lastgood.format.receipts import Reviewed
 from lastgood.operator import Operator
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.desk import Dossier
 from lastgood_console.dialogs import Ask
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
 
@@ -52,32 +52,32 @@ class ReviewView(ListView[Part]):
         return row.title
 
     def contents(self) -> tuple[Lines, Sequence[Part]]:
-        dossier = self.desk.chosen
-        if dossier is None:
+        reading = self.shared.chosen
+        if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        if dossier.review:
-            return [wording.strong("Read each row: n goes to the next. At the end, S signs.")], _parts(dossier.review)
-        if dossier.receipts is None:
-            return failure_lines(dossier.history_failure) or ["Reading the vault."], ()
+        if reading.review:
+            return [wording.strong("Read each row: n goes to the next. At the end, S signs.")], _parts(reading.review)
+        if reading.receipts is None:
+            return failure_lines(reading.history_failure) or ["Reading the vault."], ()
         past = [
             Part(f"Signed {one.remark}", "", [*map(str, one.event.answers)])
-            for one in reversed(dossier.receipts)
+            for one in reversed(reading.receipts)
             if isinstance(one.event, Reviewed)
         ]
-        is_due = dossier.checked and any(one.code == "unreviewed" for one in dossier.checked.findings)
+        is_due = reading.checked and any(one.code == "unreviewed" for one in reading.checked.findings)
         state = f"{text.count(len(past), 'review')} on record" + ", and one is overdue" * bool(is_due)
-        how = " Press n to begin one: it drills a snapshot picked at random." * (not self.desk.is_read_only)
+        how = " Press n to begin one: it drills a snapshot picked at random." * (not self.shared.is_read_only)
         return [wording.strong(f"{state}.{how}")], past
 
     def details(self, row: Part) -> Lines:
         return row.lines
 
     def own_actions(self) -> list[Action]:
-        dossier, row, writing = self.desk.chosen, self.rows.current, self.desk.writing
-        if dossier is None:
+        reading, row, writing = self.shared.chosen, self.rows.current, self.shared.writing
+        if reading is None:
             return []
-        if (review := dossier.review) is None:
-            return [writing("n", "begin a review", "Begin a review", lambda operator: self._begin(operator, dossier))]
+        if (review := reading.review) is None:
+            return [writing("n", "begin a review", "Begin a review", lambda operator: self._begin(operator, reading))]
         question = row.question if row else None
         not_here = "" if question else "Go to one of the seven questions."
 
@@ -91,43 +91,43 @@ class ReviewView(ListView[Part]):
                 "n",
                 "next",
                 "Go to the next row",
-                lambda op: self._sign(op, dossier, review) if is_last else self.rows.action_move(1),
+                lambda op: self._sign(op, reading, review) if is_last else self.rows.action_move(1),
             ),
             answering("a", "note", None),
             answering("Y", "yes", "yes"),
             answering("P", "partly", "partly"),
             answering("N", "no", "no"),
             writing(
-                "S", "sign", "Sign the review into the vault", lambda operator: self._sign(operator, dossier, review)
+                "S", "sign", "Sign the review into the vault", lambda operator: self._sign(operator, reading, review)
             ),
         ]
 
-    def _begin(self, operator: Operator, dossier: Dossier) -> None:
+    def _begin(self, operator: Operator, reading: AgentReading) -> None:
         def show(review: "Review") -> None:
-            dossier.review = review
-            self.desk.read_history(dossier)
-            self.desk.redraw()
+            reading.review = review
+            self.shared.read_history(reading)
+            self.shared.redraw()
 
-        name = dossier.agent.name
-        self.desk.tasks.start(
+        name = reading.agent.name
+        self.shared.tasks.start(
             Task("The review's drill", lambda tell: operator.begin_review(name, progress=tell), show, writes=True)
         )
 
     def _answer(self, question: "Question", answer: str | None) -> None:
         def noted(note: str) -> None:
             question.answer, question.note = answer or question.answer, note
-            self.desk.redraw()
+            self.shared.redraw()
 
         title = f"Answer {answer}" if answer else "Note"
-        self.desk.ask(Ask(title, [question.question], "Type your note.", default=question.note), noted)
+        self.shared.ask(Ask(title, [question.question], "Type your note.", default=question.note), noted)
 
-    def _sign(self, operator: Operator, dossier: Dossier, review: "Review") -> None:
+    def _sign(self, operator: Operator, reading: AgentReading, review: "Review") -> None:
         def signed(_: None) -> None:
-            dossier.review = None
-            self.desk.read_history(dossier)
+            reading.review = None
+            self.shared.read_history(reading)
 
         def sign(note: str) -> None:
-            self.desk.tasks.start(Task("Signing", lambda _: operator.sign_review(review, note), signed, writes=True))
+            self.shared.tasks.start(Task("Signing", lambda _: operator.sign_review(review, note), signed, writes=True))
 
         body = [wording.joined(wording.state(one.answer), f"  {one.question}") for one in review.questions]
-        self.desk.ask(Ask("Sign the review?", body, "Type a closing note, and press Enter to sign."), sign)
+        self.shared.ask(Ask("Sign the review?", body, "Type a closing note, and press Enter to sign."), sign)

@@ -107,7 +107,7 @@ def _require_same_owner(access: Access, kit: Kit) -> None:
 
 def kit_findings(access: ReadOnlyAccess, settings: AgentSettings | None) -> list[Finding]:
     ledger = access.ledger
-    uses = [signed.event for signed in ledger.standing.of(KitUsed)]
+    uses = [signed.event for signed in ledger.receipt_index.of(KitUsed)]
     records = [sound.record for sound in ledger.keys.log.sound.values()]
     now = records[-1]
     same_keys = {

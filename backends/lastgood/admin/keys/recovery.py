@@ -18,7 +18,7 @@ from lastgood.errors import LastgoodError, Refused
 from lastgood.format.tree import Root
 from lastgood.hosts import ssh_routes
 from lastgood.ledger.history import History
-from lastgood.ledger.seen_heads import Memory
+from lastgood.ledger.seen_heads import SeenHeads
 from lastgood.runtimes import profile
 from lastgood.session import secret_files, settings_file
 from lastgood.session.access import Access
@@ -53,7 +53,7 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
     findings = ssh_routes.adopt(ssh_routes.leading_to(ssh_destinations(settings), kit.routes))
     with Access(home, profile.resolve(home.config, name, settings), lambda: keyring) as access:
         # The kit remembers how far the logs went when it was written, so a vault that is older than that shows.
-        access.recall = lambda: Memory(owner=settings.owner, marks=kit.marks)
+        access.recall = lambda: SeenHeads(owner=settings.owner, marks=kit.marks)
         try:
             access.ledger.keys.block_key(kit.identities)
         except LastgoodError as error:

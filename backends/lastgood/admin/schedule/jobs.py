@@ -40,7 +40,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     arguments: tuple[str, ...]
 
 
-class Installed(versioned_json.Versioned, frozen=True, kw_only=True):
+class InstalledJob(versioned_json.Versioned, frozen=True, kw_only=True):
     job: Job
     scheduler: str
     python: str
@@ -76,8 +76,8 @@ class _Files:
             home.state / "schedule" / f"{self._name}.{ending}" for ending in ("json", "sh", "log", "status", "started")
         )
 
-    def installed(self) -> Installed | None:
-        return versioned_json.load(self.record, Installed, "Delete that file, and install the schedule again.")
+    def installed(self) -> InstalledJob | None:
+        return versioned_json.load(self.record, InstalledJob, "Delete that file, and install the schedule again.")
 
     def task(self, job: Job) -> Task:
         # Two homes of one user may each have an agent of this name.
@@ -89,7 +89,7 @@ def is_installed(home: Home, agent: str, kind: str) -> bool:
     return _Files(home, agent, kind).record.exists()
 
 
-def _script(files: _Files, installed: Installed) -> str:
+def _script(files: _Files, installed: InstalledJob) -> str:
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     if "LASTGOOD_HOME" in variables or files.home != Home.default():
         variables["LASTGOOD_HOME"] = str(files.home.state)
@@ -120,7 +120,7 @@ def install(session: Session, job: Job, scheduler: str | None) -> JobState:
         raise BadSettings(f"There is no scheduler '{scheduler}'.", text.suggestion(scheduler, SCHEDULERS))
     with explained("install the schedule"):
         earlier = files.installed()
-        installed = Installed(
+        installed = InstalledJob(
             job=job,
             scheduler=scheduler or usual_scheduler(),
             python=sys.executable,
@@ -199,7 +199,7 @@ def _state(files: _Files, agent: str, kind: str) -> JobState:
     return msgspec.structs.replace(state, findings=tuple(_findings(files, installed, state, again)))
 
 
-def _findings(files: _Files, installed: Installed, state: JobState, again: str) -> Iterator[Finding]:
+def _findings(files: _Files, installed: InstalledJob, state: JobState, again: str) -> Iterator[Finding]:
     needed = (files.script, Path(installed.python), frozen_release.folder_of(files.home, installed.release))
     problems = [f"{path} is gone" for path in needed if not path.exists()]
     try:

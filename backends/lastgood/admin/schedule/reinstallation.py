@@ -90,7 +90,7 @@ def after_recovery(access: ReadOnlyAccess) -> Iterator[Finding]:
         return
     home, name, ledger = access.home, access.agent.name, access.ledger
     recorded = timetable.on_record(ledger)
-    drills = (signed for signed in ledger.standing.of(Drill) if signed.event.scheduled)
+    drills = (signed for signed in ledger.receipt_index.of(Drill) if signed.event.scheduled)
     has_own_scheduler = any(signed.receipt.time > recovered_at for signed in drills)
     wanted = [kind for kind, timing in recorded.items() if timing]
     if not recorded and _was_ever_scheduled(ledger) and not has_own_scheduler:

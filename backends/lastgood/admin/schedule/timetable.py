@@ -47,7 +47,7 @@ def put_on_record(access: Access, states: list[JobState], timing: Timing | None)
 
 def on_record(ledger: Ledger) -> dict[str, Timing | None]:
     """By job. None for one that was removed, and no entry for one that was never recorded."""
-    newest = {kind: signed.event.timing for signed in ledger.standing.of(Scheduled) for kind in signed.event.jobs}
+    newest = {kind: signed.event.timing for signed in ledger.receipt_index.of(Scheduled) for kind in signed.event.jobs}
     return {kind: newest[kind] for kind in JOBS if kind in newest}
 
 

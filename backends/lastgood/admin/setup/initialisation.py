@@ -129,7 +129,7 @@ def _require_new(home: Home, name: str, *files: Path) -> None:
             )
 
 
-def check_places(agent: Agent, host: Connection) -> enrolled_agents.Surroundings:
+def check_places(agent: Agent, host: Connection) -> enrolled_agents.HostFacts:
     found = host.ask(enrolled_agents.surroundings, agent.name, agent.root, list(filter(is_path, agent.vaults)))
     for address, path in found.vault_paths.items():
         if Path(path).is_relative_to(found.root) or Path(found.root).is_relative_to(Path(path, agent.name)):

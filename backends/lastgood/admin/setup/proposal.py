@@ -3,7 +3,7 @@
 import msgspec
 
 from lastgood.admin.setup import recognition
-from lastgood.admin.setup.recognition import Installed, Preview
+from lastgood.admin.setup.recognition import InstalledAgent, Preview
 from lastgood.base import text
 from lastgood.base.home import Home
 from lastgood.config.settings import AgentSettings, check_name
@@ -41,7 +41,7 @@ def _profiles(home: Home) -> dict[str, Profile]:
     return {name: profile.profile_of(home.config, name) for name in profile.names(home.config)}
 
 
-def installed(home: Home, host: str | None, host_program: str) -> list[Installed]:
+def installed(home: Home, host: str | None, host_program: str) -> list[InstalledAgent]:
     with open_host(home, host, host_program) as machine, machine.connect_read_only() as link:
         return link.ask(recognition.installed, _profiles(home))
 

@@ -27,7 +27,7 @@ from lastgood.runtimes.plain_process import matching
 from lastgood.runtimes.profile import GENERIC, Profile
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.state_users import open_paths
 from lastgood.state.walk import selection_for, walk
 
@@ -39,13 +39,13 @@ _SERVICE_FOLDERS = (
 #: A command that SSH runs often lacks these in its PATH.
 _USUAL_PLACES = ("~/.local/bin", "~/.npm-global/bin", "~/bin", "/opt/homebrew/bin", "/usr/local/bin")
 _WHY = {
-    Verdict.CREDENTIAL: "credentials",
-    Verdict.EXCLUDED: "installed code, or excluded",
-    Verdict.JUNK: "locks, logs and caches",
+    Treatment.CREDENTIAL: "credentials",
+    Treatment.EXCLUDED: "installed code, or excluded",
+    Treatment.JUNK: "locks, logs and caches",
 }
 
 
-class Installed(msgspec.Struct, frozen=True):
+class InstalledAgent(msgspec.Struct, frozen=True):
     runtime: str
     title: str
     root: str
@@ -105,9 +105,9 @@ def _runtime_of(root: Path, profiles: dict[str, Profile], scratch: Path) -> str:
 
 
 @query("recognition.installed", LONG)
-def installed(session: Session, profiles: dict[str, Profile]) -> list[Installed]:
+def installed(session: Session, profiles: dict[str, Profile]) -> list[InstalledAgent]:
     return [
-        Installed(name, profile.identity.title or name, printable(bytes(root)))
+        InstalledAgent(name, profile.identity.title or name, printable(bytes(root)))
         for name, profile in profiles.items()
         for root in dict.fromkeys(_usual_homes(profile))
         if _runtime_of(root, {name: profile}, session.home.cache) == name
@@ -186,7 +186,7 @@ def preview(session: Session, agent: Agent) -> Preview:
         name, file = printable(found.path), state.file(found.path)
         if isinstance(found.status, OSError):
             continue
-        if found.verdict is not Verdict.KEEP:
+        if found.verdict is not Treatment.KEEP:
             left_out.setdefault(_WHY[found.verdict], []).append(name + "/" * stat.S_ISDIR(found.status.st_mode))
         elif stat.S_ISREG(found.status.st_mode) and not found.path.endswith(sqlite_files.SIDECARS):
             files += 1

@@ -23,9 +23,9 @@ def losses_of(access: Access, snapshot: Snapshot, parts: Sequence[str] = ()) -> 
     The code of each is the key of its fault.
     """
     manifest = access.ledger.chain.sound[snapshot.digest or ""].record
-    faults = access.ledger.standing.unaccepted(manifest.faults)
+    faults = access.ledger.receipt_index.unaccepted(manifest.faults)
     if not manifest.faults:
-        reasons = () if access.ledger.standing.acceptance(snapshot.digest or "") else manifest.suspect
+        reasons = () if access.ledger.receipt_index.acceptance(snapshot.digest or "") else manifest.suspect
         return [Finding(Level.NOTE, f"{reason.capitalize()}.") for reason in reasons]
     names = _names(access, manifest, faults)
     for part in parts:
@@ -38,7 +38,7 @@ def losses_of(access: Access, snapshot: Snapshot, parts: Sequence[str] = ()) -> 
 
 def acceptable(access: Access, selector: str) -> Snapshot:
     snapshot, name = access.history().pick(selector), access.agent.name
-    if snapshot.digest in access.ledger.standing.marked_bad:
+    if snapshot.digest in access.ledger.receipt_index.marked_bad:
         hint = f"Take that back first: lastgood mark-bad {name} {snapshot.seq} --undo --note WHY"
         raise Refused(f"Snapshot {snapshot.seq} was marked bad.", hint)
     if snapshot.state is not State.SUSPECT:
@@ -64,7 +64,7 @@ def accept(access: Access, selector: str, note: str, parts: Sequence[str]) -> li
 
 def mark_bad(access: Access, selectors: Sequence[str], note: str, *, undo: bool) -> list[Snapshot]:
     """Returns the snapshots whose mark has changed."""
-    history, standing = access.history(), access.ledger.standing
+    history, standing = access.history(), access.ledger.receipt_index
     chosen = {snapshot.digest: snapshot for selector in selectors for snapshot in _picked(history, selector)}
     marked = {*standing.marked_bad, *(standing.rejected if undo else ())}
     changing = {digest: one for digest, one in chosen.items() if digest and (digest in marked) == undo}

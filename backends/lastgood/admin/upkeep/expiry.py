@@ -15,11 +15,11 @@ from lastgood.ledger import pack_reuse, retention
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.key_log import Retention
 from lastgood.ledger.ledger import Ledger
-from lastgood.ledger.seen_heads import Memory
+from lastgood.ledger.seen_heads import SeenHeads
 from lastgood.vaults import layout
 from lastgood.vaults.address import check_address, is_path, open_keeper
 from lastgood.vaults.interface import Keeper, Stored
-from lastgood.vaults.vault_set import Copies
+from lastgood.vaults.vault_set import VaultSet
 
 _LEFTOVERS_STAY_SECONDS = 86400
 
@@ -64,7 +64,7 @@ def expire(vault: Keeper, agent: str, *, dry_run: bool, owner: str | None = None
     now = vault.clock()
     owner = owner or _first_signer(vault, agent)
     stand_in = Agent(name=agent, root="/", vaults=(vault.address,), owner=owner, briefing="")
-    ledger = Ledger(Copies([vault]), stand_in, Memory(owner=owner))
+    ledger = Ledger(VaultSet([vault]), stand_in, SeenHeads(owner=owner))
     policy = ledger.keys.current.retention
     if policy is None:
         hint = f"Sign one on the operator's machine: lastgood retention {agent} --daily 14 --weekly 8 --monthly 12"
@@ -85,7 +85,7 @@ def expire(vault: Keeper, agent: str, *, dry_run: bool, owner: str | None = None
         expired=tuple(
             sound.link.seq
             for digest, sound in ledger.chain.sound.items()
-            if layout.pack_list(ledger.standing.pack_list_of(digest)) in gone
+            if layout.pack_list(ledger.receipt_index.pack_list_of(digest)) in gone
         ),
         objects=len(removed),
         bytes=sum(stored.size for stored in removed),
@@ -123,12 +123,12 @@ def _unneeded(assessment: Assessment, address: str, kept: set[str], now: float) 
     ledger = assessment.ledger
     needed = set()
     for digest in kept:
-        pack_list = layout.pack_list(ledger.standing.pack_list_of(digest))
+        pack_list = layout.pack_list(ledger.receipt_index.pack_list_of(digest))
         needed.add(pack_list)
         if digest in assessment.needs:
             needed.update(map(layout.pack, assessment.needs[digest].all))
         elif digest not in assessment.may_be_gone[address] and not any(
-            ledger.standing.acceptance_of(f"{fault}:{pack_list}") for fault in ("missing", "corrupt")
+            ledger.receipt_index.acceptance_of(f"{fault}:{pack_list}") for fault in ("missing", "corrupt")
         ):
             raise Damaged(
                 f"Nothing was removed: the pack list of snapshot {ledger.chain.sound[digest].link.seq} is unreadable.",

@@ -18,7 +18,7 @@ from lastgood.state.databases import sqlite_files
 from lastgood.state.kinds import documents
 from lastgood.state.ownership import Ownership
 
-UNREADABLE = (documents.Malformed, apsw.Error, OSError, UnicodeDecodeError)
+UNREADABLE = (documents.MalformedDocument, apsw.Error, OSError, UnicodeDecodeError)
 
 
 class Current(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,7 +34,7 @@ class Current(msgspec.Struct, frozen=True, kw_only=True):
         return "<Current>"
 
 
-class Change(msgspec.Struct, frozen=True):
+class ForwardChange(msgspec.Struct, frozen=True):
     """What differs in one file, of the things that only move forward."""
 
     path: bytes
@@ -47,10 +47,10 @@ class Change(msgspec.Struct, frozen=True):
     #: It is a credential that only the live state has.
     is_new: bool = False
 
-    def joined_with(self, later: "Change") -> "Change":
+    def joined_with(self, later: "ForwardChange") -> "ForwardChange":
         removed = tuple(dict.fromkeys((*self.removed, *later.removed)))
         names = tuple(dict.fromkeys((*self.credentials, *later.credentials)))
-        return Change(self.path, removed, later.added, names, later.as_of)
+        return ForwardChange(self.path, removed, later.added, names, later.as_of)
 
 
 class Carrier:
@@ -103,7 +103,7 @@ class Carrier:
         is_readable = self.lists.is_a_list(path) and b"\0" not in file.read_bytes()
         return Current(members=self.lists.in_file(path, file)) if is_readable else None
 
-    def compare(self, path: bytes, old: Current, current: Current) -> Change:
+    def compare(self, path: bytes, old: Current, current: Current) -> ForwardChange:
         keys = [name for name, value in old.keys.items() if current.keys.get(name, value) != value]
         tables = [
             name
@@ -111,14 +111,14 @@ class Carrier:
             if (newer := current.tables.get(name)) and newer.columns == table.columns and newer != table
         ]
         whole = [""] if current.content not in (None, old.content) else []
-        return Change(
+        return ForwardChange(
             path,
             tuple(access_lists.removed(old.members, current.members)),
             tuple(access_lists.removed(current.members, old.members)),
             (*whole, *map(text.printable, (*keys, *tables))),
         )
 
-    def carry(self, path: bytes, file: Path, current: Current, spared: Collection[Member] = ()) -> Change:
+    def carry(self, path: bytes, file: Path, current: Current, spared: Collection[Member] = ()) -> ForwardChange:
         """Brings `file` up to date. Members that are `spared` stay, though `current` lacks them."""
         change = self.compare(path, self._read(path, file) or Current(), current)
         gone = tuple(member for member in change.removed if member not in spared)

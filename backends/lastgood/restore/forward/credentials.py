@@ -26,7 +26,7 @@ def is_intact(path: bytes, data: bytes) -> bool:
     name = PurePath(os.fsdecode(path))
     try:
         has_values = not documents.is_document(name) or documents.count_values(documents.load(name, data)) > 0
-    except documents.Malformed:
+    except documents.MalformedDocument:
         return False
     return has_values and bool(data.strip(b"\0 \t\r\n"))
 

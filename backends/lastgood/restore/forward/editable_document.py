@@ -26,7 +26,7 @@ def configuration_files(agent: Agent) -> Matcher:
 
 class Editable:
     def __init__(self, path: bytes, file: Path) -> None:
-        """Raises documents.Malformed. `path` is its path in the state, whose ending says what it is."""
+        """Raises documents.MalformedDocument. `path` is its path in the state, whose ending says what it is."""
         self._name, self._file = PurePath(os.fsdecode(path)), file
         data = file.read_bytes()
         self.value: Any = documents.load(self._name, data, is_json5=True)
@@ -39,7 +39,7 @@ class Editable:
                 self.value = _yaml().load(data)
         except Exception:
             # Each library has errors of its own, and they quote the file.
-            raise documents.Malformed(None) from None
+            raise documents.MalformedDocument(None) from None
 
     def save(self) -> None:
         if self._name.suffix == ".toml":

@@ -17,23 +17,23 @@ from lastgood.live import file_transfer
 from lastgood.live.destinations import Destination
 from lastgood.live.differences import live_state
 from lastgood.live.losses import describe_stopped
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.quarantine.quarantine_store import Slot
 from lastgood.restore.forward import credentials, editable_document
-from lastgood.restore.forward.carrier import UNREADABLE, Carrier, Change, Current
+from lastgood.restore.forward.carrier import UNREADABLE, Carrier, Current, ForwardChange
 from lastgood.runtimes.switchboard import without_switches
 from lastgood.staging.staged_copy import Staging
 from lastgood.state.databases import sqlite_files
 from lastgood.state.ownership import Ownership
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Verdict
+from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import selection_for, walk
 from lastgood.validate.examiner import Contents
 
 
-def watched_in(agent: Agent, contents: Contents, part: Part) -> list[bytes]:
+def watched_in(agent: Agent, contents: Contents, part: RestoreScope) -> list[bytes]:
     """Of the files that go back. A credential that the operator has asked for by its path does go back."""
-    sorter, carrier = Sorter(agent, part), Carrier(agent, Path())
+    sorter, carrier = ScopeMatcher(agent, part), Carrier(agent, Path())
     taken = ((path, entry) for path, entry in contents.files.items() if sorter.takes(path, entry))
     return [
         path
@@ -43,14 +43,14 @@ def watched_in(agent: Agent, contents: Contents, part: Part) -> list[bytes]:
 
 
 @query("forward.watched", LONG)
-def watched(session: Session, agent: Agent, restore_id: str, part: Part) -> list[bytes]:
+def watched(session: Session, agent: Agent, restore_id: str, part: RestoreScope) -> list[bytes]:
     return watched_in(agent, Staging(agent, restore_id).contents(), part)
 
 
 @query("forward.compare", LONG)
 def compare_with_live(
     session: Session, agent: Agent, places: tuple[Destination, ...], old: dict[bytes, Current], doubtful: list[bytes]
-) -> dict[bytes, Change]:
+) -> dict[bytes, ForwardChange]:
     """For those of the files that can be read. No live credential leaves the host."""
     carrier, live = Carrier(agent, session.home.cache), live_state(agent, session.home, places)
     current = {path: carrier.read(path, live.inside(path), is_doubtful=path in doubtful) for path in old}
@@ -66,7 +66,7 @@ def live_members(session: Session, agent: Agent, paths: list[bytes]) -> dict[byt
 
 
 class Carried(msgspec.Struct, frozen=True):
-    changes: list[Change]
+    changes: list[ForwardChange]
     #: The files of which no newer version could be read.
     unread: list[bytes]
 
@@ -106,8 +106,8 @@ def carry_into_staging(
 
 
 def carry_into_undone(
-    agent: Agent, home: Home, back: Places, undone: Slot, lost: Sequence[Change]
-) -> tuple[list[Change], list[str]]:
+    agent: Agent, home: Home, back: Places, undone: Slot, lost: Sequence[ForwardChange]
+) -> tuple[list[ForwardChange], list[str]]:
     """From the state that an undo has taken out. `lost` tells who had left only by the restore.
 
     Returns what was carried, and the files that could not be brought up to date.
@@ -125,15 +125,15 @@ def carry_into_undone(
     return [*changes, *_carry_credential_files(agent, back, undone)], failed
 
 
-def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[Change]:
+def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[ForwardChange]:
     """Whether or not backups hold them. One that this replaces stays in the entry, in a folder `superseded`."""
     newer, changes, saved = undone.state(), [], credentials.Credentials(agent)
     selection = Selection(Scope(credentials=agent.credentials, lookalikes=agent.lookalikes, include=agent.include))
     for found in walk(newer, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
         path, status, source = found.path, found.status, newer.file(found.path)
-        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or found.verdict is not Verdict.KEEP:
+        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or found.verdict is not Treatment.KEEP:
             continue
-        is_left_out = selection.settled(selection.verdict(path, False), bytes(source)) is Verdict.CREDENTIAL
+        is_left_out = selection.settled(selection.verdict(path, False), bytes(source)) is Treatment.CREDENTIAL
         target = back.writable(path)
         if not (is_left_out or saved.is_saved_credential(path)) or target is None or path.endswith(b"-closed"):
             continue
@@ -146,5 +146,5 @@ def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[Ch
             durable.make_folders((superseded := undone.folder / "superseded" / os.fsdecode(path)).parent)
             durable.write(superseded, target.read_bytes())
         file_transfer.put_like(source, target, data)
-        changes.append(Change(path, credentials=("",)))
+        changes.append(ForwardChange(path, credentials=("",)))
     return changes

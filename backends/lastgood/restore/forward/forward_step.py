@@ -4,11 +4,11 @@ import msgspec
 
 from lastgood.restore import relocation
 from lastgood.restore.forward import forward_operations, later_versions
-from lastgood.restore.forward.carrier import Change, Current
-from lastgood.restore.step_context import Run
+from lastgood.restore.forward.carrier import Current, ForwardChange
+from lastgood.restore.step_context import StepContext
 
 
-def carry_forward(run: Run, *, with_snapshots: bool) -> None:
+def carry_forward(run: StepContext, *, with_snapshots: bool) -> None:
     """From the live files. `with_snapshots`, one that cannot be read gives way to the newest snapshot that has it."""
     restore = run.restore
     if restore.options.upgrade or restore.differences is None:
@@ -22,7 +22,7 @@ def carry_forward(run: Run, *, with_snapshots: bool) -> None:
             forward_operations.carry_into_staging, run.agent, restore.id, restore.places, wanted, doubtful, given
         )
         for change in carried.changes:
-            known = changes.get(change.path, Change(change.path))
+            known = changes.get(change.path, ForwardChange(change.path))
             seq = as_of.get(change.path, 0) if known.as_of or change.removed else 0
             changes[change.path] = known.joined_with(msgspec.structs.replace(change, as_of=seq))
         return carried.unread
@@ -32,4 +32,4 @@ def carry_forward(run: Run, *, with_snapshots: bool) -> None:
         later = later_versions.from_snapshots(run.agent, run.snapshots, restore, unread)
         carry(list(later), {path: one[1] for path, one in later.items()}, {path: one[0] for path, one in later.items()})
     new = later_versions.new_credentials(run.agent, restore)
-    restore.forward = (*(change for path, change in changes.items() if change != Change(path)), *new)
+    restore.forward = (*(change for path, change in changes.items() if change != ForwardChange(path)), *new)

@@ -11,22 +11,22 @@ from lastgood.base.nofollow import inside
 from lastgood.config.settings import Agent
 from lastgood.errors import Damaged
 from lastgood.hosts.connection import ReadOnlyConnection
-from lastgood.live.differences import How
+from lastgood.live.differences import DifferenceKind
 from lastgood.restore.forward import forward_operations
-from lastgood.restore.forward.carrier import Carrier, Change, Current
+from lastgood.restore.forward.carrier import Carrier, Current, ForwardChange
 from lastgood.restore.forward.credentials import Credentials
 from lastgood.restore.model import Restore
 from lastgood.restore.sources import Snapshots
 from lastgood.validate.examiner import Contents
 
 
-def new_credentials(agent: Agent, restore: Restore) -> list[Change]:
+def new_credentials(agent: Agent, restore: Restore) -> list[ForwardChange]:
     """Those that backups would hold, and that the snapshot lacks."""
     credentials, is_replaced = Credentials(agent), restore.replaces()
     return [
-        Change(file.path, credentials=("",), is_new=True)
+        ForwardChange(file.path, credentials=("",), is_new=True)
         for file in (restore.differences.files if restore.differences else ())
-        if file.how is How.ONLY_LIVE and file.is_intact and is_replaced(file.path)
+        if file.how is DifferenceKind.ONLY_LIVE and file.is_intact and is_replaced(file.path)
         if credentials.is_saved_credential(file.path)
     ]
 
@@ -56,7 +56,7 @@ def from_snapshots(
 
 def preview(
     agent: Agent, link: ReadOnlyConnection, snapshots: Snapshots, restore: Restore, contents: Contents
-) -> tuple[Change, ...]:
+) -> tuple[ForwardChange, ...]:
     """What the restore will carry forward."""
     differing = {file.path for file in restore.differences.files} if restore.differences else set()
     watched = forward_operations.watched_in(agent, contents, restore.part)
@@ -70,7 +70,10 @@ def preview(
         seq, current = later.get(path, (restore.source_of(path).seq, old[path]))
         change = carrier.compare(path, old[path], current)
         changes[path] = msgspec.structs.replace(change, as_of=seq if old[path].members else 0)
-    return (*(change for path, change in changes.items() if change != Change(path)), *new_credentials(agent, restore))
+    return (
+        *(change for path, change in changes.items() if change != ForwardChange(path)),
+        *new_credentials(agent, restore),
+    )
 
 
 def _as_restored(agent: Agent, snapshots: Snapshots, restore: Restore, paths: Sequence[bytes]) -> dict[bytes, Current]:

@@ -20,7 +20,7 @@ from lastgood.state.databases.sqlite_files import quoted
 from lastgood.state.kinds import documents
 
 
-class Loss(msgspec.Struct, frozen=True):
+class MigrationLoss(msgspec.Struct, frozen=True):
     #: What the operator gives to allow it.
     name: str
     words: str
@@ -39,7 +39,7 @@ class _Table:
 
 
 @dataclass
-class Inventory:
+class Holdings:
     #: The size of each file.
     files: dict[str, int] = field(default_factory=dict)
     #: Of each file that has one record to a line.
@@ -49,11 +49,11 @@ class Inventory:
     corrupt: set[str] = field(default_factory=set)
 
 
-def take_inventory(agent: Agent, top: Path) -> Inventory:
+def take_inventory(agent: Agent, top: Path) -> Holdings:
     derived = Matcher(agent.index_layer)
     disposable = Matcher((*agent.junk, *agent.index_layer))
     configuration = Matcher((*agent.configuration_layer, *map(anchored, agent.required)))
-    found, lenient = Inventory(), Matcher((*agent.json5, "*.json5"))
+    found, lenient = Holdings(), Matcher((*agent.json5, "*.json5"))
     for placed in describe_copy(top):
         entry, name, file = placed.entry, text.printable(placed.path), top / os.fsdecode(placed.path)
         if entry.kind is Kind.FOLDER or disposable.file(placed.path):
@@ -88,40 +88,40 @@ def _describe(connection: apsw.Connection, table: str) -> _Table:
 
 def _keys_in(file: Path, *, is_json5: bool) -> set[str]:
     name = file.with_suffix(".json5") if is_json5 else file
-    with suppress(documents.Malformed):
+    with suppress(documents.MalformedDocument):
         return set(map(text.printable, documents.keys_in(documents.load(name, file.read_bytes()))))
     return set()
 
 
-def losses(before: Inventory, after: Inventory) -> Iterator[Loss]:
+def losses(before: Holdings, after: Holdings) -> Iterator[MigrationLoss]:
     for name in sorted(before.files.keys() - after.files.keys()):
-        yield Loss(name, f"the file {name}")
+        yield MigrationLoss(name, f"the file {name}")
     for name in sorted(before.files.keys() & after.files.keys() - before.tables.keys()):
         if (lines := before.lines.get(name, 0) - after.lines.get(name, 0)) > 0:
-            yield Loss(name, f"{text.count(lines, 'line')} of {name}")
+            yield MigrationLoss(name, f"{text.count(lines, 'line')} of {name}")
         elif 2 * after.files[name] < before.files[name] and not before.settings.get(name):
-            yield Loss(name, f"most of {name}, which shrinks to {text.size(after.files[name])}")
+            yield MigrationLoss(name, f"most of {name}, which shrinks to {text.size(after.files[name])}")
     for name in sorted(after.corrupt - before.corrupt):
-        yield Loss(name, f"the database {name}, which is corrupt afterwards")
+        yield MigrationLoss(name, f"the database {name}, which is corrupt afterwards")
     for name in sorted(before.tables.keys() & after.files.keys() - after.corrupt):
         for table, then in before.tables[name].items():
             yield from _table_losses(text.printable(f"{name}:{table}"), then, after.tables.get(name, {}).get(table))
     for name in sorted(before.settings.keys() & after.settings.keys()):
         gone = before.settings[name] - after.settings[name]
         for key in sorted(key for key in gone if key.rpartition(".")[0] not in gone):
-            yield Loss(f"{name}:{key}", f"the key {key} in {name}")
+            yield MigrationLoss(f"{name}:{key}", f"the key {key} in {name}")
 
 
-def _table_losses(name: str, then: _Table, now: _Table | None) -> Iterator[Loss]:
+def _table_losses(name: str, then: _Table, now: _Table | None) -> Iterator[MigrationLoss]:
     if now is None:
-        yield Loss(name, f"the table {name}, with {text.count(then.rows, 'row')}")
+        yield MigrationLoss(name, f"the table {name}, with {text.count(then.rows, 'row')}")
         return
     rows = len(then.keys - now.keys) if then.key and then.key == now.key else max(0, then.rows - now.rows)
     if rows:
-        yield Loss(f"{name}:rows", f"{text.count(rows, 'row')} of {name}")
+        yield MigrationLoss(f"{name}:rows", f"{text.count(rows, 'row')} of {name}")
     for column, filled in then.filled.items():
         shown = text.printable(f"{name}.{column}")
         if column not in now.filled:
-            yield Loss(shown, f"the column {shown}")
+            yield MigrationLoss(shown, f"the column {shown}")
         elif (emptied := filled - now.filled[column] - rows) > 0:
-            yield Loss(shown, f"{text.count(emptied, 'value')} in the column {shown}")
+            yield MigrationLoss(shown, f"{text.count(emptied, 'value')} in the column {shown}")

@@ -19,11 +19,11 @@ from lastgood.base.permissions import writable
 from lastgood.config.settings import Agent
 from lastgood.errors import Refused
 from lastgood.format.tree import Kind, Placed, is_plain_name, join
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.quarantine.quarantine_store import Slot
 from lastgood.state.databases import sqlite_files
 from lastgood.state.places import Places, ancestors
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.walk import is_folder, selection_for, walk
 
 _SIDECARS = tuple(map(os.fsdecode, sqlite_files.SIDECARS))
@@ -42,12 +42,12 @@ class _Plan(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 def paths_to_swap(
-    agent: Agent, home: Home, live: Places, staged: Path, entries: list[Placed], part: Part
+    agent: Agent, home: Home, live: Places, staged: Path, entries: list[Placed], part: RestoreScope
 ) -> list[bytes]:
     """A folder moves whole, unless something in it must stay: what backups leave out, or another place."""
-    sorter, staying, leaving = Sorter(agent, part), set(), []
+    sorter, staying, leaving = ScopeMatcher(agent, part), set(), []
     for found in walk(live, selection_for(agent, home)):
-        if found.verdict is not Verdict.KEEP:
+        if found.verdict is not Treatment.KEEP:
             staying.add(found.path)
         elif part.layers and not is_folder(found.status) and is_replaced(sorter, live, found.path):
             leaving.append(found.path)
@@ -70,7 +70,7 @@ def paths_to_swap(
     return sorted(path for path in wanted if not _goes_with_its_database(live, path, wanted))
 
 
-def is_replaced(sorter: Sorter, live: Places, path: bytes) -> bool:
+def is_replaced(sorter: ScopeMatcher, live: Places, path: bytes) -> bool:
     """A folder or a database that the snapshot lacks goes only if it is named: its path does not tell its layer."""
     owner = path.rpartition(b"-")[0] if path.endswith(sqlite_files.SIDECARS) else path
     file = live.file(owner)

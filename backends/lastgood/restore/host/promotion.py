@@ -23,7 +23,7 @@ from lastgood.live import destinations, live_survey
 from lastgood.live.destinations import Destination
 from lastgood.live.differences import live_state
 from lastgood.live.file_transfer import move
-from lastgood.live.restore_scope import Part
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.live.work_area import WorkArea
 from lastgood.quarantine import quarantine_store
 from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry, Slot
@@ -91,7 +91,7 @@ def promote_parts(
     source: str,
     kept: list[bytes],
     places: tuple[Destination, ...],
-    part: Part,
+    part: RestoreScope,
 ) -> Promoted:
     """Like `promote`, for a staging folder that holds only `part`."""
     staging = Staging(agent, restore_id)

@@ -78,12 +78,12 @@ def _rescue(agent: Agent, top: Path, path: bytes, damaged: Path, wrong: set[str]
     return Rescued(put_back=put_back, left=left, why="they break a rule of their table" if left else "")
 
 
-def _shape(connection: apsw.Connection, table: str) -> salvage.Known | None:
+def _shape(connection: apsw.Connection, table: str) -> salvage.KnownRows | None:
     """None for a table whose rows have no order, or have columns that are computed."""
     with suppress(apsw.SQLError):
         if not connection.execute("SELECT 1 FROM pragma_table_xinfo(?) WHERE hidden", (table,)).fetchall():
             last = connection.execute(f"SELECT coalesce(max(_rowid_), 0) FROM {quoted(table)}").get
-            return salvage.Known(sqlite_files.stored_columns(connection, table), last)
+            return salvage.KnownRows(sqlite_files.stored_columns(connection, table), last)
     return None
 
 

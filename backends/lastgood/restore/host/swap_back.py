@@ -14,10 +14,10 @@ from lastgood.live.differences import live_state
 from lastgood.live.file_transfer import move
 from lastgood.live.work_area import WorkArea, plain_id
 from lastgood.pending import verdicts
-from lastgood.pending.held_items import Ledger
+from lastgood.pending.held_items import HeldItems
 from lastgood.quarantine import quarantine_store
 from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry, Slot
-from lastgood.restore.forward.carrier import Change
+from lastgood.restore.forward.carrier import ForwardChange
 from lastgood.restore.forward.forward_operations import carry_into_undone
 from lastgood.restore.host import part_swap, place_swap, promotion
 from lastgood.state.kinds.queue_items import Item
@@ -41,7 +41,7 @@ class Undone(msgspec.Struct, frozen=True, kw_only=True):
     #: Work that the restored state had accepted, and work that it had done and the old one would do again.
     offered: list[Item] = []
     held: list[Item] = []
-    forward: list[Change] = []
+    forward: list[ForwardChange] = []
     #: What could not be seen to, so that the old state is not safe to start.
     dangers: list[str] = []
 
@@ -59,7 +59,7 @@ def undo(
     restore_id: str,
     replaced_id: str | None,
     places: tuple[Destination, ...],
-    lost: tuple[Change, ...] = (),
+    lost: tuple[ForwardChange, ...] = (),
 ) -> Undone:
     """`lost` tells who had left an access list only by the restore."""
     with promotion.replacing(session, agent) as area:
@@ -101,7 +101,7 @@ def _begin(
     destinations.require_unchanged(agent, session.home, Owner.of(root), places)
     promotion.require_unused(outgoing)
     try:
-        items = tuple(item for item in Ledger(area).items.values() if item.restore == restore_id)
+        items = tuple(item for item in HeldItems(area).items.values() if item.restore == restore_id)
     except Damaged:
         items = ()
     parts = tuple(part_swap.halt(outgoing, old)) if old and old.swap_plan.exists() else None

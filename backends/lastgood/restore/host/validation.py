@@ -14,23 +14,23 @@ from lastgood.errors import LastgoodError
 from lastgood.format.tree import Kind
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
 from lastgood.live import file_transfer, live_survey
-from lastgood.live.agent_commands import Outcome, run_command
+from lastgood.live.agent_commands import CommandOutcome, run_command
 from lastgood.live.destinations import Destination
 from lastgood.live.differences import Comparer, Differences, live_state
 from lastgood.live.folder_listing import describe_copy
-from lastgood.live.restore_scope import Part, Sorter
+from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.quarantine import inspection, quarantine_store
 from lastgood.restore.host import migration_guard
 from lastgood.restore.host.part_swap import is_replaced
 from lastgood.runtimes import schemas
 from lastgood.staging import startup_edits
-from lastgood.staging.staged_copy import STAGE_AGAIN, Staging, Status, clear_all
+from lastgood.staging.staged_copy import STAGE_AGAIN, Staging, StagingStatus, clear_all
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.search_indexes import IndexReport, IndexState
 from lastgood.state.discovery import find_places
 from lastgood.state.kinds.queue_stores import paths_of
 from lastgood.state.places import Places
-from lastgood.state.selection import Verdict
+from lastgood.state.selection import Treatment
 from lastgood.state.walk import selection_for, walk
 from lastgood.validate import examiner, requirements
 from lastgood.validate.examiner import Contents, Examination, Mending
@@ -63,18 +63,18 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
     staging.files.mkdir(slot.files.stat().st_mode | 0o700)
     found = list(walk(slot.state(), selection_for(agent, session.home)))
     live_state = find_places(agent, session.home)
-    file_transfer.fill_in(slot.state(), staging.files, [one.path for one in found if one.verdict is Verdict.KEEP])
+    file_transfer.fill_in(slot.state(), staging.files, [one.path for one in found if one.verdict is Treatment.KEEP])
     _describe_anew(staging)
-    versioned_json.save(staging.folder / "status.json", Status(inode=staging.files.stat().st_ino, edited=True))
+    versioned_json.save(staging.folder / "status.json", StagingStatus(inode=staging.files.stat().st_ino, edited=True))
     return len(staging.contents().files), [
         text.printable(one.path)
         for one in found
-        if one.verdict is Verdict.CREDENTIAL and not live_state.file(one.path).exists()
+        if one.verdict is Treatment.CREDENTIAL and not live_state.file(one.path).exists()
     ]
 
 
 @command("validation.check", LONG)
-def check(session: Session, agent: Agent, restore_id: str, part: Part, swaps_parts: bool) -> Examination:
+def check(session: Session, agent: Agent, restore_id: str, part: RestoreScope, swaps_parts: bool) -> Examination:
     """Unless only the part is swapped, the rest of the live state is copied in first, and checked with it."""
     staging = Staging(agent, restore_id)
     staging.return_borrowed()
@@ -98,19 +98,21 @@ def check(session: Session, agent: Agent, restore_id: str, part: Part, swaps_par
         # What is required of the rest is the live state's concern.
         reference = staging.reference()
         result.unmet = requirements.unmet(agent.required, reference.files, dict(reference.aliases))
-        result.unmet = [name for name in result.unmet if Sorter(agent, part).names(os.fsencode(name.partition(":")[0]))]
+        result.unmet = [
+            name for name in result.unmet if ScopeMatcher(agent, part).names(os.fsencode(name.partition(":")[0]))
+        ]
     return result
 
 
-def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents, part: Part) -> None:
+def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents, part: RestoreScope) -> None:
     session.progress(Tick("Copying the rest of the live state"))
-    state, sorter = find_places(agent, session.home), Sorter(agent, part)
+    state, sorter = find_places(agent, session.home), ScopeMatcher(agent, part)
     # An old -wal beside a restored database would be replayed into it.
     sidecars = {path + suffix for path in contents.files for suffix in sqlite_files.SIDECARS}
     rest = [
         one.path
         for one in walk(state, selection_for(agent, session.home))
-        if one.verdict is Verdict.KEEP and one.path not in sidecars and not is_replaced(sorter, state, one.path)
+        if one.verdict is Treatment.KEEP and one.path not in sidecars and not is_replaced(sorter, state, one.path)
     ]
     # A power cut may have left what an earlier attempt copied without its bytes.
     file_transfer.fill_in(
@@ -119,9 +121,9 @@ def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents,
     _describe_anew(staging)
 
 
-def _taken_from_live(agent: Agent, staging: Staging, part: Part) -> tuple[str, ...]:
+def _taken_from_live(agent: Agent, staging: Staging, part: RestoreScope) -> tuple[str, ...]:
     sorter, queues = (
-        Sorter(agent, part),
+        ScopeMatcher(agent, part),
         {path for one in agent.queues for path in paths_of(one, Places(staging.files))},
     )
     return tuple(
@@ -155,8 +157,8 @@ def reject(
 
 class Migration(msgspec.Struct, frozen=True):
     #: None if it had run already.
-    outcome: Outcome | None
-    losses: list[migration_guard.Loss]
+    outcome: CommandOutcome | None
+    losses: list[migration_guard.MigrationLoss]
     #: The file on the host that holds the end of what it printed.
     output: str = ""
 
@@ -167,7 +169,7 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
     if staging.status().migration == "begun":
         raise LastgoodError("The migration was interrupted.", STAGE_AGAIN)
     if staging.status().migration == "done":
-        return Migration(None, [migration_guard.Loss(*loss) for loss in staging.status().migration_losses])
+        return Migration(None, [migration_guard.MigrationLoss(*loss) for loss in staging.status().migration_losses])
     session.progress(Tick("Migrating the copy"))
     before = migration_guard.take_inventory(agent, staging.files)
     staging.update(edited=True, migration="begun")
@@ -177,7 +179,7 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
         text.printable(path) for path in live_survey.left_out(agent, session.home, staging.contents().notes, ())
     ]
     found = list(migration_guard.losses(before, after)) + [
-        migration_guard.Loss(name, f"the live {name}, which no backup holds and which it would replace")
+        migration_guard.MigrationLoss(name, f"the live {name}, which no backup holds and which it would replace")
         for name in left_out
         if os.path.lexists(staging.files / name) and name not in before.files
     ]
@@ -215,7 +217,7 @@ class _Compared(versioned_json.Versioned, frozen=True, kw_only=True):
 
 @command("validation.compare", LONG)
 def compare(
-    session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], part: Part
+    session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], part: RestoreScope
 ) -> Differences:
     """A second comparison reads only what has changed since the first."""
     staging = Staging(agent, restore_id)
@@ -227,14 +229,16 @@ def compare(
     if part and not reference.seq:
         # A quarantine entry that holds some parts says nothing of the others.
         found = msgspec.structs.replace(
-            found, files=tuple(one for one in found.files if Sorter(agent, part).names(one.path))
+            found, files=tuple(one for one in found.files if ScopeMatcher(agent, part).names(one.path))
         )
     versioned_json.save(file, _Compared(differences=found))
     return found
 
 
 @command("validation.ask_agent", LONG + MINUTE)
-def ask_agent(session: Session, agent: Agent, restore_id: str, line: str, places: tuple[Destination, ...]) -> Outcome:
+def ask_agent(
+    session: Session, agent: Agent, restore_id: str, line: str, places: tuple[Destination, ...]
+) -> CommandOutcome:
     """For a staging folder that holds only a part. The command finds links to the rest of the live state in it."""
     staging, live_now = Staging(agent, restore_id), live_state(agent, session.home, places)
     folders = [placed.path for placed in staging.contents().entries if placed.entry.kind is Kind.FOLDER]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from lastgood.base import text
-from lastgood.live.differences import Difference, Differences, How
+from lastgood.live.differences import Difference, DifferenceKind, Differences
 from lastgood.live.losses import DatabaseChange
-from lastgood.restore.forward.carrier import Change
+from lastgood.restore.forward.carrier import ForwardChange
 
 #: A longer list is summed up by folder. --json has each path.
 _LINES_SHOWN = 25
@@ -46,7 +46,7 @@ class Fates(NamedTuple):
     carried: Sequence[str]
 
 
-def effects_of(differences: Differences, fates: Fates, forward: Sequence[Change]) -> Effects:
+def effects_of(differences: Differences, fates: Fates, forward: Sequence[ForwardChange]) -> Effects:
     effects = Effects([], [Effect(path, "no backup holds it") for path in fates.carried], [])
     whole = {change.path for change in forward if "" in change.credentials}
     for file in differences.files:
@@ -56,9 +56,9 @@ def effects_of(differences: Differences, fates: Fates, forward: Sequence[Change]
         if not fates.is_replaced(file.path):
             effects.kept.append(Effect(name, _KEPT[file.how]))
             continue
-        if file.how is not How.ONLY_LIVE:
+        if file.how is not DifferenceKind.ONLY_LIVE:
             effects.comes_back.append(Effect(name, f"from {fates.source_of(file.path)}"))
-        if file.how is not How.MISSING:
+        if file.how is not DifferenceKind.MISSING:
             effects.lost.append(Effect(name, _lost(file, differences.databases.get(name), file.path in fates.damaged)))
     listed = {effect.path for effect in effects.comes_back}
     for path in (path for path in sorted(fates.damaged) if text.printable(path) not in listed and path not in whole):
@@ -70,11 +70,15 @@ def effects_of(differences: Differences, fates: Fates, forward: Sequence[Change]
     return effects
 
 
-_KEPT = {How.ONLY_LIVE: "new", How.CHANGED: "changed since", How.MISSING: "stays deleted"}
+_KEPT = {
+    DifferenceKind.ONLY_LIVE: "new",
+    DifferenceKind.CHANGED: "changed since",
+    DifferenceKind.MISSING: "stays deleted",
+}
 
 
 def _lost(file: Difference, database: DatabaseChange | None, is_damaged: bool) -> str:
-    if file.how is How.ONLY_LIVE:
+    if file.how is DifferenceKind.ONLY_LIVE:
         return "all of it, as it is new"
     if database is None:
         return "its damaged version" if is_damaged else "its changes"
@@ -86,7 +90,7 @@ def _lost(file: Difference, database: DatabaseChange | None, is_damaged: bool) -
     return f"its changes ({'; '.join(tables)})" if tables else "any changes to its rows"
 
 
-def moved_forward(change: Change) -> Iterator[Effect]:
+def moved_forward(change: ForwardChange) -> Iterator[Effect]:
     name = text.printable(change.path)
     as_of = f", as of snapshot {change.as_of}" if change.as_of else ""
     yield from (Effect(name, f"{who} stays removed{as_of}") for who in change.removed)
@@ -120,7 +124,7 @@ def growth(agreed: Differences, now: Differences, is_replaced: Callable[[bytes],
     known, found = {file.path for file in agreed.files}, []
     for file in now.files:
         name = text.printable(file.path)
-        if file.how is How.MISSING or file.is_passing or not is_replaced(file.path):
+        if file.how is DifferenceKind.MISSING or file.is_passing or not is_replaced(file.path):
             continue
         more = _surplus(now.databases.get(name)) - _surplus(agreed.databases.get(name))
         if more > 0:

@@ -6,7 +6,7 @@ from lastgood.admin.upkeep.acceptance import losses_of
 from lastgood.base.findings import Level
 from lastgood.drill.driller import details_of
 from lastgood.format.measures import Reason
-from lastgood.format.receipts import Verdict
+from lastgood.format.receipts import DrillVerdict
 from lastgood.ledger.history import History, Snapshot, State
 from lastgood.session.access import Access
 
@@ -22,11 +22,11 @@ class Fallback(NamedTuple):
 
 def find(access: Access, history: History) -> Fallback | None:
     """Of those that can be read and hold anything: the newest with the fewest flaws. One marked bad comes last."""
-    standing, absent = access.ledger.standing, access.assessment.absent_objects()
+    standing, absent = access.ledger.receipt_index, access.assessment.absent_objects()
 
     def failed_checks(digest: str) -> list[str]:
         checks = standing.drills[digest].event.checks if standing.is_condemned(digest) else ()
-        return [check.name for check in checks if check.verdict is Verdict.FAILED]
+        return [check.name for check in checks if check.verdict is DrillVerdict.FAILED]
 
     def rank(snapshot: Snapshot) -> tuple[bool, int, int]:
         digest = snapshot.digest or ""

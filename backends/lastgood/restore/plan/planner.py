@@ -19,13 +19,13 @@ from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.hosts.host import open_host
 from lastgood.live import destinations, differences, live_survey, restore_scope
 from lastgood.live.destinations import Incoming
-from lastgood.live.restore_scope import Part
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.live.restore_terms import EIGHT_STEPS, Layer, RestoreKind, RestoreStatus, Step, StepStatus
 from lastgood.quarantine import inspection, quarantine_store
 from lastgood.restore.forward import later_versions
 from lastgood.restore.host import promotion, restore_marker
 from lastgood.restore.journal import JournalReader
-from lastgood.restore.model import Options, Place, Restore, Source, StepRecord, Target
+from lastgood.restore.model import ChosenSnapshot, Location, Options, Restore, Source, StepRecord
 from lastgood.restore.plan import least_flawed, targets
 from lastgood.restore.plan.targets import NeedsRollback, Targeting, Targets
 from lastgood.restore.relocation import placed_at, with_former_owner
@@ -73,10 +73,10 @@ def agreed(access: ReadOnlyAccess, options: Options) -> Restore | None:
     return ours if is_ours_newer else _distrusted(theirs, access, destination)
 
 
-def _distrusted(restore: Restore, access: ReadOnlyAccess, destination: Place | None) -> Restore:
+def _distrusted(restore: Restore, access: ReadOnlyAccess, destination: Location | None) -> Restore:
     """It comes from the host, and so gives no command, no address and no override."""
     restore.options = msgspec.structs.replace(restore.options, migrate=None, allow_loss=(), destination=destination)
-    restore.origin = Place(access.agent.host, access.agent.root) if destination else None
+    restore.origin = Location(access.agent.host, access.agent.root) if destination else None
     restore.overrides = {}
     if [record.step for record in restore.steps] != list(EIGHT_STEPS):
         raise Refused("The host's note of the restore is malformed.", "Delete it.")
@@ -163,7 +163,7 @@ def _is_half_way(access: Access, restore: Restore) -> bool:
 def plan_new(
     access: Access, selector: str | None, options: Options, progress: Progress = silent, *, at_once: bool = False
 ) -> Restore:
-    agent, origin = placed_at(access.agent, options.destination), Place(access.agent.host, access.agent.root)
+    agent, origin = placed_at(access.agent, options.destination), Location(access.agent.host, access.agent.root)
     if selector and not options.part:
         options = msgspec.structs.replace(options, rollback=True)
     with open_host(access.home, agent.host, agent.host_program) as host, host.connect_read_only(progress) as link:
@@ -184,7 +184,7 @@ class _Planner:
     def of_entry(self, entry: str) -> Restore:
         agent, link = self._agent, self._link
         target = _entry_as_target(link.ask(quarantine_store.list_entries, agent), entry)
-        part = Part(found=link.ask(inspection.parts, agent, entry))
+        part = RestoreScope(found=link.ask(inspection.parts, agent, entry))
         incoming = link.ask(inspection.places, agent, entry)
         restore = self._restore(target, part, incoming, (0, 0), list(part.found))
         restore.why = f"This brings back {restore.source}."
@@ -209,11 +209,11 @@ class _Planner:
         sources = targets.sources if targets else ()
         contents, origins = self._snapshots.contents(sources or (Source.of(snapshot),))
         part, remarks = (
-            (Part(found=targets.paths), [])
+            (RestoreScope(found=targets.paths), [])
             if targets
             else restore_scope.widen(self._agent, options.part, contents.entries)
         )
-        sorter = restore_scope.Sorter(self._agent, part)
+        sorter = restore_scope.ScopeMatcher(self._agent, part)
         chosen, owner = sorter.select(contents.entries), (reader.root.top.uid, reader.root.top.gid)
         files = [placed.path for placed in chosen if part.layers and placed.entry.kind is not Kind.FOLDER]
         restore = self._restore(target, part, _places_in(contents.places, chosen), owner, [*sorter.paths, *files])
@@ -260,7 +260,12 @@ class _Planner:
             return None, str(reason)
 
     def _restore(
-        self, target: Target, part: Part, incoming: list[Incoming], owner: tuple[int, int], paths: list[bytes]
+        self,
+        target: ChosenSnapshot,
+        part: RestoreScope,
+        incoming: list[Incoming],
+        owner: tuple[int, int],
+        paths: list[bytes],
     ) -> Restore:
         self._agent = with_former_owner(self._agent, target)
         agent, options, link = self._agent, self._options, self._link
@@ -286,7 +291,7 @@ class _Planner:
         )
 
     def _compare(self, restore: Restore, contents: Contents) -> None:
-        agent, files, sorter = self._agent, contents.files, restore_scope.Sorter(self._agent, restore.part)
+        agent, files, sorter = self._agent, contents.files, restore_scope.ScopeMatcher(self._agent, restore.part)
         found = self._link.ask(differences.to_snapshot, agent, contents, restore.places, restore.part)
         restore.note(found, lambda path: sorter.takes(path, files.get(path)))
         restore.forward = later_versions.preview(agent, self._link, self._snapshots, restore, contents)
@@ -323,14 +328,14 @@ def _places_in(places: Sequence[tree.Place], entries: list[Placed]) -> list[Inco
     return [Incoming(state.outside[path], top.kind is Kind.FOLDER, sizes[path]) for path, top in tops.items()]
 
 
-def _entry_as_target(entries: list[quarantine_store.QuarantineEntry], wanted: str) -> Target:
+def _entry_as_target(entries: list[quarantine_store.QuarantineEntry], wanted: str) -> ChosenSnapshot:
     states = {entry.id: entry for entry in entries if entry.cause not in quarantine_store.NOT_STATES}
     if wanted not in states:
         raise Refused(
             f"The quarantine has no whole state with the id {wanted}.", "'lastgood quarantine list' shows them."
         )
     entry = states[wanted]
-    return Target(
+    return ChosenSnapshot(
         asked=wanted,
         seq=0,
         digest="",

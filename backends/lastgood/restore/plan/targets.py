@@ -17,8 +17,8 @@ from lastgood.hosts import enrolled_agents
 from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.ledger.history import Snapshot
 from lastgood.live import differences
-from lastgood.live.differences import Differences, How
-from lastgood.live.restore_scope import Part
+from lastgood.live.differences import DifferenceKind, Differences
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.restore.forward.editable_document import configuration_files
 from lastgood.restore.model import Source
 from lastgood.restore.sources import Snapshots, is_of_the_whole_state
@@ -137,7 +137,7 @@ class Targeting:
 
     def _compare(self) -> Differences:
         self._contents, _ = self._snapshots.contents(self._sources())
-        return self._link.ask(differences.to_snapshot, self._agent, self._contents, None, Part())
+        return self._link.ask(differences.to_snapshot, self._agent, self._contents, None, RestoreScope())
 
     def _paths(self, found: Differences) -> set[bytes]:
         """Of a folder, only what is gone or spoilt comes back. A history's files must agree, so it comes back whole."""
@@ -149,7 +149,11 @@ class Targeting:
         paths = {path for path in self._chosen if path in kinds} - folders
         for file in found.files:
             above = set(ancestors(file.path))
-            is_hurt = file.how is How.MISSING or file.has_shrunk or (file.how is How.CHANGED and above & overwritten)
+            is_hurt = (
+                file.how is DifferenceKind.MISSING
+                or file.has_shrunk
+                or (file.how is DifferenceKind.CHANGED and above & overwritten)
+            )
             if file.is_spoilt or (is_hurt and above & folders and not file.is_passing):
                 paths.add(file.path)
         return paths

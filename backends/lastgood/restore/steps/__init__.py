@@ -9,19 +9,19 @@ from typing import Protocol
 from lastgood.config.settings import Agent
 from lastgood.live.restore_terms import Step
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.restore.steps import canary, prepare, promote, rebuild, reconcile, reopen, restore, stop, validate
 
 
-class Unit(Protocol):
+class StepDefinition(Protocol):
     def plan(self, agent: Agent, restore: Restore) -> list[str]: ...
 
-    def run(self, run: Run) -> None: ...
+    def run(self, run: StepContext) -> None: ...
 
-    def way_back(self, run: Run) -> None: ...
+    def way_back(self, run: StepContext) -> None: ...
 
 
-UNITS: dict[Step, Unit] = {
+UNITS: dict[Step, StepDefinition] = {
     Step.PREPARE: prepare,
     Step.STOP: stop,
     Step.RESTORE: restore,

@@ -10,7 +10,7 @@ from lastgood.live import live_survey
 from lastgood.live.restore_terms import RestoreStatus
 from lastgood.restore import agent_control, reconciliation, relocation
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run, shown
+from lastgood.restore.step_context import StepContext, shown
 
 _WATCH_INTERVAL_SECONDS = 1.0
 
@@ -32,7 +32,7 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     return [*lines, f"Watch it for {agent.canary_watch:g} seconds. On a failure, close everything and stop it again."]
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     commands, restore = run.agent.commands, run.restore
     reconciliation.require_invariants(run)
     relocation.stop_elsewhere(run, only_check=True)
@@ -53,7 +53,7 @@ def run(run: Run) -> None:
         _watch(run)
 
 
-def _close_all(run: Run) -> None:
+def _close_all(run: StepContext) -> None:
     agent_control.stop_if_restarted(run)
     agent_control.list_channels_again(run)
     if stuck := agent_control.close_all(run):
@@ -63,7 +63,7 @@ def _close_all(run: Run) -> None:
         )
 
 
-def _await_message(run: Run) -> None:
+def _await_message(run: StepContext) -> None:
     seconds = run.restore.options.await_message
     if not seconds:
         return
@@ -79,7 +79,7 @@ def _await_message(run: Run) -> None:
     run.say("A message arrived, and the agent recorded it.")
 
 
-def _watch(run: Run) -> None:
+def _watch(run: StepContext) -> None:
     end = time.monotonic() + run.agent.canary_watch
     while (left := end - time.monotonic()) > 0:
         run.progress(Tick(f"Watching the agent for another {left:.0f} s"))
@@ -91,7 +91,7 @@ def _watch(run: Run) -> None:
         run.say("Set a probe command, to have it watched.")
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     """Whether or not this step has started it, the agent must not run while its state goes back."""
     if run.restore.status is RestoreStatus.UNDOING:
         agent_control.shut_down(run)

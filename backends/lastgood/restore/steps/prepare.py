@@ -9,7 +9,7 @@ from lastgood.pending import held_items
 from lastgood.restore import agent_control, relocation
 from lastgood.restore.host import promotion
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.restore.steps import rebuild, validate
 from lastgood.restore.steps import restore as restoring
 
@@ -25,7 +25,7 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     return [*lines, *validate.checking_plan(agent, restore), *rebuild.indexing_plan(agent)]
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     restore = run.restore
     run.say(*restore.overview())
     relocation.stop_elsewhere(run, only_reach=True)
@@ -45,7 +45,7 @@ def run(run: Run) -> None:
     run.host.run(promotion.wait_for_backup, run.agent)
 
 
-def _require_what_the_agent_needs(run: Run) -> None:
+def _require_what_the_agent_needs(run: StepContext) -> None:
     survey = run.restore.survey
     if survey.missing_credentials:
         hint = "Backups leave them out. Put them back before the agent needs them."
@@ -61,5 +61,5 @@ def _require_what_the_agent_needs(run: Run) -> None:
             )
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     """All that it leaves lies in the staging folder, which the step `restore` takes away."""

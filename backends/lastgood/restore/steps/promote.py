@@ -11,7 +11,7 @@ from lastgood.restore.host import promotion, swap_back
 from lastgood.restore.host.promotion import Promoted
 from lastgood.restore.model import Chore, Restore
 from lastgood.restore.plan.effects import moved_forward
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.staging.staged_copy import Position
 
 
@@ -32,7 +32,7 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     return lines
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     restore = run.restore
     if restore.options.keep and not _kept(restore):
         message = f"No newer, intact file matches {text.some(restore.options.keep)}."
@@ -75,7 +75,7 @@ def _kept(restore: Restore) -> list[bytes]:
     return [path for path in (restore.losses.intact if restore.losses else ()) if wanted.file(path)]
 
 
-def _swap(run: Run) -> Promoted:
+def _swap(run: StepContext) -> Promoted:
     restore, kept = run.restore, _kept(run.restore)
     # A credential that is new since the snapshot has no staged file to be carried into.
     new_credentials = [change.path for change in restore.forward if change.is_new]
@@ -91,7 +91,7 @@ def _swap(run: Run) -> Promoted:
     return promoted
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     restore = run.restore
     if restore.status is not RestoreStatus.UNDOING:
         return

@@ -5,7 +5,7 @@ from lastgood.errors import LastgoodError
 from lastgood.live.restore_terms import Step
 from lastgood.restore.host import validation
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run, shown
+from lastgood.restore.step_context import StepContext, shown
 from lastgood.state.databases.search_indexes import IndexState
 
 
@@ -21,14 +21,14 @@ def indexing_plan(agent: Agent) -> list[str]:
     return [*lines, f"In the staging folder: {shown(agent.commands.rebuild)}"] if agent.commands.rebuild else lines
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     if run.take_prepared(Step.REBUILD):
         run.say("The preparation has seen to the indexes.")
     else:
         rebuild_indexes(run)
 
 
-def rebuild_indexes(run: Run) -> None:
+def rebuild_indexes(run: StepContext) -> None:
     reports = run.host.run(validation.rebuild, run.agent, run.restore.id)
     for path, mending in reports.items():
         for index in mending.indexes:
@@ -42,5 +42,5 @@ def rebuild_indexes(run: Run) -> None:
         raise LastgoodError("The rebuild command failed.", "Mend it, then run this step again.")
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     """It has changed only the staged state."""

@@ -6,7 +6,7 @@ from lastgood.live import live_survey
 from lastgood.live.restore_terms import RestoreStatus
 from lastgood.restore import agent_control, reconciliation, relocation
 from lastgood.restore.model import Chore, Restore
-from lastgood.restore.step_context import Run
+from lastgood.restore.step_context import StepContext
 from lastgood.session import settings_file
 
 
@@ -17,7 +17,7 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     return [*lines, f"Write {agent.briefing}.md and .json for the agent."]
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     restore = run.restore
     agent_control.stop_if_restarted(run)
     restore.note_survey(
@@ -30,7 +30,7 @@ def run(run: Run) -> None:
     reconciliation.reconcile(run)
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     restore = run.restore
     if restore.status is RestoreStatus.UNDOING and restore.origin and restore.is_settled:
         place = {"host": restore.origin.host, "root": restore.origin.root}

@@ -7,11 +7,11 @@ from lastgood.base.findings import Finding, Level
 from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError
 from lastgood.ledger.history import State
-from lastgood.live.restore_terms import Gate, RestoreKind, RestoreStatus
+from lastgood.live.restore_terms import RestoreKind, RestoreStatus, SwitchState
 from lastgood.pending import held_items
 from lastgood.restore import agent_control, chores, pending_work, reconciliation
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run, shown
+from lastgood.restore.step_context import StepContext, shown
 from lastgood.staging import staged_copy
 from lastgood.state.kinds.queue_items import Fate, failures, tally
 
@@ -31,7 +31,7 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     return [*lines, "Take a fresh backup, and put back the scheduled jobs that are missing."]
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     if not run.restore.is_reopened:
         _open_everything(run)
         run.restore.is_reopened = True
@@ -42,14 +42,16 @@ def run(run: Run) -> None:
     run.record.evidence += reinstallation.put_back(run.access, run.progress)
 
 
-def _open_everything(run: Run) -> None:
+def _open_everything(run: StepContext) -> None:
     reconciliation.require_invariants(run)
     with agent_control.closing_on_failure(run):
         if run.agent.commands.start:
             agent_control.require_healthy(run)
     reconciliation.require_confirmation(run)
     closed = [
-        switch for switch in agent_control.switches(run.agent) if run.restore.gates.get(switch.name) is not Gate.OPEN
+        switch
+        for switch in agent_control.switches(run.agent)
+        if run.restore.gates.get(switch.name) is not SwitchState.OPEN
     ]
     with agent_control.closing_on_failure(run):
         if run.agent.restart_to_switch:
@@ -60,7 +62,7 @@ def _open_everything(run: Run) -> None:
     run.say("Everything is open." if closed else "Nothing else was closed.")
 
 
-def _reopen_by_restarts(run: Run, closed: list[agent_control.Switch]) -> None:
+def _reopen_by_restarts(run: StepContext, closed: list[agent_control.Switch]) -> None:
     """Schedules and released work wait until every channel has been seen to work."""
     if channels := [switch for switch in closed if switch.channel]:
         agent_control.stop_agent(run)
@@ -70,7 +72,7 @@ def _reopen_by_restarts(run: Run, closed: list[agent_control.Switch]) -> None:
     agent_control.start_with(run, [switch for switch in closed if not switch.channel])
 
 
-def _release(run: Run) -> None:
+def _release(run: StepContext) -> None:
     tried = run.host.run(held_items.release, run.agent)
     run.record.evidence += failures(tried)
     if released := [item for item in tried if item.fate is Fate.RELEASED]:
@@ -80,7 +82,7 @@ def _release(run: Run) -> None:
         run.say(f"Still held: {tally(waiting)}. 'lastgood held list {run.agent.name}' shows them.")
 
 
-def _back_up(run: Run) -> None:
+def _back_up(run: StepContext) -> None:
     """The agent is back, whatever becomes of this."""
     name = run.agent.name
     try:
@@ -102,7 +104,7 @@ def _back_up(run: Run) -> None:
         ]
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     """The fresh backup stays. The next one is not compared with it, once `undo` is on record."""
     if run.restore.status is RestoreStatus.UNDOING:
         run.restore.is_reopened = False

@@ -8,12 +8,12 @@ from lastgood.config.settings import Agent
 from lastgood.errors import Damaged
 from lastgood.extract.tree_writer import first_of_each_link_group
 from lastgood.ledger.history import State
-from lastgood.live.restore_scope import Sorter
+from lastgood.live.restore_scope import ScopeMatcher
 from lastgood.live.restore_terms import RestoreKind, RestoreStatus, Step, StepStatus
 from lastgood.restore import agent_control, upgrade
 from lastgood.restore.host import validation
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run, SnapshotRejected
+from lastgood.restore.step_context import SnapshotRejected, StepContext
 from lastgood.staging import staged_copy
 from lastgood.validate.examiner import Contents
 
@@ -49,7 +49,7 @@ def _is_doubtful(restore: Restore) -> bool:
     return restore.snapshot.state in (State.SUSPECT, State.DAMAGED) and restore.kind is not RestoreKind.TARGETED
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     agent_control.require_stopped(run)
     if run.take_prepared(Step.RESTORE):
         run.say("The preparation has staged what comes back.")
@@ -59,7 +59,7 @@ def run(run: Run) -> None:
     stage(run)
 
 
-def stage(run: Run) -> None:
+def stage(run: StepContext) -> None:
     restore = run.restore
     restore.prepared, restore.rescued = (), {}
     if restore.options.entry:
@@ -81,10 +81,12 @@ def stage(run: Run) -> None:
         raise SnapshotRejected(error.message, f"{run.untouched} {run.choose_again}") from error
 
 
-def _stage_snapshots(run: Run) -> None:
+def _stage_snapshots(run: StepContext) -> None:
     restore, host = run.restore, run.host
     reference, origins = run.snapshots.contents(restore.all_sources)
-    contents = msgspec.structs.replace(reference, entries=Sorter(run.agent, restore.part).select(reference.entries))
+    contents = msgspec.structs.replace(
+        reference, entries=ScopeMatcher(run.agent, restore.part).select(reference.entries)
+    )
     folder = host.run(staged_copy.begin, run.agent, restore.id, contents, reference)
     fetched = 0
     for digest in dict.fromkeys(origins[placed.path] for placed in contents.entries if placed.entry.has_bytes):
@@ -98,7 +100,7 @@ def _stage_snapshots(run: Run) -> None:
     )
 
 
-def _stage_from(run: Run, digest: str, contents: Contents, origins: dict[bytes, str]) -> int:
+def _stage_from(run: StepContext, digest: str, contents: Contents, origins: dict[bytes, str]) -> int:
     """Returns how many bytes had to be fetched."""
     reader, entries, host, fetched = run.snapshots.reader(digest), contents.entries, run.host, 0
     wanted = {
@@ -115,7 +117,7 @@ def _stage_from(run: Run, digest: str, contents: Contents, origins: dict[bytes, 
     return fetched
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     restore = run.restore
     if restore.status is RestoreStatus.UNFINISHED:
         # Should this be cut off, whoever goes on must stage anew.

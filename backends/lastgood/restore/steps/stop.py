@@ -3,10 +3,10 @@
 import time
 
 from lastgood.config.settings import Agent
-from lastgood.live.restore_terms import Gate
+from lastgood.live.restore_terms import SwitchState
 from lastgood.restore import agent_control, relocation
 from lastgood.restore.model import Restore
-from lastgood.restore.step_context import Run, shown
+from lastgood.restore.step_context import StepContext, shown
 
 
 def plan(agent: Agent, restore: Restore) -> list[str]:
@@ -25,7 +25,7 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     ]
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     run.restore.stopped_at, run.restore.down_seconds = time.time(), None
     relocation.stop_elsewhere(run)
     if run.restore.origin:
@@ -34,7 +34,7 @@ def run(run: Run) -> None:
         agent_control.shut_down(run)
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     restore, start = run.restore, run.agent.commands.start
     if not restore.is_agent_down:
         run.say("The agent was never stopped.")
@@ -47,7 +47,7 @@ def way_back(run: Run) -> None:
         run.say("Everything is open again.")
     elif restore.gates and (start or agent_control.switches(run.agent)):
         if agent_control.is_stopped(run):
-            is_closed = all(position is Gate.CLOSED for position in restore.gates.values())
+            is_closed = all(position is SwitchState.CLOSED for position in restore.gates.values())
             how = (
                 "Start it on the old host yourself." if restore.origin else "Run this again with --reopen to start it."
             )

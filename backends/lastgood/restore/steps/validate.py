@@ -8,15 +8,15 @@ from lastgood.base import text
 from lastgood.base.findings import Finding, Level
 from lastgood.config.settings import Agent
 from lastgood.errors import Blocked, LastgoodError
-from lastgood.live.agent_commands import Outcome
-from lastgood.live.restore_scope import Sorter
+from lastgood.live.agent_commands import CommandOutcome
+from lastgood.live.restore_scope import ScopeMatcher
 from lastgood.live.restore_terms import RestoreKind, Step, StepStatus
 from lastgood.quarantine.quarantine_store import Cause
 from lastgood.restore import agent_control, pending_work
 from lastgood.restore.forward import forward_step
 from lastgood.restore.host import row_rescue, validation
 from lastgood.restore.model import Rescued, Restore
-from lastgood.restore.step_context import MigrationRejected, Run, SnapshotRejected, shown
+from lastgood.restore.step_context import MigrationRejected, SnapshotRejected, StepContext, shown
 from lastgood.state.kinds.queue_items import name_of
 
 
@@ -44,7 +44,7 @@ def checking_plan(agent: Agent, restore: Restore) -> list[str]:
     return [*lines, "Clear pids, locks and leases."]
 
 
-def run(run: Run) -> None:
+def run(run: StepContext) -> None:
     agent_control.require_stopped(run)
     restore, before = run.restore, run.restore.overview()
     if run.take_prepared(Step.VALIDATE):
@@ -63,7 +63,7 @@ def run(run: Run) -> None:
     run.say(*_closer_look(restore))
 
 
-def check_staged_state(run: Run) -> None:
+def check_staged_state(run: StepContext) -> None:
     """None of it needs the agent to be stopped."""
     _check_records(run)
     migrate(run)
@@ -79,10 +79,10 @@ def check_staged_state(run: Run) -> None:
         pending_work.hold(run, is_final=False)
 
 
-def compare_with_live(run: Run) -> None:
+def compare_with_live(run: StepContext) -> None:
     restore = run.restore
     found = run.host.run(validation.compare, run.agent, restore.id, restore.places, restore.part)
-    sorter = Sorter(run.agent, restore.part)
+    sorter = ScopeMatcher(run.agent, restore.part)
     entries = run.reference.files if restore.part.layers else {}
     restore.note(found, lambda path: sorter.takes(path, entries.get(path)))
 
@@ -101,7 +101,7 @@ def _closer_look(restore: Restore) -> list[str]:
     ]
 
 
-def _check_records(run: Run) -> None:
+def _check_records(run: StepContext) -> None:
     restore = run.restore
     checked = run.host.run(validation.check, run.agent, restore.id, restore.part, restore.swaps_parts)
     if checked.altered:
@@ -131,7 +131,7 @@ def _check_records(run: Run) -> None:
         run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
 
 
-def _reject(run: Run, failures: list[str], corrupt: list[str]) -> None:
+def _reject(run: StepContext, failures: list[str], corrupt: list[str]) -> None:
     restore = run.restore
     reason = f"{restore.source.capitalize()} failed validation: {text.some(failures)}."
     if own := [path for path in run.host.ask(validation.from_live, run.agent, restore.id) if path in corrupt]:
@@ -151,14 +151,14 @@ def _reject(run: Run, failures: list[str], corrupt: list[str]) -> None:
     raise (SnapshotRejected if is_one_snapshot and not restore.options.entry else MigrationRejected)(reason, hint)
 
 
-def _staged_parts(run: Run) -> tuple[bytes, ...] | None:
+def _staged_parts(run: StepContext) -> tuple[bytes, ...] | None:
     if not run.restore.swaps_parts:
         return None
-    sorter = Sorter(run.agent, run.restore.part)
+    sorter = ScopeMatcher(run.agent, run.restore.part)
     return tuple(placed.path for placed in sorter.select(run.reference.entries) if placed.entry.has_bytes)
 
 
-def _require_known_schemas(run: Run) -> None:
+def _require_known_schemas(run: StepContext) -> None:
     unknown = run.host.ask(validation.unknown_schemas, run.agent, run.restore.id) if run.agent.schemas else []
     message = f"The profile does not know {text.some(unknown)}, so nothing in it is edited or held."
     if unknown and run.restore.options.upgrade:
@@ -168,7 +168,7 @@ def _require_known_schemas(run: Run) -> None:
             raise Blocked(message, "Its pending work may be done twice. Upgrade lastgood, or add it under 'schemas'.")
 
 
-def migrate(run: Run) -> None:
+def migrate(run: StepContext) -> None:
     options = run.restore.options
     if not options.migrate:
         return
@@ -189,7 +189,7 @@ def migrate(run: Run) -> None:
     raise MigrationRejected(reason, f"{run.untouched} The migrated copy is in {entry.path}. {hint}")
 
 
-def _rescue_rows(run: Run) -> bool:
+def _rescue_rows(run: StepContext) -> bool:
     """Returns whether any were put back."""
     restore = run.restore
     if restore.kind is not RestoreKind.TARGETED:
@@ -213,7 +213,7 @@ def _rows(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} in {table}" for table, count in counts.items())
 
 
-def _make_fit_to_start(run: Run) -> None:
+def _make_fit_to_start(run: StepContext) -> None:
     restore = run.restore
     with run.overridable("preparation"):
         old_root = restore.snapshot.environment.get("root", restore.survey.root)
@@ -223,11 +223,11 @@ def _make_fit_to_start(run: Run) -> None:
             raise Blocked(" ".join(prepared.doubts), "Look at the staged state, or choose another snapshot.")
 
 
-def _check_with_the_agent(run: Run) -> None:
+def _check_with_the_agent(run: StepContext) -> None:
     """Only the installed agent knows which schema it takes. Failing that, the live state shows what it last wrote."""
     restore, line = run.restore, run.agent.commands.validate
     with run.overridable("agent's check"):
-        outcome: Outcome | None
+        outcome: CommandOutcome | None
         if line and restore.swaps_parts:
             outcome = run.noted(line, run.host.run(validation.ask_agent, run.agent, restore.id, line, restore.places))
         else:
@@ -240,5 +240,5 @@ def _check_with_the_agent(run: Run) -> None:
             run.warn(f"The schema of {change.path} differs from the one that the agent last used.", hint)
 
 
-def way_back(run: Run) -> None:
+def way_back(run: StepContext) -> None:
     """It has changed only the staged state."""

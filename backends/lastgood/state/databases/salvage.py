@@ -155,23 +155,23 @@ def salvage(damaged: Path, target: Path) -> dict[str, int]:
     return rows
 
 
-class Known(NamedTuple):
+class KnownRows(NamedTuple):
     """A table as an older copy of the database has it."""
 
     columns: tuple[str, ...]
     last_rowid: int
 
 
-class Newer(NamedTuple):
+class NewerRows(NamedTuple):
     rows: dict[str, list[Record]]
     has_other_schema: bool
 
 
-def newer_rows(damaged: Path, known: dict[str, Known]) -> Newer:
+def newer_rows(damaged: Path, known: dict[str, KnownRows]) -> NewerRows:
     """Those of the copy `damaged` that come after the known ones."""
     rows: dict[str, list[Record]] = {}
     if not damaged.stat().st_size:
-        return Newer(rows, False)
+        return NewerRows(rows, False)
     with _pages_of(damaged) as pages:
         columns, broken = {}, []
         for name, root, sql in pages.tables():
@@ -196,7 +196,7 @@ def newer_rows(damaged: Path, known: dict[str, Known]) -> Newer:
         ]
         for name, records in rows.items()
     }
-    return Newer(whole, any(columns[name] != known[name].columns for name in rows))
+    return NewerRows(whole, any(columns[name] != known[name].columns for name in rows))
 
 
 def _columns(name: str, sql: str) -> list[tuple[Any, ...]]:

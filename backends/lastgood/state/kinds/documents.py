@@ -14,7 +14,7 @@ _SUFFIXES = (".json", ".json5", ".toml", ".yaml", ".yml")
 _DEEPEST = 12
 
 
-class Malformed(ValueError):
+class MalformedDocument(ValueError):
     """Its message holds nothing of the file, which may have a secret on that very line."""
 
     def __init__(self, line: object) -> None:
@@ -37,13 +37,13 @@ def load(name: PurePath, data: bytes, *, is_json5: bool = False) -> object:
         if name.suffix == ".toml":
             return tomllib.loads(data.decode("utf-8-sig"))
         return _json5(data) if is_json5 or name.suffix == ".json5" else _json(data)
-    except Malformed:
+    except MalformedDocument:
         raise
     except UnicodeDecodeError as error:
-        raise Malformed(data.count(b"\n", 0, error.start) + 1) from None
+        raise MalformedDocument(data.count(b"\n", 0, error.start) + 1) from None
     except (ValueError, RecursionError) as error:
         line = re.search(r"(?:^<string>:|line )(\d+)(?: |, column \d+\)$)", str(error))
-        raise Malformed(line and line[1]) from None
+        raise MalformedDocument(line and line[1]) from None
 
 
 def is_json(line: bytes) -> bool:
@@ -104,5 +104,7 @@ def _yaml(data: bytes) -> object:
         documents = list(yaml.load_all(data, yaml.BaseLoader))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise Malformed(mark.line + 1 if mark else data.count(b"\n", 0, getattr(error, "position", 0)) + 1) from None
+        raise MalformedDocument(
+            mark.line + 1 if mark else data.count(b"\n", 0, getattr(error, "position", 0)) + 1
+        ) from None
     return documents[0] if len(documents) == 1 else documents

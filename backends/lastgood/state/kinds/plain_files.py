@@ -86,7 +86,7 @@ class PlainFiles:
             data = opened.read()
             try:
                 documents.load(name, data, is_json5=self._json5.file(str(name)))
-            except documents.Malformed as error:
+            except documents.MalformedDocument as error:
                 yield Flaw(f"does not parse ({error})", is_blemish=_is_json_with_comments(name, data))
 
     def _form_of(self, name: PurePath, start: bytes, *, is_whole: bool) -> tuple[Form, int]:
@@ -102,7 +102,7 @@ class PlainFiles:
             return Form.PARSED, documents.count_values(
                 documents.load(name, start, is_json5=self._json5.file(str(name)))
             )
-        except documents.Malformed:
+        except documents.MalformedDocument:
             return Form.TEXT, 0
 
 
@@ -135,7 +135,7 @@ def _flaws_of_lines(lines: Iterator[bytes]) -> list[Flaw]:
 def _is_json_with_comments(name: PurePath, data: bytes) -> bool:
     """Many programs read those, whatever the file is called."""
     if name.suffix == ".json" and len(data) <= MEASURED_BYTES:
-        with suppress(documents.Malformed):
+        with suppress(documents.MalformedDocument):
             documents.load(name, data, is_json5=True)
             return True
     return False
@@ -147,7 +147,7 @@ def jobs_in(name: PurePath, data: bytes) -> int:
         return sum(bool(line.strip()) and not line.lstrip().startswith(b"#") for line in data.splitlines())
     try:
         document = documents.load(name, data)
-    except documents.Malformed:
+    except documents.MalformedDocument:
         return 0
     return sum(not _is_hollow(job) for job in _list_of_jobs(document))
 

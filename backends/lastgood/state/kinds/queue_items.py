@@ -17,7 +17,7 @@ from lastgood.errors import BadSettings
 Values = dict[str, Any]
 
 
-class Verdict(StrEnum):
+class WorkVerdict(StrEnum):
     DONE = "already done"
     NOT_DONE = "not done"
     UNKNOWN = "unknown"
@@ -41,7 +41,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     #: It was accepted after the snapshot, and comes from the replaced state.
     is_newer: bool
-    verdict: Verdict
+    verdict: WorkVerdict
     evidence: str
     restore: str
     fate: Fate = Fate.HELD
@@ -61,7 +61,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
     ids: tuple[str, ...] = ()
-    verdict: Verdict | None = None
+    verdict: WorkVerdict | None = None
     queue: str | None = None
     #: Text that the summary holds.
     match: str | None = None
@@ -84,7 +84,7 @@ def name_of(queue: Queue) -> str:
 
 
 def tally(items: Sequence[Item]) -> str:
-    counts = {verdict: sum(item.verdict is verdict for item in items) for verdict in Verdict}
+    counts = {verdict: sum(item.verdict is verdict for item in items) for verdict in WorkVerdict}
     return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count)
 
 

@@ -16,26 +16,26 @@ from lastgood.ledger.history import History
 from lastgood.ledger.receipt_index import Signed
 from lastgood.operator import Operator
 from lastgood.restore.model import Options, Restore
-from lastgood.session.agent_summary import Brief
-from lastgood.world.beliefs import Audit
+from lastgood.session.agent_summary import AgentSummary
+from lastgood.world.beliefs import BeliefCheck
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.pages import Page
 from lastgood_console.tasks import Task, Tasks
 
 if TYPE_CHECKING:
-    from lastgood.browse.live_files import Pulse
+    from lastgood.browse.live_files import LiveSigns
     from lastgood.check.overview import Overview
     from lastgood.review.weekly_review import Review
 
 
 @dataclass
-class Dossier:
+class AgentReading:
     """One agent, as last read. Each failure stands beside the data that it kept from being refreshed."""
 
     agent: Agent
-    brief: Brief | None = None
-    pulse: "Pulse | None" = None
+    brief: AgentSummary | None = None
+    pulse: "LiveSigns | None" = None
     host_failure: LastgoodError | None = None
     #: Only the chosen agent keeps its history and its receipts.
     history: History | None = None
@@ -43,7 +43,7 @@ class Dossier:
     checked: Checked | None = None
     receipts: list[Signed[Event]] | None = None
     restore: Restore | None = None
-    audit: Audit | None = None
+    audit: BeliefCheck | None = None
     review: "Review | None" = None
 
     @property
@@ -51,7 +51,7 @@ class Dossier:
         return self.restore is not None and self.restore.is_open
 
 
-class Stage(Protocol):
+class Navigator(Protocol):
     def redraw(self) -> None: ...
 
     def open_view(self, view_id: str) -> None: ...
@@ -65,20 +65,20 @@ class Stage(Protocol):
     def ask(self, question: Ask, answered: Callable[[str], object]) -> None: ...
 
 
-class Desk:
-    def __init__(self, engine: Auditor, tasks: Tasks, stage: Stage, story: str) -> None:
+class SharedState:
+    def __init__(self, engine: Auditor, tasks: Tasks, navigator: Navigator, story: str) -> None:
         self.engine = engine
         self.tasks = tasks
-        self.redraw = stage.redraw
-        self.open_view = stage.open_view
-        self.browse = stage.browse
-        self.report = stage.report
-        self.show = stage.show
-        self.ask = stage.ask
+        self.redraw = navigator.redraw
+        self.open_view = navigator.open_view
+        self.browse = navigator.browse
+        self.report = navigator.report
+        self.show = navigator.show
+        self.ask = navigator.ask
         self.story = story
         #: None until the settings have been read.
-        self.dossiers: list[Dossier] | None = None
-        self.chosen: Dossier | None = None
+        self.readings: list[AgentReading] | None = None
+        self.chosen: AgentReading | None = None
         #: Something has come in that the screen does not show yet.
         self.is_stale = False
 
@@ -89,42 +89,44 @@ class Desk:
     def start(self) -> None:
         """The first screen comes from this machine's own files, so no host or vault can delay it."""
 
-        def from_cache(_: object) -> list[Dossier]:
+        def from_cache(_: object) -> list[AgentReading]:
             briefs, restores = self.engine.briefs(), {}
             # The history must still show. Planning a restore reports a damaged journal, with what to do.
             with suppress(LastgoodError):
                 restores = self.engine.latest_restores()
-            return [Dossier(one, briefs.get(one.name), restore=restores.get(one.name)) for one in self.engine.agents()]
+            return [
+                AgentReading(one, briefs.get(one.name), restore=restores.get(one.name)) for one in self.engine.agents()
+            ]
 
-        def show(dossiers: list[Dossier]) -> None:
-            self.dossiers, self.chosen = dossiers, None
+        def show(readings: list[AgentReading]) -> None:
+            self.readings, self.chosen = readings, None
             self.open_view("agents")
-            for urgent in [dossier for dossier in dossiers if dossier.is_restoring][:1]:
+            for urgent in [reading for reading in readings if reading.is_restoring][:1]:
                 self.choose(urgent)
                 self.open_view("restore")
             self.tasks.once_drawn(poll)
 
         def poll() -> None:
-            for dossier in self.dossiers or ():
-                self.read_history(dossier, in_turn=True)
+            for reading in self.readings or ():
+                self.read_history(reading, in_turn=True)
 
         self.tasks.start(Task("Reading the settings", from_cache, show))
 
-    def choose(self, dossier: Dossier) -> None:
+    def choose(self, reading: AgentReading) -> None:
         def cached(history: History | None) -> None:
-            if self.chosen is dossier and dossier.history is None:
-                dossier.history, self.is_stale = history, True
+            if self.chosen is reading and reading.history is None:
+                reading.history, self.is_stale = history, True
 
-        if self.chosen is dossier:
+        if self.chosen is reading:
             return
         if self.chosen:
             self.chosen.history = self.chosen.receipts = None
-        self.chosen = dossier
+        self.chosen = reading
         self.tasks.start(
-            Task("Reading the catalogue", lambda _: self.engine.catalogued_history(dossier.agent.name), cached)
+            Task("Reading the catalogue", lambda _: self.engine.catalogued_history(reading.agent.name), cached)
         )
-        self.read_history(dossier)
-        self.look_for_restore(dossier)
+        self.read_history(reading)
+        self.look_for_restore(reading)
 
     def reload(self, *, everything: bool) -> None:
         if self.chosen and not everything:
@@ -133,73 +135,73 @@ class Desk:
         elif not (self.tasks.writing or any(task.in_turn for task in self.tasks.running[10:])):
             self.start()
 
-    def read_history(self, dossier: Dossier, *, in_turn: bool = False) -> None:
+    def read_history(self, reading: AgentReading, *, in_turn: bool = False) -> None:
         def read(_: object) -> "Overview":
             overview = self.engine.overview(name)
             if overview.failure:
-                dossier.checked = overview.checked
+                reading.checked = overview.checked
                 raise overview.failure
             return overview
 
         def done(overview: "Overview") -> None:
-            dossier.checked, dossier.history_failure, self.is_stale = overview.checked, None, True
-            dossier.brief = Brief.of(overview.history) if overview.history else None
-            if dossier is self.chosen:
-                dossier.history, dossier.receipts = overview.history, overview.receipts
-            self._take_pulse(dossier)
+            reading.checked, reading.history_failure, self.is_stale = overview.checked, None, True
+            reading.brief = AgentSummary.of(overview.history) if overview.history else None
+            if reading is self.chosen:
+                reading.history, reading.receipts = overview.history, overview.receipts
+            self._take_pulse(reading)
 
         def failed(error: LastgoodError) -> None:
-            dossier.history_failure, self.is_stale = error, True
-            self._take_pulse(dossier)
+            reading.history_failure, self.is_stale = error, True
+            self._take_pulse(reading)
 
-        name = dossier.agent.name
+        name = reading.agent.name
         self.tasks.start(Task(f"Reading the vault of {name}", read, done, failed, in_turn=in_turn))
 
-    def _take_pulse(self, dossier: Dossier) -> None:
-        def done(pulse: "Pulse") -> None:
-            dossier.pulse, dossier.host_failure, self.is_stale = pulse, None, True
+    def _take_pulse(self, reading: AgentReading) -> None:
+        def done(pulse: "LiveSigns") -> None:
+            reading.pulse, reading.host_failure, self.is_stale = pulse, None, True
 
         def failed(error: LastgoodError) -> None:
-            dossier.pulse, dossier.host_failure, self.is_stale = None, error, True
+            reading.pulse, reading.host_failure, self.is_stale = None, error, True
 
-        agent, good = dossier.agent, dossier.brief.last_good if dossier.brief else None
+        agent, good = reading.agent, reading.brief.last_good if reading.brief else None
         since = good.time if good and good.time else text.now().replace(year=1970, day=1)
         if not agent.vault_only:
             self.tasks.start(Task("", lambda _: self.engine.pulse(agent.name, since), done, failed, in_turn=True))
 
-    def plan(self, operator: Operator, dossier: Dossier, snapshot: str | None, options: Options) -> None:
+    def plan(self, operator: Operator, reading: AgentReading, snapshot: str | None, options: Options) -> None:
         def show(restore: Restore) -> None:
-            dossier.restore = restore
-            self.choose(dossier)
+            reading.restore = restore
+            self.choose(reading)
             self.open_view("restore")
 
         self.tasks.start(
             Task(
                 "Planning",
-                lambda tell: operator.plan_restore(dossier.agent.name, snapshot, options, progress=tell),
+                lambda tell: operator.plan_restore(reading.agent.name, snapshot, options, progress=tell),
                 show,
             )
         )
 
-    def look_for_restore(self, dossier: Dossier) -> None:
+    def look_for_restore(self, reading: AgentReading) -> None:
         """Another operator may have begun one."""
 
         def found(restore: Restore | None) -> None:
             if (
                 restore
                 and not self.tasks.writing
-                and (dossier.restore is None or dossier.restore.holder != restore.holder)
+                and (reading.restore is None or reading.restore.holder != restore.holder)
             ):
-                dossier.restore = restore
-                if self.chosen is dossier:
+                reading.restore = restore
+                if self.chosen is reading:
                     self.open_view("restore")
 
-        name = dossier.agent.name
+        name = reading.agent.name
         self.tasks.start(Task("Asking the host", lambda _: self.engine.restore_under_way(name), found, lambda _: None))
 
-    def change(self, label: str, dossier: Dossier, work: Callable[[Progress], object]) -> None:
+    def change(self, label: str, reading: AgentReading, work: Callable[[Progress], object]) -> None:
         """Work whose result shows in the vault."""
-        self.tasks.start(Task(label, work, lambda _: self.read_history(dossier), writes=True))
+        self.tasks.start(Task(label, work, lambda _: self.read_history(reading), writes=True))
 
     def writing(self, key: str, label: str, help: str, run: Callable[[Operator], object], why_not: str = "") -> Action:
         """The only way for a view to get at an `Operator`."""

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, TypeVar
 
 from lastgood.base import text
 from lastgood.base.progress import Progress
-from lastgood.live.restore_scope import Part
+from lastgood.live.restore_scope import RestoreScope
 from lastgood.operator import Operator
 from lastgood.restore.model import Options
 from lastgood_console.actions import Action
-from lastgood_console.desk import Desk, Dossier
 from lastgood_console.dialogs import Notice, confirm_name
 from lastgood_console.pages import Page
 from lastgood_console.rows import Column
+from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
 from lastgood_console.tones import Tone
 
 if TYPE_CHECKING:
     from lastgood.browse.changes import Change
-    from lastgood.browse.file_search import Found, Version
+    from lastgood.browse.file_search import FileMatch, Version
     from lastgood.browse.sides import File
 
 R = TypeVar("R")
@@ -50,9 +50,9 @@ def _about(file: "File") -> list[str]:
 
 @dataclass(frozen=True)
 class Looking:
-    desk: Desk
+    shared: SharedState
     operator: Operator
-    dossier: Dossier
+    reading: AgentReading
     snapshot: str
 
     def at(self, snapshot: str) -> "Looking":
@@ -82,7 +82,7 @@ class Looking:
                 Column("how", 34, lambda row: row.detail),
             ]
             heading = f"From {_called(self.snapshot)} to {_called(other)}: {text.count(len(changes), 'file')}"
-            self.desk.browse(
+            self.shared.browse(
                 Page(heading, columns, changes, lambda row: [row.path, row.detail], actions, "No file differs.")
             )
 
@@ -94,7 +94,7 @@ class Looking:
             live = Action("l", "vs live", "Compare it with the live file", lambda: then._file_changes("live", path))
             return [then._opening(version.file), live, *then._bringing_back(path)]
 
-        def show(found: "Found") -> None:
+        def show(found: "FileMatch") -> None:
             columns: list[Column[Version]] = [
                 Column("path", 0, lambda row: row.file.path),
                 Column("snapshots", 12, lambda row: text.ranges(row.seqs)),
@@ -104,17 +104,17 @@ class Looking:
             skipped = f". Snapshot {text.ranges(found.skipped)} could not be searched" * bool(found.skipped)
             heading = f"{text.count(len(found.versions), 'version')} of {pattern}, newest first{skipped}"
             empty = "No snapshot has such a file."
-            self.desk.browse(Page(heading, columns, found.versions, lambda row: _about(row.file), actions, empty))
+            self.shared.browse(Page(heading, columns, found.versions, lambda row: _about(row.file), actions, empty))
 
         self._read("Searching", lambda tell: self.operator.find(self._name, pattern, progress=tell), show)
 
     @property
     def _name(self) -> str:
-        return self.dossier.agent.name
+        return self.reading.agent.name
 
     def _read(self, label: str, work: Callable[[Progress], R], show: Callable[[R], object]) -> None:
         """The answer is dropped if the operator has turned to another agent meanwhile."""
-        self.desk.tasks.start(Task(label, work, lambda found: self.desk.chosen is self.dossier and show(found)))
+        self.shared.tasks.start(Task(label, work, lambda found: self.shared.chosen is self.reading and show(found)))
 
     def _folder(self, folders: "dict[str, list[File]]", path: str) -> None:
         def actions(file: "File") -> list[Action]:
@@ -128,7 +128,7 @@ class Looking:
             Column("size", 8, lambda row: text.size(row.bytes) * (row.kind != "folder"), flush_right=True),
             Column("modified", 16, lambda row: row.modified.removesuffix(" UTC")),
         ]
-        self.desk.browse(
+        self.shared.browse(
             Page(f"{_called(self.snapshot).capitalize()}: /{path}", columns, folders[path], _about, actions)
         )
 
@@ -149,7 +149,7 @@ class Looking:
             Column("table", 0, lambda row: row[0]),
         ]
         heading, tables = f"{_called(self.snapshot).capitalize()}: {file.path}", list((file.tables or {}).items())
-        self.desk.browse(Page(heading, columns, tables, lambda row: [row[0]], actions))
+        self.shared.browse(Page(heading, columns, tables, lambda row: [row[0]], actions))
 
     def _content(self, path: str, table: str | None) -> None:
         heading = f"{_called(self.snapshot).capitalize()}: {path}" + (f", table {table}" if table else "")
@@ -171,7 +171,7 @@ class Looking:
         self._read(
             "Reading",
             lambda tell: list(enumerate(read(tell))),
-            lambda lines: self.desk.browse(Page(heading, columns, lines, lambda row: [row[1]])),
+            lambda lines: self.shared.browse(Page(heading, columns, lines, lambda row: [row[1]])),
         )
 
     def _bringing_back(self, path: str) -> list[Action]:
@@ -179,25 +179,25 @@ class Looking:
             def work(tell: Progress) -> str:
                 return self.operator.bring_back(self._name, self.snapshot, path, confirm=typed, progress=tell)
 
-            done = Task("Bringing it back", work, lambda words: self.desk.show(Notice("Done", [words])), writes=True)
-            self.desk.tasks.start(done)
+            done = Task("Bringing it back", work, lambda words: self.shared.show(Notice("Done", [words])), writes=True)
+            self.shared.tasks.start(done)
 
         body = [
             f"{path} comes back from {_called(self.snapshot)}.",
             "Any live file of that name goes to quarantine. The agent runs on.",
         ]
-        in_steps = Options(part=Part(paths=(path,)))
+        in_steps = Options(part=RestoreScope(paths=(path,)))
         return [
-            self.desk.writing(
+            self.shared.writing(
                 "b",
                 "bring back",
                 "Put just this file back",
-                lambda _: self.desk.ask(confirm_name("Bring it back?", body, self._name), put_back),
+                lambda _: self.shared.ask(confirm_name("Bring it back?", body, self._name), put_back),
             ),
-            self.desk.writing(
+            self.shared.writing(
                 "r",
                 "restore in steps",
                 "Plan a controlled restore of just this file, as a database needs",
-                lambda operator: self.desk.plan(operator, self.dossier, self.snapshot, in_steps),
+                lambda operator: self.shared.plan(operator, self.reading, self.snapshot, in_steps),
             ),
         ]

@@ -65,8 +65,8 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
     """Start or continue a restore. It replaces what is damaged, or else rolls back."""
     import msgspec
 
-    from lastgood.live.restore_scope import Part
-    from lastgood.restore.model import Options, Place
+    from lastgood.live.restore_scope import RestoreScope
+    from lastgood.restore.model import Location, Options
     from lastgood.restore.relocation import OLD_HOST
     from lastgood.session.settings_file import absolute_paths
 
@@ -78,8 +78,8 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
     options = Options(
         damaged_only=given["damaged_only"],
         rollback=given["rollback"],
-        part=Part(given["layer"], given["path"]),
-        destination=Place(there.host, there.root) if given["to_host"] or given["to_root"] else None,
+        part=RestoreScope(given["layer"], given["path"]),
+        destination=Location(there.host, there.root) if given["to_host"] or given["to_root"] else None,
         migrate=given["migrate"],
         allow_loss=given["allow_loss"],
         keep=given["keep"],
@@ -285,9 +285,9 @@ def upgrade(
 @pass_invocation
 def rehearse(invocation: Invocation, name: str, snapshot: str, host: str | None, as_json: bool) -> int:
     """Rebuild a working agent from the vault, in a sandbox, and record how long that took."""
-    from lastgood.drill.driller import Venue
+    from lastgood.drill.driller import DrillPlace
 
-    operator, venue = invocation.operator(), Venue(host) if host else None
+    operator, venue = invocation.operator(), DrillPlace(host) if host else None
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.rehearse(name, snapshot, venue=venue, progress=progress))
     if as_json:

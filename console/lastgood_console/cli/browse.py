@@ -7,7 +7,7 @@ import click
 
 from lastgood.base import text
 from lastgood.errors import ExitStatus
-from lastgood_console.cli import output, restoring
+from lastgood_console.cli import output, restore
 from lastgood_console.cli.invocation import (
     Invocation,
     json_option,
@@ -114,12 +114,12 @@ def find(invocation: Invocation, name: str, pattern: str, as_json: bool) -> int:
 @click.argument("name")
 @click.argument("snapshot")
 @click.argument("path")
-@restoring.confirm_option
+@restore.confirm_option
 @passphrase_option
 @json_option
 @pass_invocation
 def bring_back(invocation: Invocation, name: str, snapshot: str, path: str, confirm: str | None, as_json: bool) -> int:
     """Put one plain file back while the agent runs on. The file that it replaces goes to quarantine."""
     operator = invocation.operator()
-    restoring.require_name(name, confirm, lambda: output.line(f"This replaces the live {path}.", err=True))
+    restore.require_name(name, confirm, lambda: output.line(f"This replaces the live {path}.", err=True))
     return output.outcome(operator.bring_back(name, snapshot, path, confirm=name), [], as_json=as_json)

@@ -9,7 +9,7 @@ import click
 from lastgood.base import text
 from lastgood.errors import BadSettings, ExitStatus
 from lastgood.live.restore_terms import Step
-from lastgood_console.cli import output, restoring
+from lastgood_console.cli import output, restore
 from lastgood_console.cli.invocation import (
     Invocation,
     json_option,
@@ -102,10 +102,10 @@ def export(invocation: Invocation, name: str, entry: str, dest: Path, as_json: b
 @quarantine.command()
 @click.argument("name")
 @click.argument("entry")
-@restoring.migrate_option
-@restoring.allow_loss_option
-@restoring.until_option
-@restoring.confirm_option
+@restore.migrate_option
+@restore.allow_loss_option
+@restore.until_option
+@restore.confirm_option
 @passphrase_option
 @json_option
 @pass_invocation
@@ -124,7 +124,7 @@ def reinstate(
 
     operator = invocation.operator()
     planned = operator.plan_restore(name, None, Options(entry=entry, migrate=migrate, allow_loss=allow_loss))
-    return restoring.confirm_and_run(operator, planned, until, confirm, as_json=as_json)
+    return restore.confirm_and_run(operator, planned, until, confirm, as_json=as_json)
 
 
 @quarantine.command()
@@ -140,13 +140,13 @@ def note(invocation: Invocation, name: str, entry: str, words: str) -> None:
 @quarantine.command()
 @click.argument("name")
 @click.argument("entry")
-@restoring.confirm_option
+@restore.confirm_option
 @json_option
 @pass_invocation
 def purge(invocation: Invocation, name: str, entry: str, confirm: str | None, as_json: bool) -> int:
     """Delete an entry for good."""
     operator = invocation.operator()
-    restoring.require_name(name, confirm, lambda: output.line(f"This deletes {entry} for good.", err=True))
+    restore.require_name(name, confirm, lambda: output.line(f"This deletes {entry} for good.", err=True))
     gone = operator.purge_quarantine(name, entry, confirm=name)
     return output.outcome(f"{name}: deleted {gone.id}, {text.size(gone.bytes)}.", [], as_json=as_json)
 
@@ -189,9 +189,9 @@ def _filter_options(command: Function) -> Function:
 
 
 def _filter(given: dict[str, Any]) -> "Filter":
-    from lastgood.state.kinds.queue_items import Filter, Verdict
+    from lastgood.state.kinds.queue_items import Filter, WorkVerdict
 
-    verdict = Verdict(given["verdict"].replace("-", " ")) if given["verdict"] else None
+    verdict = WorkVerdict(given["verdict"].replace("-", " ")) if given["verdict"] else None
     return Filter(ids=given["ids"], verdict=verdict, queue=given["queue"], match=given["match"])
 
 
