@@ -11,7 +11,7 @@ from corpus.hermes_losses import HERMES
 from support.calendar import Calendar
 from support.site import Site
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(3600)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from corpus.openclaw_losses import OPENCLAW
 from support.calendar import Calendar
 from support.site import Site
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(3600)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from corpus.generic_losses import GENERIC
 from support.calendar import Calendar
 from support.site import Site
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 def test_no_loss_becomes_last_good(tmp_path, machine, monkeypatch):
