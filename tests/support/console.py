@@ -4,7 +4,16 @@ import asyncio
 import threading
 import time
 
+from lastgood.config.settings import AgentSettings
 from lastgood_console.app import Console
+from support import trees
+
+
+def add_agent(site, name):
+    trees.write(site.folder / name, {"note.md": name})
+    settings = AgentSettings(root=str(site.folder / name), vaults=(str(site.vault),), owner="")
+    site.operator.init(name, settings, site.folder / f"{name}.kit")
+    site.operator.backup(name)
 
 
 class Hands:
