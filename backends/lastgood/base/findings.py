@@ -1,5 +1,6 @@
-"""What a check found, in words for a person."""
+"""What a check found, in words for a person, and what to do about it."""
 
+import shlex
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -14,15 +15,73 @@ class Level(StrEnum):
     DAMAGE = "damage"
 
 
+class RemedyKind(StrEnum):
+    """What there is to do. Each value is the words of the command that does it."""
+
+    ACCEPT = "accept"
+    ADD_VAULT = "vault add"
+    BACKUP = "backup"
+    CHECK = "check"
+    DRILL = "drill"
+    ENROL = "enrol"
+    INSTALL_SCHEDULE = "schedule install"
+    PROVE_SCHEDULE = "schedule prove"
+    REFRESH_KIT = "kit refresh"
+    REPAIR = "repair"
+    RESTORE = "restore"
+    REVIEW = "review"
+    SET_RETENTION = "retention"
+    SHOW_SCHEDULE = "schedule show"
+    SHOW_SNAPSHOTS = "snapshots"
+    STATUS = "status"
+    TRY_KIT = "kit try"
+    UNDO = "undo"
+    VERIFY = "verify"
+
+
+#: A kit says itself whose it is, so these commands take no agent's name.
+_WITHOUT_A_NAME = (RemedyKind.REFRESH_KIT, RemedyKind.TRY_KIT)
+
+
+class Remedy(msgspec.Struct, frozen=True):
+    """The next thing to do. The command line shows it as a command, and the console as a key."""
+
+    kind: RemedyKind
+    agent: str
+    #: What follows the name on the command line. A word in capitals stands for what the operator must supply.
+    arguments: tuple[str, ...] = ()
+
+    @property
+    def command(self) -> str:
+        name = [] if self.kind in _WITHOUT_A_NAME else [self.agent]
+        return shlex.join(["lastgood", *self.kind.split(), *name, *self.arguments])
+
+    @property
+    def hint(self) -> str:
+        return f"Run '{self.command}'."
+
+    def for_finding(self, level: Level, message: str, code: str = "", advice: str = "") -> "Finding":
+        """A finding that this mends. Its hint is the advice, and then the command."""
+        return Finding(level, message, f"{advice} {self.hint}".lstrip(), code, self)
+
+
 class Finding(msgspec.Struct, frozen=True):
     level: Level
     message: str
+    #: What to do, in full, with any command.
     hint: str = ""
     #: The same for the same fault on every run, so that programs and signed records can name it.
     code: str = ""
+    #: Left out when unset, so that a report with older findings still encodes to the bytes that it was written with.
+    remedy: Remedy | msgspec.UnsetType = msgspec.UNSET
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".rstrip()
+
+    @property
+    def advice(self) -> str:
+        """The hint, for a reader who is offered the remedy in another way than as a command."""
+        return self.hint.removesuffix(self.remedy.hint).rstrip() if self.remedy else self.hint
 
 
 def exit_status(findings: Iterable[Finding]) -> ExitStatus:

@@ -64,7 +64,17 @@ def json(value: object) -> None:
     import msgspec
 
     # ASCII, so that it means the same in every locale and holds nothing that a terminal acts on.
-    click.echo(standard_json.dumps(msgspec.to_builtins(value), indent=2))
+    click.echo(standard_json.dumps(_without_remedies(msgspec.to_builtins(value)), indent=2))
+
+
+def _without_remedies(value: object) -> object:
+    """A finding's typed remedy is for the console. In JSON its hint tells the command."""
+    if isinstance(value, dict):
+        is_finding = "level" in value and "hint" in value
+        return {key: _without_remedies(item) for key, item in value.items() if not (is_finding and key == "remedy")}
+    if isinstance(value, list | tuple):
+        return [_without_remedies(item) for item in value]
+    return value
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
