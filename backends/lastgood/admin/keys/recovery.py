@@ -47,6 +47,7 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
     settings = settings_file.absolute_paths(msgspec.structs.replace(kit.settings, **changes))
     profile.put_back(home.config, settings.runtime, kit.profile)
     settings_file.check_agent(home.config, name, settings)
+    settings_file.require_editable(home.settings_file)
     if name in settings_file.names(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Point LASTGOOD_HOME at an empty folder.")
     keyring = _new_keyring(home, kit, passphrase)

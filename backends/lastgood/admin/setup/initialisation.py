@@ -119,6 +119,7 @@ def follow(home: Home, name: str, owner: str, vaults: Sequence[str]) -> History:
 
 
 def _require_new(home: Home, name: str, *files: Path) -> None:
+    settings_file.require_editable(home.settings_file)
     if name in settings_file.names(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Choose another name.")
     for path in (*files, home.keyring_file(name)):
