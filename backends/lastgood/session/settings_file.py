@@ -15,7 +15,7 @@ import msgspec
 from lastgood.base import durable
 from lastgood.base.text import printable, suggestion
 from lastgood.config import toml_file
-from lastgood.config.settings import AgentSettings, Commands, Knowledge, Notify, Section, check_name
+from lastgood.config.settings import Agent, AgentSettings, Commands, Knowledge, Notify, Section, check_name
 from lastgood.config.toml_file import FORMAT
 from lastgood.errors import BadSettings, LastgoodError, explained
 from lastgood.vaults.address import check_address, is_path
@@ -193,7 +193,7 @@ def check_agent(config: Path, name: str, own: AgentSettings) -> None:
     _check_commands(settings)
 
 
-def _check_paths(settings: AgentSettings) -> None:
+def _check_paths(settings: Agent) -> None:
     if not settings.root.startswith(("/", "~")):
         raise BadSettings(f"The root '{settings.root}' is a relative path.", "Start it with / or ~.")
     for address in settings.vaults:
@@ -262,7 +262,8 @@ def _check_world(settings: AgentSettings) -> None:
     for invariant in settings.invariants:
         if bool(invariant.key) != bool(invariant.equals) or not (invariant.command or invariant.key in keys):
             raise BadSettings(
-                f"The invariant '{invariant.name}' cannot be checked.", "Give a 'command', or a probe's 'key' with 'equals'."
+                f"The invariant '{invariant.name}' cannot be checked.",
+                "Give a 'command', or a probe's 'key' with 'equals'.",
             )
 
 
