@@ -1,6 +1,5 @@
 """The process that serves a host: `lastgood host serve` over SSH, or this module as a child on this machine."""
 
-import importlib
 import os
 import sys
 from pathlib import Path
@@ -18,9 +17,7 @@ def serve_host(home: Home, *, read_only: bool) -> None:
 
 
 def main() -> None:
-    """The arguments are `read` or `write`, the three folders of the home, and modules to import ahead."""
-    for module in sys.argv[5:]:
-        importlib.import_module(module)
+    """The arguments are `read` or `write`, and then the three folders of lastgood's home."""
     serve_host(Home(*map(Path, sys.argv[2:5])), read_only=sys.argv[1] == "read")
     # All is closed, and the caller waits. Taking the interpreter apart would cost a tenth of a second.
     os._exit(0)

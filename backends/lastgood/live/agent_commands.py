@@ -57,9 +57,14 @@ def roots_lines(agent: Agent) -> set[str]:
     return {line for name in agent.as_root for line in lines.get(name, ()) if line} | supervisors.roots_lines(agent)
 
 
-def run_line(agent: Agent, line: str, root: Path, channel: str = "", *, patiently: bool = False) -> processes.Ended:
+def run_line(
+    agent: Agent, line: str, root: Path, channel: str = "", *, patiently: bool = False, message: str = ""
+) -> processes.Ended:
+    """Run one shell line from the settings, in `root`. With `patiently`, the agent's `command_timeout` is lifted."""
     seconds = LONG if patiently else agent.command_timeout
     variables, mandate = variables_for(agent, root, channel), rights.mandate()
+    if message:
+        variables["LASTGOOD_MESSAGE"] = message
     if mandate and line not in mandate.roots_lines and (helper := _helper_called_by(line)):
         launch = launcher.Launch(mandate.user, mandate.is_shut_out, str(root), mandate.variables | variables)
         return processes.run(launcher.command_line(launch, helper), Path("/"), seconds, as_root=True)

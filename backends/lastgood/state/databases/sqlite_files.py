@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import apsw
 
-from lastgood.base import disk_space, durable, open_files, page_cache, rights
+from lastgood.base import disk_space, durable, open_files, rights
 from lastgood.base.nofollow import first_bytes
 from lastgood.base.text import printable
 from lastgood.state.file_content import seconds_until_settled, stamp
@@ -108,8 +108,7 @@ def consistent_copy(live: Path, copy: Path, busy_seconds: float | None = None) -
     try:
         copy.touch(0o600)
         try:
-            with page_cache.left_as_found(live, lambda: copy.stat().st_size):
-                read_live(live, copy_from, busy_seconds)
+            read_live(live, copy_from, busy_seconds)
         except apsw.ReadOnlyError:
             disk_space.require(copy.parent, 2 * size, is_avoidable=True)
             _copy_after_crash(live, copy)
