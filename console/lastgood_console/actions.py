@@ -11,18 +11,22 @@ _KEY_NAMES = {
     "enter": "Enter",
     "space": "Space",
     "ctrl+x": "^X",
+    "ctrl+d": "^D",
+    "ctrl+u": "^U",
+    "tab": "Tab",
     "backspace": "Esc",
 }
 
 
 @dataclass(frozen=True)
 class Action:
+    #: Empty for an action that only the palette offers.
     key: str
     #: A word or two for the footer. Empty keeps it out of there.
     label: str
     help: str
     run: Callable[[], object]
-    #: It changes something, so audit mode cannot offer it.
+    #: It changes something, so in audit mode it does not exist.
     dangerous: bool = False
     #: Set when it cannot run now.
     why_not: str = ""

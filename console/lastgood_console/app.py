@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 from textual import events
@@ -13,21 +14,22 @@ from textual.screen import Screen
 from textual.widgets import ContentSwitcher, Input
 
 from lastgood.auditor import Auditor
+from lastgood.base.findings import Remedy
 from lastgood.base.text import printable
 from lastgood.errors import LastgoodError, own_fault
 from lastgood.hosts.known_hosts import UnknownHostKey
 from lastgood.operator import Operator
 from lastgood.session import settings_file
 from lastgood.session.secret_files import PassphraseNeeded
-from lastgood_console import wording
+from lastgood_console import remedies, wording
 from lastgood_console.actions import Action
-from lastgood_console.bars import Activity, Header, Keys, Tabs
-from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.bars import Activity, Footer, Header
+from lastgood_console.dialogs import Ask, Dialog, Notice
 from lastgood_console.pages import Page
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Later, Task, Tasks
+from lastgood_console.themes import THEMES
 from lastgood_console.views import VIEWS
-from lastgood_console.views.base import View
 from lastgood_console.views.browse import BrowseView
 
 _REDRAW_SECONDS = 0.25
@@ -44,19 +46,26 @@ class Console(App[None]):
     def __init__(self, engine: Auditor, story: str = "") -> None:
         """Give it a plain `Auditor`, and it holds nothing that can write."""
         super().__init__()
+        for theme in THEMES:
+            self.register_theme(theme)
+        self.stylesheet.set_variables(self.get_css_variables())
         self.fault: BaseException | None = None
         self.tasks = Tasks(self, self._task_failed)
         self.shared = SharedState(engine, self.tasks, self, story)
         self.views = [kind(self.shared) for kind in VIEWS]
         self.view = self.views[0]
         self.tabs = [view for view in self.views if view.PARENT is None]
-        self.sub_title = "READ-ONLY" * self.shared.is_read_only
-        self._bars = [Header(), Tabs(), Activity(), Keys()]
+        self.sub_title = "READ-ONLY" if self.shared.is_read_only else ""
+        self._bars = [Header(), Activity(), Footer()]
+
+    def get_theme_variable_defaults(self) -> dict[str, str]:
+        """For those who choose another of Textual's themes."""
+        return {"frame": "gray", "faint": "gray", "row-cursor": "gray 40%"}
 
     def compose(self) -> ComposeResult:
-        yield from self._bars[:2]
-        yield ContentSwitcher(*self.views, initial=self.view.id)
-        yield from self._bars[2:]
+        yield self._bars[0]
+        yield ContentSwitcher(*self.views, initial=self.view.id, id="views")
+        yield from self._bars[1:]
 
     def on_mount(self) -> None:
         self.set_interval(_REDRAW_SECONDS, self._keep_up)
@@ -76,7 +85,9 @@ class Console(App[None]):
         await super().on_event(event)
 
     def on_key(self, event: events.Key) -> bool:
-        for action in self.actions() if len(self.screen_stack) == 1 else ():
+        if len(self.screen_stack) > 1:
+            return False
+        for action in self.actions():
             if action.key == event.key:
                 event.stop()
                 self.perform(action)
@@ -86,15 +97,15 @@ class Console(App[None]):
     def actions(self) -> list[Action]:
         idle = "" if self.tasks.foremost else "Nothing is under way."
         return [
-            *self.view.actions(),
+            *filter(self.shared.offers, self.view.actions()),
             *(
-                Action(str(number), "", f"Show: {view.TITLE}", self._opener(view))
+                Action(str(number), "", f"Show: {view.TITLE}", partial(self.open_view, view.id or ""))
                 for number, view in enumerate(self.tabs, 1)
             ),
-            Action("ctrl+x", "", "Cancel the work under way", self._cancel, why_not=idle),
+            Action("ctrl+x", "", "Cancel the work under way", self.cancel_task, why_not=idle),
             Action("R", "", "Read the vault and the host again", self._reload),
             Action("t", "", "Switch between dark and light", self.action_toggle_dark),
-            Action("colon", "", "Find a command by name", self.action_command_palette),
+            Action("colon", "commands", "Find a command by name", self.action_command_palette),
             Action("question_mark", "help", "List the keys", self._help),
             Action("q", "quit", "Quit", self.action_leave),
         ]
@@ -106,13 +117,18 @@ class Console(App[None]):
             action.run()
             self._draw_bars()
 
-    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        def performer(action: Action) -> Callable[[], None]:
-            return lambda: self.perform(action)
+    def palette_actions(self) -> list[Action]:
+        """Everything that can be done here: what has a key, and the rarer jobs that have none."""
+        return self.actions()
 
+    def remedy_action(self, remedy: Remedy) -> Action | None:
+        return remedies.action_for(self.shared, remedy)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         if screen is self.screen_stack[0]:
-            for action in self.actions():
-                yield SystemCommand(action.help, f"Key: {action.key_name}", performer(action))
+            for action in self.palette_actions():
+                note = action.why_not or (f"Key: {action.key_name}" if action.key else "")
+                yield SystemCommand(_without_markup(action.help), _without_markup(note), partial(self.perform, action))
 
     def action_command_palette(self) -> None:
         if len(self.screen_stack) == 1:
@@ -121,7 +137,7 @@ class Console(App[None]):
     def open_view(self, view_id: str) -> None:
         self.view.leave()
         self.view = next(view for view in self.views if view.id == view_id)
-        self.screen_stack[0].query_one(ContentSwitcher).current = view_id
+        self.screen_stack[0].query_one("#views", ContentSwitcher).current = view_id
         self.view.enter()
         self.redraw()
 
@@ -133,8 +149,8 @@ class Console(App[None]):
         self.view.draw()
         self._draw_bars()
 
-    def show(self, notice: Notice) -> None:
-        self.push_screen(notice)
+    def show(self, dialog: Dialog[None]) -> None:
+        self.push_screen(dialog)
 
     def ask(self, question: Ask, answered: Callable[[str], object]) -> None:
         def closed(typed: str | None) -> None:
@@ -154,14 +170,14 @@ class Console(App[None]):
         else:
             self.exit()
 
-    def _opener(self, view: View) -> Callable[[], None]:
-        return lambda: self.open_view(view.id or "")
-
     def _keep_up(self) -> None:
         self.tasks.give_turns()
-        self.redraw() if self.shared.is_stale and self.is_running else self._draw_bars()
+        if self.shared.is_stale and self.is_running:
+            self.redraw()
+        else:
+            self._draw_bars()
 
-    def _cancel(self) -> None:
+    def cancel_task(self) -> None:
         if task := self.tasks.foremost:
             self.tasks.cancel(task)
 
@@ -172,13 +188,14 @@ class Console(App[None]):
     def _help(self) -> None:
         rows = [
             wording.joined(
-                wording.strong(f"{action.key_name:>6}  "),
+                wording.key(f"{action.key_name:>6}  "),
                 action.help,
                 wording.faint(f"  ({action.why_not})" if action.why_not else ""),
             )
             for action in self.actions()
+            if action.key
         ]
-        moving = wording.joined(wording.strong("   j k  "), "Move, as do the arrows, Page Up, Page Down, g and G")
+        moving = wording.joined(wording.key("   j k  "), "Move, as do the arrows, Page Up, Page Down, g and G")
         self.push_screen(Notice(f"Keys: {self.view.TITLE}", [self.view.HELP, "", moving, *rows]))
 
     def _draw_bars(self) -> None:
@@ -223,6 +240,11 @@ class Console(App[None]):
         """Textual's own report prints local variables, and those may hold keys."""
         self.fault = sys.exception() or self._exception
         self._close_messages_no_wait()
+
+
+def _without_markup(words: str) -> str:
+    """Textual's palette reads markup in whatever it is given."""
+    return printable(words).replace("[", "\\[")
 
 
 def run_console(engine: Auditor, story: str = "") -> None:

@@ -1,86 +1,166 @@
-"""The four lines that frame every view."""
+"""The header, the footer and the line of progress, which surround every view."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
+from textual import events
 from textual.content import Content
 from textual.widgets import Static
 
 from lastgood.base import text
 from lastgood_console import wording
+from lastgood_console.actions import Action
 
 if TYPE_CHECKING:
     from lastgood_console.app import Console
 
-_BAR_CELLS = 16
+_PROGRESS_CELLS = 16
+#: A routine look at a few agents is over at once, and a line about it would only flicker.
+_POLLS_WORTH_TELLING = 6
+_LONGEST_AGENT_AND_HOST = 26
+
+
+class Piece(NamedTuple):
+    content: Content
+    on_click: Callable[[], object] | None = None
+
+
+def _width(pieces: Sequence[Piece]) -> int:
+    return sum(piece.content.cell_length for piece in pieces)
 
 
 class Bar(Static):
-    _drawn: Content | None = None
+    """One line, made of pieces that can be clicked."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pieces: Sequence[Piece] = ()
+        self._drawn = Content()
+
+    def pieces(self, console: "Console") -> Sequence[Piece]:
+        raise NotImplementedError
 
     def draw(self, console: "Console") -> None:
-        content = self.words(console)
-        if self._drawn is None or not content.is_same(self._drawn):
+        self._pieces = self.pieces(console)
+        content = wording.joined(*(piece.content for piece in self._pieces))
+        if not content.is_same(self._drawn):
+            self._show(content)
             self._drawn = content
-            self.update(content, layout=False)
 
-    def words(self, console: "Console") -> Content:
-        """Each bar says its own."""
-        return Content()
+    def _show(self, content: Content) -> None:
+        self.update(content, layout=False)
+
+    def on_click(self, event: events.Click) -> None:
+        right_edge = 0
+        for piece in self._pieces:
+            right_edge += piece.content.cell_length
+            if event.x < right_edge:
+                if piece.on_click:
+                    piece.on_click()
+                return
 
 
 class Header(Bar):
-    def words(self, console: "Console") -> Content:
-        shared = console.shared
-        mode = wording.plain(" READ-ONLY " if shared.is_read_only else " LIVE ", "bold reverse")
-        if shared.chosen is None or console.view.id == "agents":
-            read = [one.brief.read_at for one in shared.readings or () if one.brief]
-            age = f"oldest reading {text.age(min(read))}" if read else ""
-            return wording.joined(mode, wording.strong("lastgood"), wording.faint(age), between="  ")
-        agent, brief = shared.chosen.agent, shared.chosen.brief
-        age = f"vault read {text.age(brief.read_at)}" if brief else "vault not read yet"
-        where = wording.joined(wording.strong(agent.name), f" on {agent.place}")
-        return wording.joined(mode, where, wording.faint(age), between="  ")
+    """The tabs, and on the right the mode, the agent, and how old the figures on screen are."""
 
+    def pieces(self, console: "Console") -> Sequence[Piece]:
+        whereabouts = self._whereabouts(console)
+        room = console.size.width - whereabouts.cell_length
+        brand = Piece(wording.plain(" lastgood ", "bold $text-primary"))
+        every_tab = len(console.tabs)
+        left = [brand, *self._tabs(console, every_tab, " ")]
+        if _width(left) > room:
+            left = self._tabs(console, every_tab, " ")
+        # On a narrow screen the last tabs keep only their digit.
+        for named in range(every_tab, -1, -1):
+            if _width(left) > room:
+                left = self._tabs(console, named, "")
+        return [*left, Piece(Content(" " * (room - _width(left)))), Piece(whereabouts)]
 
-class Tabs(Bar):
-    def words(self, console: "Console") -> Content:
+    def _tabs(self, console: "Console", named: int, gap: str) -> list[Piece]:
         shown = console.view.PARENT or console.view.id
-        tabs = [
-            wording.plain(f"{number} {view.TITLE}", "bold reverse" if view.id == shown else "dim")
-            for number, view in enumerate(console.tabs, 1)
-        ]
-        spare = console.size.width - 1 - sum(tab.cell_length for tab in tabs)
-        return wording.joined(" ", wording.joined(*tabs, between=" " * min(3, max(1, spare // (len(tabs) - 1)))))
+        tabs = []
+        for number, view in enumerate(console.tabs, 1):
+            if view.id == shown:
+                label = wording.plain(f" {number} {view.TITLE} ", "bold reverse $text-primary")
+            else:
+                title = f" {view.TITLE}" if number <= named else ""
+                label = wording.joined(wording.plain(f" {number}", "$text-accent"), title + gap)
+            tabs.append(Piece(label, partial(console.open_view, view.id or "")))
+        return tabs
+
+    def _whereabouts(self, console: "Console") -> Content:
+        shared = console.shared
+        if shared.is_read_only:
+            parts = [wording.plain("READ-ONLY", "bold $text-warning")]
+        else:
+            parts = [wording.plain("LIVE", "bold $text-success")]
+        if shared.chosen is None or console.view.id == "agents":
+            readings = shared.readings or []
+        else:
+            readings, agent = [shared.chosen], shared.chosen.agent
+            where = wording.joined(wording.strong(agent.name), f" on {agent.host}" if agent.host else "")
+            parts.append(where.truncate(_LONGEST_AGENT_AND_HOST, ellipsis=True))
+        if times := [reading.brief.read_at for reading in readings if reading.brief]:
+            parts.append(wording.faint(f"· {_age(min(times))} ago"))
+        return wording.joined("", *parts, "", between=" ")
+
+
+def _age(moment: datetime) -> str:
+    seconds = (text.now() - moment).total_seconds()
+    return f"{max(0, seconds):.0f}s" if seconds < 60 else text.short_age(moment)
 
 
 class Activity(Bar):
-    def words(self, console: "Console") -> Content:
-        if not console.tasks.running:
-            return Content()
-        if (task := console.tasks.foremost) is None:
-            return wording.faint(f" Asking vaults and hosts: {len(console.tasks.running):,} to go")
+    """The work under way. It lies over the lowest frame's edge, so that nothing moves when it comes and goes."""
+
+    def pieces(self, console: "Console") -> Sequence[Piece]:
+        task = console.tasks.foremost
+        if task is None:
+            polls = len(console.tasks.running)
+            if polls < _POLLS_WORTH_TELLING:
+                return []
+            return [Piece(wording.faint(f" Asking vaults and hosts: {polls:,} to go "))]
         parts = [wording.strong(f" {task.label}…")]
         if tick := task.tick:
             if tick.total:
-                filled = min(_BAR_CELLS, _BAR_CELLS * tick.done // tick.total)
-                parts.append(wording.plain("█" * filled + "░" * (_BAR_CELLS - filled), "$text-primary"))
+                filled = min(_PROGRESS_CELLS, _PROGRESS_CELLS * tick.done // tick.total)
+                parts.append(wording.plain("█" * filled + "░" * (_PROGRESS_CELLS - filled), "$text-primary"))
             parts.append(wording.plain(task.pace.describe(tick) or tick.label))
-        parts.append(wording.faint(" cancelling" if task.is_cancelled else " ^X cancels"))
-        return wording.joined(*parts, between=" ")
+        if task.is_cancelled:
+            last = Piece(wording.faint("  cancelling "))
+        else:
+            last = Piece(wording.joined(" ", _key_and_label("^X", "cancels"), " "), console.cancel_task)
+        progress = wording.joined(*parts, between=" ")
+        return [Piece(progress.truncate(console.size.width - 4 - last.content.cell_length, ellipsis=True)), last]
+
+    def _show(self, content: Content) -> None:
+        self.update(content, layout=content.cell_length != self._drawn.cell_length)
 
 
-class Keys(Bar):
-    def words(self, console: "Console") -> Content:
-        offered = [action for action in console.actions() if action.label]
-        if console.shared.is_read_only:
-            offered = [action for action in offered if not action.dangerous]
-        entries = [
-            wording.faint(f" {action.key_name} {action.label}")
-            if action.why_not
-            else wording.joined(wording.plain(f" {action.key_name}", "bold $text-accent"), f" {action.label}")
-            for action in offered
-        ]
-        # On a narrow screen, help and quit are the last to go.
-        while len(entries) > 2 and sum(entry.cell_length + 1 for entry in entries) > console.size.width:
-            del entries[-3]
-        return wording.joined(*entries, between=" ")
+class Footer(Bar):
+    """The keys that work here."""
+
+    def pieces(self, console: "Console") -> Sequence[Piece]:
+        pieces = [self._piece(console, action) for action in console.actions() if action.label and action.key]
+        # On a narrow screen, the palette, help and quit are the last to go.
+        while len(pieces) > 3 and _width(pieces) > console.size.width + 1:
+            del pieces[-4]
+        if pieces:
+            pieces[-1] = pieces[-1]._replace(content=pieces[-1].content.rstrip())
+        return pieces
+
+    def _piece(self, console: "Console", action: Action) -> Piece:
+        if action.why_not:
+            label = wording.faint(f" {action.key_name} {action.label}")
+        else:
+            label = _key_and_label(action.key_name, action.label)
+        return Piece(label + " ", partial(console.perform, action))
+
+
+def _key_and_label(key: str, label: str) -> Content:
+    return wording.joined(" ", wording.key(key), f" {label}")

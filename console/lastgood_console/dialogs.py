@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
+from rich.console import ConsoleRenderable
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
@@ -24,10 +26,12 @@ class Dialog(ModalScreen[Answer]):
         Binding("pageup", "scroll(-10)"),
     ]
 
-    def __init__(self, title: str, body: Sequence[str | Content], classes: str = "") -> None:
+    def __init__(
+        self, title: str, body: Sequence[str | Content] | Content | ConsoleRenderable, classes: str = ""
+    ) -> None:
         super().__init__(classes=classes)
         self._title = title
-        self._body = body
+        self._body = wording.lines(body) if isinstance(body, Sequence) else body
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as frame:
@@ -35,7 +39,7 @@ class Dialog(ModalScreen[Answer]):
             # A dialog may cover the header.
             frame.border_subtitle = wording.plain(self.app.sub_title)
             with VerticalScroll(can_focus=False):
-                yield Static(wording.lines(self._body), id="dialog-body")
+                yield Static(self._body, id="dialog-body")
             yield from self.compose_foot()
 
     def compose_foot(self) -> ComposeResult:
@@ -47,6 +51,11 @@ class Dialog(ModalScreen[Answer]):
 
 class Notice(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q", "dismiss")]
+
+    def on_click(self, event: events.Click) -> None:
+        """A click beside it, or on its last line, closes it."""
+        if event.chain == 1 and (event.widget is self or (event.widget and event.widget.id == "dialog-foot")):
+            self.dismiss()
 
 
 class Ask(Dialog[str]):

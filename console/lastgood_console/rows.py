@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
@@ -30,10 +31,17 @@ class Column(Generic[Row]):
     cell: Callable[[Row], str]
     flush_right: bool = False
     tone: Callable[[str], Tone] = tone_of
+    #: `tone` is asked about each character, as a small graph needs.
+    toned_by_character: bool = False
+    #: The column is left out where the list is narrower than this.
+    from_width: int = 0
 
 
 class Rows(ScrollView, Generic[Row], can_focus=True):
     COMPONENT_CLASSES: ClassVar[set[str]] = {"rows--heading", "rows--cursor", *(f"rows--{tone}" for tone in Tone)}
+    ALLOW_SELECT = False
+    #: For rows that are buttons or toggles. Otherwise the first click only moves the cursor.
+    OPENS_AT_FIRST_CLICK: ClassVar[bool] = False
     BINDINGS: ClassVar[list[BindingType]] = [
         # With priority, the cursor has moved before the next key acts on its row.
         Binding(keys, action, priority=True)
@@ -50,6 +58,9 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
     class Moved(Message):
         """The cursor is on another row, or the rows have changed."""
 
+    class Opened(Message):
+        """The row under the cursor was clicked, which counts as Enter."""
+
     def __init__(self, columns: Sequence[Column[Row]], identity: Callable[[Row], Hashable]) -> None:
         super().__init__()
         self.shown: Sequence[Row] = ()
@@ -58,11 +69,17 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
         self._identity = identity
         self._filter = ""
         self._cursor = 0
+        self._opened_by_last_click = False
         self._searching: asyncio.Task[None] | None = None
 
     @property
     def current(self) -> Row | None:
         return self.shown[self._cursor] if self.shown else None
+
+    @property
+    def position(self) -> str:
+        """Such as "3 of 14"."""
+        return f"{self._cursor + 1:,} of {len(self.shown):,}" if self.shown else ""
 
     def show(self, rows: Sequence[Row], select: Row | None = None) -> None:
         """The cursor stays on its row, unless `select` names another."""
@@ -88,20 +105,20 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
 
         async def search() -> None:
             """A slice at a time, so that keys are answered meanwhile."""
-            found: list[Row] = []
+            matches: list[Row] = []
             for start in range(0, len(rows), _SLICE):
                 part = rows[start : start + _SLICE]
-                found += [row for row in part if any(words in column.cell(row).casefold() for column in columns)]
+                matches += [row for row in part if any(words in column.cell(row).casefold() for column in columns)]
                 await asyncio.sleep(0)
                 if words != self._filter or rows is not self._all:
                     return
-            self._set_shown(found, select)
+            self._set_shown(matches, select)
 
         self._searching = asyncio.create_task(search())
 
     def _set_shown(self, rows: Sequence[Row], select: Row | None) -> None:
         wanted = self.current if select is None else select
-        self.shown, self.virtual_size = rows, Size(0, len(rows) + 1)
+        self.shown, self.virtual_size = rows, Size(0, len(rows) + self._heading_lines)
         identity = None if wanted is None else self._identity(wanted)
         # Rows seldom move far, so the search starts near the cursor.
         near = range(max(0, self._cursor - _SLICE), min(len(rows), self._cursor + _SLICE)) if wanted is not None else ()
@@ -118,33 +135,62 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
         self.action_move(direction * len(self.shown))
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) and offset.y:
-            self._go_to(self.scroll_offset.y + offset.y - 1)
+        offset = event.get_content_offset(self)
+        if offset is None or offset.y < self._heading_lines:
+            return
+        index = self.scroll_offset.y + offset.y - self._heading_lines
+        if index >= len(self.shown):
+            return
+        was_current = index == self._cursor
+        self._go_to(index)
+        # The second half of a double click must not undo what the first half did.
+        is_echo = event.chain > 1 and self._opened_by_last_click
+        self._opened_by_last_click = self.OPENS_AT_FIRST_CLICK or was_current
+        if self._opened_by_last_click and not is_echo:
+            self.post_message(self.Opened())
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._reveal_cursor)
 
+    @property
+    def _heading_lines(self) -> int:
+        return 1 if any(column.heading for column in self._columns) else 0
+
     def render_line(self, y: int) -> Strip:
-        index = self.scroll_offset.y + y - 1
+        width = self.scrollable_content_region.width
+        columns = [column for column in self._columns if column.from_width <= self.size.width]
+        is_heading = y < self._heading_lines
+        index = self.scroll_offset.y + y - self._heading_lines
         base = self.rich_style
-        if y == 0:
+        if is_heading:
             base += self.get_component_rich_style("rows--heading")
-            cells = [column.heading.upper() for column in self._columns]
+            cells = [column.heading.upper() for column in columns]
         elif index < len(self.shown):
-            cells = [printable(column.cell(self.shown[index])) for column in self._columns]
+            cells = [printable(column.cell(self.shown[index])) for column in columns]
         else:
             return Strip.blank(self.size.width, base)
-        on_cursor = y > 0 and index == self._cursor
+        on_cursor = not is_heading and index == self._cursor and self.shows_cursor
         if on_cursor:
             base += self.get_component_rich_style("rows--cursor")
         # The mark shows the cursor where there is no colour.
         segments = [Segment(">" if on_cursor else " ", base)]
-        spare = self.scrollable_content_region.width - 1 - sum(column.width + 2 for column in self._columns) + 2
-        for column, cell in zip(self._columns, cells, strict=True):
-            tone = self.get_component_rich_style(f"rows--{column.tone(cell) if y else Tone.PLAIN}", partial=True)
-            fitted = _fitted(cell, column.width or max(1, spare), column.flush_right)
-            segments.append(Segment(f"{fitted}  ", base + tone))
+        spare = width - 1 - sum(column.width + 2 for column in columns) + 2
+        for column, cell in zip(columns, cells, strict=True):
+            fitted = _fitted(cell, column.width or max(1, spare), column.flush_right) + "  "
+            if is_heading:
+                segments.append(Segment(fitted, base))
+            elif column.toned_by_character:
+                segments += [Segment(mark, base + self._style_of(column.tone(mark))) for mark in fitted]
+            else:
+                segments.append(Segment(fitted, base + self._style_of(column.tone(cell))))
         return Strip(segments).adjust_cell_length(self.size.width, base)
+
+    @property
+    def shows_cursor(self) -> bool:
+        return True
+
+    def _style_of(self, tone: Tone) -> Style:
+        return self.get_component_rich_style(f"rows--{tone}", partial=True)
 
     def _go_to(self, index: int) -> None:
         self._cursor = max(0, min(index, len(self.shown) - 1))
@@ -153,7 +199,7 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
         self.post_message(self.Moved())
 
     def _reveal_cursor(self) -> None:
-        if (visible := self.size.height - 1) > 0:
+        if (visible := self.size.height - self._heading_lines) > 0:
             top = min(self._cursor, max(self.scroll_offset.y, self._cursor - visible + 1))
             self.scroll_to(y=top, animate=False, immediate=True)
 

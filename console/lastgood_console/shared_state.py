@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from lastgood.auditor import Auditor
 from lastgood.base import text
+from lastgood.base.findings import Remedy
 from lastgood.base.progress import Progress
 from lastgood.check.checks import Checked
 from lastgood.config.settings import Agent
@@ -19,7 +20,7 @@ from lastgood.restore.model import Options, Restore
 from lastgood.session.agent_summary import AgentSummary
 from lastgood.world.beliefs import BeliefCheck
 from lastgood_console.actions import Action
-from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.dialogs import Ask, Dialog, Notice
 from lastgood_console.pages import Page
 from lastgood_console.tasks import Task, Tasks
 
@@ -52,6 +53,12 @@ class AgentReading:
 
 
 class Navigator(Protocol):
+    """What views may ask of the console around them."""
+
+    def perform(self, action: Action) -> None: ...
+
+    def remedy_action(self, remedy: Remedy) -> Action | None: ...
+
     def redraw(self) -> None: ...
 
     def open_view(self, view_id: str) -> None: ...
@@ -60,7 +67,7 @@ class Navigator(Protocol):
 
     def report(self, title: str, error: LastgoodError) -> None: ...
 
-    def show(self, notice: Notice) -> None: ...
+    def show(self, dialog: Dialog[None]) -> None: ...
 
     def ask(self, question: Ask, answered: Callable[[str], object]) -> None: ...
 
@@ -75,16 +82,39 @@ class SharedState:
         self.report = navigator.report
         self.show = navigator.show
         self.ask = navigator.ask
+        self.perform = navigator.perform
+        self.remedy_action = navigator.remedy_action
         self.story = story
         #: None until the settings have been read.
         self.readings: list[AgentReading] | None = None
         self.chosen: AgentReading | None = None
+        #: The agent under the cursor of the list of agents, while that list is in front.
+        self.pointed_at: AgentReading | None = None
         #: Something has come in that the screen does not show yet.
         self.is_stale = False
 
     @property
     def is_read_only(self) -> bool:
         return not isinstance(self.engine, Operator)
+
+    @property
+    def current(self) -> AgentReading | None:
+        """The agent that a command is meant for."""
+        return self.pointed_at or self.chosen
+
+    def reading_of(self, name: str) -> AgentReading | None:
+        return next((reading for reading in self.readings or () if reading.agent.name == name), None)
+
+    def offers(self, action: Action) -> bool:
+        return not (action.dangerous and self.is_read_only)
+
+    def run_remedy(self, remedy: Remedy) -> None:
+        """Do what the engine advises. Where the console cannot, it shows the command."""
+        if action := self.remedy_action(remedy):
+            self.perform(action)
+        else:
+            who = "An operator can do this" if self.is_read_only else "Do this in a shell"
+            self.show(Notice("What to do", [f"{who}:", "", remedy.command]))
 
     def start(self) -> None:
         """The first screen comes from this machine's own files, so no host or vault can delay it."""
@@ -204,7 +234,7 @@ class SharedState:
         self.tasks.start(Task(label, work, lambda _: self.read_history(reading), writes=True))
 
     def writing(self, key: str, label: str, help: str, run: Callable[[Operator], object], why_not: str = "") -> Action:
-        """The only way for a view to get at an `Operator`."""
+        """The only way for a view to get at an `Operator`. In audit mode the console drops the action."""
         operator = self.engine
         if not isinstance(operator, Operator):
             return Action(key, label, help, lambda: None, dangerous=True, why_not="This console is read-only.")

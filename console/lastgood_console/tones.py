@@ -8,6 +8,7 @@ class Tone(StrEnum):
     GOOD = "good"
     CAUTION = "caution"
     BAD = "bad"
+    FAINT = "faint"
 
 
 _WORDS = {

@@ -8,7 +8,13 @@ from lastgood.base.findings import Finding, Level
 from lastgood.base.text import printable
 from lastgood_console.tones import Tone, tone_of
 
-_STYLES = {Tone.PLAIN: "", Tone.GOOD: "$text-success", Tone.CAUTION: "$text-warning", Tone.BAD: "$text-error"}
+_STYLES = {
+    Tone.PLAIN: "",
+    Tone.GOOD: "$text-success",
+    Tone.CAUTION: "$text-warning",
+    Tone.BAD: "$text-error",
+    Tone.FAINT: "$faint",
+}
 
 
 def plain(text: str, style: str = "") -> Content:
@@ -20,7 +26,15 @@ def strong(text: str) -> Content:
 
 
 def faint(text: str) -> Content:
-    return plain(text, "dim")
+    return toned(text, Tone.FAINT)
+
+
+def toned(text: str, tone: Tone) -> Content:
+    return plain(text, _STYLES[tone])
+
+
+def key(name: str) -> Content:
+    return plain(name, "bold $text-accent")
 
 
 def state(word: str) -> Content:
@@ -35,9 +49,9 @@ def lines(parts: Iterable[str | Content]) -> Content:
     return joined(*parts, between="\n")
 
 
-def finding(found: Finding) -> Content:
-    lead = () if found.level is Level.NOTE else (state(found.level), ": ")
-    return joined(*lead, found.message, faint(f" {found.hint}" if found.hint else ""))
+def finding(finding: Finding) -> Content:
+    lead = () if finding.level is Level.NOTE else (state(finding.level), ": ")
+    return joined(*lead, finding.message, faint(f" {finding.hint}" if finding.hint else ""))
 
 
 def field(name: str, value: str | Content, width: int = 10) -> Content:

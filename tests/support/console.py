@@ -1,6 +1,7 @@
 """Pressing the console's keys."""
 
 import asyncio
+import re
 import threading
 import time
 
@@ -38,6 +39,18 @@ class Hands:
             while words not in self.screen:
                 await self.pilot.pause(0.05)
 
+    async def click(self, words):
+        """On the first place where they stand."""
+        y, line = next((y, line) for y, line in enumerate(self.lines) if words in line)
+        await self.pilot.click(offset=(line.index(words), y))
+        await self.settle()
+
+    async def command(self, words):
+        """Run the one entry of the palette that holds these words."""
+        [action] = [action for action in self.app.palette_actions() if words in action.help]
+        self.app.perform(action)
+        await self.settle()
+
     async def open(self, title):
         keys = {view.TITLE: [str(number)] for number, view in enumerate(self.app.tabs, 1)}
         await self.press(*(keys | {"Drills": ["2", "D"], "Check": ["2", "c"]})[title])
@@ -53,7 +66,7 @@ class Hands:
     @property
     def screen(self):
         """What is on it, as one line with single spaces."""
-        return " ".join(" ".join(self.lines).replace("│", " ").split())
+        return " ".join(re.sub("[│╭╮╰╯─]", " ", " ".join(self.lines)).split())
 
     @property
     def toasts(self):

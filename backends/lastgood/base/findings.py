@@ -30,17 +30,21 @@ class RemedyKind(StrEnum):
     REPAIR = "repair"
     RESTORE = "restore"
     REVIEW = "review"
+    REVOKE_KEY = "keys revoke"
+    SET_ALARM = "alarm set"
     SET_RETENTION = "retention"
     SHOW_SCHEDULE = "schedule show"
     SHOW_SNAPSHOTS = "snapshots"
     STATUS = "status"
+    TEST_ALARM = "alarm test"
     TRY_KIT = "kit try"
     UNDO = "undo"
     VERIFY = "verify"
+    WRITE_KIT = "kit write"
 
 
-#: A kit says itself whose it is, so these commands take no agent's name.
-_WITHOUT_A_NAME = (RemedyKind.REFRESH_KIT, RemedyKind.TRY_KIT)
+#: A kit says itself whose it is, and an alarm serves every agent. So these commands take no agent's name.
+_WITHOUT_A_NAME = (RemedyKind.REFRESH_KIT, RemedyKind.SET_ALARM, RemedyKind.TEST_ALARM, RemedyKind.TRY_KIT)
 
 
 class Remedy(msgspec.Struct, frozen=True):

@@ -31,6 +31,7 @@ def _at_risk(reading: AgentReading) -> str:
 
 class AgentsView(ListView[AgentReading]):
     TITLE = "Agents"
+    IS_STACKED = True
     HELP = "Your agents, worst first. A restore now would lose the time since the last good snapshot, and those files."
 
     def columns(self) -> Sequence[Column[AgentReading]]:
@@ -46,7 +47,12 @@ class AgentsView(ListView[AgentReading]):
     def identity(self, row: AgentReading) -> str:
         return row.agent.name
 
+    def draw_preview(self) -> None:
+        super().draw_preview()
+        self.shared.pointed_at = self.rows.current if self.display else None
+
     def leave(self) -> None:
+        self.shared.pointed_at = None
         if reading := self.rows.current:
             self.shared.choose(reading)
 
