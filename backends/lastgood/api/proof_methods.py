@@ -1,19 +1,17 @@
 """Drills, suspect snapshots, notifications and the schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood.admin.schedule.job_hosts import JOBS, on_each_machine
+from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.api.operator_base import OperatorBase
-from lastgood.base import text
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
-from lastgood.errors import BadSettings
 from lastgood.format.receipts import Drill, Timing
 from lastgood.ledger.history import Snapshot
-from lastgood.session import secret_files, settings_file
+from lastgood.session import settings_file
 
 if TYPE_CHECKING:
     from lastgood.admin.schedule.jobs import JobState
@@ -33,13 +31,13 @@ class ProofMethods(OperatorBase):
         progress: Progress = silent,
         dated: datetime | None = None,
     ) -> "DrillResult":
-        """With `vault`, packs are read from that one alone. `dated` replaces the clock."""
+        """Prove a snapshot. With `vault`, packs are read from that one alone. `dated` replaces the clock."""
+        from lastgood.admin.upkeep.decisions import use_only_vault
         from lastgood.drill.driller import Driller, DrillPlace
 
         with self._task(name, "drill") as access:
-            if vault and vault not in access.agent.vaults:
-                raise BadSettings(f"'{name}' has no vault {vault}.", text.suggestion(vault, access.agent.vaults))
-            access.copies.only_source = vault
+            if vault:
+                use_only_vault(access, vault)
             chosen = access.history().pick(snapshot)
             result = Driller(access, chosen, venue or DrillPlace(), progress).run(scheduled=scheduled, dated=dated)
             access.details.append(f"snapshot {result.seq}, {result.verdict}")
@@ -96,32 +94,21 @@ class ProofMethods(OperatorBase):
         passphrase_file: Path | None = None,
     ) -> "list[JobState]":
         """The backup runs at `at`, the drill once its budget is over, and the check two hours after that."""
-        from lastgood.admin.schedule import jobs, timetable
-        from lastgood.hosts import enrolled_agents
+        from lastgood.admin.schedule import installation
 
-        if "drill" in kinds:
-            # The job will have no terminal to ask at.
-            unlock: Callable[[Path], str | None] = self.passphrase if passphrase_file else lambda path: None
-            secret_files.load(self.home.keyring_file(self.agent(name).name), secret_files.Keyring, unlock)
         timing = Timing(hour=at.hour, minute=at.minute, budget=budget, scheduler=scheduler)
-        planned = {kind: timetable.job_of(name, kind, timing, passphrase_file) for kind in kinds}
         with self._task(name, "schedule install", *kinds) as access:
-            if "backup" in kinds:
-                with access.host.connect() as host:
-                    host.run(enrolled_agents.update, access.agent)
-            states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, planned[kind], scheduler))
-            return timetable.put_on_record(access, states, timing)
+            return installation.install(access, kinds, timing, passphrase_file, self.passphrase)
 
     def remove_schedule(self, name: str, kinds: Sequence[str] = JOBS) -> "list[JobState]":
-        from lastgood.admin.schedule import jobs, timetable
+        from lastgood.admin.schedule import installation
 
         with self._task(name, "schedule remove", *kinds) as access:
-            states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, name, kind))
-            return timetable.put_on_record(access, states, None)
+            return installation.remove(access, kinds)
 
     def prove_schedule(self, name: str, kinds: Sequence[str] = JOBS, progress: Progress = silent) -> "list[JobState]":
         """Have the real scheduler run each job now, and wait for it."""
-        from lastgood.admin.schedule import jobs
+        from lastgood.admin.schedule import installation
 
         with self._task(name, "schedule prove", *kinds) as access:
-            return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.prove, name, kind), progress)
+            return installation.prove(access, kinds, progress)

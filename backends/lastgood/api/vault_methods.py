@@ -1,17 +1,14 @@
 """Backups, and the care of vaults."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.api.operator_base import OperatorBase
-from lastgood.backup.backup_order import BackupResult, Order, run_backup
+from lastgood.backup.backup_order import BackupResult
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
-from lastgood.base.time_budget import Budget
-from lastgood.errors import LastgoodError
 from lastgood.ledger.history import History
 from lastgood.ledger.key_log import Retention
 from lastgood.session.catalogue import Catalogue
@@ -32,22 +29,11 @@ class VaultMethods(OperatorBase):
         progress: Progress = silent,
         dated: datetime | None = None,
     ) -> BackupResult:
-        """Runs on the agent's host. `dated` replaces the host's clock."""
-        limit = Budget(None if budget is None else budget.total_seconds())
-        corrupt = tuple(Catalogue(self.home.state).corrupt_objects(name))
+        """Take a snapshot, on the agent's host. `dated` replaces the host's clock."""
+        from lastgood.admin.backup_request import request_backup
+
         with self._task(name, "backup") as access:
-            with access.host.connect(progress) as host, limit.enforced(host.cut):
-                result = host.run(
-                    run_backup,
-                    access.agent,
-                    Order(dated=dated, seconds=limit.working_seconds, scheduled=scheduled, corrupt=corrupt),
-                )
-            access.details.append(f"snapshot {result.seq}, {result.state}")
-            if access.agent.host and budget is None:
-                # This machine remembers the new end of the chain too, from the vault and not from the host's word.
-                with suppress(LastgoodError):
-                    access.history()
-            return result
+            return request_backup(access, budget, progress, scheduled=scheduled, dated=dated)
 
     def extract(
         self, name: str, snapshot: str, destination: Path, paths: Sequence[str] = (), *, progress: Progress = silent

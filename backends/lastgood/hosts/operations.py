@@ -55,6 +55,7 @@ _MODULES = {
     "rehearsal": "lastgood.restore.rehearsal",
     "rescue": "lastgood.restore.host.row_rescue",
     "schedule": "lastgood.admin.schedule.jobs",
+    "ssh_keys": "lastgood.admin.setup.ssh_keys",
     "staging": "lastgood.staging.staged_copy",
     "swap_back": "lastgood.restore.host.swap_back",
     "validation": "lastgood.restore.host.validation",

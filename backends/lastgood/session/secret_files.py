@@ -1,9 +1,12 @@
 """The two files that hold decryption keys: the operator's keyring and the owner's recovery kit.
 
 Each is an ordinary age identity file, so `age --decrypt --identity FILE` takes it as it is. What lastgood
-needs besides stands in comment lines as JSON.
+needs besides stands in comment lines as JSON. A kit is often kept in an e-mail or a password manager, so it is read
+back even if it was wrapped, quoted or put on one line there.
 """
 
+import json
+import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +17,7 @@ import msgspec
 from lastgood.base import durable, versioned_json
 from lastgood.config.settings import AgentSettings, Notify
 from lastgood.crypto import encryption, signing
-from lastgood.errors import WrongKey, explained
+from lastgood.errors import Damaged, WrongKey, explained
 from lastgood.hosts.ssh_routes import Route
 from lastgood.ledger.seen_heads import SeenHead
 
@@ -22,7 +25,10 @@ from lastgood.ledger.seen_heads import SeenHead
 Passphrase = Callable[[Path], str | None]
 
 _DATA = "#|"
-_IDENTITY = "AGE-SECRET-KEY-"
+#: A key in the JSON. It says that no value holds a bare space, ">" or "#", so a reader may drop all of those.
+_WRAP_SAFE = "wrap_safe"
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_ARMOUR_END = "-----END AGE ENCRYPTED FILE-----"
 
 
 class PassphraseNeeded(WrongKey):
@@ -85,9 +91,11 @@ SecretsType = TypeVar("SecretsType", bound=Secrets)
 def save(path: Path, secrets: Secrets, passphrase: str | None, *, replace: bool) -> None:
     fields = msgspec.to_builtins(secrets)
     del fields["identities"]
+    data = msgspec.json.format(msgspec.json.encode(fields | {_WRAP_SAFE: True})).decode()
+    data = re.sub(_STRING, lambda string: re.sub(r"[\s>#]", lambda bare: f"\\u{ord(bare[0]):04x}", string[0]), data)
     lines = [
         *textwrap.wrap(secrets.title, 100, initial_indent="# ", subsequent_indent="# "),
-        *(f"{_DATA} {line}" for line in msgspec.json.format(msgspec.json.encode(fields)).decode().split("\n")),
+        *(f"{_DATA} {line}" for line in data.split("\n")),
         *secrets.identities,
     ]
     text = "\n".join(lines) + "\n"
@@ -97,34 +105,70 @@ def save(path: Path, secrets: Secrets, passphrase: str | None, *, replace: bool)
 
 
 def load(path: Path, kind: type[SecretsType], passphrase: Passphrase) -> tuple[SecretsType, str | None]:
-    """The secrets, and the passphrase that they were locked with."""
+    """Read a kit or a keyring. Returns its secrets, and the passphrase that they were locked with."""
     text, used = _read(path, kind), None
-    if text.startswith(encryption.PASSPHRASE_HEADER):
+    not_whole = WrongKey(f"{path} is not a whole lastgood {kind.__name__.lower()}.", kind.if_lost)
+    if _squeezed(encryption.PASSPHRASE_HEADER) in _squeezed(text):
+        armoured = _armour_in(text)
+        if armoured is None:
+            raise not_whole
         used = passphrase(path)
         if used is None:
             raise PassphraseNeeded(f"{path} is locked with a passphrase.", "Give it with --passphrase-file.", path)
-        unlocked = encryption.unlock(text, used)
+        unlocked = encryption.unlock(armoured, used)
         if unlocked is None:
-            raise PassphraseNeeded(f"The passphrase does not open {path}.", "Check it, and try again.", path)
+            hint = "Check it, and try again. If it is right, this copy is damaged: use another."
+            raise PassphraseNeeded(f"The passphrase does not open {path}.", hint, path)
         text = unlocked
-    lines = text.split("\n")
-    data = "\n".join(line.removeprefix(_DATA) for line in lines if line.startswith(_DATA))
-    identities = tuple(line for line in lines if line.startswith(_IDENTITY))
-    if not data or not identities:
-        raise WrongKey(f"{path} is not a whole lastgood {kind.__name__.lower()}.", kind.if_lost)
+    identities = tuple(re.findall(r"AGE-SECRET-KEY-[0-9A-Za-z]{0,59}", _squeezed(text).rpartition(_DATA)[2]))
+    if _DATA not in text or not identities:
+        raise not_whole
     for identity in identities:
         encryption.recipient_of(identity)
-    secrets = versioned_json.decode(data.encode(), kind, str(path), kind.if_lost)
+    secrets = versioned_json.decode(_data_in(text, path).encode(), kind, str(path), kind.if_lost)
     return msgspec.structs.replace(secrets, identities=identities), used
 
 
 def _read(path: Path, kind: type[Secrets]) -> str:
-    """Less the blank lines and margins that a copy through a password manager or an e-mail picks up."""
     with explained(f"read {path}"):
         try:
-            text = path.read_text(encoding="utf-8-sig")
+            return path.read_text(encoding="utf-8-sig")
         except FileNotFoundError:
             raise WrongKey(f"There is no {kind.__name__.lower()} at {path}.", kind.if_lost) from None
         except UnicodeDecodeError:
             raise WrongKey(f"{path} is not UTF-8 text.", kind.if_lost) from None
-    return "".join(f"{line.strip()}\n" for line in text.split("\n") if line.strip())
+
+
+def _squeezed(text: str) -> str:
+    """Without the white space and the quote marks that wrapping and quoting add or take away."""
+    return re.sub(r"[\s>]", "", text)
+
+
+def _armour_in(text: str) -> str | None:
+    """The locked file as age wrote it, or None if it is not all there."""
+    begin, end = encryption.PASSPHRASE_HEADER, _ARMOUR_END
+    match = re.search(f"{_squeezed(begin)}([A-Za-z0-9+/]+=*){_squeezed(end)}", _squeezed(text))
+    if match is None or len(match[1]) % 4:
+        return None
+    return "\n".join([begin, *textwrap.wrap(match[1], 64), end, ""])
+
+
+def _outside_strings(match: re.Match[str]) -> str:
+    """A whole string stays, a mark or space goes, and a quote that no line closes becomes invalid JSON."""
+    return match[1] or ("\0" if match[2] else "")
+
+
+def _data_in(text: str, path: Path) -> str:
+    """The JSON of the comment lines."""
+    if f'"{_WRAP_SAFE}":true' in _squeezed(text):
+        data = _squeezed(text).partition(_DATA)[2].replace(_DATA, "")
+    else:
+        # In an older file, spaces within values count. A line break within one is refused: it may hide a space.
+        data = re.sub(rf'({_STRING})|(")|#\||[\s>]', _outside_strings, text.partition(_DATA)[2])
+    try:
+        return data[: json.JSONDecoder().raw_decode(data)[1]]
+    except (ValueError, RecursionError):
+        raise Damaged(
+            f"{path} cannot be read: some of its lines that start with {_DATA} are missing or were changed.",
+            f"If it was wrapped, join each line that lacks the {_DATA} to the one above. Otherwise use another copy.",
+        ) from None

@@ -1,5 +1,6 @@
 """Changing who may sign and who can read. Each change is one more record in the key log."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -8,7 +9,8 @@ from typing import Any
 import msgspec
 
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
+from lastgood.base.home import Home
 from lastgood.crypto import encryption, signing
 from lastgood.errors import BadSettings, Refused
 from lastgood.hosts import enrolled_agents, ssh_routes
@@ -28,7 +30,7 @@ Change = Callable[[Keys], dict[str, Any]]
 def amend(
     access: Access, note: str, change: Change, *, secret: bytes | None = None, last_trusted: int | None = None
 ) -> None:
-    """Signed by this operator, or with the owner's `secret`.
+    """Append a record to the key log, signed by this operator or with the owner's `secret`.
 
     A dropped key's records so far stay valid; those of a host only up to snapshot `last_trusted`, if that is given.
     """
@@ -63,6 +65,16 @@ def _signed_by(ledger: Ledger, key: str, last_trusted: int | None) -> tuple[str,
     )
 
 
+def create_keyring(home: Home, name: str, passphrase: str | None) -> Keyring:
+    """Keys for a further operator. They count once an existing operator has added them."""
+    path = home.keyring_file(name)
+    if os.path.lexists(path):
+        raise Refused(f"This machine has keys for '{name}' already, in {path}.", "'keys rotate' replaces them.")
+    keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),))
+    secret_files.save(path, keyring, passphrase, replace=False)
+    return keyring
+
+
 def add(access: Access, keys: Sequence[str], name: str) -> None:
     if name == KIT_NAME or not name.strip():
         raise BadSettings(f"'{name}' cannot be a key's name.", "Name it after the person or machine that holds it.")
@@ -94,13 +106,13 @@ def add_operator(access: Access, keyring: Keyring, note: str, secret: bytes | No
 
 def _without(now: Keys, keys: Sequence[str]) -> dict[str, Any]:
     return {
-        role: tuple(one for one in getattr(now, role) if one.key not in keys)
+        role: tuple(member for member in getattr(now, role) if member.key not in keys)
         for role in ("operators", "hosts", "recipients")
     }
 
 
 def revoke(access: Access, wanted: str, last_trusted: int | None, note: str) -> list[Key]:
-    """`wanted` is a key, its id, or a name, which takes every key of that name."""
+    """Take keys out of force. `wanted` is a key, its id, or a name, which takes every key of that name."""
     now = access.ledger.keys.current
     every = (*now.operators, *now.hosts, *now.recipients)
     chosen = [key for key in every if wanted in (key.key, key.name, signing.key_id(key.key))]
@@ -109,8 +121,8 @@ def revoke(access: Access, wanted: str, last_trusted: int | None, note: str) -> 
     # An operator's two keys came in one record, under one name. They go together.
     first_seen = {
         key: digest
-        for digest, one in reversed(access.ledger.keys.log.sound.items())
-        for key in (*one.record.operators, *one.record.recipients)
+        for digest, sound in reversed(access.ledger.keys.log.sound.items())
+        for key in (*sound.record.operators, *sound.record.recipients)
     }
     owners = {(key.name, first_seen[key]) for key in chosen if key in now.operators}
     chosen += [key for key in now.recipients if key not in chosen and (key.name, first_seen[key]) in owners]
@@ -137,7 +149,7 @@ def revoke(access: Access, wanted: str, last_trusted: int | None, note: str) -> 
 
 
 def rotate(access: Access, passphrase: str | None) -> Keyring:
-    """The new keys join the log before the keyring changes, so a kill at any point leaves one that works."""
+    """Replace this operator's keys. The new ones join the log first, so a kill leaves a keyring that works."""
     require_every_vault(access)
     old = access.require_operator()
     new = Keyring(
@@ -173,21 +185,21 @@ def enrol(access: Access, host: Connection) -> str:
 
 
 def earlier_hosts(ledger: Ledger) -> list[Finding]:
-    return [
-        Finding(
-            Level.WARNING,
-            f"The key of the earlier host {text.printable(host.name)} is still in force, as a vault was away.",
-            f"Once every vault answers, run: lastgood keys revoke {ledger.agent.name} {signing.key_id(host.key)}",
-            "earlier-host",
-        )
-        for host in ledger.keys.current.hosts[:-1]
-    ]
+    """A warning for each host key that `enrol` had to leave in force."""
+    findings = []
+    for host in ledger.keys.current.hosts[:-1]:
+        remedy = Remedy(RemedyKind.REVOKE_KEY, ledger.agent.name, (signing.key_id(host.key),))
+        message = f"The key of the earlier host {text.printable(host.name)} is still in force, as a vault was away."
+        hint = f"Once every vault answers, run: {remedy.command}"
+        findings.append(Finding(Level.WARNING, message, hint, "earlier-host", remedy))
+    return findings
 
 
 def require_every_vault(access: Access) -> None:
     """Retiring a key vouches for its records by name, so none may be out of sight."""
     _ = access.ledger
-    for address, error in access.copies.failed.items():
+    if access.copies.failed:
+        address, error = next(iter(access.copies.failed.items()))
         raise Refused(
             f"A signing key is retired only while every vault answers, and {address} does not. {error.message}",
             "Bring it back, or take it out of 'vaults' in the settings if it is gone for good.",
@@ -204,14 +216,15 @@ class ListedKey(msgspec.Struct, frozen=True):
 
 
 def listing(ledger: Ledger) -> list[ListedKey]:
+    """Every key that the log has ever named, with when it came and went."""
     records = [sound.record for sound in ledger.keys.log.sound.values()]
     owner = ledger.keys.owner
-    found = {owner: ListedKey(signing.key_id(owner), "owner", KIT_NAME, owner, records[0].time, None)}
+    listed = {owner: ListedKey(signing.key_id(owner), "owner", KIT_NAME, owner, records[0].time, None)}
     for keys in records:
         roles = {"operator": keys.operators, "host": keys.hosts, "recipient": keys.recipients}
         in_force = {key.key: (role, key.name) for role, members in roles.items() for key in members}
         for key, (role, name) in in_force.items():
-            found.setdefault(key, ListedKey(signing.key_id(key), role, text.printable(name), key, keys.time, None))
-        for key in found.keys() - in_force.keys() - {owner}:
-            found[key] = msgspec.structs.replace(found[key], revoked=found[key].revoked or keys.time)
-    return list(found.values())
+            listed.setdefault(key, ListedKey(signing.key_id(key), role, text.printable(name), key, keys.time, None))
+        for key in listed.keys() - in_force.keys() - {owner}:
+            listed[key] = msgspec.structs.replace(listed[key], revoked=listed[key].revoked or keys.time)
+    return list(listed.values())

@@ -1,5 +1,6 @@
-"""The recovery kit: trying it, bringing it up to date, and telling when it is not."""
+"""The recovery kit: writing it, trying it, bringing it up to date, and telling when it is not."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 import msgspec
 
 from lastgood.admin.keys import key_changes
-from lastgood.base.findings import Finding, Level
-from lastgood.base.progress import Progress
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
+from lastgood.base.home import Home
+from lastgood.base.progress import Progress, silent
 from lastgood.config.settings import AgentSettings, Notify
 from lastgood.crypto import encryption
-from lastgood.errors import LastgoodError, Refused, WrongKey
+from lastgood.errors import LastgoodError, Refused, WrongKey, explained
 from lastgood.format.receipts import KitUsed
 from lastgood.format.tree import Kind
 from lastgood.hosts import ssh_routes
@@ -22,9 +24,65 @@ from lastgood.runtimes.profile import resolve
 from lastgood.session import secret_files, settings_file
 from lastgood.session.access import Access, ReadOnlyAccess
 from lastgood.session.audit_log import AuditLogReader
-from lastgood.session.secret_files import Keyring, Kit
+from lastgood.session.secret_files import Keyring, Kit, Passphrase
 from lastgood.vaults import layout
-from lastgood.vaults.address import ssh_places
+from lastgood.vaults.address import is_path, ssh_places
+
+#: The codes of the findings about a kit.
+UNWRITTEN, UNTRIED, STALE = "kit-unwritten", "kit-untried", "kit-stale"
+
+
+def waiting_file(home: Home, name: str) -> Path:
+    """Where the owner's keys wait during a set-up, until the kit is written. The file is a working kit itself."""
+    return home.keyring_file(name).with_suffix(".waiting-kit")
+
+
+def check_destination(kit_file: Path, settings: AgentSettings) -> Path:
+    """Refuse a place for a new kit that is taken, or that lies beside what the kit unlocks. Returns the full path."""
+    path = Path(os.path.abspath(os.path.expanduser(kit_file)))
+    folders = [settings.root, *filter(is_path, settings.vaults)] if settings.host is None else []
+    if os.path.lexists(path) and not _is_kit_of(path, settings.owner):
+        raise Refused(
+            f"{path} already exists, and may hold the only key to some backups.",
+            "Choose another name, or move that file away.",
+        )
+    for folder in folders:
+        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(os.path.expanduser(folder))):
+            raise Refused(f"The kit would lie in {folder}, beside what it unlocks.", "Choose another place for it.")
+    return path
+
+
+def _is_kit_of(path: Path, owner: str) -> bool:
+    """A `write` that was cut off leaves such a file, and may replace it."""
+    with suppress(LastgoodError, OSError):
+        is_small_file = path.is_file() and path.stat().st_size < 1 << 20
+        return is_small_file and secret_files.load(path, Kit, lambda _: None)[0].signer == owner
+    return False
+
+
+def write(access: Access, kit_file: Path, passphrase: str | None, unlock: Passphrase) -> int | None:
+    """Write the waiting kit with today's settings, and try it. Returns the snapshot that it opened, if there is one.
+
+    The waiting copy goes only once the new file has been read back and has decrypted.
+    """
+    name, waiting = access.agent.name, waiting_file(access.home, access.agent.name)
+    if not waiting.exists():
+        raise Refused(
+            f"The kit of '{name}' is written already, and this machine keeps no copy of its key.",
+            "To bring it up to date, run 'lastgood kit refresh KIT'.",
+        )
+    kit, locked_with = secret_files.load(waiting, Kit, unlock)
+    passphrase = passphrase or locked_with
+    path = check_destination(kit_file, access.agent)
+    if path.resolve() == waiting.resolve():
+        raise Refused(f"{path} is where the kit waits.", "Choose another place for it.")
+    refresh(access, kit, path, passphrase, rotate=False)
+    written, _ = secret_files.load(path, Kit, lambda _: passphrase)
+    access.ledger.keys.block_key(written.identities[:1])
+    seq = try_kit(access, written, silent) if access.history().last_good else None
+    with explained(f"remove {waiting}"):
+        waiting.unlink()
+    return seq
 
 
 def ssh_destinations(settings: AgentSettings) -> list[str]:
@@ -63,6 +121,7 @@ def try_kit(access: Access, kit: Kit, progress: Progress) -> int:
 
 
 def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rotate: bool) -> None:
+    """Write today's settings, alarms, routes and keys into the kit. With `rotate`, it gets a new key too."""
     _require_same_owner(access, kit)
     if rotate:
         kit = msgspec.structs.replace(kit, identities=(encryption.new_identity(), *kit.identities))
@@ -106,7 +165,11 @@ def _require_same_owner(access: Access, kit: Kit) -> None:
 
 
 def kit_findings(access: ReadOnlyAccess, settings: AgentSettings | None) -> list[Finding]:
-    ledger = access.ledger
+    """Warnings of a kit that is unwritten, untried or out of date. `settings` are None where this is no operator."""
+    ledger, name = access.ledger, access.agent.name
+    if waiting_file(access.home, name).exists():
+        message = "The recovery kit is not written yet, so only this machine can open the backups."
+        return [Remedy(RemedyKind.WRITE_KIT, name, ("KIT",)).for_finding(Level.WARNING, message, UNWRITTEN)]
     uses = [signed.event for signed in ledger.receipt_index.of(KitUsed)]
     records = [sound.record for sound in ledger.keys.log.sound.values()]
     now = records[-1]
@@ -117,18 +180,17 @@ def kit_findings(access: ReadOnlyAccess, settings: AgentSettings | None) -> list
     }
     findings = []
     if not any(use.tried for use in uses):
-        hint = "Fetch it from where you keep it, and run 'lastgood kit try KIT'."
-        findings.append(
-            Finding(Level.WARNING, "The recovery kit has never been tried on a snapshot.", hint, "kit-untried")
-        )
+        message = "The recovery kit has never been tried on a snapshot."
+        try_it = Remedy(RemedyKind.TRY_KIT, name, ("KIT",))
+        findings.append(try_it.for_finding(Level.WARNING, message, UNTRIED, "Fetch it from where you keep it."))
     current = [use for use in uses if use.keys in same_keys and (not settings or use.settings == _digest(settings))]
-    refresh_it = "Run 'lastgood kit refresh KIT'."
+    refresh_it = Remedy(RemedyKind.REFRESH_KIT, name, ("KIT",))
     if not current:
         message = "Keys, vaults or settings have changed since the recovery kit was written."
-        findings.append(Finding(Level.WARNING, message, refresh_it, "kit-stale"))
+        findings.append(refresh_it.for_finding(Level.WARNING, message, STALE))
     elif settings and (lacking := _lacking(access, settings, current)):
         message = f"The recovery kit lacks what this machine has now: {'; '.join(lacking)}."
-        findings.append(Finding(Level.WARNING, message, refresh_it, "kit-stale"))
+        findings.append(refresh_it.for_finding(Level.WARNING, message, STALE))
     return findings
 
 

@@ -27,7 +27,7 @@ class Credential(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def left_out_of(root: Root, settings: AgentSettings) -> Iterator[Credential]:
-    """The agent's own, by the notes of a snapshot."""
+    """The agent's own credential files, which a snapshot names but does not hold."""
     state = Places(Path(settings.root), root.places)
     for note in root.notes:
         if note.remark is Remark.CREDENTIAL:
@@ -36,7 +36,7 @@ def left_out_of(root: Root, settings: AgentSettings) -> Iterator[Credential]:
 
 
 def logins(settings: AgentSettings, routes: Mapping[str, Route], reached: set[str]) -> Iterator[Credential]:
-    """`reached` are the vaults that this machine has just read."""
+    """The logins that a restore needs. `reached` are the vaults that this machine has just read."""
     if settings.host:
         description = f"an SSH key for the agent's host, {_described(settings.host, routes)}"
         yield Credential(kind="ssh", name=settings.host, host=None, description=description)

@@ -42,7 +42,7 @@ class Recovered(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any]) -> Recovered:
-    """No key or setting is written until a vault has answered. One that cannot be written to still lets us restore."""
+    """Set this machine up as an operator. Nothing is written until a vault answers, and a read-only one is enough."""
     name = kit.agent
     settings = settings_file.absolute_paths(msgspec.structs.replace(kit.settings, **changes))
     profile.put_back(home.config, settings.runtime, kit.profile)

@@ -11,18 +11,19 @@ from lastgood.base.home import Home
 _PACKAGES = ("lastgood", "lastgood_console")
 
 
-def _files() -> dict[Path, bytes]:
-    found = {}
+def running_files() -> dict[Path, bytes]:
+    """The files of the code that is running, by their paths in site-packages."""
+    files = {}
     for package in _PACKAGES:
         folder = Path(importlib.import_module(package).__path__[0])
         for file in sorted(folder.rglob("*")):
             if file.is_file() and "__pycache__" not in file.parts:
-                found[file.relative_to(folder.parent)] = file.read_bytes()
-    return found
+                files[file.relative_to(folder.parent)] = file.read_bytes()
+    return files
 
 
 def running_release() -> str:
-    return _name_of(_files())
+    return _name_of(running_files())
 
 
 def _name_of(files: dict[Path, bytes]) -> str:
@@ -35,7 +36,8 @@ def folder_of(home: Home, release: str) -> Path:
 
 
 def freeze(home: Home) -> str:
-    files = _files()
+    """Copy the running code into the home, unless it is there already. Returns the name of that release."""
+    files = running_files()
     folder = folder_of(home, _name_of(files))
     if not folder.exists():
         unfinished = folder.with_name(durable.TEMPORARY_PREFIX + folder.name)

@@ -14,7 +14,7 @@ import msgspec
 from lastgood.admin.schedule import frozen_release
 from lastgood.admin.schedule.schedulers import SCHEDULERS, Task, usual_scheduler
 from lastgood.base import durable, text, versioned_json
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.base.home import Home
 from lastgood.base.progress import Tick
 from lastgood.config.settings import check_name
@@ -152,6 +152,7 @@ def show(session: Session, agent: str, kind: str) -> JobState:
 
 @command("schedule.prove", LONG)
 def prove(session: Session, agent: str, kind: str) -> JobState:
+    """Have the scheduler itself start the job now, and wait until it has ended."""
     files = _Files(session.home, agent, kind)
     installed = files.installed()
     if installed is None:
@@ -161,7 +162,7 @@ def prove(session: Session, agent: str, kind: str) -> JobState:
     files.started.unlink(missing_ok=True)
     give_up = time.monotonic() + _START_SECONDS
     with scheduler.triggered(task):
-        session.progress(Tick(f"Waiting for {installed.scheduler} to start the {kind}"))
+        session.progress(Tick(f"Waiting up to a minute for {installed.scheduler} to start the {kind}"))
         while not files.started.exists():
             if time.monotonic() > give_up:
                 why = scheduler.problem(task) or "see its log"
@@ -181,9 +182,9 @@ def _changed(file: Path) -> float | None:
 
 def _state(files: _Files, agent: str, kind: str) -> JobState:
     installed = files.installed()
-    again = f"Run 'lastgood schedule install {agent}'."
+    again = Remedy(RemedyKind.INSTALL_SCHEDULE, agent)
     if installed is None:
-        return JobState(job=kind, findings=(Finding(Level.WARNING, f"The {kind} is not on a schedule.", again),))
+        return JobState(job=kind, findings=(again.for_finding(Level.WARNING, f"The {kind} is not on a schedule."),))
     ended = _changed(files.status)
     output = files.log.read_bytes().splitlines()[-_OUTPUT_LINES:] if files.log.exists() else []
     state = JobState(
@@ -199,17 +200,22 @@ def _state(files: _Files, agent: str, kind: str) -> JobState:
     return msgspec.structs.replace(state, findings=tuple(_findings(files, installed, state, again)))
 
 
-def _findings(files: _Files, installed: InstalledJob, state: JobState, again: str) -> Iterator[Finding]:
+def _findings(files: _Files, installed: InstalledJob, state: JobState, again: Remedy) -> Iterator[Finding]:
     needed = (files.script, Path(installed.python), frozen_release.folder_of(files.home, installed.release))
     problems = [f"{path} is gone" for path in needed if not path.exists()]
+    scheduler = SCHEDULERS[installed.scheduler]()
     try:
-        problems.append(SCHEDULERS[installed.scheduler]().problem(files.task(installed.job)))
+        problems.append(scheduler.problem(files.task(installed.job)))
+        machine_problem = scheduler.machine_problem()
     except LastgoodError as error:
-        problems.append(error.message.rstrip("."))
+        machine_problem = error
     for problem in filter(None, problems):
-        yield Finding(Level.DAMAGE, f"The {state.job} will not run: {problem}.", again, WILL_NOT_RUN)
+        yield again.for_finding(Level.DAMAGE, f"The {state.job} will not run: {problem}.", WILL_NOT_RUN)
+    if machine_problem:
+        message = f"The {state.job} will not run: {machine_problem.message.rstrip('.')}."
+        yield Finding(Level.DAMAGE, message, machine_problem.hint, WILL_NOT_RUN)
     if state.last_status:
         level = Level.WARNING if state.last_status in (1, 75) else Level.DAMAGE
         yield Finding(level, f"The last {state.job} exited {state.last_status}.", f"Its output is in {files.log}.")
     if installed.release != frozen_release.running_release():
-        yield Finding(Level.NOTE, f"The {state.job} runs another release than the one installed now.", again)
+        yield again.for_finding(Level.NOTE, f"The {state.job} runs another release than the one installed now.")

@@ -9,7 +9,7 @@ import msgspec
 from lastgood.admin.schedule import jobs, timetable
 from lastgood.admin.schedule.job_hosts import JOBS, machine_of
 from lastgood.admin.schedule.jobs import JobState
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.base.progress import Progress, Tick
 from lastgood.config.settings import Notify
 from lastgood.errors import LastgoodError
@@ -32,8 +32,8 @@ def put_back(access: Access, progress: Progress) -> list[Finding]:
                 access = stack.enter_context(Access(access.home, agent, access.keyring))
             return list(_put_back(access, progress))
     except LastgoodError as error:
-        hint = f"Run 'lastgood schedule show {access.agent.name}'."
-        return [Finding(Level.NOTE, f"The schedule was not looked at. {error.message}", hint, "unscheduled")]
+        remedy = Remedy(RemedyKind.SHOW_SCHEDULE, access.agent.name)
+        return [remedy.for_finding(Level.NOTE, f"The schedule was not looked at. {error.message}", "unscheduled")]
 
 
 def _put_back(access: Access, progress: Progress) -> Iterator[Finding]:
@@ -46,13 +46,13 @@ def _put_back(access: Access, progress: Progress) -> Iterator[Finding]:
         access.reread()
         if not has_scheduled_backup(access.ledger):
             message = "Backups ran on a schedule before this host was enrolled, and that schedule is not on record."
-            yield Finding(Level.WARNING, message, f"Run 'lastgood schedule install {name}'.", "unscheduled")
+            yield Remedy(RemedyKind.INSTALL_SCHEDULE, name).for_finding(Level.WARNING, message, "unscheduled")
     yield from (finding for finding in after_recovery(access) if finding.code == "notify")
 
 
 def _resume(access: Access, kind: str, timing: Timing, progress: Progress) -> Iterator[Finding]:
     name, machine = access.agent.name, machine_of(access, kind)
-    [command] = timetable.install_commands(name, {kind: timing})
+    [remedy] = timetable.install_remedies(name, {kind: timing})
     try:
         with machine.connect(progress) as host:
             state = host.ask(jobs.show, name, kind)
@@ -66,9 +66,9 @@ def _resume(access: Access, kind: str, timing: Timing, progress: Progress) -> It
                 yield Finding(Level.NOTE, message, "", "scheduled")
     except LastgoodError as error:
         if isinstance(error, PassphraseNeeded):
-            command += " --passphrase-file FILE"
+            remedy = Remedy(remedy.kind, name, (*remedy.arguments, "--passphrase-file", "FILE"))
         message = f"The {kind} is not on a schedule on {machine.place}. {error.message}"
-        yield Finding(Level.WARNING, message, f"Run: {command}", "unscheduled")
+        yield Finding(Level.WARNING, message, f"Run: {remedy.command}", "unscheduled", remedy)
         return
     for finding in state.findings:
         if finding.code == jobs.WILL_NOT_RUN:
@@ -98,21 +98,25 @@ def after_recovery(access: ReadOnlyAccess) -> Iterator[Finding]:
         wanted = list(JOBS)
     here = [kind for kind in wanted if kind != "backup" or access.agent.host is None]
     if missing := [kind for kind in here if not jobs.is_installed(home, name, kind)]:
-        commands = timetable.install_commands(name, {kind: recorded.get(kind) for kind in missing})
+        remedies = timetable.install_remedies(name, {kind: recorded.get(kind) for kind in missing})
+        remedies = remedies or [Remedy(RemedyKind.INSTALL_SCHEDULE, name)]
         yield Finding(
             Level.WARNING,
             f"This machine was set up from the kit, and lacks scheduled jobs: {', '.join(missing)}.",
-            f"Run: {'; '.join(commands) or f'lastgood schedule install {name}'}",
+            f"Run: {'; '.join(remedy.command for remedy in remedies)}",
             "unscheduled",
+            remedies[0],
         )
     if "check" in wanted and settings_file.load_notify(home.settings_file) == Notify():
         message = "This machine was set up from a kit with no [notify] table, so an alarm would reach nobody."
-        hint = f"Add one to {home.settings_file}, then run 'lastgood kit refresh KIT'."
-        yield Finding(Level.WARNING, message, hint, "notify")
+        remedy = Remedy(RemedyKind.SET_ALARM, name, ("--to", "URL"))
+        yield Finding(
+            Level.WARNING, message, f"Run '{remedy.command}', then 'lastgood kit refresh KIT'.", "notify", remedy
+        )
 
 
 def has_scheduled_backup(ledger: Ledger) -> bool:
-    """By the host that is enrolled now."""
+    """Whether a scheduler has ever started a backup on the host that is enrolled now."""
     present = [host.key for host in ledger.keys.current.hosts[-1:]]
     return any(sound.record.scheduled and sound.record.signer in present for sound in ledger.chain.sound.values())
 

@@ -43,6 +43,10 @@ def _run(*command: str, stdin: bytes = b"", check: bool = True) -> subprocess.Co
 
 
 class Scheduler(ABC):
+    def machine_problem(self) -> LastgoodError | None:
+        """What keeps every task on this machine from running. Installing a task again does not mend it."""
+        return None
+
     @abstractmethod
     def install(self, task: Task) -> None: ...
 
@@ -51,7 +55,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def problem(self, task: Task) -> str:
-        """Why the task will not run, if it will not."""
+        """What is wrong with the task's own entry, or "" if nothing is."""
 
     @abstractmethod
     @contextmanager
@@ -100,9 +104,14 @@ class Systemd(Scheduler):
         for state in ("enabled", "active"):
             if _run(*self._systemctl, f"is-{state}", f"{task.name}.timer", check=False).returncode:
                 return f"{task.name}.timer is not {state}"
-        if os.geteuid() and not Path("/var/lib/systemd/linger", user_name()).exists():
-            return "it runs only while this user is logged in, until you run 'loginctl enable-linger'"
         return ""
+
+    def machine_problem(self) -> LastgoodError | None:
+        if os.geteuid() and not Path("/var/lib/systemd/linger", user_name()).exists():
+            return LastgoodError(
+                "systemd runs it only while this user is logged in", "Run 'loginctl enable-linger' on that machine."
+            )
+        return None
 
     @contextmanager
     def triggered(self, task: Task) -> Iterator[None]:
@@ -157,15 +166,24 @@ class Cron(Scheduler):
             self._put(name, None)
 
     def problem(self, task: Task) -> str:
-        import psutil
-
         if self._line(task, f"{task.minute} {task.hour} * * *", "") not in self._lines():
             return "its line in the crontab is gone, or was changed"
-        names = {process.info["name"] for process in psutil.process_iter(["name"])}
-        return "" if names & {"cron", "crond"} else "no cron daemon is running"
+        return ""
+
+    def machine_problem(self) -> LastgoodError | None:
+        import psutil
+
+        if any(process.info["name"] in ("cron", "crond") for process in psutil.process_iter(["name"])):
+            return None
+        return LastgoodError(
+            "no cron daemon is running",
+            "Start cron on that machine (Debian: sudo service cron start). The jobs are in its crontab, and then run.",
+        )
 
     @contextmanager
     def triggered(self, task: Task) -> Iterator[None]:
+        if problem := self.machine_problem():
+            raise problem.retold(f"cron cannot start the job: {problem.message}.")
         # The flag file makes the line fire once, even if we are killed before we can take it out.
         flag = task.script.with_suffix(".once")
         flag.touch()
@@ -193,7 +211,9 @@ class Cron(Scheduler):
 
     def _put(self, name: str, line: bytes | None) -> None:
         before = self._lines()
-        lines = [kept for kept in before if not kept.endswith(f" # {name}".encode())] + ([line] if line else [])
+        lines = [kept for kept in before if not kept.endswith(f" # {name}".encode())]
+        if line:
+            lines.append(line)
         if lines != before:
             _run("crontab", "-", stdin=b"".join(kept + b"\n" for kept in lines))
 

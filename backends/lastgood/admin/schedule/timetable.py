@@ -1,6 +1,5 @@
 """When each job runs. This is on record in the vault, as data alone, so that it outlives every machine."""
 
-import shlex
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,7 +9,7 @@ import msgspec
 from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.admin.schedule.jobs import Job, JobState
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.errors import LastgoodError
 from lastgood.format.receipts import Scheduled, Timing
 from lastgood.ledger.ledger import Ledger
@@ -32,7 +31,7 @@ def job_of(agent: str, kind: str, timing: Timing, passphrase_file: Path | None =
 
 
 def put_on_record(access: Access, states: list[JobState], timing: Timing | None) -> list[JobState]:
-    """The jobs are installed or removed already. So a failure here is no error, but a finding of the last state."""
+    """Sign a receipt for jobs that were just installed or removed. That work is done, so a failure is only a note."""
     if not states:
         return states
     try:
@@ -46,20 +45,24 @@ def put_on_record(access: Access, states: list[JobState], timing: Timing | None)
 
 
 def on_record(ledger: Ledger) -> dict[str, Timing | None]:
-    """By job. None for one that was removed, and no entry for one that was never recorded."""
+    """Each job's recorded timing: None for one that was removed, and no entry for one that was never recorded."""
     newest = {kind: signed.event.timing for signed in ledger.receipt_index.of(Scheduled) for kind in signed.event.jobs}
     return {kind: newest[kind] for kind in JOBS if kind in newest}
 
 
 def install_commands(agent: str, timings: Mapping[str, Timing | None]) -> list[str]:
-    """What a person would type to install those jobs, each with its machine's own scheduler."""
+    return [remedy.command for remedy in install_remedies(agent, timings)]
+
+
+def install_remedies(agent: str, timings: Mapping[str, Timing | None]) -> list[Remedy]:
+    """What installs those jobs at their recorded times, each with its machine's own scheduler."""
     by_timing: dict[Timing, list[str]] = {}
     for kind, timing in timings.items():
         if timing:
             by_timing.setdefault(timing, []).append(kind)
-    commands = []
+    remedies = []
     for timing, kinds in by_timing.items():
-        only = [] if len(kinds) == len(JOBS) else [f"--job {kind}" for kind in kinds]
-        when = f"--at {timing.hour:02}:{timing.minute:02} --budget {shlex.quote(text.printable(timing.budget))}"
-        commands.append(" ".join([f"lastgood schedule install {agent}", *only, when]))
-    return commands
+        only = [] if len(kinds) == len(JOBS) else [word for kind in kinds for word in ("--job", kind)]
+        when = ("--at", f"{timing.hour:02}:{timing.minute:02}", "--budget", text.printable(timing.budget))
+        remedies.append(Remedy(RemedyKind.INSTALL_SCHEDULE, agent, (*only, *when)))
+    return remedies

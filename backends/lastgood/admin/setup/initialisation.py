@@ -1,4 +1,4 @@
-"""`init`: keys, kit, enrolment and the first record of the key log."""
+"""The first step of a set-up: an agent's keys, its kit, its host's enrolment and the first record of its key log."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood.admin.keys.kits import kit_receipt, ssh_destinations
+from lastgood.admin.keys import kits
 from lastgood.admin.setup.recognition import require_folder
 from lastgood.base import text
 from lastgood.base.home import Home
-from lastgood.config.settings import Agent, AgentSettings
+from lastgood.config.settings import Agent, AgentSettings, check_name
 from lastgood.crypto import encryption, signing
 from lastgood.errors import BadSettings, LastgoodError, Refused, WrongKey
 from lastgood.format import records
@@ -44,53 +44,52 @@ class SetUp(msgspec.Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...]
 
 
-def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphrase: str | None) -> SetUp:
-    """Until the key log is in the vault, a failure leaves nothing behind. After that, the kit can finish the job."""
-    kit_file = kit_file.expanduser().absolute()
-    owner_secret = signing.new_secret()
+def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path | None, passphrase: str | None) -> SetUp:
+    """Make the agent's keys, and put them on record. With no `kit_file` the kit waits in the home, to be written last.
+
+    The keys are on the disk before anything is sealed to them. If a set-up with a waiting kit is cut off, the next one
+    of that name takes them up again. With a `kit_file`, that kit can finish the job through `recover`.
+    """
+    check_name(name)
+    kit_path = kit_file.expanduser().absolute() if kit_file else kits.waiting_file(home, name)
+    earlier_kit, earlier_keyring = _unfinished(home, name, passphrase) if kit_file is None else (None, None)
+    owner_secret = earlier_kit.signing_secret if earlier_kit else signing.new_secret()
     settings = msgspec.structs.replace(absolute_paths(wanted), owner=signing.public_key(owner_secret))
     settings_file.check_agent(home.config, name, settings)
-    _require_new(home, name, kit_file)
+    _require_new(home, name, *(() if earlier_kit else (kit_path, home.keyring_file(name))))
     agent = resolve(home.config, name, settings)
     kit = Kit(
         agent=name,
         signing_secret=owner_secret,
-        identities=(encryption.new_identity(),),
+        identities=earlier_kit.identities if earlier_kit else (encryption.new_identity(),),
         settings=settings,
         profile=for_kit(home.config, settings.runtime),
         notify=settings_file.load_notify(home.settings_file),
-        routes=ssh_routes.collect(ssh_destinations(settings)),
+        routes=ssh_routes.collect(kits.ssh_destinations(settings)),
     )
-    keyring = Keyring(agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),))
+    keyring = earlier_keyring or Keyring(
+        agent=name, signing_secret=signing.new_secret(), identities=(encryption.new_identity(),)
+    )
     with Access(home, agent, lambda: keyring) as access, access.host.connect() as host, ExitStack() as undo:
-        _check_first_places(agent, host, kit_file)
+        _check_first_places(agent, host, kit_path if kit_file else None)
         access.copies.each(lambda vault: vault.prepare())
         access.copies.refresh()
-        _require_empty_vaults(access)
-        for path, content in ((kit_file, kit), (home.keyring_file(name), keyring)):
-            secret_files.save(path, content, passphrase, replace=False)
-            undo.callback(path.unlink)
-        block_key = secrets.token_bytes(32)
-        sealed = encryption.seal(block_key, [keyring.recipient, kit.recipient])
-        _prove_kit(kit_file, passphrase, sealed, block_key)
-        identity = host.run(enrolled_agents.enrol, agent, block_key)
-        undo.callback(_quietly, lambda: host.run(enrolled_agents.withdraw, name, agent.owner))
-        first = Keys(
-            agent=name,
-            seq=1,
-            previous=None,
-            time=text.now(),
-            signer=kit.signer,
-            note="init",
-            operators=(Key(keyring.signer, actor()),),
-            hosts=(Key(identity.signer, identity.hostname),),
-            recipients=(Key(keyring.recipient, actor()), Key(kit.recipient, KIT_NAME)),
-            block_key=sealed,
-        )
-        store(access.copies, layout.record(layout.KEYS, 1), records.sign(first, owner_secret))
+        is_on_record = _is_on_record(access, may_be=earlier_kit is not None)
+        for path, content in ((kit_path, kit), (home.keyring_file(name), keyring)):
+            secret_files.save(path, content, passphrase, replace=earlier_kit is not None)
+            if earlier_kit is None:
+                undo.callback(path.unlink)
+        if not is_on_record:
+            first = _enrol(access, host, kit, kit_path, passphrase)
+            undo.callback(_quietly, lambda: host.run(enrolled_agents.withdraw, name, agent.owner))
+            if kit_file is None:
+                # Whether or not the record arrives, these keys are the ones to continue with.
+                undo.pop_all()
+            store(access.copies, layout.record(layout.KEYS, 1), records.sign(first, owner_secret))
         undo.pop_all()
         settings_file.put_agent(home.settings_file, name, msgspec.to_builtins(settings))
-        access.record(kit_receipt(kit, tried=False))
+        if kit_file:
+            access.record(kits.kit_receipt(kit, tried=False))
         access.history()
         left_out = host.ask(live_survey.survey, agent, ()).carried
     return SetUp(
@@ -98,18 +97,48 @@ def set_up(home: Home, name: str, wanted: AgentSettings, kit_file: Path, passphr
         root=agent.root,
         host=agent.host,
         vaults=agent.vaults,
-        kit=str(kit_file),
+        kit=str(kit_path),
         settings_file=str(home.settings_file),
         left_out=left_out,
     )
 
 
+def _unfinished(home: Home, name: str, passphrase: str | None) -> tuple[Kit | None, Keyring | None]:
+    """The keys that a set-up of this name had made when it was cut off."""
+    waiting, keyring_file = kits.waiting_file(home, name), home.keyring_file(name)
+    if not waiting.exists():
+        return None, None
+    kit, _ = secret_files.load(waiting, Kit, lambda _: passphrase)
+    return kit, secret_files.load(keyring_file, Keyring, lambda _: passphrase)[0] if keyring_file.exists() else None
+
+
+def _enrol(access: Access, host: Connection, kit: Kit, kit_path: Path, passphrase: str | None) -> Keys:
+    """Give the host its keys, once the kit has shown that it decrypts. Returns the key log's first record."""
+    keyring, block_key = access.keyring(), secrets.token_bytes(32)
+    sealed = encryption.seal(block_key, [keyring.recipient, kit.recipient])
+    _prove_kit(kit_path, passphrase, sealed, block_key)
+    identity = host.run(enrolled_agents.enrol, access.agent, block_key)
+    return Keys(
+        agent=kit.agent,
+        seq=1,
+        previous=None,
+        time=text.now(),
+        signer=kit.signer,
+        note="init",
+        operators=(Key(keyring.signer, actor()),),
+        hosts=(Key(identity.signer, identity.hostname),),
+        recipients=(Key(keyring.recipient, actor()), Key(kit.recipient, KIT_NAME)),
+        block_key=sealed,
+    )
+
+
 def follow(home: Home, name: str, owner: str, vaults: Sequence[str]) -> History:
+    """Set an auditor's machine up to read an agent's vaults, with public keys alone."""
     settings = absolute_paths(AgentSettings(root="/", vaults=tuple(vaults), owner=owner.strip(), vault_only=True))
     if not re.fullmatch(r"ed25519:[A-Za-z0-9+/]{43}=", settings.owner):
         raise BadSettings("That is not a whole public key.", "Ask the operator for the line 'owner' of the settings.")
     settings_file.check_agent(home.config, name, settings)
-    _require_new(home, name)
+    _require_new(home, name, home.keyring_file(name))
     with ReadOnlyAccess(home, resolve(home.config, name, settings)) as access:
         history = access.history()
         # From here on, a vault that is cut short shows.
@@ -122,7 +151,7 @@ def _require_new(home: Home, name: str, *files: Path) -> None:
     settings_file.require_editable(home.settings_file)
     if name in settings_file.names(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Choose another name.")
-    for path in (*files, home.keyring_file(name)):
+    for path in files:
         if os.path.lexists(path):
             raise Refused(
                 f"{path} already exists, and may hold the only key to some backups.",
@@ -131,40 +160,46 @@ def _require_new(home: Home, name: str, *files: Path) -> None:
 
 
 def check_places(agent: Agent, host: Connection) -> enrolled_agents.HostFacts:
-    found = host.ask(enrolled_agents.surroundings, agent.name, agent.root, list(filter(is_path, agent.vaults)))
-    for address, path in found.vault_paths.items():
-        if Path(path).is_relative_to(found.root) or Path(found.root).is_relative_to(Path(path, agent.name)):
+    """Refuse vaults that lie in the root or in one another, by their real paths on the agent's host."""
+    facts = host.ask(enrolled_agents.surroundings, agent.name, agent.root, list(filter(is_path, agent.vaults)))
+    for address, path in facts.vault_paths.items():
+        if Path(path).is_relative_to(facts.root) or Path(facts.root).is_relative_to(Path(path, agent.name)):
             raise Refused(
                 f"The vault {address} and the root lie in one another, so one accident would take both.",
                 "Choose a vault outside the root.",
             )
-    if len(set(found.vault_paths.values())) < len(found.vault_paths):
+    if len(set(facts.vault_paths.values())) < len(facts.vault_paths):
         raise Refused("Two of the vaults are the same folder.", "Name each vault once.")
-    return found
+    return facts
 
 
-def _check_first_places(agent: Agent, host: Connection, kit_file: Path) -> None:
-    found = check_places(agent, host)
-    require_folder(agent, found.root_is_folder)
-    if found.enrolled_for and agent.host:
+def _check_first_places(agent: Agent, host: Connection, kit_file: Path | None) -> None:
+    facts = check_places(agent, host)
+    require_folder(agent, facts.root_is_folder)
+    if facts.enrolled_for not in (None, agent.owner) and agent.host:
         raise Refused(
             f"{agent.place} already backs up an agent named '{agent.name}'.",
             "Choose another name, or take that one over with 'lastgood recover KIT'.",
         )
-    for place in (found.root, *found.vault_paths.values()) if agent.host is None else ():
-        if kit_file.resolve().is_relative_to(place):
-            raise Refused(f"The kit would lie in {place}, beside what it unlocks.", "Choose another place for it.")
+    if kit_file:
+        kits.check_destination(kit_file, agent)
 
 
-def _require_empty_vaults(access: Access) -> None:
-    for error in access.copies.failed.values():
-        raise error
-    for address, held in access.copies.held.items():
-        if any(map(layout.is_known, held)):
-            raise Refused(
-                f"The vault {address} already holds backups of '{access.agent.name}'.",
-                "Take them over with 'lastgood recover KIT', or choose another name or vault.",
-            )
+def _is_on_record(access: Access, *, may_be: bool) -> bool:
+    """Whether the vaults hold the key log of a set-up that was cut off. Any other history is refused."""
+    if access.copies.failed:
+        raise next(iter(access.copies.failed.values()))
+    used = [address for address, names in access.copies.held.items() if any(map(layout.is_known, names))]
+    if used and may_be:
+        with suppress(LastgoodError):
+            access.require_operator()
+            return True
+    if used:
+        raise Refused(
+            f"The vault {used[0]} already holds backups of '{access.agent.name}'.",
+            "Take them over with 'lastgood recover KIT', or choose another name or vault.",
+        )
+    return False
 
 
 def _prove_kit(kit_file: Path, passphrase: str | None, sealed: bytes, expected: bytes) -> None:

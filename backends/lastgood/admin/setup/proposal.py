@@ -1,5 +1,7 @@
 """The settings that `init` proposes, and what it says of them."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from lastgood.admin.setup import recognition
@@ -10,7 +12,7 @@ from lastgood.config.settings import AgentSettings, check_name
 from lastgood.hosts.host import open_host
 from lastgood.runtimes import profile
 from lastgood.runtimes.profile import Identity, Profile
-from lastgood.session.settings_file import absolute_paths
+from lastgood.session import settings_file
 
 
 class Proposal(msgspec.Struct, frozen=True):
@@ -18,23 +20,31 @@ class Proposal(msgspec.Struct, frozen=True):
     identity: Identity
     preview: Preview
 
-    def lines(self) -> list[str]:
+    def lines(self) -> Iterator[str]:
+        """What a backup would save and leave out, for the user to look over."""
         settings, preview, supervisor = self.settings, self.preview, self.settings.supervisor
-        how = f"through {supervisor.kind} {text.some(supervisor.units)}".rstrip()
-        return [
-            f"Runtime: {self.identity.title or settings.runtime} ({settings.runtime})",
-            f"Saved: {text.count(preview.files, 'file')}, {text.size(preview.bytes)}: {text.some(preview.largest, 8)}",
-            *(f"Saved too, from outside the root: {place}" for place in preview.places),
-            *([f"Not followed: {text.some(preview.not_followed, 12)}"] if preview.not_followed else []),
-            *[f"Databases, copied while they run: {text.some(preview.databases, 8)}"] * bool(preview.databases),
-            *(f"Left out, as {why}: {text.some(paths, 12)}" for why, paths in preview.left_out.items()),
-            *(f"Secrets stay, encrypted, in {words}" for words in self.identity.secrets),
-            *[f"Stopped and started {'as a plain process' if supervisor.kind == 'process' else how}"]
-            * bool(supervisor.kind),
-            *([f"Read, restored and run as the user {settings.user}"] if settings.user else []),
-            *(f"Warning: saved whole, but new to the profile: {one}" for one in preview.unknown),
-            *(f"Limit: {words}" for words in self.identity.limits),
-        ]
+        yield f"Runtime: {self.identity.title or settings.runtime} ({settings.runtime})"
+        yield f"Saved: {text.count(preview.files, 'file')}, {text.size(preview.bytes)}: {text.some(preview.largest, 8)}"
+        for place in preview.places:
+            yield f"Saved too, from outside the root: {place}"
+        if preview.not_followed:
+            yield f"Not followed: {text.some(preview.not_followed, 12)}"
+        if preview.databases:
+            yield f"Databases, copied while they run: {text.some(preview.databases, 8)}"
+        for why, paths in preview.left_out.items():
+            yield f"Left out, as {why}: {text.some(paths, 12)}"
+        for where in self.identity.secrets:
+            yield f"Secrets stay, encrypted, in {where}"
+        if supervisor.kind == "process":
+            yield "Stopped and started as a plain process"
+        elif supervisor.kind:
+            yield f"Stopped and started through {supervisor.kind} {text.some(supervisor.units)}".rstrip()
+        if settings.user:
+            yield f"Read, restored and run as the user {settings.user}"
+        for database in preview.unknown:
+            yield f"Warning: saved whole, but new to the profile: {database}"
+        for limit in self.identity.limits:
+            yield f"Limit: {limit}"
 
 
 def _profiles(home: Home) -> dict[str, Profile]:
@@ -42,33 +52,36 @@ def _profiles(home: Home) -> dict[str, Profile]:
 
 
 def installed(home: Home, host: str | None, host_program: str) -> list[InstalledAgent]:
+    """The agents in their runtimes' usual folders on that machine, less those that are set up."""
+    loaded = settings_file.load_each(home.settings_file).values()
+    taken = {settings.root for settings in loaded if isinstance(settings, AgentSettings) and settings.host == host}
     with open_host(home, host, host_program) as machine, machine.connect_read_only() as link:
-        return link.ask(recognition.installed, _profiles(home))
+        return [agent for agent in link.ask(recognition.installed, _profiles(home)) if agent.root not in taken]
 
 
 def propose(home: Home, name: str, wanted: AgentSettings, runtime: str | None) -> Proposal:
-    """What `wanted` sets stays as it is. With no `runtime`, it is recognised from the root."""
+    """Fill in what `wanted` leaves open, by looking at the root. With no `runtime`, that is recognised too."""
     check_name(name)
-    wanted = absolute_paths(wanted)
+    wanted = settings_file.absolute_paths(wanted)
     profiles = {runtime: profile.profile_of(home.config, runtime)} if runtime else _profiles(home)
     with open_host(home, wanted.host, wanted.host_program) as machine, machine.connect_read_only() as link:
-        found = link.ask(recognition.recognise, wanted.root, profiles, runtime)
-        known = profiles[found.runtime]
+        recognised = link.ask(recognition.recognise, wanted.root, profiles, runtime)
+        known = profiles[recognised.runtime]
         settings = msgspec.structs.replace(
             wanted,
-            runtime=found.runtime,
-            user=wanted.user or found.user,
-            program=wanted.program or found.program,
-            supervisor=wanted.supervisor if wanted.supervisor.kind else found.supervisor,
-            instances=wanted.instances or found.instances,
-            rehearsal=msgspec.structs.replace(wanted.rehearsal, expose=wanted.rehearsal.expose or found.installed_in),
+            runtime=recognised.runtime,
+            user=wanted.user or recognised.user,
+            program=wanted.program or recognised.program,
+            supervisor=wanted.supervisor if wanted.supervisor.kind else recognised.supervisor,
+            instances=wanted.instances or recognised.instances,
+            rehearsal=msgspec.structs.replace(
+                wanted.rehearsal, expose=wanted.rehearsal.expose or recognised.installed_in
+            ),
         )
         # There is no owner's key yet, and there need be no vault.
         unowned = msgspec.structs.replace(settings, owner="nobody", vaults=settings.vaults or ("/",))
         preview = link.ask(recognition.preview, profile.resolve(home.config, name, unowned))
-    limits = [f"The program '{known.program}' was not found. Set 'program'."] * bool(
-        known.program and not settings.program
-    )
-    return Proposal(
-        settings, msgspec.structs.replace(known.identity, limits=(*limits, *known.identity.limits)), preview
-    )
+    limits = known.identity.limits
+    if known.program and not settings.program:
+        limits = (f"The program '{known.program}' was not found. Set 'program'.", *limits)
+    return Proposal(settings, msgspec.structs.replace(known.identity, limits=limits), preview)

@@ -79,9 +79,7 @@ class Preview(msgspec.Struct, frozen=True, kw_only=True):
 
 def _usual_homes(profile: Profile) -> list[Path]:
     patterns = (os.path.expanduser(os.path.expandvars(home)) for home in profile.identity.homes)
-    return [
-        Path(found).resolve() for pattern in patterns for found in sorted(glob.glob(pattern)) if os.path.isdir(found)
-    ]
+    return [Path(path).resolve() for pattern in patterns for path in sorted(glob.glob(pattern)) if os.path.isdir(path)]
 
 
 def _runtime_of(root: Path, profiles: dict[str, Profile], scratch: Path) -> str:
@@ -95,8 +93,8 @@ def _runtime_of(root: Path, profiles: dict[str, Profile], scratch: Path) -> str:
         path, _, table = marker.partition(":")
         if not table:
             return any(root.glob(path))
-        near = (found for depth in (path, f"*/{path}") for found in sqlite_files.find(root, depth))
-        return any(table in tables_of(found) for found in near)
+        near = (database for depth in (path, f"*/{path}") for database in sqlite_files.find(root, depth))
+        return any(table in tables_of(database) for database in near)
 
     # Names first: they cost nothing, while each database has to be copied.
     groups = [(name, group) for name, profile in profiles.items() for group in profile.identity.markers]
@@ -128,7 +126,9 @@ def recognise(session: Session, typed_root: str, profiles: dict[str, Profile], r
         user=user_to_propose(root),
         program=program,
         supervisor=_supervisor(root, profile),
-        instances=tuple(str(one.relative_to(root)) for one in nested if any(one in path.parents for path in in_use)),
+        instances=tuple(
+            str(folder.relative_to(root)) for folder in nested if any(folder in path.parents for path in in_use)
+        ),
         installed_in=tuple(dict.fromkeys(_folders_of(program, running))),
     )
 
@@ -142,7 +142,7 @@ def _program(name: str, running: list[psutil.Process]) -> str | None:
 
 
 def _folders_of(program: str | None, running: list[psutil.Process]) -> Iterator[str]:
-    """A rehearsal's sandbox has to see them. One that holds a home folder would show it far too much."""
+    """The folders that a rehearsal's sandbox must see to run the program. None of them may hold a home folder."""
     files = [Path(program), Path(program).resolve()] if program else []
     with suppress(psutil.Error):
         files += [Path(process.exe()) for process in running]
@@ -181,17 +181,21 @@ def preview(session: Session, agent: Agent) -> Preview:
     state, sizes, files = find_places(agent, session.home), Counter[str](), 0
     require_folder(agent, state.root.is_dir())
     left_out: dict[str, list[str]] = {}
-    found_databases, unknown = [], []
-    for found in walk(state, selection_for(agent, session.home)):
-        name, file = printable(found.path), state.file(found.path)
-        if isinstance(found.status, OSError):
+    databases, unknown = [], []
+    for entry in walk(state, selection_for(agent, session.home)):
+        name, file = printable(entry.path), state.file(entry.path)
+        if isinstance(entry.status, OSError):
             continue
-        if found.verdict is not Treatment.KEEP:
-            left_out.setdefault(_WHY[found.verdict], []).append(name + "/" * stat.S_ISDIR(found.status.st_mode))
-        elif stat.S_ISREG(found.status.st_mode) and not found.path.endswith(sqlite_files.SIDECARS):
+        if entry.verdict is not Treatment.KEEP:
+            left_out.setdefault(_WHY[entry.verdict], []).append(
+                f"{name}/" if stat.S_ISDIR(entry.status.st_mode) else name
+            )
+        elif stat.S_ISREG(entry.status.st_mode) and not entry.path.endswith(sqlite_files.SIDECARS):
             files += 1
-            sizes[name.partition("/")[0] + "/" * ("/" in name)] += found.status.st_size
-            found_databases += [name] * (sqlite_files.is_named_like_one(file) and found.status.st_size > 0)
+            top, slash, _ = name.partition("/")
+            sizes[top + slash] += entry.status.st_size
+            if sqlite_files.is_named_like_one(file) and entry.status.st_size > 0:
+                databases.append(name)
     for path in sorted({path for schema in agent.schemas for path in sqlite_files.find(state, schema.database)}):
         with (
             suppress(apsw.Error, OSError),
@@ -203,7 +207,7 @@ def preview(session: Session, agent: Agent) -> Preview:
         files=files,
         bytes=sizes.total(),
         largest=tuple(name for name, _ in sizes.most_common(12)),
-        databases=tuple(found_databases),
+        databases=tuple(databases),
         left_out=left_out,
         unknown=tuple(unknown),
         places=tuple(map(str, state.outside.values())),

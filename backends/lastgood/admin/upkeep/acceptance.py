@@ -37,20 +37,22 @@ def losses_of(access: Access, snapshot: Snapshot, parts: Sequence[str] = ()) -> 
 
 
 def acceptable(access: Access, selector: str) -> Snapshot:
+    """The chosen snapshot, if accepting its losses would make it a good one."""
     snapshot, name = access.history().pick(selector), access.agent.name
     if snapshot.digest in access.ledger.receipt_index.marked_bad:
         hint = f"Take that back first: lastgood mark-bad {name} {snapshot.seq} --undo --note WHY"
         raise Refused(f"Snapshot {snapshot.seq} was marked bad.", hint)
     if snapshot.state is not State.SUSPECT:
         raise Refused(f"Snapshot {snapshot.seq} is {snapshot.state}, and not suspect.", "Nothing was recorded.")
-    for reason in (reason for reason in BEYOND_ACCEPTANCE if reason in snapshot.reasons):
-        hint = "Restore or mend it, or leave it out with 'exclude'. Then back up, and accept that snapshot."
-        raise Refused(f"Snapshot {snapshot.seq} cannot become a good one: {reason}.", hint)
+    for reason in BEYOND_ACCEPTANCE:
+        if reason in snapshot.reasons:
+            hint = "Restore or mend it, or leave it out with 'exclude'. Then back up, and accept that snapshot."
+            raise Refused(f"Snapshot {snapshot.seq} cannot become a good one: {reason}.", hint)
     return snapshot
 
 
 def accept(access: Access, selector: str, note: str, parts: Sequence[str]) -> list[Finding]:
-    """Returns each loss that was accepted, and a warning for each that still stands."""
+    """Record that a snapshot's losses were meant. Returns each of them, and a warning for each that still stands."""
     snapshot, note = acceptable(access, selector), require_note(note)
     covered = losses_of(access, snapshot, parts)
     keys = tuple(loss.code for loss in covered if loss.code)
@@ -63,11 +65,11 @@ def accept(access: Access, selector: str, note: str, parts: Sequence[str]) -> li
 
 
 def mark_bad(access: Access, selectors: Sequence[str], note: str, *, undo: bool) -> list[Snapshot]:
-    """Returns the snapshots whose mark has changed."""
-    history, standing = access.history(), access.ledger.receipt_index
+    """Keep snapshots from being last-good, or take that back. Returns those whose mark has changed."""
+    history, receipts = access.history(), access.ledger.receipt_index
     chosen = {snapshot.digest: snapshot for selector in selectors for snapshot in _picked(history, selector)}
-    marked = {*standing.marked_bad, *(standing.rejected if undo else ())}
-    changing = {digest: one for digest, one in chosen.items() if digest and (digest in marked) == undo}
+    marked = {*receipts.marked_bad, *(receipts.rejected if undo else ())}
+    changing = {digest: snapshot for digest, snapshot in chosen.items() if digest and (digest in marked) == undo}
     if not changing:
         problem = "None of those snapshots is marked bad." if undo else "Those snapshots are marked bad already."
         raise Refused(problem, "Nothing was recorded.")
@@ -85,7 +87,7 @@ def _picked(history: History, selector: str) -> list[Snapshot]:
 
 
 def _is_named(name: PartName | None, typed: str) -> bool:
-    """By the words of the finding, or as PATH or PATH:TABLE."""
+    """Whether the operator means this part. They may give the words of the finding, PATH or PATH:TABLE."""
     if name is None or typed == str(name):
         return name is not None
     path, colon, table = typed.rpartition(":") if name.within and ":" in typed else (typed, "", "")

@@ -25,15 +25,26 @@ def require_note(note: str) -> str:
     return note.strip()
 
 
+def use_only_vault(access: Access, address: str) -> None:
+    """Have packs read from this vault alone, so that a drill proves that very copy."""
+    if address not in access.agent.vaults:
+        hint = text.suggestion(address, access.agent.vaults)
+        raise BadSettings(f"'{access.agent.name}' has no vault {address}.", hint)
+    access.copies.only_source = address
+
+
 def accept_faults(access: Access, note: str, branch: str | None) -> list[Finding]:
+    """Put the vaults' present faults on the record as known, so that they raise no more alarms."""
     history = access.history()
-    for address in access.copies.failed:
+    if access.copies.failed:
+        address = next(iter(access.copies.failed))
         raise Refused(f"The vault {address} does not answer, and may hold what seems lost.", "Bring it back first.")
     faults = [finding for finding in history.findings if finding.level is Level.DAMAGE]
     if not (faults or branch):
         raise Refused(f"The vaults of '{history.agent}' show no fault to accept.", "Nothing was recorded.")
-    for fork in (fault for fault in faults if fault.code.startswith("fork:") and not branch):
-        raise Refused(fork.message, fork.hint)
+    for fault in faults:
+        if fault.code.startswith("fork:") and not branch:
+            raise Refused(fault.message, fault.hint)
     chosen = history.pick(branch).digest if branch else None
     access.record(FaultsAccepted(codes=tuple(fault.code for fault in faults), branch=chosen), require_note(note))
     return faults
@@ -58,14 +69,16 @@ def _require_lifetime_fits(address: str, policy: Retention | None) -> None:
 
 
 def hold(access: Access, snapshot: Snapshot, note: str, *, release: bool) -> None:
+    """Pin a snapshot, so that expiry spares it, or unpin it."""
     if release and not snapshot.held:
-        raise Refused(f"Snapshot {snapshot.seq} is not held.", "Nothing was changed.")
+        raise Refused(f"Snapshot {snapshot.seq} is not pinned.", "Nothing was changed.")
     if not release and (snapshot.state is State.EXPIRED or snapshot.digest is None):
-        raise Refused(f"Snapshot {snapshot.seq} is {snapshot.state}, so there is nothing to hold.", "Choose another.")
+        raise Refused(f"Snapshot {snapshot.seq} is {snapshot.state}, so there is nothing to pin.", "Choose another.")
     access.record(Hold(snapshot=snapshot.digest or "", held=not release), require_note(note))
 
 
 def add_vault(access: Access, address: str, progress: Progress) -> list[Finding]:
+    """The vault is named in the settings only once it holds the whole history."""
     home, name = access.home, access.agent.name
     settings = settings_file.load_agent(home.settings_file, name)
     address = settings_file.absolute_paths(msgspec.structs.replace(settings, vaults=(address,))).vaults[0]

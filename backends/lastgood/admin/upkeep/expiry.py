@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.config.settings import Agent
 from lastgood.errors import BadSettings, Damaged, LastgoodError, Refused, explained
 from lastgood.format.records import Header
@@ -47,7 +47,7 @@ class Expiry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def expire_vault(address: str, agents: Sequence[str], *, dry_run: bool, owner: str | None = None) -> Iterator[Expiry]:
-    """One agent's trouble does not keep the others from their turn."""
+    """Expire each agent in a vault. One agent's trouble does not keep the others from their turn."""
     address = os.path.abspath(os.path.expanduser(address)) if is_path(address) else address
     check_address(address)
     for agent in agents or _agents_in(address):
@@ -67,8 +67,9 @@ def expire(vault: Keeper, agent: str, *, dry_run: bool, owner: str | None = None
     ledger = Ledger(VaultSet([vault]), stand_in, SeenHeads(owner=owner))
     policy = ledger.keys.current.retention
     if policy is None:
-        hint = f"Sign one on the operator's machine: lastgood retention {agent} --daily 14 --weekly 8 --monthly 12"
-        finding = Finding(Level.WARNING, f"'{agent}' has no retention policy.", hint, "no-policy")
+        remedy = Remedy(RemedyKind.SET_RETENTION, agent, ("--daily", "14", "--weekly", "8", "--monthly", "12"))
+        hint = f"Sign one on the operator's machine: {remedy.command}"
+        finding = Finding(Level.WARNING, f"'{agent}' has no retention policy.", hint, "no-policy", remedy)
         return Expiry(agent=agent, dry_run=dry_run, findings=(finding,))
     assessment = Assessment(ledger, {}, now)
     _require_plain_history(ledger)
@@ -112,7 +113,7 @@ def _first_signer(vault: Keeper, agent: str) -> str:
 
 
 def _require_plain_history(ledger: Ledger) -> None:
-    """A record that is missing or forged might have been the one that needs a pack, or that holds a snapshot."""
+    """A record that is missing or forged might have been the one that needs a pack, or that pins a snapshot."""
     for finding in ledger.findings():
         if finding.level is not Level.NOTE:
             raise Refused(f"Nothing of '{ledger.agent.name}' was removed. {finding.message}", finding.hint)

@@ -46,6 +46,7 @@ class Repaired(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def repair(access: Access, back_up: Callable[[], int], progress: Progress) -> Repaired:
+    """Mend what other vaults can mend. Only if that is not enough is `back_up` called, to send blocks again."""
     verification.hash_packs(access.assessment, progress)
     hurt = _hurt(access)
     findings: list[Finding] = []
@@ -124,16 +125,16 @@ def _heal_from_other_packs(access: Access) -> bool:
 
 def _covering_packs(access: Access, snapshot: Snapshot, donors: list[Snapshot]) -> PackList:
     needs = access.assessment.needs
-    lists = [needs[one.digest] for one in (snapshot, *donors) if one.digest in needs]
+    lists = [needs[source.digest] for source in (snapshot, *donors) if source.digest in needs]
 
     def sound(packs: dict[str, int]) -> dict[str, int]:
         return {name: size for name, size in packs.items() if access.copies.holders(layout.pack(name), size)}
 
     offered = PackList(
-        tree=sound({name: size for one in lists for name, size in one.tree.items()}),
-        data=sound({name: size for one in lists for name, size in one.data.items()}),
+        tree=sound({name: size for packs in lists for name, size in packs.tree.items()}),
+        data=sound({name: size for packs in lists for name, size in packs.data.items()}),
     )
-    manifests = [access.ledger.chain.sound[one.digest or ""].record for one in (snapshot, *donors)]
+    manifests = [access.ledger.chain.sound[source.digest or ""].record for source in (snapshot, *donors)]
     return access.reader(manifests[0], offered).packs_in_use([manifest.directory for manifest in manifests])
 
 
