@@ -1,100 +1,242 @@
-"""Setting an agent up, one question at a time."""
+"""The set-up in the console, from finding the agent to a green check. The questions and the work are the engine's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import msgspec
 from textual.content import Content
 
-from lastgood.config.settings import AgentSettings
-from lastgood.errors import LastgoodError
+from lastgood.admin import alarms
+from lastgood.admin.checklist import ChecklistItem
+from lastgood.admin.setup import first_run, questions, remote_install
+from lastgood.admin.setup.proposal import Proposal
+from lastgood.admin.setup.questions import Question, Whereabouts
+from lastgood.admin.setup.recognition import InstalledAgent
+from lastgood.base.progress import Progress, Tick
+from lastgood.check.checks import Checked
+from lastgood.config.settings import AgentSettings, Notify
+from lastgood.errors import BadSettings, Refused
 from lastgood.operator import Operator
-from lastgood_console import wording
-from lastgood_console.dialogs import Ask, Notice
+from lastgood.session.secret_files import PassphraseNeeded
+from lastgood_console import forms, wording
+from lastgood_console.dialogs import Notice
+from lastgood_console.forms import Form, Lines, Work
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Task
+from lastgood_console.tones import Tone
 
-if TYPE_CHECKING:
-    from lastgood.admin.setup.initialisation import SetUp
-    from lastgood.admin.setup.proposal import Proposal
-    from lastgood.admin.setup.recognition import InstalledAgent
-
-_WHICH_FOLDER = "Which folder holds its state?"
+_STEPS = ("The agent", "The vault", "First backup and drill", "The schedule", "The alarm", "The recovery kit")
+Then = Callable[[], object]
+Escape = tuple[str, Then]
+_CANCEL: Escape = ("cancels", lambda: None)
 
 
 class SettingUp:
+    """Until the vault is chosen nothing is changed, and Esc goes back. After that, Esc skips a step."""
+
     def __init__(self, shared: SharedState, operator: Operator) -> None:
         self._shared = shared
         self._operator = operator
-        self._answers: list[str] = []
-        #: Those of an attempt that failed.
-        self._earlier: list[str] = []
+        self._installed: list[InstalledAgent] = []
+        self._typed_root = ""
+        self._name = ""
 
     def begin(self) -> None:
-        self._shared.tasks.start(
-            Task("Looking for agents", lambda _: self._operator.installed_agents(), self._ask_root)
-        )
+        def found(installed: list[InstalledAgent]) -> None:
+            self._installed = installed
+            self._ask_root()
 
-    def _ask(self, body: list[str], prompt: str, default: str, then: Callable[[], object]) -> None:
-        def answered(typed: str) -> None:
-            self._answers.append(typed)
-            then()
+        self._shared.tasks.start(Task("Looking for agents", lambda _: self._operator.installed_agents(), found))
 
-        default = self._earlier[len(self._answers)] if self._earlier else default
-        self._shared.ask(Ask(f"Set up, {len(self._answers) + 1} of 5", body, prompt, default=default), answered)
+    def _show(
+        self, step: int, body: Lines, asked: Sequence[Question], work: Work, done: Callable[[Any], object], **how: Any
+    ) -> None:
+        self._shared.show(Form(self._shared, _title(step), body, asked, work, done, **how))
 
-    def _ask_root(self, found: "list[InstalledAgent]") -> None:
-        body = [f"Found {one.title} in {one.root}." for one in found] or ["No known agent was found on this machine."]
-        body.append("For one on another machine, type SSH_HOST:FOLDER.")
-        self._ask(body, _WHICH_FOLDER, found[0].root if found else "", self._ask_name)
+    @property
+    def _place(self) -> Whereabouts:
+        return questions.whereabouts(self._typed_root, self._installed)
 
-    def _ask_again(self, error: LastgoodError) -> None:
-        self._earlier, self._answers = self._answers, []
-        body = [error.message, error.hint, "Enter keeps each answer that was right."]
-        self._ask(body, _WHICH_FOLDER, "", self._ask_name)
+    def _ask_root(self) -> None:
+        def reach(answers: list[str], progress: Progress) -> None:
+            self._typed_root = answers[0]
+            if host := self._place.host:
+                progress(Tick(f"Logging in to {host}"))
+                remote_install.require_installed(host)
+
+        question = questions.root(self._installed)
+        asked = replace(question, default=self._typed_root or question.default, explanation=())
+        self._show(1, question.explanation, [asked], reach, lambda _: self._ask_name())
 
     def _ask_name(self) -> None:
-        name = Path(self._answers[0]).name.lstrip(".")
-        self._ask(["You will type it to confirm a restore."], "What shall it be called?", name, self._ask_vault)
+        def look(answers: list[str], progress: Progress) -> Proposal:
+            self._name = answers[0]
+            progress(Tick("Looking at what a backup would save"))
+            wanted = AgentSettings(root=place.root, host=place.host, vaults=(), owner="")
+            return self._operator.propose(self._name, wanted, place.runtime)
 
-    def _ask_vault(self) -> None:
-        body = ["A folder on the agent's machine, or an ssh://, sftp:// or s3:// address. You can add more later."]
-        self._ask(body, "Where do backups go?", "~/lastgood-vault", self._ask_kit)
+        place, back = self._place, ("goes back", self._ask_root)
+        question = questions.name(self._operator.home, place.root)
+        body = [f"It lives in {place.root} on {place.host or 'this machine'}."]
+        self._show(1, body, [question], look, self._show_proposal, writes=False, escape=back)
 
-    def _ask_kit(self) -> None:
-        body = ["With the vault, this one file brings everything back after every machine is lost."]
-        self._ask(body, "Where shall the recovery kit be written?", f"~/{self._answers[1]}-kit.txt", self._look)
+    def _show_proposal(self, proposal: Proposal) -> None:
+        back = ("goes back", self._ask_name)
+        body = [*proposal.lines()]
+        self._show(1, body, [], lambda *_: proposal, self._ask_vault, writes=False, escape=back)
 
-    def _look(self) -> None:
-        place, name, vault, _ = self._answers
-        host, _, root = place.partition(":") if ":" in place.partition("/")[0] else ("", "", place)
-        wanted = AgentSettings(root=root, vaults=(vault,), owner="", host=host or None)
-        self._shared.tasks.start(
-            Task("Looking at it", lambda _: self._operator.propose(name, wanted), self._confirm, self._ask_again)
-        )
+    def _ask_vault(self, proposal: Proposal) -> None:
+        def set_up(answers: list[str], progress: Progress) -> None:
+            address = questions.vault_address(answers[0])
+            address = self._operator.authorize_vault(self._name, proposal.settings, address, progress)
+            progress(Tick("Making the keys"))
+            self._operator.init(self._name, msgspec.structs.replace(proposal.settings, vaults=(address,)), None)
 
-    def _confirm(self, proposal: "Proposal") -> None:
-        def init(_: str) -> None:
-            name, kit = self._answers[1], Path(self._answers[3])
-            self._shared.tasks.start(
-                Task(
-                    "Setting up",
-                    lambda _: self._operator.init(name, proposal.settings, kit),
-                    self._done,
-                    self._ask_again,
-                    writes=True,
-                )
-            )
+        back = ("goes back", lambda: self._show_proposal(proposal))
+        self._show(2, [VAULT_KEYS], [questions.vault(self._place)], set_up, lambda _: self._back_up(), escape=back)
 
-        body = [*proposal.lines(), "The kit gets no passphrase here. For one, use 'lastgood init'."]
-        self._shared.ask(Ask("Set up, 5 of 5", body, "Type yes to set it up.", expected="yes"), init)
+    def _back_up(self) -> None:
+        def work(_: list[str], progress: Progress) -> None:
+            first_run.back_up_and_drill(self._operator, self._name, progress)
 
-    def _done(self, done: "SetUp") -> None:
         self._shared.start()
-        body: list[str | Content] = [
-            wording.strong(f"Move {done.kit} off this machine now."),
-            "Once this machine is lost, nothing else opens the backups.",
-            "Next: b takes the first backup, and d proves it.",
-            f"For every night: lastgood schedule install {done.agent}",
+        body = ["A backup counts once it has been restored. So the first one is restored to a scratch folder, and read."]
+        self._show(3, body, [], work, lambda _: self._schedule(), at_once=True, escape=_skip_to(self._schedule))
+
+    def _schedule(self) -> None:
+        ask_schedule(self._shared, self._operator, self._name, self._alarm, _title(4), _skip_to(self._alarm))
+
+    def _alarm(self) -> None:
+        ask_alarm(self._shared, self._operator, self._kit, _title(5), _skip_to(self._kit), keeps_present=True)
+
+    def _kit(self) -> None:
+        ask_kit(self._shared, self._operator, self._name, self._end, _title(6), _skip_to(lambda: self._end([])))
+
+    def _end(self, about_the_kit: Lines) -> None:
+        def look(_: Progress) -> tuple[list[ChecklistItem], Checked]:
+            return self._operator.protection(self._name), self._operator.check([self._name])[0]
+
+        def show(result: tuple[list[ChecklistItem], Checked]) -> None:
+            items, checked = result
+            body: list[str | Content] = [*map(_checklist_line, items), "", wording.joined("The check: ", wording.state(checked.status))]
+            body += [finding.message for finding in checked.findings[:2] if checked.status != "ok"]
+            is_whole = all(item.is_done for item in items)
+            if not is_whole:
+                body.append("What is left stays on the Protection list, where Enter does it.")
+            self._shared.start()
+            title = f"{self._name} is protected" if is_whole else f"{self._name} is set up"
+            self._shared.show(Notice(title, [*body, "", *about_the_kit] if about_the_kit else body))
+
+        self._shared.tasks.start(Task("Running the check", look, show))
+
+
+VAULT_KEYS = (
+    "For another machine, lastgood makes an SSH key that can add backups and never delete them. It puts that key in "
+    "authorized_keys there over your own login, and adds one Include line to ~/.ssh/config."
+)
+
+
+def _title(step: int) -> str:
+    return f"Set up, {step} of {len(_STEPS)}: {_STEPS[step - 1]}"
+
+
+def _skip_to(step: Then) -> Escape:
+    return "skips this", step
+
+
+def _checklist_line(item: ChecklistItem) -> Content:
+    mark = wording.toned("✓ ", Tone.GOOD) if item.is_done else wording.toned("✗ ", Tone.CAUTION)
+    return wording.joined(mark, item.title.ljust(24), wording.faint(item.evidence))
+
+
+def ask_schedule(
+    shared: SharedState, operator: Operator, name: str, then: Then, title: str, escape: Escape = _CANCEL, at: str = ""
+) -> None:
+    def work(answers: list[str], progress: Progress) -> None:
+        try:
+            first_run.schedule(operator, name, questions.time_of_day(answers[0]), progress)
+        except PassphraseNeeded as error:
+            hint = f"Run: lastgood schedule install {name} --passphrase-file FILE"
+            raise Refused("Your key has a passphrase, which the nightly drill must read from a file.", hint) from error
+
+    question = questions.backup_time()
+    body = ["The machine's own scheduler gets the jobs, and runs the backup once now to show that it can."]
+    asked = [replace(question, default=at or question.default)]
+    shared.show(Form(shared, title, body, asked, work, lambda _: then(), escape=escape))
+
+
+def ask_alarm(
+    shared: SharedState,
+    operator: Operator,
+    then: Then,
+    title: str,
+    escape: Escape = _CANCEL,
+    *,
+    keeps_present: bool,
+    typed: Sequence[str] = ("", "", ""),
+) -> None:
+    """The answers join the ways that are set already, or else take their place. They are kept once a test arrives."""
+
+    def fire(answers: list[str], progress: Progress) -> tuple[list[str], Notify]:
+        address, command, ping = answers
+        others = present if keeps_present else alarms.without_ways(present)
+        notify = alarms.with_ways(others, (address,) if address else (), command, ping)
+        if not (notify.apprise or notify.command or notify.ping):
+            raise BadSettings("All three are empty, so nobody would be told.", "Fill in one of them.")
+        progress(Tick("Sending a test alarm"))
+        operator.fire_alarm(notify)
+        return answers, notify
+
+    def ask_whether_it_arrived(fired: tuple[list[str], Notify]) -> None:
+        answers, notify = fired
+
+        def keep(arrived: list[str], _: Progress) -> bool:
+            if arrived == ["yes"]:
+                operator.keep_alarm(notify)
+            return arrived == ["yes"]
+
+        def again() -> None:
+            ask_alarm(shared, operator, then, title, escape, keeps_present=keeps_present, typed=answers)
+
+        body = [f"A test alarm went out by: {', '.join(alarms.ways_of(notify))}."]
+        asked = [forms.choice("Did it arrive?", ("yes", "no"))]
+        back = ("goes back", again)
+        shared.show(Form(shared, title, body, asked, keep, lambda is_kept: then() if is_kept else again(), escape=back))
+
+    present = operator.alarm()
+    body = ["The morning check tells you when something is wrong. Give one way or more, and it is test-fired."]
+    if ways := ", ".join(alarms.ways_of(present)):
+        fate = "Leave all three empty to test that." if keeps_present else "Your answers replace that."
+        body.append(f"This machine's alarms go out by: {ways}. {fate}")
+    blank = (questions.alarm_address(), questions.alarm_command(), questions.alarm_ping())
+    asked = [replace(question, default=answer) for question, answer in zip(blank, typed, strict=True)]
+    shared.show(Form(shared, title, body, asked, fire, ask_whether_it_arrived, escape=escape))
+
+
+def ask_kit(
+    shared: SharedState,
+    operator: Operator,
+    name: str,
+    then: Callable[[Lines], object],
+    title: str,
+    escape: Escape = _CANCEL,
+) -> None:
+    """`then` is given what the operator must be told about the kit."""
+
+    def write(answers: list[str], progress: Progress) -> Lines:
+        file, passphrase, repeated = answers
+        if passphrase != repeated:
+            raise BadSettings("The two passphrases differ.", "Type them again.")
+        progress(Tick("Writing the kit, and trying it"))
+        seq = operator.write_kit(name, Path(file), passphrase or None)
+        tried = f"It opened snapshot {seq}." if seq else "There is no snapshot to try it on yet."
+        return [
+            wording.strong(f"Move {file} off this machine now."),
+            f"{tried} Once this machine is lost, nothing else opens the backups.",
         ]
-        self._shared.show(Notice(f"{done.agent} is set up", body))
+
+    repeat = Question("The passphrase once more", is_optional=True, is_secret=True)
+    asked = [questions.kit(name, operator.agent(name)), questions.kit_passphrase(), repeat]
+    shared.show(Form(shared, title, [], asked, write, then, escape=escape))
