@@ -21,7 +21,7 @@ from lastgood.hosts.known_hosts import UnknownHostKey
 from lastgood.operator import Operator
 from lastgood.session import settings_file
 from lastgood.session.secret_files import PassphraseNeeded
-from lastgood_console import remedies, wording
+from lastgood_console import palette, remedies, wording
 from lastgood_console.actions import Action
 from lastgood_console.bars import Activity, Footer, Header
 from lastgood_console.dialogs import Ask, Dialog, Notice
@@ -119,7 +119,7 @@ class Console(App[None]):
 
     def palette_actions(self) -> list[Action]:
         """Everything that can be done here: what has a key, and the rarer jobs that have none."""
-        return self.actions()
+        return [*self.actions(), *palette.commands(self.shared)]
 
     def remedy_action(self, remedy: Remedy) -> Action | None:
         return remedies.action_for(self.shared, remedy)

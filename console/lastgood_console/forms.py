@@ -175,7 +175,9 @@ class Form(Dialog[None]):
             self._shared.report(f"{self._title} failed", error)
         elif isinstance(error, NotInstalled) and isinstance(operator, Operator):
             self._failure = LastgoodError(error.message, "Press Enter to be offered the install again.")
-            offer = Ask(f"Install lastgood on {error.place}?", [error.message, error.offer], "Type yes.", expected="yes")
+            offer = Ask(
+                f"Install lastgood on {error.place}?", [error.message, error.offer], "Type yes.", expected="yes"
+            )
             self._shared.ask(offer, lambda _: self._install(operator, error.place))
         self._draw_foot()
 

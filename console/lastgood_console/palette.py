@@ -130,7 +130,12 @@ class _Jobs:
         return self._shared.writing("", "", words, run)
 
     def _form(
-        self, title: str, body: Lines, asked: Sequence[Question], work: Callable[[list[str], Progress], Lines], **how: Any
+        self,
+        title: str,
+        body: Lines,
+        asked: Sequence[Question],
+        work: Callable[[list[str], Progress], Lines],
+        **how: Any,
     ) -> None:
         """What the work returns is shown at its end. With nothing to ask, it starts at once."""
         done = partial(self._tell, title) if how.get("writes", True) else lambda lines: self._show(title, lines)
@@ -233,7 +238,9 @@ class _Jobs:
                 wording.joined(
                     wording.strong(key.id),
                     f"  {key.role:<10} {key.name}  ",
-                    wording.faint(f"revoked {text.age(key.revoked)}" if key.revoked else f"added {text.age(key.added)}"),
+                    wording.faint(
+                        f"revoked {text.age(key.revoked)}" if key.revoked else f"added {text.age(key.added)}"
+                    ),
                 )
                 for key in self._engine.keys(self._name)
             ]
@@ -273,7 +280,9 @@ class _Jobs:
 
     def _remove_schedule(self, operator: Operator) -> None:
         title, body = f"Take {self._name} off the schedule", ["No backup, drill or check will run by itself."]
-        self._form(title, body, [forms.typed_name(self._name)], lambda *_: _job_lines(operator.remove_schedule(self._name)))
+        self._form(
+            title, body, [forms.typed_name(self._name)], lambda *_: _job_lines(operator.remove_schedule(self._name))
+        )
 
     def _repair(self, operator: Operator) -> None:
         def work(_: list[str], progress: Progress) -> Lines:
@@ -334,7 +343,9 @@ class _Jobs:
             findings = operator.hold(self._name, answers[0], answers[1], release=release)
             return with_findings(f"Snapshot {answers[0]} is {'no longer pinned' if release else 'pinned'}.", findings)
 
-        self._form("Unpin a snapshot" if release else "Pin a snapshot", [], [self._snapshot_question(), forms.note()], work)
+        self._form(
+            "Unpin a snapshot" if release else "Pin a snapshot", [], [self._snapshot_question(), forms.note()], work
+        )
 
     def _extract(self, operator: Operator) -> None:
         def work(answers: list[str], progress: Progress) -> Lines:

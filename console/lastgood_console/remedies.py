@@ -4,6 +4,7 @@ from functools import partial
 
 from lastgood.base.findings import Remedy, RemedyKind
 from lastgood.restore.model import Options
+from lastgood_console import palette
 from lastgood_console.actions import Action
 from lastgood_console.shared_state import SharedState
 from lastgood_console.views.drills import start_drill
@@ -50,4 +51,4 @@ def _action_for(shared: SharedState, remedy: Remedy) -> Action | None:
             snapshot = remedy.arguments[0] if remedy.arguments else "last-good"
             words = "Prove the backup with a drill"
             return shared.writing("d", "drill", words, lambda op: start_drill(shared, op, reading, snapshot))
-    return None
+    return palette.action_for(shared, remedy)

@@ -102,7 +102,9 @@ class SettingUp:
             first_run.back_up_and_drill(self._operator, self._name, progress)
 
         self._shared.start()
-        body = ["A backup counts once it has been restored. So the first one is restored to a scratch folder, and read."]
+        body = [
+            "A backup counts once it has been restored. So the first one is restored to a scratch folder, and read."
+        ]
         self._show(3, body, [], work, lambda _: self._schedule(), at_once=True, escape=_skip_to(self._schedule))
 
     def _schedule(self) -> None:
@@ -120,7 +122,11 @@ class SettingUp:
 
         def show(result: tuple[list[ChecklistItem], Checked]) -> None:
             items, checked = result
-            body: list[str | Content] = [*map(_checklist_line, items), "", wording.joined("The check: ", wording.state(checked.status))]
+            body: list[str | Content] = [
+                *map(_checklist_line, items),
+                "",
+                wording.joined("The check: ", wording.state(checked.status)),
+            ]
             body += [finding.message for finding in checked.findings[:2] if checked.status != "ok"]
             is_whole = all(item.is_done for item in items)
             if not is_whole:
