@@ -1,9 +1,7 @@
-"""What is done to spare the page cache, and that a database's copy is the same for it."""
+"""The advice that lastgood gives the kernel, and that a database's copy keeps its bytes."""
 
-import mmap
 import os
 import sys
-import threading
 from contextlib import closing
 
 import apsw
@@ -37,46 +35,18 @@ def test_a_copy_has_the_bytes_of_a_plain_backup_as_older_snapshots_do(tmp_path, 
             assert not list(tmp_path.glob("copy-*"))
 
 
-@pytest.fixture
-def half_cached(tmp_path):
-    """Its holes were never read, so they are not cached, on any file system."""
-    with open(tmp_path / "large", "wb") as file:
-        file.truncate(64 * MIB)
-        file.seek(16 * MIB)
-        file.write(bytes(32 * MIB))
-    return tmp_path / "large"
-
-
 @linux_only
-def test_only_pages_that_were_not_cached_and_have_been_read_are_dropped(half_cached, monkeypatch):
-    dropped, position, has_dropped = set(), 8 * MIB, threading.Event()
-
-    def advise(descriptor, offset, length, advice):
-        assert advice == os.POSIX_FADV_DONTNEED
-        dropped.update(range(offset, offset + length, mmap.PAGESIZE))
-        has_dropped.set()
-
-    monkeypatch.setattr(os, "posix_fadvise", advise)
-    with page_cache.left_as_found(half_cached, lambda: position):
-        assert has_dropped.wait(60)
-        assert dropped == set(range(0, 8 * MIB, mmap.PAGESIZE))
-        position = 56 * MIB
-    assert dropped == {*range(0, 16 * MIB, mmap.PAGESIZE), *range(48 * MIB, 56 * MIB, mmap.PAGESIZE)}
-
-
-@linux_only
-def test_advice_that_fails_is_no_failure_and_an_error_of_the_reader_comes_through(half_cached, monkeypatch):
+def test_advice_that_fails_is_no_failure(site, monkeypatch):
     def refuse(*_):
         raise OSError("not on this file system")
 
+    site.write({"large enough for advice": trees.noise(MIB)})
     monkeypatch.setattr(os, "posix_fadvise", refuse)
-    threads = threading.active_count()
-    with pytest.raises(apsw.FullError), page_cache.left_as_found(half_cached, lambda: 64 * MIB):
-        raise apsw.FullError
-    assert threading.active_count() <= threads
+    site.quick_backup()
+    assert trees.picture(site.extract()) == trees.picture(site.root)
 
 
-def test_a_database_that_is_followed_through_the_cache_is_copied_whole(tmp_path):
+def test_a_large_database_is_copied_whole(tmp_path):
     with make(tmp_path / "live", blob_bytes=40 * MIB) as live:
         expected = live.execute("SELECT body FROM notes").get
     with (
@@ -89,18 +59,16 @@ def test_a_database_that_is_followed_through_the_cache_is_copied_whole(tmp_path)
 @pytest.mark.parametrize("count", [0, 1, 40])
 def test_each_file_is_asked_for_once_and_some_way_before_its_turn(tmp_path, monkeypatch, count):
     paths, asked = [b"%d" % number for number in range(count)], []
-    monkeypatch.setattr(page_cache, "read_ahead", lambda path, _: asked.append(path))
+    monkeypatch.setattr(page_cache, "read_ahead", asked.append)
     turns = [(path, len(asked)) for path in page_cache.files_in_turn(tmp_path, paths)]
     assert turns == [(path, min(count, number + page_cache.AHEAD_FILES)) for number, path in enumerate(paths)]
     assert asked == [bytes(tmp_path / path.decode()) for path in paths]
 
 
 @linux_only
-def test_a_backup_drops_its_packs_and_the_files_that_only_it_had_read(site, monkeypatch):
+def test_a_backup_drops_its_packs_from_the_cache_and_none_of_the_agents_files(site, monkeypatch):
     dropped = set()
     site.write({"warm": trees.noise(MIB), "small": b"note"})
-    with open(site.root / "cold", "wb") as file:
-        file.truncate(MIB)
 
     def advise(descriptor, offset, length, advice):
         if advice == os.POSIX_FADV_DONTNEED:
@@ -109,4 +77,4 @@ def test_a_backup_drops_its_packs_and_the_files_that_only_it_had_read(site, monk
     monkeypatch.setattr(os, "posix_fadvise", advise)
     with site.in_process() as backup:
         backup()
-    assert dropped == {(site.root / "cold").stat().st_ino, site.packs()[0].stat().st_ino}
+    assert dropped == {site.packs()[0].stat().st_ino}

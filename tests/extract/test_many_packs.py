@@ -1,4 +1,4 @@
-"""A state large enough that worker processes open its packs, and write them side by side."""
+"""A state large enough that worker processes open its packs side by side."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ import shutil
 import psutil
 import pytest
 
-from lastgood.base import durable, page_cache
+from lastgood.base import durable
 from lastgood.base.progress import silent
 from lastgood.errors import Damaged, LastgoodError
 from support import trees
@@ -53,7 +53,7 @@ def test_a_bad_pack_names_the_files_it_costs_and_leaves_nothing_half_written(lar
     assert trees.picture(large.extract("latest", "small") / "small") == trees.picture(large.root / "small")
 
 
-def test_packs_that_a_worker_cannot_take_from_the_first_vault_come_from_the_second(large):
+def test_packs_that_are_bad_in_the_first_vault_come_from_the_second(large):
     shutil.copytree(large.vault, second := large.folder / "second")
     large.configure(vaults=[str(large.vault), str(second)])
     flipped, impostor, pipe, sound = large.packs()[:4]
@@ -65,7 +65,7 @@ def test_packs_that_a_worker_cannot_take_from_the_first_vault_come_from_the_seco
     assert trees.picture(large.extract()) == trees.picture(large.root)
 
 
-def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site):
+def test_a_write_that_fails_is_explained_and_the_next_try_works(site):
     site.write({f"many/{number}": trees.noise(MIB, number) for number in range(20)})
     site.backup()
 
@@ -78,17 +78,16 @@ def test_a_write_that_fails_in_a_worker_is_explained_and_the_next_try_works(site
     assert trees.picture(out) == trees.picture(site.root)
 
 
-def test_a_write_that_fails_once_the_files_are_made_leaves_nothing_behind(site):
-    site.write({"long": trees.noise(80 * MIB)})
-    site.backup()
-    before = set(psutil.Process().children())
+def test_a_write_that_fails_half_way_leaves_nothing_behind(large, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def limit_the_workers(tick):
-        for worker in set(psutil.Process().children()) - before if tick.done else ():
-            worker.rlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+    def fill_the_disk(tick):
+        if tick.done > 20 * MIB:
+            monkeypatch.setattr(os, "pwrite", no_room)
 
-    with pytest.raises(LastgoodError, match=r"write into .*File too large"):
-        site.operator.extract("ada", "latest", out := site.folder / "out", progress=limit_the_workers)
+    with pytest.raises(LastgoodError, match=r"extract into .*No space left"):
+        large.operator.extract("ada", "latest", out := large.folder / "out", progress=fill_the_disk)
     assert not out.exists()
 
 
@@ -105,14 +104,6 @@ def test_a_disk_error_that_only_one_flush_sees_leaves_no_file_under_its_name(lar
     with pytest.raises(LastgoodError, match="Input/output error"):
         large.extract()
     assert not list(large.folder.glob("extracted-*"))
-
-
-def test_a_kernel_that_cannot_write_past_its_cache_gets_the_same_files(site, monkeypatch):
-    site.write({"small enough for this process": trees.noise(MIB)})
-    site.backup()
-    unknown_flag = 1 << 30
-    monkeypatch.setattr(page_cache, "_RWF_DONTCACHE", unknown_flag)
-    assert trees.picture(site.extract()) == trees.picture(site.root)
 
 
 def test_a_reader_that_has_let_go_of_the_listings_to_restore_can_list_again(large):

@@ -82,7 +82,10 @@ class Tree(TreeBlocks):
 
     def reader(self, listing):
         root = Root(top=entry(b"", Kind.FOLDER, self.document(listing)), notes=(), environment={})
-        record, workers = manifest(self.document(msgspec.json.encode(root))), SimpleNamespace(ahead=map)
+        record, workers = (
+            manifest(self.document(msgspec.json.encode(root))),
+            SimpleNamespace(ahead=map, dismiss=lambda: None),
+        )
         return SnapshotReader(None, workers, Decryption([], KEY), record, PackList(tree={}, data={}), self)
 
 

@@ -83,10 +83,10 @@ def test_each_byte_is_written_once_and_in_its_place_however_the_packs_hold_the_b
     wanted, written = wanted_for(files), [bytearray(len(file)) for file in files]
     for pack in held:
         assert wanted.is_in(table_of(pack)) == bool(set(pack) - {b"of no file"})
-        for run in itertools.chain(*wanted.take(table_of(pack))):
-            place = slice(run.offset, run.offset + run.end - run.start)
-            assert not any(written[run.number][place])
-            written[run.number][place] = b"".join(pack)[run.start : run.end]
+        for piece in itertools.chain(*wanted.take(packs.Plain(table_of(pack), memoryview(b"".join(pack))))):
+            place = slice(piece.offset, piece.offset + len(piece.data))
+            assert not any(written[piece.number][place])
+            written[piece.number][place] = piece.data
     there = {*itertools.chain(*held)}
     assert written == [
         b"".join(block if block in there else bytes(len(block)) for block in blocks.split(file, 512)) for file in files
@@ -99,7 +99,7 @@ def test_a_block_of_another_length_than_its_place_is_refused(lengths):
     pack = [b"a" * 512, b"b" * 512, b"c"]
     table = b"".join(map(packs.ROW.pack, packs.ids_in(table_of(pack)), lengths))
     with pytest.raises(Damaged, match="wrong length"):
-        list(wanted_for([b"".join(pack)]).take(table))
+        list(wanted_for([b"".join(pack)]).take(packs.Plain(table, memoryview(b"".join(pack)))))
 
 
 @given(st.binary() | st.text())
@@ -139,7 +139,7 @@ def test_whatever_expiry_removes_no_reader_ever_calls_damage(monkeypatch, nights
     sound = {one.digest for one in every if one.looked_sound}
     standing = SimpleNamespace(holds={}, ever_proven=set(), is_good=sound.__contains__, is_proven=lambda digest: False)
     keys = SimpleNamespace(current=SimpleNamespace(retention=policy), policies=[(policy, None)])
-    ledger, removed = SimpleNamespace(keys=keys, standing=standing, chain=SimpleNamespace(newest=None)), set()
+    ledger, removed = SimpleNamespace(keys=keys, receipt_index=standing, chain=SimpleNamespace(newest=None)), set()
     for count, now in enumerate(arrivals, 1):
         monkeypatch.setattr(retention, "aged", lambda *_, count=count: every[:count])
         present = {one.digest for one in every[:count]} - removed

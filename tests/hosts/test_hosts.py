@@ -9,7 +9,6 @@ import pytest
 from lastgood.errors import LastgoodError, Refused, Unreachable
 from lastgood.hosts import connection, enrolled_agents
 from lastgood.hosts.host import open_host
-from lastgood.hosts.local_host import LocalHost, started_early
 from lastgood.staging import staged_copy
 from support import trees
 from support.machine import LASTGOOD
@@ -134,13 +133,7 @@ def test_the_process_behind_a_read_only_connection_refuses_to_write(site, host):
             link.ask(staged_copy.clear, site.operator.agent("ada"))
 
 
-def test_helpers_that_were_started_early_do_the_work_and_unused_ones_are_ended(site):
+def test_a_backup_leaves_no_helper_process_behind(site):
     before = set(psutil.Process().children())
-    with started_early(site.machine.home, "lastgood.backup.archiver", count=2):
-        early = set(psutil.Process().children()) - before
-        with LocalHost(site.machine.home).connect_read_only():
-            assert len(set(psutil.Process().children()) - before - early) == 1
-        assert site.backup().seq == 1
-        assert sorted(helper.is_running() for helper in early) == [False, True]
+    assert site.backup().seq == 1
     assert set(psutil.Process().children()) == before
-    assert site.backup().seq == 2

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import compress
 
 from lastgood.backup.hints import Hints, SentPack
-from lastgood.base import allocator
 from lastgood.base.cores import core_count
 from lastgood.format import blocks, packs
 from lastgood.format.block_index import BlockIndex
@@ -35,7 +34,6 @@ class Sender:
     """Seals on threads. zstd is most of that work and needs no GIL, so processes would only add copying."""
 
     def __init__(self, copies: VaultSet[Vault], hints: Hints, recipients: list[str]) -> None:
-        allocator.tune_for_packs()
         self.recipients = " ".join(recipients)
         self.sent_bytes = 0
         self._copies = copies

@@ -57,8 +57,6 @@ class _Folder:
     done: set[bytes] = field(default_factory=set)
     listed: set[bytes] = field(default_factory=set)
     has_lost_a_name: bool = False
-    #: The files that are in the page cache only for our sake.
-    cold: set[bytes] = field(default_factory=set)
 
     def hint_if_unchanged(self, name: bytes, status: os.stat_result) -> FileHint | None:
         hint = self.known.get(name)
@@ -282,8 +280,6 @@ class Scan:
 
     def _plain_file(self, found: Found, folder: _Folder, read: FileRead) -> None:
         reading = read.reading
-        if found.name in folder.cold:
-            page_cache.forget(found.opened_as, reading.size, folder.descriptor)
         if reading.stable:
             folder.learned[found.name] = file_content.stamp(reading.status), reading.ids, read.attributes
         else:
@@ -332,6 +328,4 @@ class Scan:
         if verdict is not Treatment.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
             return
         if not folder.hint_if_unchanged(name, status) and name not in folder.done and status.st_nlink == 1:
-            if page_cache.is_cold(opened_as, status.st_size, folder.descriptor):
-                folder.cold.add(name)
-            page_cache.read_ahead(opened_as, page_cache.AHEAD_BYTES, folder.descriptor)
+            page_cache.read_ahead(opened_as, folder.descriptor)

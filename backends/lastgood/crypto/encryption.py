@@ -1,5 +1,6 @@
 """age encryption, with keys as the text that stock `age` uses."""
 
+import base64
 from collections.abc import Sequence
 from typing import cast
 
@@ -8,6 +9,13 @@ import pyrage
 from lastgood.errors import BadSettings, WrongKey
 
 PASSPHRASE_HEADER = "-----BEGIN AGE ENCRYPTED FILE-----"
+#: Room for 2,000 recipients. Each costs a key exchange, so a forged file must not name millions.
+_MAX_HEADER_BYTES = 256 << 10
+_BECH32_AS_BASE32 = str.maketrans("qpzry9x8gf2tvdw0s3jn54khce6mua7l", "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567")
+
+
+class Malformed(ValueError):
+    """The data is not a whole age file."""
 
 
 def new_identity() -> str:
@@ -22,11 +30,15 @@ def recipient_of(identity: str) -> str:
 
 
 def check_recipient(key: str) -> None:
-    """For one that a user gives. pyrage would accept a weak key, and panic when it seals."""
-    from lastgood.crypto import age_reader
+    """Refuse a public key from a user that is mistyped or weak. pyrage accepts a weak one, and panics when it seals."""
+    from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-    if age_reader.is_weak(str(_recipient(key))):
-        raise BadSettings("That age recipient would keep nothing secret.", "Make a key with age-keygen.")
+    letters = str(_recipient(key)).removeprefix("age1")[:-6]  # The last six are a checksum.
+    point = base64.b32decode(letters.translate(_BECH32_AS_BASE32) + "====")
+    try:
+        X25519PrivateKey.generate().exchange(X25519PublicKey.from_public_bytes(point))
+    except ValueError:
+        raise BadSettings("That age recipient would keep nothing secret.", "Make a key with age-keygen.") from None
 
 
 def seal(data: bytes, recipients: Sequence[str]) -> bytes:
@@ -40,11 +52,24 @@ def _recipient(key: str) -> object:
         raise BadSettings("That is not an age recipient.", "Give a public key that starts with age1.") from None
 
 
-def unseal(data: bytes, identities: Sequence[str]) -> bytes | None:
-    """None if no identity fits, or the data is not a whole age file."""
+def decrypt(data: bytes, identities: Sequence[str]) -> bytes | None:
+    """The content of an age file, or None if no identity fits. Raises Malformed if the file is damaged."""
+    if data.find(b"\n--- ", 0, _MAX_HEADER_BYTES) < 0:
+        raise Malformed
     try:
         return cast(bytes, pyrage.decrypt(data, [pyrage.x25519.Identity.from_str(key) for key in identities]))
-    except (pyrage.DecryptError, OSError):
+    except (pyrage.DecryptError, OSError) as error:
+        # pyrage has one class of error, so only its words tell a wrong key from damage.
+        if "No matching keys" in str(error):
+            return None
+        raise Malformed from error
+
+
+def unseal(data: bytes, identities: Sequence[str]) -> bytes | None:
+    """Like `decrypt`, for a caller to whom a damaged file and a wrong key are the same: both give None."""
+    try:
+        return decrypt(data, identities)
+    except Malformed:
         return None
 
 

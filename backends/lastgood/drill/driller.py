@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from lastgood.base import allocator, text
+from lastgood.base import text
 from lastgood.base.findings import Finding, Level
 from lastgood.base.progress import Progress, Tick
 from lastgood.crypto import encryption
@@ -177,8 +177,6 @@ class Driller:
             machine.connect(self._progress) as host,
         ):
             self._restore(reader, host)
-            # No more packs will pass through, and the host may need their memory.
-            allocator.give_back()
             found = host.run(scratch_copy.examine, self._agent)
             host.run(scratch_copy.clear)
         self._judge_content(found)

@@ -61,7 +61,12 @@ def extract(reader: SnapshotReader, destination: Path, paths: Sequence[str], pro
     if not paths:
         reader.expect_all()
     entries = reader.entries(paths)
-    destination, findings = write_out(entries, lambda writer: reader.write_to(writer, entries, progress), destination)
+
+    def write(writer: TreeWriter) -> None:
+        for pieces in reader.pieces(entries, progress):
+            writer.write(pieces)
+
+    destination, findings = write_out(entries, write, destination)
     files = [placed.entry for placed in entries if placed.entry.has_bytes]
     written = {placed.path for placed in entries}
     if places := [str(place) for place in reader.root.places if place.path in written]:

@@ -1,21 +1,17 @@
 """Opening a snapshot on the operator's machine. Its content is untrusted: a compromised agent can sign anything."""
 
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 from operator import countOf
-from pathlib import Path
 from typing import NamedTuple
 
-from lastgood.base import allocator, page_cache, text, versioned_json
+from lastgood.base import text, versioned_json
 from lastgood.base.progress import Progress, counter
 from lastgood.errors import Damaged, Refused
-from lastgood.extract import file_writer
-from lastgood.extract.tree_writer import Piece, TreeWriter, first_of_each_link_group
+from lastgood.extract.tree_writer import Piece, first_of_each_link_group
 from lastgood.extract.wanted_blocks import WantedBlocks
-from lastgood.extract.workers import Worker, Workers
+from lastgood.extract.workers import Workers
 from lastgood.format import blocks, packs
 from lastgood.format.blocks import ZERO_ID, Content, malformed
 from lastgood.format.manifest import Manifest, PackList
@@ -36,10 +32,6 @@ from lastgood.format.tree import (
 from lastgood.vaults import layout
 from lastgood.vaults.interface import VaultReader
 from lastgood.vaults.vault_set import VaultSet
-
-#: A flush can keep the disk from reading for most of a second, and the workers need this many packs meanwhile.
-_PACKS_READ_AHEAD = 16
-_BLANKS_AT_ONCE = 4096
 
 
 class Decryption(NamedTuple):
@@ -154,90 +146,23 @@ class SnapshotReader:
 
         `only` narrows that down to some blocks, as it does for `WantedBlocks`.
         """
-        wanted, names = self._plan(entries, every_pack=every_pack, only=only)
-        advance = counter(progress, "Restoring", wanted.total_bytes)
-        for _, pack in self._open_packs(names):
-            for runs in wanted.take(pack.table):
-                advance(sum(run.end - run.start for run in runs))
-                yield [Piece(run.number, run.offset, pack.blocks[run.start : run.end]) for run in runs]
-        self._require_complete(wanted)
-        if every_pack and self._skipped:
-            raise self._skipped[0]
-
-    def write_to(self, writer: TreeWriter, entries: Sequence[Placed], progress: Progress) -> None:
-        """For a tree on this machine. The worker that opens a pack writes it, which spares sending the bytes back."""
-
-        def prepare(numbers: Sequence[int]) -> None:
-            blanks = writer.blanks(numbers)
-            with self._workers.one(sum(blank.size for blank in blanks)) as worker:
-                worker.run(file_writer.prepare, bytes(writer.folder), blanks)
-
-        # Once the disk is busy, making a file waits for it whenever its folder is being written out.
-        files = array("i", first_of_each_link_group(entries))
-        batches = (files[start : start + _BLANKS_AT_ONCE] for start in range(0, len(files), _BLANKS_AT_ONCE))
-        with self._workers.meanwhile(prepare, batches):
-            wanted, names = self._plan(entries)
-        advance = counter(progress, "Restoring", wanted.total_bytes)
-        unread = iter(names)
-
-        def write_one(number: int) -> int:
-            # The lead builds up by one at a time, so that the first packs need not wait for it.
-            for coming in islice(unread, 2 if number < _PACKS_READ_AHEAD else 1):
-                for _, path in self._file_of(coming):
-                    page_cache.read_ahead(path, packs.MAX_OPEN_BYTES)
-            written = 0
-            with ExitStack() as stack:
-                try:
-                    worker, table = stack.enter_context(self._held(names[number]))
-                except Damaged as error:
-                    self._skipped.append(error)
-                    return 0
-                for runs in wanted.take(table):
-                    worker.run(file_writer.write, bytes(writer.folder), writer.assign(runs))
-                    written += sum(run.end - run.start for run in runs)
-            return written
-
-        with closing(self._workers.ahead(write_one, range(len(names)))) as sizes:
-            for size in sizes:
-                advance(size)
-        self._require_complete(wanted)
-
-    def _plan(
-        self, entries: Sequence[Placed], *, every_pack: bool = False, only: Mapping[int, bytes] | None = None
-    ) -> tuple[WantedBlocks, list[str]]:
-        """The blocks of `entries`, and the packs to open for them."""
         wanted = WantedBlocks(entries, self._tree_block, only)
         names = list(self._needs.data) if every_pack else self._packs_holding(wanted)
         # Whoever reads one file is browsing, and will want the listings again. Others need the memory for packs.
         if len(entries) > 1:
             self._tree = TreeBlocks()
             vars(self).pop("_tree_blocks", None)
-            allocator.give_back()
-        return wanted, names
-
-    def _file_of(self, name: str) -> list[tuple[str, Path]]:
-        """The vault that is asked first for a pack, and the pack's file, if that lies on this machine."""
-        first = self._copies.to_ask_for(layout.pack(name))[:1]
-        return [(vault.address, path) for vault in first if (path := vault.file_of(layout.pack(name)))]
-
-    @contextmanager
-    def _held(self, name: str) -> Iterator[tuple[Worker, bytes]]:
-        """A worker that has the pack open, and its table. A file that will not do is left to `fetch` to judge."""
-        for address, path in self._file_of(name):
-            with self._workers.one(self._needs.data[name]) as worker:
-                if (table := worker.run(file_writer.hold_file, name, bytes(path), *self.keys)) is not None:
-                    self._copies.sources.add(address)
-                    yield worker, table
-                    return
-        sealed = self._fetch(name)
-        with self._workers.one(len(sealed.data)) as worker:
-            table = worker.run(file_writer.hold, sealed, *self.keys)
-            del sealed
-            yield worker, table
-
-    def _require_complete(self, wanted: WantedBlocks) -> None:
+        advance = counter(progress, "Restoring", wanted.total_bytes)
+        for _, pack in self._open_packs(names):
+            for pieces in wanted.take(pack):
+                advance(sum(len(piece.data) for piece in pieces))
+                yield pieces
+        if len(entries) > 1:
+            self._workers.dismiss()
         if paths := sorted(map(text.printable, wanted.incomplete_paths())):
             raise self._incomplete(f"the content of {text.some(paths)}")
+        if every_pack and self._skipped:
+            raise self._skipped[0]
 
     def packs_in_use(self, directories: Sequence[Content]) -> PackList:
         """Those of its packs that the snapshot cannot do without. Raises Damaged if together they lack a block."""
@@ -268,20 +193,32 @@ class SnapshotReader:
         useless = {name for name, table in self._tables(self.manifest.directory) if not wanted.is_in(table)}
         return [name for name in self._needs.data if name not in useless]
 
-    def _fetch(self, name: str) -> packs.Sealed:
-        return packs.Sealed(name, self._copies.fetch(layout.pack(name)))
+    def _open_packs(self, names: list[str]) -> Iterator[tuple[str, packs.Plain]]:
+        """Each pack that can be opened, in order, while the next few are being opened."""
 
-    def _open_packs(self, names: list[str], *, here: bool = False) -> Iterator[tuple[str, packs.Plain]]:
-        def open_one(name: str) -> tuple[str, packs.Plain] | None:
+        def open_or_skip(name: str) -> tuple[str, packs.Plain] | None:
             try:
-                sealed = self._fetch(name)
-                with self._workers.one(0 if here else len(sealed.data)) as worker:
-                    return name, worker.ask(packs.open_pack, sealed, *self.keys)
+                return name, self._open_pack(name)
             except Damaged as error:
                 self._skipped.append(error)
                 return None
 
-        return filter(None, self._workers.ahead(open_one, names))
+        return filter(None, self._workers.ahead(open_or_skip, names))
+
+    def _open_pack(self, name: str) -> packs.Plain:
+        # Packs of listings count as small, so this process opens them while the workers are still starting.
+        size, (identities, block_key) = self._needs.data.get(name, 0), self.keys
+        first = next(iter(self._copies.to_ask_for(layout.pack(name))), None)
+        file = first.file_of(layout.pack(name)) if first else None
+        if (
+            first
+            and file
+            and (pack := self._workers.ask(size, packs.open_pack_file, name, bytes(file), identities, block_key))
+        ):
+            self._copies.sources.add(first.address)
+            return pack
+        sealed = packs.Sealed(name, self._copies.fetch(layout.pack(name)))
+        return self._workers.ask(size, packs.open_pack, sealed, identities, block_key)
 
     def listing(self, folder: Entry) -> list[Entry]:
         try:
@@ -298,8 +235,7 @@ class SnapshotReader:
     @cached_property
     def _tree_blocks(self) -> dict[bytes, tuple[bytes, str]]:
         unopened = [name for name in self._needs.tree if name not in self._tree.packs]
-        # A worker keeps the memory that a pack took, and the time to plan is when this process needs most.
-        for name, pack in self._open_packs(unopened, here=True):
+        for name, pack in self._open_packs(unopened):
             self._tree.packs.add(name)
             for block_id, start, length in packs.rows_of(pack.table):
                 self._tree.blocks.setdefault(block_id, (bytes(pack.blocks[start : start + length]), name))

@@ -7,16 +7,15 @@ its owner alone, who can read and write every file.
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
 import msgspec
 
-from lastgood.base import durable, rights, text, xattrs
+from lastgood.base import durable, page_cache, rights, text, xattrs
 from lastgood.base.findings import Finding, Level
 from lastgood.base.nofollow import opened_file, opened_folder
-from lastgood.extract.file_writer import Assignment, Blank, Target, fill, make
 from lastgood.format.blocks import malformed
 from lastgood.format.tree import Entry, Kind, Placed, is_plain_name
 
@@ -26,15 +25,6 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     number: int
     offset: int
     data: memoryview
-
-
-class BlockRun(msgspec.Struct, gc=False):
-    """A piece whose bytes are still in their pack."""
-
-    number: int
-    offset: int
-    start: int
-    end: int
 
 
 def first_of_each_link_group(entries: Sequence[Placed]) -> Iterator[int]:
@@ -70,35 +60,17 @@ class TreeWriter:
                 if placed.entry.kind is Kind.FOLDER:
                     os.mkdir(placed.path, 0o700, dir_fd=top)
 
-    def blanks(self, numbers: Iterable[int]) -> list[Blank]:
-        """Those of the files that are not there yet. The caller must make them."""
-        blanks = []
-        for number in numbers:
-            if not self._is_created[number]:
-                self._is_created[number] = True
-                blanks.append(Blank(self._entries[number].path, self._entries[number].entry.content.size))
-        return blanks
-
     def write(self, pieces: Sequence[Piece]) -> None:
         with opened_folder(self.folder) as top:
-            make(top, self.blanks(piece.number for piece in pieces))
             for number, of_one_file in groupby(pieces, lambda piece: piece.number):
-                parts = [(piece.offset, piece.data) for piece in of_one_file]
-                fill(top, self._target(number, sum(len(data) for _, data in parts)), parts)
-
-    def assign(self, runs: Sequence[BlockRun]) -> list[Assignment]:
-        """For whoever holds their pack, who must then write them. The files must be there."""
-        assignments = []
-        for number, of_one_file in groupby(runs, lambda run: run.number):
-            stretches = [(run.offset, run.start, run.end) for run in of_one_file]
-            size = sum(end - start for _, start, end in stretches)
-            assignments.append((self._target(number, size), stretches))
-        return assignments
+                self._write_file(top, number, list(of_one_file))
 
     def complete(self) -> None:
         """Make what has no bytes to write: empty files, hard links and symbolic links."""
         with opened_folder(self.folder) as top:
-            make(top, self.blanks(first_of_each_link_group(self._entries)))
+            for number in first_of_each_link_group(self._entries):
+                if not self._is_created[number]:
+                    self._write_file(top, number, [])
             for number, first in _hard_links(self._entries).items():
                 os.link(self._entries[first].path, self._entries[number].path, src_dir_fd=top, dst_dir_fd=top)
             for placed in self._entries:
@@ -163,12 +135,28 @@ class TreeWriter:
         is_plain = not (entry.link_group or entry.attributes)
         return is_plain and entry.mode & 0o7600 == 0o600 and (entry.uid, entry.gid) == self._made_as
 
-    def _target(self, number: int, size: int) -> Target:
-        """`size` bytes of the file are about to be written."""
+    def _write_file(self, top: int, number: int, pieces: list[Piece]) -> None:
+        """Write pieces into one file. The first call makes it, at its full size, with holes for what is to come."""
         path, entry = self._entries[number].path, self._entries[number].entry
-        # Most files are ordinary and come whole, and this spares finding each again by its path.
-        self._is_finished[number] = is_finished = size == entry.content.size and self._is_ordinary(entry)
-        return Target(path, (entry.mode, entry.mtime_ns) if is_finished else None)
+        is_new, is_whole = not self._is_created[number], sum(len(piece.data) for piece in pieces) == entry.content.size
+        creating = os.O_CREAT | os.O_EXCL if is_new else 0
+        descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | creating, 0o600, dir_fd=top)
+        self._is_created[number] = True
+        try:
+            if is_new and not is_whole:
+                os.ftruncate(descriptor, entry.content.size)
+            for piece in pieces:
+                written = 0
+                while written < len(piece.data):
+                    written += os.pwrite(descriptor, piece.data[written:], piece.offset + written)
+                page_cache.forget(descriptor, piece.offset, written)
+            # Most files are ordinary and come whole. Finishing them now spares finding each again by its path.
+            self._is_finished[number] = bool(pieces) and is_whole and self._is_ordinary(entry)
+            if self._is_finished[number]:
+                os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
+                os.fchmod(descriptor, entry.mode)
+        finally:
+            os.close(descriptor)
 
 
 def _write_attributes(top: int, path: bytes, entry: Entry) -> list[bytes]:

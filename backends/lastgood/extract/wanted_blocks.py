@@ -1,6 +1,5 @@
 """The blocks that a restore still waits for, and where each belongs."""
 
-import threading
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +7,7 @@ from itertools import accumulate, chain, pairwise
 
 import msgspec
 
-from lastgood.extract.tree_writer import BlockRun, first_of_each_link_group
+from lastgood.extract.tree_writer import Piece, first_of_each_link_group
 from lastgood.format import blocks, packs
 from lastgood.format.block_index import BlockIndex
 from lastgood.format.blocks import ID_BYTES, ZERO_ID, malformed
@@ -32,7 +31,6 @@ class WantedBlocks:
         """`only` gives the files that are wanted, by number, each with its block ids. An id of zeros is not."""
         self.total_bytes = 0
         self._entries = entries
-        self._one_taker = threading.Lock()
         #: For each file with bytes: its number among the entries, and its first place.
         self._files, self._starts = array("i"), array("i", [0])
         ids = bytearray()
@@ -61,34 +59,32 @@ class WantedBlocks:
         spans = zip(self._files, pairwise(self._starts), strict=True)
         return [self._entries[number].path for number, span in spans if is_lacking.count(True, *span)]
 
-    def take(self, table: bytes) -> Iterator[list[BlockRun]]:
-        """Where a pack's blocks go, in batches."""
-        edges = list(accumulate(packs.lengths_in(table), initial=0))
-        claimed = self._claim(table)
-        runs: list[BlockRun] = []
+    def take(self, pack: packs.Plain) -> Iterator[list[Piece]]:
+        """The blocks of a pack that are still waited for, as pieces of files, in batches of bounded size."""
+        edges = list(accumulate(packs.lengths_in(pack.table), initial=0))
+        claimed = self._claim(pack.table)
+        pieces: list[Piece] = []
         size = 0
         for stretch in chain(claimed, self._repeats_of(claimed)):
-            runs += self._by_file(stretch, edges)
+            pieces += self._by_file(stretch, edges, pack.blocks)
             size += edges[stretch.row + stretch.count] - edges[stretch.row]
             if size > 2 * packs.TARGET_BYTES:
-                yield runs
-                runs, size = [], 0
-        yield runs
+                yield pieces
+                pieces, size = [], 0
+        yield pieces
 
     def _claim(self, table: bytes) -> list[_Stretch]:
-        """The first places of the blocks that are waited for."""
+        """The first places of the blocks that are waited for. They wait no longer."""
         claimed: list[_Stretch] = []
         ids, row = b"".join(packs.ids_in(table)), 0
-        # A block can lie in two packs, and both may be open at once.
-        with self._one_taker:
-            while block_id := ids[row * ID_BYTES : (row + 1) * ID_BYTES]:
-                if (place := self._places.get(block_id)) is None or not self._is_waiting[place]:
-                    row += 1
-                    continue
-                count = self._length_of_stretch(ids, row, place)
-                self._is_waiting[place : place + count] = bytes(count)
-                claimed.append(_Stretch(place, row, count))
-                row += count
+        while block_id := ids[row * ID_BYTES : (row + 1) * ID_BYTES]:
+            if (place := self._places.get(block_id)) is None or not self._is_waiting[place]:
+                row += 1
+                continue
+            count = self._length_of_stretch(ids, row, place)
+            self._is_waiting[place : place + count] = bytes(count)
+            claimed.append(_Stretch(place, row, count))
+            row += count
         return claimed
 
     def _length_of_stretch(self, ids: bytes, row: int, place: int) -> int:
@@ -110,7 +106,7 @@ class WantedBlocks:
                 for place in repeats[first]:
                     yield _Stretch(place, stretch.row + first - stretch.place, 1)
 
-    def _by_file(self, stretch: _Stretch, edges: list[int]) -> Iterator[BlockRun]:
+    def _by_file(self, stretch: _Stretch, edges: list[int], data: memoryview) -> Iterator[Piece]:
         """`edges` are where the pack's blocks start, and where the last one ends."""
         row, last_row = stretch.row, stretch.row + stretch.count
         file = bisect_right(self._starts, stretch.place) - 1
@@ -122,5 +118,5 @@ class WantedBlocks:
             expected = [*range(start, end, content.block_size), end]
             if edges[row : row + len(expected)] != expected:
                 raise malformed("a block has the wrong length")
-            yield BlockRun(number, offset, start, end)
+            yield Piece(number, offset, data[start:end])
             row, file, passed = row + len(expected) - 1, file + 1, 0

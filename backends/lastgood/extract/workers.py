@@ -4,14 +4,14 @@ import queue
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self, TypeVar
 
-from lastgood.base import allocator, cores
+from lastgood.base import cores
 from lastgood.base.home import Home
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.local_host import LocalHost
-from lastgood.hosts.operations import Operation, P, R, Session
+from lastgood.hosts.operations import P, Query, R, Session
 
 Item = TypeVar("Item")
 #: For one pack, and for all of a run's packs together.
@@ -21,22 +21,8 @@ _WORTH_A_PROCESS_BYTES = 16 << 20
 _ON_THEIR_WAY = 2
 
 
-class _ThisProcess:
-    def __init__(self, home: Home) -> None:
-        self._session = Session(home)
-
-    def run(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return operation.function(self._session, *args, **kwargs)
-
-    ask = run
-
-
-Worker = Connection | _ThisProcess
-
-
 class Workers:
     def __init__(self, home: Home) -> None:
-        allocator.tune_for_packs()
         self._home = home
         self._asked_bytes = 0
         self._host = LocalHost(home)
@@ -46,15 +32,13 @@ class Workers:
         for _ in range(self._count):
             self._idle.put(None)
 
-    @contextmanager
-    def one(self, size: int) -> Iterator[Worker]:
-        """`size` is that of the data. For very little, starting a process would cost more than the work."""
+    def ask(self, size: int, query: Query[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Have a worker answer a query about `size` bytes of data. For very little, this process does it itself."""
         self._asked_bytes += size
         if size < _WORTH_A_MESSAGE_BYTES or self._asked_bytes < _WORTH_A_PROCESS_BYTES:
-            yield _ThisProcess(self._home)
-        else:
-            with self._process() as worker:
-                yield worker
+            return query.function(Session(self._home), *args, **kwargs)
+        with self._process() as worker:
+            return worker.ask(query, *args, **kwargs)
 
     def expect(self, size: int) -> None:
         """That much is about to come, so the processes can start while the caller gets ready."""
@@ -88,34 +72,29 @@ class Workers:
             while pending:
                 yield _first_result(pending)
         finally:
-            _give_up(pending)
+            wait([future for future in pending if not future.cancel()])
 
-    @contextmanager
-    def meanwhile(self, function: Callable[[Item], None], items: Iterable[Item]) -> Iterator[None]:
-        """Works through the items while the block runs. Once it is left, nothing of that runs."""
-        pending = deque(self._threads.submit(function, item) for item in items)
-        try:
-            yield
-            while pending:
-                _first_result(pending)
-        finally:
-            _give_up(pending)
+    def dismiss(self) -> None:
+        """End the idle processes, which frees their memory. Later work starts new ones."""
+        self._asked_bytes = 0
+        resting = []
+        with suppress(queue.Empty):
+            while True:
+                resting.append(self._idle.get_nowait())
+        for worker in resting:
+            self._idle.put(None)
+            if worker:
+                worker.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(cancel_futures=True)
-        while not self._idle.empty():
-            if worker := self._idle.get():
-                worker.close()
+        self.dismiss()
 
 
 def _first_result(pending: deque[Future[R]]) -> R:
     """It stays pending if the wait is interrupted."""
     wait([pending[0]])
     return pending.popleft().result()
-
-
-def _give_up(pending: deque[Future[R]]) -> None:
-    wait([future for future in pending if not future.cancel()])

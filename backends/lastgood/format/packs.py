@@ -1,8 +1,11 @@
 """A pack: blocks behind a table of their ids and lengths, as one zstd frame inside one age file."""
 
+import functools
+import os
 import struct
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, pairwise
+from pathlib import Path
 
 import msgspec
 import zstandard
@@ -11,6 +14,7 @@ from lastgood.crypto import encryption
 from lastgood.errors import WrongKey, require_format
 from lastgood.format.blocks import ID_BYTES, block_ids, each_id, malformed
 from lastgood.hosts.operations import MINUTE, Session, query
+from lastgood.vaults.interface import read_file
 from lastgood.vaults.layout import digest
 
 FORMAT = 1
@@ -67,12 +71,11 @@ def seal(table: bytes, blocks: list[bytes], recipients: list[str]) -> Sealed:
 
 @query("pack.open", 5 * MINUTE)
 def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: bytes) -> Plain:
-    """Every block is checked against its id."""
-    from lastgood.crypto import age_reader
-
+    """Decrypt and decompress a pack, and check each block against its id. It holds the GIL for most of that time."""
+    _let_malloc_reuse_packs()
     try:
-        compressed = age_reader.decrypt(pack.data, identities)
-    except age_reader.Malformed:
+        compressed = encryption.decrypt(pack.data, identities)
+    except encryption.Malformed:
         raise malformed(f"pack {pack.name} is not a whole age file") from None
     if compressed is None:
         raise WrongKey(
@@ -98,3 +101,19 @@ def open_pack(session: Session, pack: Sealed, identities: list[str], block_key: 
     if edges[-1] > len(data) or block_ids(block_key, blocks) != b"".join(ids_in(table)):
         raise malformed(f"a block in pack {pack.name} does not match its id")
     return Plain(table, data[start : edges[-1]])
+
+
+@query("pack.open_file", 5 * MINUTE)
+def open_pack_file(session: Session, name: str, path: bytes, identities: list[str], block_key: bytes) -> Plain | None:
+    """Like `open_pack`, for a pack on this machine, which then need not be sent. None if the file is no sound copy."""
+    try:
+        data = read_file(Path(os.fsdecode(path)))
+    except OSError:
+        return None
+    return open_pack.function(session, Sealed(name, data), identities, block_key) if digest(data) == name else None
+
+
+@functools.cache
+def _let_malloc_reuse_packs() -> None:
+    """Once it has freed a buffer this large, glibc keeps smaller ones for reuse, and spares a fault for each page."""
+    bytes(3 * TARGET_BYTES)

@@ -7,8 +7,6 @@ never stalls the console, and a local restore runs the same code as a remote one
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 from lastgood.base.home import Home
 from lastgood.errors import explained
@@ -16,27 +14,6 @@ from lastgood.hosts import connection
 from lastgood.hosts.host import Host
 
 _BUFFER_BYTES = 4 << 20
-#: Processes that were started early and wait for a connection, by their home.
-_WAITING: dict[Home, list["ProcessStream"]] = {}
-
-
-@contextmanager
-def started_early(home: Home, *modules: str, count: int = 1) -> Iterator[None]:
-    """For a program that has yet to import the engine. Its next helpers import `modules` meanwhile, on another core."""
-    _WAITING[home] = [_start_server(home, "write", *modules) for _ in range(count)]
-    try:
-        yield
-    finally:
-        for unused in _WAITING.pop(home):
-            unused.cut()
-            unused.close()
-
-
-def _start_server(home: Home, mode: str, *modules: str) -> "ProcessStream":
-    with explained("start a helper process"):
-        return ProcessStream(
-            [sys.executable, "-P", "-m", "lastgood.host_server.main", mode, *map(str, home.folders), *modules]
-        )
 
 
 class LocalHost(Host):
@@ -46,11 +23,9 @@ class LocalHost(Host):
         self._home = home
 
     def _start(self, *, read_only: bool) -> "ProcessStream":
-        if read_only:
-            return _start_server(self._home, "read")
-        with suppress(KeyError, IndexError):
-            return _WAITING[self._home].pop()
-        return _start_server(self._home, "write")
+        arguments = ["read" if read_only else "write", *map(str, self._home.folders)]
+        with explained("start a helper process"):
+            return ProcessStream([sys.executable, "-P", "-m", "lastgood.host_server.main", *arguments])
 
     def close(self) -> None:
         """Each connection ends its own process."""

@@ -37,7 +37,6 @@ _MODULES = {
     "enrolment": "lastgood.hosts.enrolled_agents",
     "examination": "lastgood.backup.live_examination",
     "facts": "lastgood.world.facts",
-    "file_writer": "lastgood.extract.file_writer",
     "forward": "lastgood.restore.forward.forward_operations",
     "gate": "lastgood.world.gate",
     "verdicts": "lastgood.pending.verdicts",

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from lastgood.base import allocator
 from lastgood.base.text import printable
 from lastgood.errors import LastgoodError, Refused, explained, own_fault
 from lastgood.hosts import operations, wire
@@ -49,7 +48,6 @@ class Server:
         os.dup2(2, 1)
 
     def serve(self) -> None:
-        allocator.tune_for_packs()
         self._send(b"%s%d\n" % (wire.GREETING, wire.version_of(self._scope)))
         threading.Thread(target=self._beat, daemon=True).start()
         with self._session.resources:

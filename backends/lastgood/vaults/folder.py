@@ -5,9 +5,11 @@ import os
 import stat
 import time
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from lastgood.base import disk_space, durable, page_cache
+from lastgood.base.nofollow import opened_file
 from lastgood.base.text import printable
 from lastgood.config.settings import check_name
 from lastgood.errors import explained
@@ -67,7 +69,9 @@ class FolderVault(FolderReader, Vault):
                 durable.write(path, data, replace=False, mode=0o666)
             except FileExistsError:
                 raise self._already_exists(name) from None
-        page_cache.forget(path, len(data))
+        # A backup never reads its packs again, so they should not push the agent's files out of the cache.
+        with suppress(OSError), opened_file(path) as descriptor:
+            page_cache.forget(descriptor, 0, len(data))
 
     def _move_aside(self, name: str) -> None:
         with explained(f"set {name} aside in the vault {self.address}"):

@@ -1,6 +1,8 @@
 """A vault behind `lastgood vault serve` and sshd."""
 
+import queue
 import shlex
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 import paramiko
@@ -34,7 +36,9 @@ class SshReader(RemoteReader[ReadOnlyConnection]):
         self._hang_up()
 
 
-class SshVault(RemoteVault):
+class _Uploader(RemoteVault):
+    """One SSH connection to the vault, which takes one object at a time."""
+
     def __init__(self, address: str, agent: str) -> None:
         self._server = _server(address, agent)
         super().__init__(address, parse_url(address).path, agent, self._server.connect)
@@ -42,6 +46,29 @@ class SshVault(RemoteVault):
     def close(self) -> None:
         super().close()
         self._server.close()
+
+
+class SshVault(_Uploader):
+    """Opens a second connection when two packs are ready at once, so that one travels while the other is flushed."""
+
+    def __init__(self, address: str, agent: str) -> None:
+        super().__init__(address, agent)
+        self._second = _Uploader(address, agent)
+        self._second.has_answered = True
+        self._idle: queue.LifoQueue[Callable[[str, bytes], None]] = queue.LifoQueue()
+        self._idle.put(self._second.create)
+        self._idle.put(super().create)
+
+    def create(self, name: str, data: bytes) -> None:
+        upload = self._idle.get()
+        try:
+            upload(name, data)
+        finally:
+            self._idle.put(upload)
+
+    def close(self) -> None:
+        super().close()
+        self._second.close()
 
 
 class SshKeeper(SshVault, Keeper):

@@ -31,7 +31,6 @@ def backup(invocation: Invocation, name: str, budget: str | None, scheduled: boo
 
     started = time.monotonic()
     allowed = None if budget is None else text.parse_duration(budget)
-    invocation.start_helpers("lastgood.backup.archiver")
     operator = invocation.operator()
     left = None if allowed is None else allowed - timedelta(seconds=time.monotonic() - started)
     with output.progress() as progress:
@@ -105,11 +104,8 @@ def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths:
 
     SNAPSHOT is a number, 'latest' or 'last-good'. Each PATH is given from the agent's root.
     """
-    from lastgood.base.cores import worker_count
     from lastgood.base.findings import exit_status
 
-    if not paths:
-        invocation.start_helpers("lastgood.extract.file_writer", "lastgood.crypto.age_reader", count=worker_count())
     operator = invocation.operator()
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.extract(name, snapshot, dest, paths, progress=progress))

@@ -37,14 +37,6 @@ class Invocation:
 
         return Operator(passphrase=self.passphrase if may_prompt else lambda path: self._given_passphrase())
 
-    def start_helpers(self, *modules: str, count: int = 1) -> None:
-        """Before `operator`, for a command whose work is done by helper processes."""
-        self.refuse_under_audit()
-        from lastgood.base.home import Home
-        from lastgood.hosts.local_host import started_early
-
-        click.get_current_context().with_resource(started_early(Home.default(), *modules, count=count))
-
     def refuse_under_audit(self) -> None:
         if self.audit:
             command = click.get_current_context().command_path

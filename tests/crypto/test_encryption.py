@@ -1,15 +1,12 @@
-"""Our reader of age files, against what stock age and pyrage write and read."""
+"""Decryption opens what stock age writes, and refuses whatever is damaged."""
 
-import base64
-import hmac
 import subprocess
 
 import pytest
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastgood.crypto import age_reader, encryption
+from lastgood.crypto import encryption
 from lastgood.format import packs
 from lastgood.vaults.layout import digest
 from support import trees
@@ -26,18 +23,15 @@ def sealed_by_stock_age(data, recipients):
 
 
 def opened(data):
-    try:
-        return age_reader.decrypt(data, [MINE])
-    except age_reader.Malformed:
-        return None
+    return encryption.unseal(data, [MINE])
 
 
 @pytest.mark.parametrize("seal", [encryption.seal, sealed_by_stock_age])
 def test_any_length_opens_with_any_identity_that_fits(seal):
     for size in (0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK, 257 * CHUNK + 5):
         sealed = seal(data := trees.noise(size), RECIPIENTS)
-        assert age_reader.decrypt(sealed, [STRANGER, MINE]) == data
-        assert age_reader.decrypt(sealed, [STRANGER]) is None
+        assert encryption.decrypt(sealed, [STRANGER, MINE]) == data
+        assert encryption.decrypt(sealed, [STRANGER]) is None
 
 
 def test_no_byte_can_be_changed_and_no_end_cut_off():
@@ -67,45 +61,15 @@ PARTS = [b"", b"\n", b"\r\n", b" ", b"=", b"-> ", b"-> X25519 ", b"---", b"A" * 
 
 @settings(max_examples=300)
 @given(st.integers(0, 300), st.integers(0, 50), st.sampled_from(PARTS))
-def test_it_judges_a_scribbled_header_as_pyrage_does(at, length, part):
+def test_a_scribbled_header_is_refused_without_a_crash(at, length, part):
     data = SEALED[:at] + part + SEALED[at + length :]
-    assert opened(data) == encryption.unseal(data, [MINE])
+    assert opened(data) == (b"a note" if data == SEALED else None)
 
 
-def authentic(stanza=b"", chunks=(b"a note",)):
-    """With a further stanza and these chunks, under the right MAC and tags, so that only their form can be at fault."""
-    header = SEALED[: SEALED.index(b"\n--- ") + 1]
-    file_key = age_reader._file_key(list(age_reader._wrapped_keys(header)), [MINE])
-    header, nonce = header + stanza + b"---", bytes(16)
-    mac = hmac.digest(age_reader._derive(file_key, b"", b"header"), header, "sha256")
-    cipher = ChaCha20Poly1305(age_reader._derive(file_key, nonce, b"payload"))
-    payload = b"".join(
-        cipher.encrypt(number.to_bytes(11) + bytes([number == len(chunks) - 1]), chunk, None)
-        for number, chunk in enumerate(chunks)
-    )
-    return header + b" " + base64.b64encode(mac).rstrip(b"=") + b"\n" + nonce + payload
-
-
-@pytest.mark.parametrize("stanza", [b"", b"-> other\n\n", b"-> other one two\n" + b"A" * 64 + b"\nAA\n"])
-def test_a_stanza_of_another_kind_is_passed_over(stanza):
-    assert opened(authentic(stanza)) == encryption.unseal(authentic(stanza), [MINE]) == b"a note"
-
-
-@pytest.mark.parametrize(
-    "flaw",
-    [
-        {"stanza": b"-> other \n\n"},
-        {"stanza": b"-> other\nAB\n"},
-        {"stanza": b"-> other\n" + b"A" * 64 + b"\n"},
-        {"stanza": b"-> X25519 AAAA\n" + b"A" * 43 + b"\n"},
-        {"stanza": b"-> X25519 " + b"A" * 43 + b" more\n" + b"A" * 43 + b"\n"},
-        {"chunks": (bytes(CHUNK), b"")},
-        {"chunks": ()},
-    ],
-)
-def test_a_malformed_file_is_refused_though_it_is_authentic(flaw):
-    with pytest.raises(age_reader.Malformed):
-        age_reader.decrypt(authentic(**flaw), [MINE])
+@pytest.mark.parametrize("damaged", [b"", SEALED[:30], SEALED[:-1], SEALED + b"more"], ids=len)
+def test_damage_is_told_from_a_key_that_does_not_fit(damaged):
+    with pytest.raises(encryption.Malformed):
+        encryption.decrypt(damaged, [MINE])
 
 
 def test_a_pack_that_the_host_sealed_badly_is_damage_and_no_wrong_key(site, monkeypatch):
