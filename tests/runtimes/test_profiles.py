@@ -15,6 +15,8 @@ from support import trees
 from support.machine import Machine
 from support.trees import sql
 
+#: A restore refuses an agent whose program is not installed. These tests never get as far as starting it.
+STAND_IN = "/bin/true"
 OWN = """
 junk = ["/scratch/"]
 read_first = ["README.md"]
@@ -82,7 +84,7 @@ def test_a_dry_run_changes_nothing_and_installed_agents_are_found(machine):
     unit = f"[Service]\nEnvironment=HERMES_HOME={machine.folder}/.hermes\n"
     units = {"hermes-gateway.service": unit, "hermes-gateway-other.service": "HERMES_HOME=/elsewhere"}
     trees.write(machine.folder / ".config/systemd/user", units)
-    assert [one.runtime for one in machine.operator().installed_agents()] == ["hermes", "openclaw"]
+    assert [agent.runtime for agent in machine.operator().installed_agents()] == ["hermes", "openclaw"]
     said = machine.run("init", "h", "--root", "~/.hermes", "--dry-run").stdout
     assert "through systemd-user hermes-gateway.service\n" in said
     assert not machine.home.settings_file.exists()
@@ -151,7 +153,7 @@ def test_the_newer_hermes_index_over_a_view_is_not_refilled_as_the_old_one(bare_
         " fts5(content, content = messages_fts_trigram_src, content_rowid = id, tokenize = trigram)",
     ):
         sql(site.root / "state.db", statement)
-    init(site)
+    init(site, "--program", STAND_IN)
     site.backup()
     site.restore("--until", "promote")
     assert sql(site.root / "state.db", "SELECT rowid FROM messages_fts_trigram ('hon')") == [(1,)]
@@ -200,7 +202,7 @@ def test_a_file_can_be_read_as_it_is_without_its_switches(tmp_path):
 def test_a_credential_that_only_our_hold_has_made_is_reported_as_gone(bare_site):
     site = bare_site
     site.write({"config.yaml": "", "SOUL.md": "", ".env": "TELEGRAM_BOT_TOKEN=x"})
-    init(site)
+    init(site, "--program", STAND_IN)
     site.backup()
     (site.root / ".env").unlink()
     site.restore("--until", "reconcile", status=None)

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from lastgood.base import durable
 from lastgood.live.folder_listing import describe_copy
@@ -38,7 +39,8 @@ def test_a_move_rewrites_the_sessions_of_openclaw_by_the_same_rule(site):
         assert database.execute("SELECT entry_json FROM session_nodes").fetchall() == [(entry.format("/new"),), (None,)]
 
 
-def test_paths_are_not_rewritten_twice_when_a_move_to_below_the_old_root_is_interrupted(site):
+@pytest.mark.parametrize("is_stopped_first", [False, True])
+def test_paths_are_not_rewritten_twice_when_a_move_to_below_the_old_root_is_interrupted(site, is_stopped_first):
     site.write({"config.txt": f"{site.root}/notes"})
     failing = {"name": "fails after the files are rewritten", "database": "state.db", "sql": "not SQL"}
     trees.make_database(site.root / "state.db")
@@ -46,8 +48,11 @@ def test_paths_are_not_rewritten_twice_when_a_move_to_below_the_old_root_is_inte
     site.backup()
     durable.remove_tree(site.root)
     site.root.mkdir()
+    if is_stopped_first:
+        site.restore("--to-root", site.root / "inner", "--until", "stop")
     assert "syntax error" in site.restore("--to-root", site.root / "inner", status=2).stderr
     site.configure(edits=None)
-    assert "--again restore" in site.restore(status=2).stderr
-    site.restore("--again", "restore")
+    if is_stopped_first:
+        assert "Continuing stages the snapshot again" in site.restore(status=2).stderr
+    site.restore()
     assert (site.root / "inner/config.txt").read_text() == f"{site.root}/inner/notes"

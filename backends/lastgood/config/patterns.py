@@ -12,6 +12,8 @@ from lastgood.errors import BadSettings
 
 
 class Matcher:
+    """Tells whether a file, or a table of a database, fits any pattern of a setting."""
+
     def __init__(self, patterns: Iterable[str]) -> None:
         parts = [pattern.partition(":") for pattern in patterns]
         self._paths = compile_paths(path for path, colon, _ in parts if not colon)
@@ -23,7 +25,7 @@ class Matcher:
     def table(self, path: bytes | str, table: str) -> bool:
         """A pattern for a whole database takes all its tables."""
         name = os.fsdecode(path)
-        return self.file(name) or any(at.search(name) and fnmatchcase(table.lower(), one) for at, one in self._tables)
+        return self.file(name) or any(databases.search(name) and fnmatchcase(table.lower(), tables) for databases, tables in self._tables)
 
 
 @functools.cache
@@ -46,7 +48,7 @@ def _expression_of(pattern: str) -> str:
 
 
 def compile_paths(patterns: Iterable[str]) -> re.Pattern[str]:
-    """One expression for all the patterns, since it runs for every file."""
+    """Joins the patterns into one regular expression, for speed: it runs for every file."""
     anywhere, others = [], []
     any_folder = "^(?:.+/)?"
     for pattern in patterns:
@@ -67,5 +69,5 @@ def check_patterns(patterns: tuple[str, ...]) -> None:
 
 
 def anchored(pattern: str) -> str:
-    """For a setting whose every pattern is a path from the root."""
+    """Makes a pattern match from the root only, for settings whose every pattern is a path from there."""
     return "/" + pattern.removeprefix("./")

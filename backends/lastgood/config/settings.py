@@ -35,6 +35,7 @@ class Commands(Section, frozen=True, kw_only=True):
     validate: Words | None = None
     rebuild: Words | None = None
     reindex: Words | None = None
+    talk: Words | None = None
 
 
 class Supervisor(Section, frozen=True, kw_only=True):
@@ -228,6 +229,8 @@ class Running(Knowledge, frozen=True, kw_only=True):
     command_timeout: Timeout | None = None
     #: The switches lie in the state, and are read when the agent starts.
     restart_to_switch: bool = False
+    #: The channel that the command `talk` goes through, if it needs one to be open.
+    talk_channel: Words | None = None
     version: Words | None = None
     rehearsal: Sandbox = Sandbox()
 
@@ -250,6 +253,8 @@ class Objectives(Section, frozen=True, kw_only=True):
     proof_hours: Hours = 50
     #: When it warns that the weekly review is overdue.
     review_days: Hours = 8
+    #: Vaults that are folders, yet lie on another machine, as an NFS mount does.
+    off_machine: tuple[Words, ...] = ()
 
 
 class Notify(Section, frozen=True, kw_only=True):

@@ -38,7 +38,8 @@ def read(path: Path) -> str:
 
 
 def convert(table: object, kind: type[SectionType], path: Path, where: str) -> SectionType:
-    _check_names(table, _shape_of(kind), path, f"{where}." * bool(where))
+    """Turns a parsed table into its type. `path` and `where`, the table's dotted name, are for the messages."""
+    _check_names(table, _shape_of(kind), path, f"{where}." if where else "")
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:

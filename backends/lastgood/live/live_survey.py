@@ -13,7 +13,7 @@ import apsw
 import msgspec
 import psutil
 
-from lastgood.base import machine_facts
+from lastgood.base import machine_facts, rights
 from lastgood.base.home import Home
 from lastgood.base.text import printable
 from lastgood.config.patterns import Matcher
@@ -159,7 +159,9 @@ def _obstacle(area: WorkArea, nearest: Path, *, of_parts: bool) -> str:
         return "it is not a folder"
     if not of_parts and (inner := [point for point in mount_points() if root in point.parents]):
         return f"another file system is mounted inside it, at {printable(bytes(inner[0]))}"
-    if not os.access(nearest, os.W_OK):
+    # Where root works for the agent's user, it makes a missing work area beside the root for that user.
+    is_made_by_root = rights.is_taken_on() and nearest == root.parent
+    if not (is_made_by_root or os.access(nearest, os.W_OK)):
         return f"this user may not write in {printable(bytes(nearest))}"
     if root.exists() and not may_change(root):
         return "this user may not write in it"

@@ -1,4 +1,4 @@
-"""What hermes.toml cannot say as data: finding, closing and probing the channels, and holding cron."""
+"""What hermes.toml cannot say as data: finding, closing and probing the channels, pausing cron, and a chat."""
 
 import json
 import os
@@ -7,7 +7,9 @@ from pathlib import Path
 from lastgood.runtimes.switchboard import (
     Change,
     Variables,
+    call_loopback,
     give_to_folders_owner,
+    ports_of,
     serve,
     value_at,
     write_new,
@@ -53,6 +55,7 @@ _OFFERED_BY = {
 }
 _SCHEDULES = "schedules"
 _HOOK = "lastgood-keep-messages"
+_API_PORT = 8642
 
 
 class _Home:
@@ -70,12 +73,13 @@ class _Home:
 
         def is_on(name: str) -> bool:
             places = ((name,), ("platforms", name), ("gateway", "platforms", name))
-            said = next((one for keys in places if (one := value_at(config, *keys, "enabled")) is not None), None)
+            settings = [value_at(config, *keys, "enabled") for keys in places]
+            enabled = next((setting for setting in settings if setting is not None), None)
             is_set = any(
                 (variables.get(variable) or "").lower() not in ("", "0", "false", "no", "off")
                 for variable in _FORCED_BY.get(name) or _OFFERED_BY.get(name, ())
             )
-            return (is_set and name in _FORCED_BY) or (is_set if said is None else bool(said))
+            return (is_set and name in _FORCED_BY) or (is_set if enabled is None else bool(enabled))
 
         return list(filter(is_on, dict.fromkeys(["api_server", *_OFFERED_BY, *_FORCED_BY, *named])))
 
@@ -83,7 +87,8 @@ class _Home:
         config = self.config.settings()
         places = [("platforms", name) for name in platforms] + [(name,) for name in platforms if config.get(name)]
         self.config.close(switch, [*(((*keys, "enabled"), False) for keys in places), *more])
-        self.variables.close(switch, [((one,), "") for name in platforms for one in _FORCED_BY.get(name, ())])
+        forcing = [variable for name in platforms for variable in _FORCED_BY.get(name, ())]
+        self.variables.close(switch, [((variable,), "") for variable in forcing])
 
     def open(self, switch: str) -> None:
         self.config.open(switch)
@@ -103,13 +108,23 @@ class _Home:
         write_new(hook / "handler.py", Path(__file__).with_name("hermes_hook.py").read_bytes())
         write_new(hook / "HOOK.yaml", f"name: {_HOOK}\nevents: ['gateway:startup']\n".encode())
 
-    def connected(self) -> list[str]:
-        """Its health endpoints say ok whatever happens, so the gateway's own note is read."""
+    def gateway(self) -> Any:
+        """The running gateway's own note of its state. Its health endpoints say ok whatever happens."""
         file = self.folder / "gateway_state.json"
         state = json.loads(file.read_bytes()) if file.exists() else {}
         if state.get("gateway_state") != "running" or not _is_alive(state["pid"]):
             raise ValueError(f"The gateway of {self.folder} does not run.")
-        return [name for name, one in state.get("platforms", {}).items() if one.get("state") == "connected"]
+        return state
+
+    def connected(self) -> list[str]:
+        platforms = self.gateway().get("platforms", {})
+        return [name for name, platform in platforms.items() if platform.get("state") == "connected"]
+
+    def api_setting(self, key: str) -> Any:
+        """A setting of the API server. Its variable comes before config.yaml, as it does in Hermes."""
+        config, keys = self.config.settings(), ("platforms", "api_server", "extra", key)
+        variable = self.variables.values().get(f"API_SERVER_{key.upper()}")
+        return variable or value_at(config, *keys) or value_at(config, "gateway", *keys)
 
 
 def _is_alive(pid: int) -> bool:
@@ -123,7 +138,7 @@ def _is_alive(pid: int) -> bool:
 
 
 def _running_homes(root: Path) -> dict[str, _Home]:
-    """By the prefix of their channels' names."""
+    """The root and each profile with a gateway of its own, by the prefix of their channels' names."""
     instances = os.environ.get("LASTGOOD_INSTANCES", "").splitlines()
     return {"": _Home(root)} | {f"{Path(folder).name}/": _Home(root / folder) for folder in instances}
 
@@ -191,6 +206,20 @@ def probe_channel(root: Path, channel: str) -> str:
     return "connected"
 
 
+def talk(root: Path, channel: str) -> str:
+    """One turn through the API server, in a session of its own."""
+    home, _ = _place_of(root, channel)
+    port, key = int(home.api_setting("port") or _API_PORT), str(home.api_setting("key") or "")
+    if port not in ports_of([home.gateway()["pid"]]):
+        raise ValueError(f"The gateway's API server does not listen on port {port}.")
+    if not (key and key.isascii() and key.isprintable()):
+        raise ValueError("Neither .env nor config.yaml has a usable key for the API server.")
+    # A session keeps the SOUL.md that it began with, so each start of the gateway gets a new one.
+    headers = {"Authorization": f"Bearer {key}", "X-Hermes-Session-Id": f"lastgood-canary-{home.gateway()['pid']}"}
+    request = {"messages": [{"role": "user", "content": os.environ["LASTGOOD_MESSAGE"]}]}
+    return str(call_loopback(port, "/v1/chat/completions", request, headers)["choices"][0]["message"]["content"])
+
+
 if __name__ == "__main__":
-    ACTIONS = (list_channels, close_channel, open_channel, hold_schedules, release_schedules, probe, probe_channel)
-    serve({action.__name__: action for action in ACTIONS})
+    SWITCHES = (list_channels, close_channel, open_channel, hold_schedules, release_schedules)
+    serve({action.__name__: action for action in (*SWITCHES, probe, probe_channel, talk)})

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lastgood.base import rights
-from lastgood.runtimes.switchboard import SwitchFile, Variables, json5_document, serve, value_at
+from lastgood.runtimes.switchboard import SwitchFile, Variables, call_loopback, json5_document, ports_of, serve, value_at
 
 _SCHEDULES, _HOOKS = "schedules", "hooks"
 _NOT_CHANNELS = ("defaults", "modelByChannel")
@@ -41,19 +41,19 @@ def _channels(root: Path) -> dict[str, tuple[str, ...]]:
     settings, variables = _settings(root), Variables(root / ".env").values()
     kinds: dict[str, Any] = {kind: {} for kind, name in _OFFERED_BY.items() if variables.get(name)}
     kinds |= settings.get("channels") or {}
-    found: dict[str, tuple[str, ...]] = {}
+    channels: dict[str, tuple[str, ...]] = {}
     for kind in sorted(kinds.keys() - _NOT_CHANNELS, key=lambda kind: (kind in _RATCHETING, kind)):
         table = kinds[kind]
         if table.get("enabled") is False:
             continue
         if not table.get("accounts"):
-            found[kind] = ("channels", kind)
+            channels[kind] = ("channels", kind)
             continue
         has_own_token = {"botToken", "token", "tokenFile"} & table.keys() or variables.get(_OFFERED_BY.get(kind, ""))
         for name, account in (({"default": {}} if has_own_token else {}) | table["accounts"]).items():
             if account.get("enabled") is not False:
-                found[f"{kind}/{name}"] = ("channels", kind, "accounts", name)
-    return found | ({_HOOKS: (_HOOKS,)} if value_at(settings, _HOOKS, "enabled") else {})
+                channels[f"{kind}/{name}"] = ("channels", kind, "accounts", name)
+    return channels | ({_HOOKS: (_HOOKS,)} if value_at(settings, _HOOKS, "enabled") else {})
 
 
 def _program(root: Path, *arguments: str | Path, config: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -105,25 +105,12 @@ def release_schedules(root: Path, _: str) -> None:
 def probe(root: Path, _: str) -> None:
     """The port is asked only if the process that owns this state listens on it."""
     owners = [json.loads(file.read_bytes()) for file in root.glob("tmp/openclaw*/gateway.state.lock")]
-    if not owners or owners[0]["port"] not in _ports_of([owner["pid"] for owner in owners]):
+    if not owners or owners[0]["port"] not in ports_of([owner["pid"] for owner in owners]):
         raise ValueError("The gateway does not run.")
     if not _config(root).is_in_force():
         raise ValueError("Something has put back a configuration in which everything is open.")
-    import urllib.request
-
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://127.0.0.1:{int(owners[0]['port'])}/readyz", timeout=20) as response:
-        if not json.load(response)["ready"]:
-            raise ValueError("The gateway is not ready.")
-
-
-def _ports_of(pids: list[int]) -> set[int]:
-    import psutil
-
-    try:
-        return {connection.laddr.port for pid in pids for connection in psutil.Process(pid).net_connections("tcp")}
-    except psutil.Error:
-        return set()
+    if not call_loopback(int(owners[0]["port"]), "/readyz")["ready"]:
+        raise ValueError("The gateway is not ready.")
 
 
 def probe_channel(root: Path, channel: str) -> str:
@@ -135,8 +122,9 @@ def probe_channel(root: Path, channel: str) -> str:
         for account in accounts
         if account.get("running")
     }
-    for name in (name for name in running if name in closed or (closed and name not in channels)):
-        raise ValueError(f"{name} runs, though it should be closed.")
+    for name in running:
+        if name in closed or (closed and name not in channels):
+            raise ValueError(f"{name} runs, though it should be closed.")
     if channel != _HOOKS and (channel not in running or value_at(running[channel], "probe", "ok") is False):
         raise ValueError(f"{channel} does not run, or fails its probe.")
     return "connected"
@@ -150,7 +138,8 @@ def validate(root: Path, _: str) -> str:
         checks: list[tuple[str, ...]] = [("preflight", str(root / "state" / "openclaw.sqlite"))]
         checks += [("preflight-agent", str(file), "--agent-id", name) for name, file in _agent_databases(root).items()]
         # What a targeted restore keeps stands here as a link to the live file.
-        for check in (check for check in checks if Path(check[1]).resolve().is_relative_to(root.resolve())):
+        checks = [check for check in checks if Path(check[1]).resolve().is_relative_to(root.resolve())]
+        for check in checks:
             result = _answer(Path(empty), "database", *check)
             if result.get("status") not in ("exact", "startup-repairable"):
                 raise ValueError(f"{Path(check[1]).name} is {result.get('status')} for this OpenClaw.")
@@ -173,6 +162,15 @@ def reindex(root: Path, _: str) -> str:
     return "The memory is indexed anew."
 
 
+def talk(root: Path, _: str) -> str:
+    """One turn through the running gateway, in a session of its own. Nothing is delivered to any channel."""
+    answer = _answer(root, "agent", "--session-key=lastgood-canary", f"--message={os.environ['LASTGOOD_MESSAGE']}")
+    payloads = value_at(answer, "result", "payloads")
+    if payloads is None or answer.get("ok") is False:
+        raise ValueError("The gateway did not finish the turn. Its log says why.")
+    return "\n".join(payload.get("text") or "" for payload in payloads)
+
+
 if __name__ == "__main__":
     SWITCHES = (list_channels, close_channel, open_channel, hold_schedules, release_schedules)
-    serve({action.__name__: action for action in (*SWITCHES, probe, probe_channel, validate, reindex)})
+    serve({action.__name__: action for action in (*SWITCHES, probe, probe_channel, validate, reindex, talk)})

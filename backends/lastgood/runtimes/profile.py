@@ -62,7 +62,7 @@ def names(config: Path) -> list[str]:
 
 
 def profile_of(config: Path, runtime: str, wanted_by: tuple[str, ...] = ()) -> Profile:
-    """With what it extends merged in."""
+    """The profile of a runtime, with the one that it extends merged in."""
     file = _built_in().get(runtime) or _own_files(config).get(runtime) or _packaged_files().get(runtime)
     if file is None or not file.is_file():
         raise BadSettings(f"There is no runtime '{runtime}'.", suggestion(runtime, names(config)))
@@ -89,12 +89,14 @@ def _merged(base: Any, own: Value) -> Value:
     """Lists add up. Any other value that is set takes the place of the one below."""
     if isinstance(own, Section):
         shared = [name for name in own.__struct_fields__ if hasattr(base, name)]
-        return msgspec.structs.replace(own, **{one: _merged(getattr(base, one), getattr(own, one)) for one in shared})
+        values = {name: _merged(getattr(base, name), getattr(own, name)) for name in shared}
+        return msgspec.structs.replace(own, **values)
     merged: Value = base + own if isinstance(own, tuple) else own or base
     return merged
 
 
 def resolve(config: Path, name: str, settings: AgentSettings) -> Agent:
+    """The agent that the engine works from: the operator's settings, laid over its profile and its supervisor's."""
     profile = _with_nested(profile_of(config, settings.runtime))
     merged = _merged(profile, settings)
     commands = _merged(_merged(profile.commands, supervisors.commands_for(merged)), settings.commands)
@@ -104,7 +106,7 @@ def resolve(config: Path, name: str, settings: AgentSettings) -> Agent:
 
 
 def _with_nested(profile: Profile) -> Profile:
-    """What is required of the root is not required of them."""
+    """Repeats the profile's patterns below each `nested` folder. Only `required` holds for the root alone."""
     if profile.nested is None:
         return profile
     lists = {name: getattr(profile, name) for name in Knowledge.__struct_fields__ if name != "required"}
@@ -116,8 +118,11 @@ def _with_nested(profile: Profile) -> Profile:
 def _below(folder: str, setting: str, values: tuple[Any, ...]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, str):
-            is_from_root = value.startswith("/") or setting == "read_first"
-            yield from [f"{'/' * value.startswith('/')}{folder}/{value.lstrip('/')}"] * is_from_root
+            # Any other pattern matches at every depth already.
+            if value.startswith("/"):
+                yield f"/{folder}/{value.lstrip('/')}"
+            elif setting == "read_first":
+                yield f"{folder}/{value}"
             continue
         paths = {
             key: f"{folder}/{path}" for key in ("database", "file", "files") if (path := getattr(value, key, None))
@@ -127,7 +132,7 @@ def _below(folder: str, setting: str, values: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def for_kit(config: Path, runtime: str) -> str:
-    """After every machine is lost, so is a profile that did not come with lastgood."""
+    """The text of a profile that did not come with lastgood. The kit carries it, or it would be lost with the machine."""
     if runtime in _built_in():
         return ""
     import tomlkit
@@ -137,6 +142,7 @@ def for_kit(config: Path, runtime: str) -> str:
 
 
 def put_back(config: Path, runtime: str, text: str) -> None:
+    """Installs the profile that a kit carries, unless this machine has one of that name."""
     if text and runtime not in names(config):
         durable.make_folders(config / "runtimes")
         durable.write(config / "runtimes" / f"{Path(runtime).name}.toml", text.encode())

@@ -16,16 +16,16 @@ def _about(agent: Agent, path: bytes | str) -> list[Schema]:
 
 
 def _unknown_version(schemas: list[Schema], connection: apsw.Connection) -> str:
-    found: object = "unreadable"
+    version: object = "unreadable"
     for schema in schemas:
         try:
-            found = connection.execute(schema.version).get
+            version = connection.execute(schema.version).get
         except (apsw.SQLError, *sqlite_files.DAMAGE):
             continue
-        if found in schema.known:
+        if version in schema.known:
             return ""
-    known = text.some(sorted({str(version) for schema in schemas for version in schema.known}))
-    return text.printable(f"its schema is {found}, and the profile knows {known}"[:200]) if schemas else ""
+    known = text.some(sorted({str(number) for schema in schemas for number in schema.known}))
+    return text.printable(f"its schema is {version}, and the profile knows {known}"[:200]) if schemas else ""
 
 
 def what_is_unknown(agent: Agent, path: bytes, connection: apsw.Connection) -> str:
@@ -34,7 +34,7 @@ def what_is_unknown(agent: Agent, path: bytes, connection: apsw.Connection) -> s
     if (version := _unknown_version(schemas, connection)) or not known:
         return version
     tables = [
-        one for one in sqlite_files.record_tables(connection) if not any(fnmatchcase(one, name) for name in known)
+        table for table in sqlite_files.record_tables(connection) if not any(fnmatchcase(table, name) for name in known)
     ]
     return f"it has the tables {text.some([*map(text.printable, tables)])}" if tables else ""
 
@@ -44,9 +44,9 @@ def is_known(agent: Agent, path: str, connection: apsw.Connection) -> bool:
 
 
 def not_to_edit(agent: Agent, top: Path) -> dict[str, str]:
-    """Why, by path from `top`, which is a copy."""
-    found = {}
+    """The databases in the copy at `top` whose version the profile does not know, each with the reason."""
+    reasons = {}
     for path in {path for schema in agent.schemas for path in sqlite_files.find(top, schema.database)}:
         with sqlite_files.reading_copy(top / path) as connection:
-            found[path] = _unknown_version(_about(agent, path), connection)
-    return {path: why for path, why in sorted(found.items()) if why}
+            reasons[path] = _unknown_version(_about(agent, path), connection)
+    return {path: why for path, why in sorted(reasons.items()) if why}

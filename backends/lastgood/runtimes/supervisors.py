@@ -14,10 +14,12 @@ def commands_for(settings: AgentSettings) -> Commands:
     supervisor = settings.supervisor
     if supervisor.kind is None:
         return Commands()
-    for key in (key for key in _NEEDS.get(supervisor.kind, ("units",)) if not getattr(supervisor, key)):
-        raise BadSettings(f"The supervisor '{supervisor.kind}' needs '{key}'.", "Add it under 'supervisor'.")
-    for unit in (unit for unit in supervisor.units if unit.startswith("-")):
-        raise BadSettings(f"'{unit}' cannot be the name of a unit.", "Mend 'units' under 'supervisor'.")
+    for key in _NEEDS.get(supervisor.kind, ("units",)):
+        if not getattr(supervisor, key):
+            raise BadSettings(f"The supervisor '{supervisor.kind}' needs '{key}'.", "Add it under 'supervisor'.")
+    for unit in supervisor.units:
+        if unit.startswith("-"):
+            raise BadSettings(f"'{unit}' cannot be the name of a unit.", "Mend 'units' under 'supervisor'.")
     units = shlex.join(supervisor.units)
     match supervisor.kind:
         case "systemd" | "systemd-user":

@@ -42,6 +42,8 @@ class _Note(NamedTuple):
 
 
 class Switchboard(ABC):
+    """One configuration file, in which named switches can be closed and opened again."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._note_file = file.with_name(file.name + _NOTE)
@@ -56,7 +58,7 @@ class Switchboard(ABC):
         return self._note().original or ""
 
     def with_everything_open(self) -> str | None:
-        """None if there would be no such file."""
+        """The file's text without our changes, or None if only they have made the file."""
         return self._note().original
 
     def closed(self) -> list[str]:
@@ -146,7 +148,7 @@ class SwitchFile(Switchboard):
         return (copy.deepcopy(self._parser(text)) if text.strip() else None) or {}
 
     def settings(self) -> Any:
-        """As they are with everything open."""
+        """The parsed file, as it is with everything open."""
         return self._parse(self.original())
 
     def is_in_force(self) -> bool:
@@ -220,7 +222,7 @@ def json5_document(file: Path) -> SwitchFile:
 
 
 def without_switches(file: Path) -> bytes | None:
-    """A file's content as it would be with everything open. None if it is not there, or only through our hold.
+    """A file's content as it would be with everything open. None if it exists only for a closed switch, or not at all.
 
     One that cannot be told apart from its switches, since it or our note is damaged, is given as it is.
     """
@@ -235,7 +237,7 @@ def without_switches(file: Path) -> bytes | None:
 
 
 def is_really_there(credential: Path) -> bool:
-    """Not if only our hold has made it. It may be a folder, and is opened only if it has switches in it."""
+    """Whether a credential file or folder exists, and not merely because a closed switch has made it."""
     with suppress(OSError):
         if _is_switched(credential):
             return without_switches(credential) is not None
@@ -286,12 +288,42 @@ def value_at(document: Any, *keys: str) -> Any:
     return document
 
 
+def ports_of(pids: list[int]) -> set[int]:
+    """The TCP ports of those processes. A port that a state's own files name is used only if it is among them."""
+    import psutil
+
+    try:
+        return {connection.laddr.port for pid in pids for connection in psutil.Process(pid).net_connections("tcp")}
+    except psutil.Error:
+        return set()
+
+
+def call_loopback(port: int, path: str, body: object = None, headers: Mapping[str, str] | None = None) -> Any:
+    """The JSON answer to a GET, or to a POST of `body`. No proxy is used, and no redirect is followed."""
+    import http.client
+
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20 if body is None else None)
+    try:
+        if body is None:
+            connection.request("GET", path)
+        else:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **(headers or {})})
+        response = connection.getresponse()
+        if response.status != 200:
+            raise ValueError(f"The agent answered {path} with HTTP status {response.status}.")
+        return json.load(response)
+    except http.client.HTTPException:
+        raise ValueError(f"The agent broke off its answer to {path}.") from None
+    finally:
+        connection.close()
+
+
 def serve(actions: Mapping[str, Callable[[Path, str], str | None]]) -> None:
     """The main program of a runtime's helper. Each action gets the root and the channel."""
     try:
-        said = actions[sys.argv[1]](Path(os.environ["LASTGOOD_ROOT"]), os.environ.get("LASTGOOD_CHANNEL", ""))
+        output = actions[sys.argv[1]](Path(os.environ["LASTGOOD_ROOT"]), os.environ.get("LASTGOOD_CHANNEL", ""))
     except LastgoodError as error:
         sys.exit(str(error))
-    except (OSError, ValueError, TypeError, AttributeError, KeyError) as error:
+    except (OSError, ValueError, TypeError, AttributeError, LookupError) as error:
         sys.exit(" ".join(str(error).split()))
-    print(said or "")
+    print(output or "")

@@ -81,6 +81,8 @@ def check(session: Session, agent: Agent, restore_id: str, part: RestoreScope, s
     status, hashed = staging.status(), 0
     if status.migration == "begun":
         return Examination(altered=["whatever the interrupted migration touched"])
+    if status.relocating and not status.relocated:
+        return Examination(altered=["the files whose paths were being pointed at the new root"])
     if status.detached:
         return Examination(altered=["the places that an interrupted 'promote' took out"])
     if part and not (status.merged or swaps_parts):
@@ -203,9 +205,8 @@ def prepare(session: Session, agent: Agent, restore_id: str, old_root: str) -> s
     status = staging.status()
     old_root = str(root) if status.relocated else old_root
     # Where the new root's path contains the old, a second run would rewrite the paths twice.
-    if status.relocating and old_root != str(root) and old_root in str(root):
-        raise LastgoodError("Pointing the paths at the new root was interrupted.", STAGE_AGAIN)
-    staging.update(edited=True, relocating=True)
+    # So `check` has the snapshot staged afresh if this one is cut off.
+    staging.update(edited=True, relocating=old_root != str(root) and old_root in str(root))
     prepared = startup_edits.prepare(agent, staging.files, staging.contents().files, root, old_root)
     staging.update(relocated=True)
     return prepared
