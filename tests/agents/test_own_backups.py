@@ -41,7 +41,8 @@ def compare(agent, site, back_up, restore):
     print("the reply was sent {} times, and the job ran {} times".format(*counts))
     done = site.restore("--rollback", "--until", "canary", "--json", status=None).json
     print(
-        f"lastgood restore: down for {done['down_seconds']} s", [(one["step"], one["seconds"]) for one in done["steps"]]
+        f"lastgood restore: down for {done['down_seconds']} s",
+        [(step["step"], step["seconds"]) for step in done["steps"]],
     )
     return counts
 

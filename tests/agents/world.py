@@ -75,7 +75,7 @@ class World(ThreadingHTTPServer):
     def answer(self, request):
         """It obeys the newest order, and can recall the secret word only from the conversation that it is shown."""
         everything = json.dumps(request["messages"])
-        asked = json.dumps([one["content"] for one in request["messages"] if one["role"] == "user"])
+        asked = json.dumps([message["content"] for message in request["messages"] if message["role"] == "user"])
         orders = {int(number): words for number, words in re.findall(r"order (\d+): ([a-z ]+)\.", asked)}
         self.prompts.append(everything)
         if not (request.get("tools") and orders):

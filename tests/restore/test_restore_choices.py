@@ -326,7 +326,7 @@ def test_a_full_disk_while_paths_are_rewritten_leaves_the_file_for_the_next_try(
     site.write({"config.txt": b"/old/root/notes\n" * 100})
     (file := site.root / "config.txt").chmod(0o440)
     site.configure(relocate=["config.txt"])
-    files = {one.path: one.entry for one in describe_tree(site.root) if one.entry.has_bytes}
+    files = {placed.path: placed.entry for placed in describe_tree(site.root) if placed.entry.has_bytes}
     arguments = site.operator.agent("ada"), site.root, files, Path("/new/root"), "/old/root"
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, usual[1]))

@@ -63,7 +63,10 @@ def test_additions_pass_pending_work_stays_and_the_snapshot_is_held_until_the_ne
     site.run("upgrade", "ada", "--migrate", migration(script, "agent.db"), "--confirm", "ada")
     assert sql(site.root / "agent.db", "SELECT count(*), user_version FROM outbox, pragma_user_version") == [(2, 4)]
     assert eventually(lambda: demo_agent.ask("chat"))
-    assert [(one.state, one.held) for one in site.history().snapshots[-2:]] == [("proven", True), ("unproven", False)]
+    assert [(snapshot.state, snapshot.held) for snapshot in site.history().snapshots[-2:]] == [
+        ("proven", True),
+        ("unproven", False),
+    ]
     site.drill()
     assert not any(snapshot.held for snapshot in site.history().snapshots)
 

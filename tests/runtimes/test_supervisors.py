@@ -65,7 +65,9 @@ def test_a_supervisor_that_does_its_work_may_exit_as_it_likes(site, running, kin
     site.configure(supervisor={"kind": kind, "units": ["a b"], "file": "~/c.yml"})
     (home / "status").write_text("1")
     site.restore()
-    assert (home / "calls").read_text().splitlines() == [one.format(home=home, uid=os.getuid()) for one in CALLS[kind]]
+    assert (home / "calls").read_text().splitlines() == [
+        call.format(home=home, uid=os.getuid()) for call in CALLS[kind]
+    ]
     assert (running.wait(5), len(pids(site))) == (-15, 1)
 
 

@@ -1,4 +1,4 @@
-"""The controlled restore, and what it sets aside."""
+"""The methods of `Operator` for the controlled restore, and for what it sets aside: held work and quarantine."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -49,7 +49,7 @@ class RestoreMethods(OperatorBase):
         from lastgood.restore.model import Options
 
         with self._access(name) as access:
-            return self._machine(access, progress).plan(snapshot, options or Options(), at_once=at_once)
+            return self._runner(access, progress).plan(snapshot, options or Options(), at_once=at_once)
 
     def run_restore(
         self,
@@ -66,59 +66,62 @@ class RestoreMethods(OperatorBase):
         After a pause, which comes before `promote`, the result's `further_losses` say what `restore` did not show.
         """
         with self._access(restore.agent) as access:
-            done = self._machine(access, progress, watch).run(restore, steps, confirm, pauses=pause_if_more_is_lost)
+            done = self._runner(access, progress, watch).run(restore, steps, confirm, pauses=pause_if_more_is_lost)
         if done.status is RestoreStatus.FINISHED and steps:
-            # The restore is over, whether or not this disk has room for its report.
-            with suppress(LastgoodError, OSError):
-                file = self.home.incident_report(done.agent, done.id)
-                durable.make_folders(file.parent)
-                durable.write(file, self.incident_report(done.agent).encode())
+            self._write_incident_report(done)
         return done
 
     def override(self, restore: "Restore", reason: str, check: str | None = None) -> "Restore":
         """Let the restore past a check: by default, the one that has just blocked it."""
-        check = check or restore.blocked
-        if check is None:
-            raise Refused("Nothing blocks this restore, so there is nothing to override.", "Run it without --override.")
         with self._access(restore.agent) as access:
-            return self._machine(access).override(restore, check, reason)
+            return self._runner(access).override(restore, check, reason)
 
     def take_over(self, restore: "Restore", reason: str) -> "Restore":
         with self._access(restore.agent) as access:
-            return self._machine(access).take_over(restore, reason)
+            return self._runner(access).take_over(restore, reason)
+
+    def stop_at_once(
+        self, name: str, *, confirm: str | None, progress: Progress = silent, watch: Watcher = _unwatched
+    ) -> "Restore":
+        """Stop an agent that may be doing harm, before anything is examined. That begins a restore."""
+        with self._access(name) as access:
+            return self._runner(access, progress, watch).stop_at_once(confirm)
+
+    def talk(self, name: str, message: str) -> list[str]:
+        """Send the agent a message through its `talk` command, and return the lines of its answer."""
+        from lastgood.restore import conversation
+
+        with self._task(name, "talk") as access, access.host.connect() as host:
+            return host.run(conversation.talk, access.agent, message)
+
+    def conversation_size(self, name: str) -> int:
+        """A number that grows whenever the agent records a message."""
+        from lastgood.live import live_survey
+
+        with self._access(name) as access, access.connect_read_only() as host:
+            return host.ask(live_survey.conversation_size, access.agent)
 
     def abort(self, name: str, *, reopen: bool = False, progress: Progress = silent) -> "Restore":
         """Leave a restore before `promote`. With `reopen`, start the agent again and open everything."""
         with self._access(name) as access:
-            return self._machine(access, progress).end(None, undo=False, reopen=reopen)
+            return self._runner(access, progress).end(None, undo=False, reopen=reopen)
 
     def undo(self, name: str, *, confirm: str | None, reopen: bool = False, progress: Progress = silent) -> "Restore":
         """Put back the state that the last restore replaced, and quarantine the restored one."""
         with self._access(name) as access:
-            return self._machine(access, progress).end(confirm, undo=True, reopen=reopen)
+            return self._runner(access, progress).end(confirm, undo=True, reopen=reopen)
 
     def try_upgrade(
         self, name: str, migrate: str, allow_loss: Sequence[str] = (), *, progress: Progress = silent
     ) -> "tuple[Restore, list[Finding]]":
         """Take and drill a snapshot, and migrate a copy. Returns the plan of the real upgrade, and the evidence."""
-        from lastgood.restore import upgrade
-        from lastgood.restore.model import Options
-        from lastgood.restore.plan import planner
-
-        options = Options(upgrade=True, migrate=migrate, allow_loss=tuple(allow_loss))
         with self._task(name, "upgrade trial", migrate) as access:
-            if planner.current(access, options):
-                raise Refused(
-                    f"A restore or upgrade of '{name}' is unfinished.", f"Continue it: lastgood restore {name}"
-                )
-            machine = self._machine(access, progress)
-            planned = machine.plan(upgrade.proven_snapshot(access, progress).selector, options)
-            return planned, machine.try_migration(planned)
+            return self._runner(access, progress).try_upgrade(migrate, allow_loss)
 
     def rehearse(
         self, name: str, snapshot: str = "last-good", *, venue: "DrillPlace | None" = None, progress: Progress = silent
     ) -> "Rehearsed":
-        """By default on the agent's host, where its program is installed."""
+        """Start the agent on a restored copy in a sandbox. By default on its host, where its program is installed."""
         from lastgood.drill.driller import DrillPlace
         from lastgood.restore.rehearsal import rehearse
 
@@ -130,25 +133,11 @@ class RestoreMethods(OperatorBase):
 
     def decide_held(self, name: str, which: Filter, fate: Fate) -> list[Item]:
         """`fate` is TO_RELEASE, DEAD or HELD. Work goes back at `reopen`, or now if no restore is under way."""
-        from lastgood.pending import held_items
         from lastgood.restore import pending_work
-        from lastgood.restore.host import restore_marker
 
         agents.require_settings(self.home, self.agent(name).name)
-        with self._task(name, "held work", fate) as access, access.host.connect() as host:
-            restore = host.ask(restore_marker.unfinished, access.agent)
-            if restore and not restore.is_promoted:
-                raise Refused(
-                    "Until the step 'promote', the live state still has this work itself.", "Decide after that step."
-                )
-            items = host.run(held_items.decide, access.agent, which, fate, actor())
-            access.details += [item.id for item in items]
-            released = {item.id: item for item in ([] if restore else host.run(held_items.release, access.agent))}
-            if done := [item for item in released.values() if item.fate is Fate.RELEASED]:
-                # The host's own list has it too, so a vault that is away holds nothing up.
-                with suppress(LastgoodError):
-                    access.record(pending_work.release_receipt(access, done))
-            return [released.get(item.id, item) for item in items]
+        with self._task(name, "held work", fate) as access:
+            return pending_work.decide(access, which, fate)
 
     def export_quarantine(self, name: str, entry: str, destination: Path, *, progress: Progress = silent) -> "Export":
         from lastgood.extract.extraction import check_destination
@@ -182,7 +171,14 @@ class RestoreMethods(OperatorBase):
         with self._task(name, "quarantine sweep") as access, access.host.connect() as host:
             return host.run(inspection.sweep, access.agent)
 
-    def _machine(self, access: Access, progress: Progress = silent, watch: Watcher = _unwatched) -> "RestoreRunner":
+    def _write_incident_report(self, restore: "Restore") -> None:
+        # The restore is over, whether or not this disk has room for its report.
+        with suppress(LastgoodError, OSError):
+            file = self.home.incident_report(restore.agent, restore.id)
+            durable.make_folders(file.parent)
+            durable.write(file, self.incident_report(restore.agent).encode())
+
+    def _runner(self, access: Access, progress: Progress = silent, watch: Watcher = _unwatched) -> "RestoreRunner":
         from lastgood.restore.journal import Journal
         from lastgood.restore.runner import RestoreRunner
 

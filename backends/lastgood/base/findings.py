@@ -18,6 +18,7 @@ class Level(StrEnum):
 class RemedyKind(StrEnum):
     """What there is to do. Each value is the words of the command that does it."""
 
+    ABORT = "abort"
     ACCEPT = "accept"
     ADD_VAULT = "vault add"
     BACKUP = "backup"
@@ -33,6 +34,7 @@ class RemedyKind(StrEnum):
     REVOKE_KEY = "keys revoke"
     SET_ALARM = "alarm set"
     SET_RETENTION = "retention"
+    SHOW_HELD = "held list"
     SHOW_SCHEDULE = "schedule show"
     SHOW_SNAPSHOTS = "snapshots"
     STATUS = "status"

@@ -25,7 +25,9 @@ class Matcher:
     def table(self, path: bytes | str, table: str) -> bool:
         """A pattern for a whole database takes all its tables."""
         name = os.fsdecode(path)
-        return self.file(name) or any(databases.search(name) and fnmatchcase(table.lower(), tables) for databases, tables in self._tables)
+        return self.file(name) or any(
+            databases.search(name) and fnmatchcase(table.lower(), tables) for databases, tables in self._tables
+        )
 
 
 @functools.cache

@@ -37,6 +37,7 @@ _MODULES = {
     "enrolment": "lastgood.hosts.enrolled_agents",
     "examination": "lastgood.backup.live_examination",
     "facts": "lastgood.world.facts",
+    "conversation": "lastgood.restore.conversation",
     "forward": "lastgood.restore.forward.forward_operations",
     "gate": "lastgood.world.gate",
     "verdicts": "lastgood.pending.verdicts",

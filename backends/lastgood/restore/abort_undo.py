@@ -1,11 +1,12 @@
 """Leaving a restore: `abort` before the live state is touched, and `undo` after. The disk says which it is."""
 
+from lastgood.base.findings import RemedyKind
 from lastgood.errors import Refused
 from lastgood.live.restore_terms import RestoreStatus, Step
 from lastgood.restore import chores
 from lastgood.restore.host import promotion, swap_back
 from lastgood.restore.step_context import StepContext
-from lastgood.restore.steps import UNITS
+from lastgood.restore.steps import DEFINITIONS
 from lastgood.staging.staged_copy import Position
 
 
@@ -19,10 +20,10 @@ def abort(run: StepContext) -> None:
     restore.status = RestoreStatus.ABORTED
     run.say("Aborted. The live state is as it was.")
     if restore.interrupts:
-        hint = f"Continue it with 'lastgood restore {run.agent.name}', or undo it."
-        run.warn("It comes from an earlier restore that is unfinished, so nothing is reopened.", hint)
+        message = "It comes from an earlier restore that is unfinished, so nothing is reopened."
+        run.advise(message, RemedyKind.RESTORE, advice="Undo that restore, or continue it.")
     else:
-        UNITS[Step.STOP].way_back(run)
+        DEFINITIONS[Step.STOP].way_back(run)
 
 
 def undo(run: StepContext) -> None:
@@ -41,7 +42,7 @@ def undo(run: StepContext) -> None:
         chores.record_undo(run)
         restore.status, restore.chores = RestoreStatus.UNDONE, ()
         run.save()
-    UNITS[Step.STOP].way_back(run)
+    DEFINITIONS[Step.STOP].way_back(run)
 
 
 def _has_touched_live_state(run: StepContext) -> bool:
@@ -53,7 +54,7 @@ def _has_touched_live_state(run: StepContext) -> bool:
 
 
 def _take_ways_back(run: StepContext) -> None:
-    """All but that of `stop`, which starts the agent, and so comes only once the restore is over."""
+    """Reverses each step, last first. The way back of `stop` starts the agent, so it waits for the very end."""
     for step in reversed(Step):
         if step is not Step.STOP:
-            UNITS[step].way_back(run)
+            DEFINITIONS[step].way_back(run)

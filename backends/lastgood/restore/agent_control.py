@@ -1,4 +1,4 @@
-"""The ways in which an agent touches the world, and stopping the agent itself."""
+"""Stopping and starting the agent, and closing and opening its switches: channels, schedules and delivery."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,14 +14,16 @@ from lastgood.config.settings import Agent
 from lastgood.errors import Blocked, LastgoodError, Refused
 from lastgood.live import live_survey
 from lastgood.live.restore_terms import Step, StepStatus, SwitchState
+from lastgood.restore.model import AGENT
 from lastgood.restore.step_context import StepContext
 
-AGENT = "agent"
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 3
 
 
 class Switch(NamedTuple):
+    """One way in which the agent touches the world, with the commands that close and open it."""
+
     name: str
     close: str
     open: str
@@ -29,25 +31,25 @@ class Switch(NamedTuple):
 
 
 def switches(agent: Agent) -> list[Switch]:
-    """In the order of reopening: channels, then schedules, then outbound delivery."""
+    """The agent's switches, in the order of reopening: channels, then schedules, then outbound delivery."""
     commands = agent.commands
-    found = [
+    in_order = [
         Switch(f"channel {name}", commands.close_channel or "", commands.open_channel or "", name)
         for name in agent.channels
     ]
     if commands.hold_schedules and commands.release_schedules:
-        found.append(Switch("schedules", commands.hold_schedules, commands.release_schedules))
+        in_order.append(Switch("schedules", commands.hold_schedules, commands.release_schedules))
     if commands.hold_delivery and commands.release_delivery:
-        found.append(Switch("delivery", commands.hold_delivery, commands.release_delivery))
-    return found
+        in_order.append(Switch("delivery", commands.hold_delivery, commands.release_delivery))
+    return in_order
 
 
 def with_channels(agent: Agent, survey: live_survey.Survey) -> Agent:
-    """Where the runtime lists its own channels, the setting only says which come first."""
+    """The agent with the channels that its runtime lists. The setting `channels` then only says which come first."""
     if not agent.commands.list_channels:
         return agent
-    found = survey.channels or ()
-    ordered = dict.fromkeys((*(name for name in agent.channels if name in found), *found))
+    listed = survey.channels or ()
+    ordered = dict.fromkeys((*(name for name in agent.channels if name in listed), *listed))
     return msgspec.structs.replace(agent, channels=tuple(ordered))
 
 
@@ -60,7 +62,7 @@ def list_channels_again(run: StepContext) -> None:
     restore.gates = {name: position for name, position in restore.gates.items() if name in names}
 
 
-def _throw(run: StepContext, name: str, line: str, channel: str, wanted: SwitchState) -> bool:
+def _set_switch(run: StepContext, name: str, line: str, channel: str, wanted: SwitchState) -> bool:
     # Should we die while the command runs, the journal must not claim the old position.
     run.restore.gates[name] = SwitchState.UNKNOWN
     run.save()
@@ -71,21 +73,25 @@ def _throw(run: StepContext, name: str, line: str, channel: str, wanted: SwitchS
 
 
 def close_all(run: StepContext) -> list[str]:
-    """Returns the names of those that would not close."""
+    """Closes every switch, and returns the names of those that would not close."""
     every = switches(run.agent)
     if not every:
         return []
     run.restore.gates |= {switch.name: SwitchState.UNKNOWN for switch in every}
     run.save()
-    run.restore.gates |= {
-        switch.name: SwitchState.CLOSED for switch in every if run.command(switch.close, switch.channel).ok
-    }
-    unlisted = ["the channels, which cannot be listed"] * (run.restore.survey.channels is None)
-    return [switch.name for switch in every if run.restore.gates[switch.name] is not SwitchState.CLOSED] + unlisted
+    stuck = []
+    for switch in every:
+        if run.command(switch.close, switch.channel).ok:
+            run.restore.gates[switch.name] = SwitchState.CLOSED
+        else:
+            stuck.append(switch.name)
+    if run.restore.survey.channels is None:
+        stuck.append("the channels, which cannot be listed")
+    return stuck
 
 
 def shut_down(run: StepContext) -> None:
-    """Switches that lie in the state are left alone, so that it stays as it was. Stopping closes them all."""
+    """Closes the switches and stops the agent. Switches within its state are left alone, to keep that unchanged."""
     # A broken agent may well fail to close anything. Once it is stopped, that no longer matters.
     if not run.agent.restart_to_switch and (stuck := close_all(run)):
         run.say(f"Could not close {text.some(stuck)}. The agent will not be started until that works.")
@@ -108,7 +114,7 @@ def is_stopped(run: StepContext) -> bool:
 
 
 def stop_if_restarted(run: StepContext, *, is_expected: bool = False) -> None:
-    """An earlier attempt or a supervisor may have started it, and not the way that we would."""
+    """Stops the agent if an earlier attempt or its supervisor has started it, perhaps with everything open."""
     was_stopped = run.restore.gates.get(AGENT) is SwitchState.CLOSED
     holders = run.host.ask(live_survey.holders, run.agent, run.restore.places).found
     if was_stopped and holders and not is_expected:
@@ -141,12 +147,13 @@ def require_healthy(run: StepContext) -> None:
 
 @contextmanager
 def closing_on_failure(run: StepContext) -> Iterator[None]:
+    """If the block fails or is cancelled, everything is closed and the agent is stopped again."""
     try:
         yield
     except (LastgoodError, KeyboardInterrupt):
         if run.record.step is Step.REOPEN:
             run.restore.record(Step.CANARY).status = StepStatus.PENDING
-        # If this fails too, the gates show as unknown. The first error is the one to report.
+        # If this fails too, the switches show as unknown. The first error is the one to report.
         with suppress(LastgoodError), run.whether_saved_or_not():
             run.say("Closing everything again.")
             shut_down(run)
@@ -156,13 +163,13 @@ def closing_on_failure(run: StepContext) -> Iterator[None]:
 
 
 def _open(run: StepContext, switch: Switch) -> None:
-    if not _throw(run, switch.name, switch.open, switch.channel, SwitchState.OPEN):
+    if not _set_switch(run, switch.name, switch.open, switch.channel, SwitchState.OPEN):
         raise LastgoodError(f"The command that opens {switch.name} failed.", "Mend it, then run this step again.")
 
 
 def _probe(run: StepContext, switch: Switch) -> None:
     if switch.channel and run.agent.commands.probe_channel:
-        await_success(run, run.agent.commands.probe_channel, switch.channel, f"The {switch.name}")
+        _await_success(run, run.agent.commands.probe_channel, switch.channel, f"The {switch.name}")
 
 
 def open_each(run: StepContext, wanted: list[Switch]) -> None:
@@ -172,7 +179,7 @@ def open_each(run: StepContext, wanted: list[Switch]) -> None:
 
 
 def start_with(run: StepContext, wanted: list[Switch]) -> None:
-    """Start the stopped agent, and open these."""
+    """Starts the stopped agent, and opens the `wanted` switches."""
     at_start = wanted if run.agent.restart_to_switch else []
     for switch in at_start:
         _open(run, switch)
@@ -185,17 +192,17 @@ def start_with(run: StepContext, wanted: list[Switch]) -> None:
 
 def _start_agent(run: StepContext, line: str) -> None:
     """Supervisors exit 0 with nothing started, and 1 with the agent up. So the agent itself is asked, if it can be."""
-    said_ok, probe = _throw(run, AGENT, line, "", SwitchState.OPEN), run.agent.commands.probe
+    succeeded, probe = _set_switch(run, AGENT, line, "", SwitchState.OPEN), run.agent.commands.probe
     is_watched = bool(run.agent.supervisor.kind) and not probe
-    patience = run.agent.command_timeout if said_ok else min(run.agent.command_timeout, _GRACE_SECONDS)
-    if (is_watched or not said_ok) and not _wait(patience, lambda: bool(_signs_of_life(run))):
-        problem = "succeeded, but no process has the state open" if said_ok else "failed"
+    patience = run.agent.command_timeout if succeeded else min(run.agent.command_timeout, _GRACE_SECONDS)
+    if (is_watched or not succeeded) and not _wait(patience, lambda: bool(_signs_of_life(run))):
+        problem = "succeeded, but no process has the state open" if succeeded else "failed"
         raise LastgoodError(
             f"The start command {problem}.", "It must start the agent in the background. Read the agent's log."
         )
     run.restore.gates[AGENT] = SwitchState.OPEN
     if probe:
-        await_success(run, probe, "", "The agent")
+        _await_success(run, probe, "", "The agent")
     run.restore.process = run.host.ask(live_survey.main_process, run.agent)
 
 
@@ -214,17 +221,21 @@ def stop_agent(run: StepContext) -> None:
         )
     run.restore.gates[AGENT] = SwitchState.CLOSED
     uninspected = run.host.ask(live_survey.holders, run.agent, run.restore.places).uninspected
-    others = f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
-    run.say(f"No process holds {run.restore.survey.root}." + others * bool(uninspected))
+    words = f"No process holds {run.restore.survey.root}."
+    if uninspected:
+        words += f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
+    run.say(words)
 
 
 def _signs_of_life(run: StepContext) -> list[str]:
     signs = [str(holder) for holder in run.host.ask(live_survey.holders, run.agent, run.restore.places).found]
     probe = run.agent.commands.probe
-    return signs or (["the probe command still succeeds"] if probe and run.quietly(probe).ok else [])
+    if not signs and probe and run.quietly(probe).ok:
+        return ["the probe command still succeeds"]
+    return signs
 
 
-def await_success(run: StepContext, line: str, channel: str, subject: str) -> None:
+def _await_success(run: StepContext, line: str, channel: str, subject: str) -> None:
     run.progress(Tick(f"Waiting for {subject.lower()} to answer"))
     outcomes = []
 

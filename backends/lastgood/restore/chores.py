@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from lastgood.admin.keys import key_changes
+from lastgood.base.findings import RemedyKind
 from lastgood.errors import LastgoodError
-from lastgood.format.receipts import Restored
+from lastgood.format.receipts import Override, Restored
 from lastgood.hosts import enrolled_agents
 from lastgood.live.restore_scope import ScopeMatcher
 from lastgood.restore.host import promotion
@@ -15,6 +16,7 @@ from lastgood.validate.high_water_marks import ancestry, past_of
 
 
 def catch_up(run: StepContext) -> None:
+    """Does the chores that the steps have put off."""
     restore = run.restore
     for chore in restore.chores:
         if chore is Chore.SEAL and restore.quarantine_id:
@@ -28,17 +30,30 @@ def catch_up(run: StepContext) -> None:
 
 
 def record_undo(run: StepContext) -> None:
-    """The next backup is then compared with the state that is back, and not with the one that was undone."""
-    if before := run.restore.snapshot_before:
-        run.put_on_record(Restored(snapshot=before, after=_newest_seq(run)), f"undo of restore {run.restore.id}")
+    """Signs the undo into the vault. The next backup is then compared with the state that is back."""
+    restore = run.restore
+    after, before = _newest_seq(run), _snapshot_before(run)
+    event = Restored(snapshot=before, after=after) if before else Override(restore=restore.id, what="undone")
+    run.put_on_record(event, f"undo of restore {restore.id}")
+
+
+def _snapshot_before(run: StepContext) -> str | None:
+    """The digest of the newest snapshot of the state that the restore has replaced."""
+    restore = run.restore
+    if restore.snapshot_before is None:
+        with suppress(LastgoodError):
+            digests = {sound.link.seq: digest for digest, sound in run.access.ledger.chain.sound.items()}
+            restore.snapshot_before = next(map(digests.get, ancestry(run.access.ledger)), None)
+    return restore.snapshot_before
 
 
 def _receipts(run: StepContext) -> Iterator[Restored]:
     restore, after = run.restore, _newest_seq(run)
-    with suppress(LastgoodError):
-        numbers = {sound.link.seq: digest for digest, sound in run.access.ledger.chain.sound.items()}
-        restore.snapshot_before = restore.snapshot_before or next(map(numbers.get, ancestry(run.access.ledger)), None)
-    for source in restore.all_sources if restore.snapshot.digest else ():
+    # Once these receipts are in the vault, it no longer shows where the replaced state came from.
+    _snapshot_before(run)
+    if restore.options.entry:
+        return
+    for source in restore.all_sources:
         parts = _parts_put_back(run, source) if restore.part else None
         if parts or source.digest == restore.snapshot.digest:
             yield Restored(snapshot=source.digest, after=after, migrated=bool(restore.options.migrate), parts=parts)
@@ -52,11 +67,13 @@ def _newest_seq(run: StepContext) -> int:
 
 
 def _parts_put_back(run: StepContext, source: Source) -> tuple[str, ...]:
-    """Of the parts that the newest snapshot measures. A loss in any other must not pass for undone."""
+    """The ids of the measured parts that came from `source`. A loss in any other part must not pass for mended."""
     restore, sorter = run.restore, ScopeMatcher(run.agent, run.restore.part)
     with suppress(LastgoodError):
         ids = run.snapshots.fresh_ids()
-        for digest in {source.digest, run.snapshots.readable[0].digest or ""} if run.snapshots.readable else ():
+        readable = run.snapshots.readable
+        digests = {source.digest, readable[0].digest or ""} if readable else set()
+        for digest in digests:
             taken = (placed for placed in run.snapshots.entries(digest) if sorter.takes(placed.path, placed.entry))
             ids.learn(placed for placed in taken if restore.source_of(placed.path) == source)
         return tuple(sorted(past_of(run.access.ledger).watched.intersection((*ids.names, *source.parts))))
@@ -64,7 +81,7 @@ def _parts_put_back(run: StepContext, source: Source) -> tuple[str, ...]:
 
 
 def _enrol_if_reset(run: StepContext) -> None:
-    """Or the restored agent would go without backups."""
+    """Enrols a host that is new or was wiped, or the restored agent would go without backups."""
     agent = run.agent
     try:
         if (
@@ -75,6 +92,4 @@ def _enrol_if_reset(run: StepContext) -> None:
                 key_changes.enrol(access, run.host)
             run.say("The host was enrolled anew.")
     except LastgoodError as error:
-        run.warn(
-            f"The host cannot take backups yet. {error.message}", f"{error.hint} Then: lastgood enrol {agent.name}"
-        )
+        run.advise(f"The host cannot take backups yet. {error.message}", RemedyKind.ENROL, advice=error.hint)

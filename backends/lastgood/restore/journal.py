@@ -28,7 +28,7 @@ class JournalReader:
         return self._newest("agent = ?", agent)
 
     def agents(self) -> set[str]:
-        """Those that have been restored from this machine."""
+        """The names of the agents that have been restored from this machine."""
         with reading(self._folder, SCHEMA) as database:
             return {agent for (agent,) in database.execute("SELECT DISTINCT agent FROM restores")}
 
@@ -49,7 +49,7 @@ class JournalReader:
 
 class Journal(JournalReader):
     def save(self, restore: Restore) -> None:
-        """An agent has one unfinished restore at most, so this abandons any other."""
+        """Writes the restore down. An agent has one unfinished restore at most, so this abandons any other."""
         details = msgspec.to_builtins(restore)
         steps = details.pop("steps")
         del details["status"]
@@ -64,12 +64,12 @@ class Journal(JournalReader):
                 (
                     {
                         "restore": restore.id,
-                        "position": n,
+                        "position": position,
                         "step": step["step"],
                         "status": step["status"],
                         "details": step,
                     }
-                    for n, step in enumerate(steps)
+                    for position, step in enumerate(steps)
                 ),
                 replace=True,
             )

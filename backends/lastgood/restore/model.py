@@ -27,8 +27,13 @@ from lastgood.restore.plan.effects import Effects, Fates, effects_of
 from lastgood.state.places import ancestors
 from lastgood.world.beliefs import BeliefCheck
 
+#: The name under which the agent itself stands among its switches.
+AGENT = "agent"
+
 
 class StepRecord(msgspec.Struct, kw_only=True):
+    """One step of a restore: what it is going to do, and what it has found."""
+
     step: Step
     status: StepStatus = StepStatus.PENDING
     plan: list[str] = []
@@ -38,6 +43,8 @@ class StepRecord(msgspec.Struct, kw_only=True):
 
 
 class Chore(StrEnum):
+    """Work that a step puts off until the agent runs again."""
+
     SEAL = "hash the replaced state"
     RECORD = "put the restore on record"
 
@@ -114,6 +121,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Restore(msgspec.Struct, kw_only=True):
+    """The plan of a restore, and how far it has got. The journal stores this, so its fields keep their names."""
+
     id: str
     agent: str
     status: RestoreStatus
@@ -123,7 +132,7 @@ class Restore(msgspec.Struct, kw_only=True):
     started: datetime
     snapshot: ChosenSnapshot
     survey: Survey
-    #: The eight, without the preparation.
+    #: The eight steps, without the preparation.
     steps: list[StepRecord]
     preparation: StepRecord = msgspec.field(default_factory=lambda: StepRecord(step=Step.PREPARE))
     #: The steps whose work on the staged state the preparation has done for them.
@@ -131,7 +140,7 @@ class Restore(msgspec.Struct, kw_only=True):
     kind: RestoreKind = RestoreKind.ROLLBACK
     #: Why it is of that kind, in sentences.
     why: str = ""
-    #: It goes up when the plan is made anew for a restore that has begun.
+    #: How often the plan has been made anew since the restore began.
     plan_number: int = 0
     #: For a targeted restore. The first is the snapshot of every path that the others do not name.
     sources: tuple[Source, ...] = ()
@@ -139,7 +148,7 @@ class Restore(msgspec.Struct, kw_only=True):
     #: Only the paths of `part` change places with the live ones. Otherwise the whole root does.
     swaps_parts: bool = False
     differences: Differences | None = None
-    #: Of those, the paths that a partial restore replaces.
+    #: Among the differences, the paths that a partial restore replaces.
     replaced: tuple[bytes, ...] | None = None
     #: What has been added to the losses since the operator agreed to them.
     further_losses: tuple[str, ...] = ()
@@ -148,11 +157,11 @@ class Restore(msgspec.Struct, kw_only=True):
     found_queues: tuple[FoundQueue, ...] = ()
     #: What becomes of each place outside the root.
     places: tuple[Destination, ...] = ()
-    #: By name: the agent itself, each channel, schedules, delivery.
+    #: The state of each switch, by name: the agent itself, each channel, schedules, delivery.
     gates: dict[str, SwitchState] = {}
     losses: Losses | None = None
     options: Options = Options()
-    #: What moves, once layers that share a database are added, and the words that say so.
+    #: What goes back, if not everything. `remarks` say which layers were added since they share a database.
     part: RestoreScope = RestoreScope()
     remarks: tuple[str, ...] = ()
     #: Where the agent was, if it moves, and whether the settings name the new place yet.
@@ -168,6 +177,7 @@ class Restore(msgspec.Struct, kw_only=True):
     kept: tuple[str, ...] = ()
     quarantine_id: str | None = None
     quarantine_path: str | None = None
+    #: The belief check of the step `reconcile`.
     audit: BeliefCheck | None = None
     #: The agent as the canary started it.
     process: Process | None = None
@@ -194,7 +204,7 @@ class Restore(msgspec.Struct, kw_only=True):
     )
 
     def copy(self) -> "Restore":
-        """One that later changes to this do not reach. The large lists never change in place, and are shared."""
+        """A copy for another thread to show. The large lists never change in place, so they are shared."""
         changing = ("steps", "preparation", "ending", "gates", "overrides", "rescued")
         return msgspec.structs.replace(self, **{name: copy.deepcopy(getattr(self, name)) for name in changing})
 
@@ -205,7 +215,7 @@ class Restore(msgspec.Struct, kw_only=True):
 
     @property
     def selector(self) -> str | None:
-        """What asks for the same restore again."""
+        """The snapshot to ask for, to get the same plan again. None leaves the choice to the planner."""
         return self.snapshot.asked if self.options.rollback or self.options.part or self.options.upgrade else None
 
     @property
@@ -223,23 +233,23 @@ class Restore(msgspec.Struct, kw_only=True):
 
     @property
     def has_stopped(self) -> bool:
-        """Whether it has so much as begun to stop the agent."""
+        """Whether the step `stop` has at least begun."""
         return self.record(Step.STOP).status is not StepStatus.PENDING
 
     @property
     def is_agent_down(self) -> bool:
-        """By this restore, or by one whose place it has taken."""
+        """Whether the agent was stopped, by this restore or by one whose place it has taken."""
         return self.has_stopped or bool(self.gates)
 
     @property
     def spoils_backups(self) -> bool:
-        """An upgrade takes a snapshot of its own, before it has changed anything."""
+        """Whether a backup taken now is suspect. The one that an upgrade takes before it changes anything is not."""
         is_before_upgrade = self.options.upgrade and self.next_step is Step.RESTORE
         return (self.has_stopped or self.interrupts is not None) and not (self.is_reopened or is_before_upgrade)
 
     @property
     def needs_preparation(self) -> bool:
-        """An upgrade has had its trial, and restores a snapshot that is yet to be taken."""
+        """Whether `prepare` comes next. An upgrade has had its trial instead, and its snapshot is yet to be taken."""
         is_prepared = self.preparation.status is StepStatus.DONE
         return self.next_step is Step.STOP and not (is_prepared or self.options.upgrade)
 
@@ -276,18 +286,20 @@ class Restore(msgspec.Struct, kw_only=True):
             for _, place in replaced(self.places)
         ]
 
-    def note(self, differences: Differences, is_taken: Callable[[bytes], bool]) -> None:
-        """`is_taken` says whether a path is within the part."""
+    def note_differences(self, differences: Differences, is_taken: Callable[[bytes], bool]) -> None:
+        """Keeps how the live state differs from the snapshot. `is_taken` says whether a path is within the part."""
         self.differences, self.losses = differences, differences.as_losses(is_taken)
         self.replaced = tuple(file.path for file in differences.files if is_taken(file.path)) if self.part else None
 
     def replaces(self) -> Callable[[bytes], bool]:
-        """Whether a path that differs goes back."""
+        """A test of whether a path that differs goes back."""
         wanted, within = Matcher(self.options.keep), None if self.replaced is None else set(self.replaced)
         kept = set(filter(wanted.file, self.losses.intact if self.losses else ()))
         return lambda path: path not in kept and (within is None or path in within)
 
     def effects(self) -> Effects:
+        """What comes back, is kept and is lost. Every screen and report takes its counts from here."""
+
         def source(path: bytes) -> str:
             return self.source if self.options.entry else f"snapshot {self.source_of(path).seq}"
 
@@ -298,21 +310,39 @@ class Restore(msgspec.Struct, kw_only=True):
     def overview(self) -> list[str]:
         """Which kind of restore it is and why, and its three lists."""
         if self.differences is None:
-            return [*filter(None, [self.why]), *(self.losses.lines(self.source) if self.losses else ())]
-        lines, newest = [self.why, *self.place_lines(), *self.effects().lines()], self.differences.newest_change
+            lines = [self.why] if self.why else []
+            return lines + self.losses.lines(self.source) if self.losses else lines
+        return [self.why, *self.place_lines(), *self.effects().lines(), *self.later_work()]
+
+    def later_work(self) -> list[str]:
+        """What a rollback would take from the live state, and which of it could be kept."""
+        lines, newest = [], self.differences.newest_change if self.differences else None
         if not self.part and newest and newest > self.snapshot.time and not self.options.upgrade:
             span = text.span(newest - self.snapshot.time)
             lines.append(f"The live state has {span} of later work, up to {text.stamp(newest)}.")
-        if self.losses and self.losses.intact and not self.options.keep and self.kind is not RestoreKind.TARGETED:
-            names = text.some([*map(text.printable, self.losses.intact)])
-            lines.append(f"Intact, so they can be kept (key K, or --keep PATTERN): {names}.")
+        if self.keepable and not self.options.keep and self.kind is not RestoreKind.TARGETED:
+            lines.append(f"These newer files are intact, so they can be kept: {text.some(self.keepable)}.")
         return lines
 
+    @property
+    def keepable(self) -> list[str]:
+        """The newer live files that are whole, and safe to keep on their own."""
+        return [text.printable(path) for path in self.losses.intact] if self.losses else []
+
+    @property
+    def rescued_rows(self) -> int:
+        """How many newer rows were read from damaged databases, and put back."""
+        return sum(sum(rescued.put_back.values()) for rescued in self.rescued.values())
+
+    @property
+    def records(self) -> list[StepRecord]:
+        return [self.preparation, *self.steps]
+
     def record(self, step: Step) -> StepRecord:
-        return next(record for record in (self.preparation, *self.steps) if record.step is step)
+        return next(record for record in self.records if record.step is step)
 
     def reset_from(self, step: Step) -> None:
-        """That step and all later ones become pending."""
+        """Makes that step and all later ones pending."""
         self.steps = [
             record if record.step.position < step.position else StepRecord(step=record.step) for record in self.steps
         ]
@@ -326,16 +356,21 @@ class Restore(msgspec.Struct, kw_only=True):
         return next((record.step for record in self.steps if record.status is not StepStatus.DONE), None)
 
     @property
+    def upcoming_step(self) -> Step | None:
+        """Like `next_step`, but the preparation counts as a step."""
+        return Step.PREPARE if self.needs_preparation else self.next_step
+
+    @property
     def is_promoted(self) -> bool:
         return self.record(Step.PROMOTE).status is StepStatus.DONE
 
     def steps_until(self, last: Step, again: Step | None = None) -> list[Step]:
-        """To stop the agent and no more, nothing is prepared: it may be doing harm."""
+        """The steps left to run, up to `last`. If that is `stop`, nothing is prepared: the agent may be doing harm."""
         first = again or (Step.PREPARE if self.needs_preparation and last is not Step.STOP else self.next_step)
         return [step for step in Step if first.position <= step.position <= last.position] if first else []
 
     def why_not(self, step: Step) -> str:
-        """Empty if `step` may run now."""
+        """Why `step` cannot run now. Empty if it can."""
         if self.next_step is None:
             return f"This restore is {self.status}."
         if step.position > self.next_step.position:
@@ -354,10 +389,14 @@ class Restore(msgspec.Struct, kw_only=True):
             which = f"the damaged parts from {which}"
         if self.status is RestoreStatus.PLANNED:
             return f"{self.agent}: the plan for restoring {which}. Nothing has been changed."
-        following = f" Next step: {self.next_step}." if self.next_step else ""
-        following += " Run 'lastgood undo' again to finish." * (self.status is RestoreStatus.UNDOING)
-        gates = ", ".join(f"{name} {position}" for name, position in self.gates.items())
-        return f"{self.agent}: the restore of {which} is {self.status}.{following}" + f" Now: {gates}." * bool(gates)
+        sentences = [f"{self.agent}: the restore of {which} is {self.status}."]
+        if self.next_step:
+            sentences.append(f"Next step: {self.next_step}.")
+        if self.status is RestoreStatus.UNDOING:
+            sentences.append("Run 'lastgood undo' again to finish.")
+        if self.gates:
+            sentences.append(f"Now: {', '.join(f'{name} {state}' for name, state in self.gates.items())}.")
+        return " ".join(sentences)
 
     def summary(self) -> dict[str, object]:
         """What `--json` prints."""
@@ -366,21 +405,20 @@ class Restore(msgspec.Struct, kw_only=True):
             *("replaced", "forward", "found_queues", "chores", "is_reopened", "snapshot_before", "swaps_parts"),
             *("is_being_swapped_back", "stopped_at", "plan_number"),
         )
-        effects = self.effects()
         return {
             **{name: value for name, value in msgspec.structs.asdict(self).items() if name not in hidden},
             "part": {"layers": self.part.layers, "paths": (*self.part.paths, *map(text.printable, self.part.found))},
-            "effects": effects,
+            "effects": self.effects(),
             "snapshot": {"seq": self.snapshot.seq, "time": self.snapshot.time, "state": self.snapshot.state},
             "flaws": self.snapshot.flaws,
             "places": [
                 {
-                    "path": text.printable(one.place.path),
-                    "location": text.printable(one.place.location),
-                    "action": one.action,
-                    "why": one.why,
+                    "path": text.printable(destination.place.path),
+                    "location": text.printable(destination.place.location),
+                    "action": destination.action,
+                    "why": destination.why,
                 }
-                for one in self.places
+                for destination in self.places
             ],
             "next_step": self.next_step,
             "carried": self.survey.carried,

@@ -1,4 +1,4 @@
-"""Holding the pending work of a staged state, with all that the live state and the vault know of it."""
+"""Setting the pending work of a staged state aside, judged by the live state and the vault, and releasing it."""
 
 import os
 from collections.abc import Sequence
@@ -8,19 +8,21 @@ import msgspec
 
 from lastgood.base import text
 from lastgood.config.patterns import Matcher
-from lastgood.errors import LastgoodError
+from lastgood.errors import LastgoodError, Refused
 from lastgood.format.measures import PartIds
 from lastgood.format.receipts import Released
 from lastgood.live.differences import DifferenceKind
 from lastgood.live.restore_scope import RestoreScope
-from lastgood.pending import done_work, queue_detection, verdicts
+from lastgood.pending import done_work, held_items, queue_detection, verdicts
 from lastgood.pending.verdicts import QueueReport, RememberedWork
 from lastgood.restore import relocation
 from lastgood.restore.forward.later_versions import later_versions
+from lastgood.restore.host import restore_marker
 from lastgood.restore.step_context import StepContext
 from lastgood.session.access import Access
+from lastgood.session.audit_log import actor
 from lastgood.state.kinds import queue_stores
-from lastgood.state.kinds.queue_items import Item, name_of, tally
+from lastgood.state.kinds.queue_items import Fate, Filter, Item, name_of, tally
 from lastgood.state.places import Places
 
 
@@ -36,10 +38,11 @@ def recollect(run: StepContext) -> None:
     # A quarantine entry can be reinstated with no vault in reach.
     with suppress(LastgoodError):
         snapshots = run.snapshots
-        newest = [*snapshots.readable[:1], *[snapshot for snapshot in snapshots.readable if snapshot.is_good][:1]]
+        good = [snapshot for snapshot in snapshots.readable if snapshot.is_good]
+        newest = snapshots.readable[:1] + good[:1]
         lists = (snapshots.reader(snapshot.digest or "").root.held_work for snapshot in newest)
         recollection = RememberedWork(
-            later={} if restore.options.entry else _later_testimony(run),
+            later={} if restore.options.entry else _later_reports(run),
             held_work=next(filter(None, lists), b""),
             released=tuple(
                 token for signed in run.access.ledger.receipt_index.of(Released) for token in signed.event.items
@@ -49,43 +52,66 @@ def recollect(run: StepContext) -> None:
         run.host.run(verdicts.recollect, run.agent, restore.id, recollection)
 
 
-def _later_testimony(run: StepContext) -> dict[str, QueueReport]:
-    """Of the queues' files that are gone or damaged in the live state."""
+def _later_reports(run: StepContext) -> dict[str, QueueReport]:
+    """What later snapshots say of the queues whose live files are gone or damaged."""
     differences, is_replaced = run.restore.differences, run.restore.replaces()
     files = differences.files if differences else ()
-    silent = [
-        one.path
-        for one in files
-        if (one.how is DifferenceKind.MISSING or one.is_spoilt or one.has_shrunk) and is_replaced(one.path)
+    unreadable = [
+        file.path
+        for file in files
+        if (file.how is DifferenceKind.MISSING or file.is_spoilt or file.has_shrunk) and is_replaced(file.path)
     ]
     queues = [(queue, Matcher([f"/{queue_stores.pattern_of(queue)}"])) for queue in run.agent.queues if not queue.files]
-    wanted = [path for path in silent if any(matcher.file(path) for _, matcher in queues)]
+    wanted = [path for path in unreadable if any(matcher.file(path) for _, matcher in queues)]
     later = {name_of(queue): QueueReport() for queue, _ in queues}
     for seq, folder, path in later_versions(run.snapshots, run.restore, wanted):
         name = os.fsdecode(path)
         for queue in (queue for queue, matcher in queues if matcher.file(path)):
-            said, all_said = verdicts.report_on_queue(queue, Places(folder), folder.parent), later[name_of(queue)]
-            if name in said.rows:
-                all_said.rows[name] = [msgspec.structs.replace(row, as_of=seq) for row in said.rows[name]]
-                all_said.sizes.update({name: said.sizes[name]} if name in said.sizes else {})
+            report, merged = verdicts.report_on_queue(queue, Places(folder), folder.parent), later[name_of(queue)]
+            if name in report.rows:
+                merged.rows[name] = [msgspec.structs.replace(row, as_of=seq) for row in report.rows[name]]
+                if name in report.sizes:
+                    merged.sizes[name] = report.sizes[name]
     return later
 
 
 def hold(run: StepContext, *, is_final: bool) -> None:
-    """Before the stop, this only shows that it can be done. The verdicts need the stopped state."""
+    """Takes the pending work out of the staged state. Unless it `is_final`, this is a trial before the stop."""
     restore, queues = run.restore, run.agent.queues
-    heard = relocation.testimony(run) if is_final and queues else [QueueReport(root_exists=False) for _ in queues]
+    reports = relocation.queue_reports(run) if is_final and queues else [QueueReport(root_exists=False) for _ in queues]
     part = restore.part if restore.swaps_parts else RestoreScope()
     with run.overridable("queues"):
-        items = run.host.run(verdicts.set_aside, run.agent, restore.id, heard, run.is_overridden("queues"), part)
+        items = run.host.run(verdicts.set_aside, run.agent, restore.id, reports, run.is_overridden("queues"), part)
         if is_final and queues:
             restore.held = tally(items)
             newer = sum(item.is_newer for item in items)
             detail = f": {tally(items)}." if items else "."
-            detail += f" {newer:,} of them came in after the snapshot." if newer else ""
+            if newer:
+                detail += f" {newer:,} of them came in after the snapshot."
             run.say(f"Set aside {text.count(len(items), 'pending item')}{detail}")
 
 
+def decide(access: Access, which: Filter, fate: Fate) -> list[Item]:
+    """Gives held items a fate. Released work goes back at `reopen`, or now if no restore is under way."""
+    with access.host.connect() as host:
+        restore = host.ask(restore_marker.unfinished, access.agent)
+        if restore and not restore.is_promoted:
+            raise Refused(
+                "Until the step 'promote', the live state still has this work itself.", "Decide after that step."
+            )
+        items = host.run(held_items.decide, access.agent, which, fate, actor())
+        access.details += [item.id for item in items]
+        if restore:
+            return items
+        tried = {item.id: item for item in host.run(held_items.release, access.agent)}
+    if released := [item for item in tried.values() if item.fate is Fate.RELEASED]:
+        # The host's own list has it too, so a vault that is away holds nothing up.
+        with suppress(LastgoodError):
+            access.record(release_receipt(access, released))
+    return [tried.get(item.id, item) for item in items]
+
+
 def release_receipt(access: Access, released: Sequence[Item]) -> Released:
+    """The record that keeps these items from being released a second time, even on another host."""
     ids = PartIds(access.ledger.keys.block_key(access.keyring().identities))
     return Released(items=tuple(done_work.token_of(item, ids) for item in released))

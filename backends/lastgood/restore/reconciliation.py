@@ -23,38 +23,40 @@ CONFIRMATION = "confirmation"
 _POLL_SECONDS = 1.0
 
 
-def _audit(run: StepContext, briefing: str) -> BeliefCheck:
+def _check_beliefs(run: StepContext, briefing: str) -> BeliefCheck:
     run.progress(Tick("Probing the agent's surroundings"))
     target = run.restore.snapshot
     return run.host.ask(belief_check.audit, run.agent, target.environment, target.notes, briefing)
 
 
-def _shown(run: StepContext) -> list[bytes]:
+def _agreed_places(run: StepContext) -> list[bytes]:
+    """The places outside the root that the plan has shown, and so the only ones that may be written to."""
     places = run.restore.places
     return [destination.place.location for destination in places if destination.action is not Action.INTO_ROOT]
 
 
 def _parts(restore: Restore) -> tuple[str, ...]:
-    """Empty if everything went back."""
+    """The parts that went back, for the briefing. Empty if everything did."""
     paths = tuple(effect.path for effect in restore.effects().comes_back)
     return (paths or (str(restore.part),)) if restore.part else ()
 
 
 def reconcile(run: StepContext) -> None:
+    """Checks the agent's beliefs, closes its gate if any have changed, and writes its briefing."""
     restore, agent = run.restore, run.agent
-    audit = restore.audit = _audit(run, secrets.token_hex(4))
+    checked = restore.audit = _check_beliefs(run, secrets.token_hex(4))
     # The gate goes first, since it is what makes some facts stale.
-    run.host.run(briefing_files.set_gate, agent, audit, _shown(run))
+    run.host.run(briefing_files.set_gate, agent, checked, _agreed_places(run))
     losses = restore.losses or Losses()
     briefing = Briefing(
         agent=agent.name,
-        id=audit.briefing,
+        id=checked.briefing,
         written=text.now(),
         restored=True,
         state_of=restore.snapshot.time,
         parts=_parts(restore),
-        kept_rows=sum(sum(rescued.put_back.values()) for rescued in restore.rescued.values()),
-        audit=audit,
+        kept_rows=restore.rescued_rows,
+        audit=checked,
         losses=msgspec.structs.replace(
             losses,
             only_live=tuple(path for path in losses.only_live if path not in restore.kept),
@@ -63,31 +65,34 @@ def reconcile(run: StepContext) -> None:
         held=[item for item in run.host.ask(held_items.list_items, agent, None) if item.restore == restore.id],
         stale=[fact for fact in run.host.ask(facts.facts, agent, None) if fact.stale],
     )
-    written = run.host.run(briefing_files.write_briefing, agent, briefing.documents(), briefing.notice(), _shown(run))
+    written = run.host.run(
+        briefing_files.write_briefing, agent, briefing.documents(), briefing.notice(), _agreed_places(run)
+    )
     missed = text.span(text.now() - restore.snapshot.time)
     run.say(
-        f"The agent has missed {missed}. Its beliefs: {audit.tally()}.", *audit.lines()[:20], f"Wrote {written[0]}."
+        f"The agent has missed {missed}. Its beliefs: {checked.tally()}.", *checked.lines()[:20], f"Wrote {written[0]}."
     )
     if missing := restore.survey.missing_credentials:
         hint = "Backups leave them out. Put them back before the agent needs them."
         run.warn(f"These credentials are missing: {text.some(missing, 20)}.", hint)
-    if audit.broken_rules:
-        run.warn(f"These invariants do not hold: {text.some(audit.broken_rules)}.", "They block the next step.")
+    if checked.broken_rules:
+        run.warn(f"These invariants do not hold: {text.some(checked.broken_rules)}.", "They block the next step.")
 
 
 def require_invariants(run: StepContext) -> None:
-    """They are checked anew each time."""
+    """Checks the invariants anew, and blocks the step if one does not hold."""
     with run.overridable("invariants"):
-        if run.agent.invariants and (broken := _audit(run, "").broken_rules):
+        if run.agent.invariants and (broken := _check_beliefs(run, "").broken_rules):
             raise Blocked(f"These invariants do not hold: {text.some(broken)}.", "Mend that, then run this step again.")
 
 
 def require_confirmation(run: StepContext) -> None:
+    """Waits for the agent to confirm the beliefs that have changed, and then opens its gate."""
     restore, agent, briefed = run.restore, run.agent, run.restore.audit
     if briefed is None or briefed.confirmed_by or not briefed.to_confirm:
         return
     keys = [belief.key for belief in briefed.to_confirm]
-    audit, faults = confirmation.with_answers(keys, _audit(run, briefed.briefing))
+    checked, faults = confirmation.with_answers(keys, _check_beliefs(run, briefed.briefing))
     is_signed = run.is_overridden(CONFIRMATION)
     if faults and not (is_signed or agent.commands.start or agent_control.switches(agent)):
         run.say(
@@ -95,11 +100,11 @@ def require_confirmation(run: StepContext) -> None:
         )
         return
     can_answer = any(belief.source == "observed" for belief in briefed.beliefs)
-    give_up = time.monotonic() + agent.confirm_wait * (can_answer and not is_signed)
+    give_up = time.monotonic() + (agent.confirm_wait if can_answer and not is_signed else 0)
     while faults and time.monotonic() < give_up:
         time.sleep(_POLL_SECONDS)
-        audit, faults = confirmation.with_answers(keys, _audit(run, briefed.briefing))
-    answers = {belief.key: belief.answer for belief in audit.beliefs}
+        checked, faults = confirmation.with_answers(keys, _check_beliefs(run, briefed.briefing))
+    answers = {belief.key: belief.answer for belief in checked.beliefs}
     beliefs = tuple(msgspec.structs.replace(belief, answer=answers.get(belief.key)) for belief in briefed.beliefs)
     restore.audit = msgspec.structs.replace(briefed, beliefs=beliefs)
     with run.overridable(CONFIRMATION):
@@ -108,7 +113,7 @@ def require_confirmation(run: StepContext) -> None:
                 f"The agent has not confirmed how the world has changed: {text.some(faults, 3)}.",
                 "Have it read its briefing. If it cannot answer, look yourself and sign for it.",
             )
-    restore.audit = msgspec.structs.replace(restore.audit, confirmed_by=audit.confirmed_by or "operator")
+    restore.audit = msgspec.structs.replace(restore.audit, confirmed_by=checked.confirmed_by or "operator")
     run.put_on_record(Confirmed(briefing=briefed.briefing, by=restore.audit.confirmed_by), f"restore {restore.id}")
-    run.host.run(briefing_files.set_gate, agent, restore.audit, _shown(run))
+    run.host.run(briefing_files.set_gate, agent, restore.audit, _agreed_places(run))
     run.say(f"The {restore.audit.confirmed_by} has confirmed {text.some(keys)}. The gate is open.")

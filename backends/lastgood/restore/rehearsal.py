@@ -47,6 +47,8 @@ _OUTPUT_LINES = 15
 
 
 class Rehearsed(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of a rehearsal."""
+
     agent: str = ""
     seq: int = 0
     passed: bool
@@ -84,7 +86,7 @@ def rehearse(access: Access, snapshot: Snapshot, venue: DrillPlace, progress: Pr
 
 @query("rehearsal.require_sandbox", MINUTE)
 def require_sandbox(session: Session, agent: Agent) -> None:
-    """It is tried as the agent's user, whose rights then hold for the copy too."""
+    """Refuses unless bubblewrap works for the agent's user, as whom the rehearsal runs."""
     hint = (
         "Install bubblewrap (Debian: apt install bubblewrap), or rehearse on a Linux machine that has it, with --host."
     )
@@ -143,7 +145,7 @@ def _places_to_bind(folder: Path, places: Iterable[Place]) -> Iterator[tuple[str
 
 
 def _borrow_code(agent: Agent, root: Path, folder: Path) -> list[bytes]:
-    """What `exclude` keeps out of backups, less any credential in it."""
+    """Copies in what `exclude` keeps out of backups, such as the agent's code, but no credential in it."""
     excluded = Selection(Scope(exclude=agent.exclude, include=agent.include))
     tops = [found.path for found in walk(root, excluded) if found.verdict is Treatment.EXCLUDED]
     harmless = Selection(Scope(credentials=agent.credentials, junk=agent.junk, lookalikes=agent.lookalikes))

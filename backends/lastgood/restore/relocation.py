@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 import msgspec
 
 from lastgood.base import text
+from lastgood.base.findings import Level, RemedyKind
 from lastgood.base.progress import counter
 from lastgood.config.settings import Agent
 from lastgood.errors import AlreadyExists, Blocked, LastgoodError, Unreachable
@@ -31,13 +32,13 @@ def placed_at(agent: Agent, place: Location | None) -> Agent:
 
 
 def agent_of(agent: Agent, restore: Restore) -> Agent:
-    """At the place that the restore goes to, with the channels that were found there."""
+    """The agent at the place that the restore goes to, with the channels and queues that were found there."""
     placed = with_former_owner(placed_at(agent, restore.options.destination), restore.snapshot)
     return queue_detection.with_found(agent_control.with_channels(placed, restore.survey), restore.found_queues)
 
 
 def with_former_owner(agent: Agent, snapshot: ChosenSnapshot) -> Agent:
-    """The host needs it where the root is gone, and nothing else tells whose the agent is."""
+    """Adds the root's owner in the snapshot. If the root is gone, nothing else may tell whose the agent is."""
     ids = re.fullmatch(r"(\d{1,9}):(\d{1,9})", snapshot.environment.get("owner", ""))
     return msgspec.structs.replace(agent, former_owner=(int(ids[1]), int(ids[2]))) if ids else agent
 
@@ -47,13 +48,16 @@ def _at_origin(run: StepContext) -> Iterator[StepContext]:
     agent = placed_at(run.agent, run.restore.origin)
     with (
         open_host(run.access.home, agent.host, agent.host_program) as host,
-        closing(HostLink(host, run.progress)) as line,
+        closing(HostLink(host, run.progress)) as link,
     ):
-        yield dataclasses.replace(run, agent=agent, line=line)
+        yield dataclasses.replace(run, agent=agent, link=link)
 
 
 def stop_elsewhere(run: StepContext, *, only_check: bool = False, only_reach: bool = False) -> None:
-    """With `only_reach`, it finds out beforehand whether that will be possible."""
+    """Stops the agent at the place that it moves from.
+
+    With `only_reach`, this just finds out whether that host answers. With `only_check`, whether the agent is still off.
+    """
     restore = run.restore
     then, now = restore.snapshot.environment.get("host"), restore.survey.environment["host"]
     vouch = "If you know that the agent is off there, add: --vouch REASON"
@@ -72,7 +76,7 @@ def stop_elsewhere(run: StepContext, *, only_check: bool = False, only_reach: bo
         if restore.origin:
             with _at_origin(run) as old:
                 try:
-                    old.line.get()
+                    old.link.get()
                 except LastgoodError as error:
                     raise Blocked(f"The agent may still run on {old.agent.place}. {error.message}", vouch) from error
                 if only_check:
@@ -81,8 +85,8 @@ def stop_elsewhere(run: StepContext, *, only_check: bool = False, only_reach: bo
                     agent_control.shut_down(old)
 
 
-def testimony(run: StepContext) -> list[verdicts.QueueReport]:
-    """From the state that the agent last worked on."""
+def queue_reports(run: StepContext) -> list[verdicts.QueueReport]:
+    """What each queue holds in the state that the agent last worked on, which may lie on its old host."""
     if run.restore.origin is None:
         return run.host.ask(verdicts.queue_reports, run.agent, run.restore.places)
     with suppress(LastgoodError), _at_origin(run) as old:
@@ -110,26 +114,26 @@ def settle(run: StepContext) -> None:
                 _copy_vault(run, there, address)
     settings_file.put_agent(run.access.home.settings_file, agent.name, {"host": agent.host, "root": agent.root})
     restore.is_settled = True
-    run.say(f"The settings now have {agent.root} on {agent.place}. Run 'lastgood kit refresh KIT'.")
+    run.advise(f"The settings now have {agent.root} on {agent.place}.", RemedyKind.REFRESH_KIT, "KIT", level=Level.NOTE)
 
 
 def _copy_vault(run: StepContext, there: Access, address: str) -> None:
     source, target = (
-        next(vault for vault in one.copies.all if vault.address == address) for one in (run.access, there)
+        next(vault for vault in access.copies.all if vault.address == address) for access in (run.access, there)
     )
     target.prepare()
     try:
         # In reverse order of name, packs go ahead of the records that need them.
-        objects = sorted(
-            (one for one in source.listing() if layout.is_known(one.name)), key=lambda one: one.name, reverse=True
-        )
-        advance = counter(run.progress, "Moving the vault", sum(one.size for one in objects))
-        held = {one.name for one in target.listing()}
-        for one in (one for one in objects if one.name not in held):
-            with suppress(AlreadyExists):
-                target.create(one.name, source.read(one.name))
-            advance(one.size)
+        objects = [stored for stored in source.listing() if layout.is_known(stored.name)]
+        objects.sort(key=lambda stored: stored.name, reverse=True)
+        advance = counter(run.progress, "Moving the vault", sum(stored.size for stored in objects))
+        present = {stored.name for stored in target.listing()}
+        for stored in objects:
+            if stored.name not in present:
+                with suppress(AlreadyExists):
+                    target.create(stored.name, source.read(stored.name))
+                advance(stored.size)
     except Unreachable:
-        run.warn(f"The vault {address} stays on the old host.", f"Refill the new one: lastgood repair {run.agent.name}")
+        run.advise(f"The vault {address} stays on the old host.", RemedyKind.REPAIR, advice="Refill the new one.")
     else:
         run.say(f"Copied the vault {address} to {run.agent.place}.")

@@ -14,14 +14,14 @@ from lastgood.hosts.connection import Connection
 from lastgood.hosts.host import open_host
 from lastgood.live import host_lock
 from lastgood.live.restore_terms import RestoreKind, RestoreStatus, Step, StepStatus
-from lastgood.restore import abort_undo, chores
+from lastgood.restore import abort_undo, agent_control, chores, upgrade
 from lastgood.restore.host import restore_marker
 from lastgood.restore.journal import Journal
 from lastgood.restore.model import Options, Restore, StepRecord
 from lastgood.restore.plan import effects, planner
 from lastgood.restore.relocation import agent_of
 from lastgood.restore.step_context import HostLink, MigrationRejected, SnapshotRejected, StepContext
-from lastgood.restore.steps import UNITS, validate
+from lastgood.restore.steps import DEFINITIONS, validate
 from lastgood.restore.steps import restore as restoring
 from lastgood.session.access import Access
 from lastgood.session.audit_log import AuditLog, actor
@@ -33,6 +33,8 @@ Watcher = Callable[[Restore], None]
 
 
 class RestoreRunner:
+    """Plans, runs, aborts and undoes the restores of one agent, and keeps the journal and the host informed."""
+
     def __init__(
         self, access: Access, journal: Journal, audit_log: AuditLog, progress: Progress, watch: Watcher
     ) -> None:
@@ -46,9 +48,9 @@ class RestoreRunner:
         self._bearable: tuple[type[LastgoodError], ...] = ()
 
     def plan(self, selector: str | None, options: Options, *, at_once: bool = False) -> Restore:
-        """`at_once`, nothing is examined or compared yet, since the agent is only to be stopped."""
+        """The unfinished restore, or the plan of a new one. A plan made `at_once` serves only to stop the agent."""
         latest = self._settled(options)
-        if latest and latest.status is RestoreStatus.FINISHED and self._has_just_settled and selector is None:
+        if latest and latest.status is RestoreStatus.FINISHED and self._has_just_settled and not (selector or at_once):
             # The caller came to continue it, and must not start another by that.
             return latest
         planned = planner.plan(
@@ -83,7 +85,7 @@ class RestoreRunner:
         return latest
 
     def run(self, restore: Restore, wanted: Sequence[Step], confirm: str | None, *, pauses: bool = False) -> Restore:
-        """If it `pauses`, it returns before `promote` should more be lost by then than `restore` shows."""
+        """Runs the `wanted` steps. With `pauses`, it returns before `promote` if the losses have grown by then."""
         if any(step.needs_confirmation for step in wanted):
             self._require_name(confirm)
         goes_past_stop = any(step.position > Step.STOP.position for step in wanted)
@@ -110,6 +112,19 @@ class RestoreRunner:
             chores.catch_up(run)
             return run.restore
 
+    def stop_at_once(self, confirm: str | None) -> Restore:
+        """Stops the agent as the first step of a restore, even if an unfinished one has started it again."""
+        planned = self.plan(None, Options(), at_once=True)
+        if not planned.is_promoted:
+            return self.run(planned, [Step.STOP], confirm)
+        self._require_name(confirm)
+        with self._holding(planned) as run:
+            run.restore.reset_from(Step.CANARY)
+            run.restore.is_reopened = False
+            with self._logged(run, "restore stop"):
+                agent_control.shut_down(run)
+            return run.restore
+
     def _require_possible(self, run: StepContext, step: Step) -> None:
         reason = run.restore.why_not(step)
         may_have_swapped = run.restore.record(Step.PROMOTE).status is not StepStatus.PENDING
@@ -119,8 +134,11 @@ class RestoreRunner:
         if reason:
             raise Refused(f"The step '{step}' cannot run now. {reason}", "Continue the restore, or start a new one.")
 
-    def override(self, restore: Restore, check: str, reason: str) -> Restore:
-        """A plan that has not begun gets it too, and it is recorded all the same."""
+    def override(self, restore: Restore, check: str | None, reason: str) -> Restore:
+        """Lets the restore past a check, on the record. That also works for a plan that has not begun."""
+        check = check or restore.blocked
+        if check is None:
+            raise Refused("Nothing blocks this restore, so there is nothing to override.", "Run it without --override.")
         with self._holding(restore) as run:
             run.restore.overrides[check], run.restore.blocked = f"{actor()}: {text.printable(reason)}", None
             self._on_record(run, check, reason)
@@ -132,6 +150,7 @@ class RestoreRunner:
             return run.restore
 
     def end(self, confirm: str | None, *, undo: bool, reopen: bool) -> Restore:
+        """Undoes the latest restore, or else aborts it. With `reopen`, the agent is then started."""
         restore = self._settled(Options())
         over = (
             (RestoreStatus.ABORTED, RestoreStatus.ABANDONED) if undo else (RestoreStatus.FINISHED, RestoreStatus.UNDONE)
@@ -150,7 +169,10 @@ class RestoreRunner:
                 step=Step.PROMOTE, status=StepStatus.RUNNING, started=text.now()
             )
             with self._logged(run, "undo" if undo else "abort"):
-                (abort_undo.undo if undo else abort_undo.abort)(run)
+                if undo:
+                    abort_undo.undo(run)
+                else:
+                    abort_undo.abort(run)
             if not undo and (earlier := self._journal.find(run.restore.interrupts or "")):
                 self._return_to(run, earlier)
             return run.restore
@@ -162,14 +184,20 @@ class RestoreRunner:
         self._journal.save(self._with_plans(earlier))
         run.host.run(restore_marker.put, run.agent, earlier, False)
 
-    def try_migration(self, restore: Restore) -> list[Finding]:
-        """On a copy, while the agent runs on. Nothing is journalled, since nothing live changes."""
-        with self._lock(), closing(HostLink(self._access.host, self._progress)) as line:
+    def try_upgrade(self, migrate: str, allow_loss: Sequence[str]) -> tuple[Restore, list[Finding]]:
+        """Migrates a copy of a fresh, proven snapshot. Nothing is journalled, since nothing live changes."""
+        options = Options(upgrade=True, migrate=migrate, allow_loss=tuple(allow_loss))
+        if planner.current(self._access, options):
+            raise Refused(
+                f"A restore or upgrade of '{self._name}' is unfinished.", f"Continue it: lastgood restore {self._name}"
+            )
+        restore = self.plan(upgrade.proven_snapshot(self._access, self._progress).selector, options)
+        with self._lock(), closing(HostLink(self._access.host, self._progress)) as link:
             run = StepContext(
                 self._access.agent,
                 restore,
                 StepRecord(step=Step.VALIDATE),
-                line,
+                link,
                 self._access,
                 self._progress,
                 lambda: None,
@@ -181,7 +209,7 @@ class RestoreRunner:
             finally:
                 with suppress(LastgoodError):
                     run.host.run(staged_copy.clear, run.agent)
-            return run.record.evidence
+            return restore, run.record.evidence
 
     def _require_name(self, confirm: str | None) -> None:
         if confirm != self._name:
@@ -201,7 +229,10 @@ class RestoreRunner:
     def _holding(
         self, planned: Restore, *, taking_over: bool = False, is_leaving: bool = False
     ) -> Iterator[StepContext]:
-        """On the way out of a restore, a full disk may cost a note in the journal, but must stop nothing."""
+        """Takes the restore's locks, here and on the host, and gives the context in which its steps run.
+
+        While it `is_leaving`, by an abort or an undo, a full disk may cost a note in the journal but stops nothing.
+        """
         home, turn, has_turn = self._access.home, secrets.token_hex(8), False
         with self._lock() as stack:
             restore = self._as_journalled(planned, taking_over=taking_over)
@@ -213,15 +244,15 @@ class RestoreRunner:
                 connection.run(host_lock.take_turn, agent, turn, not has_turn, None if taking_over else restore.holder)
                 has_turn = True
 
-            line = stack.enter_context(closing(HostLink(host, self._progress, take_turn)))
-            line.get().run(host_lock.set_reserve, agent, not is_leaving)
+            link = stack.enter_context(closing(HostLink(host, self._progress, take_turn)))
+            link.get().run(host_lock.set_reserve, agent, not is_leaving)
             if not is_leaving:
                 with suppress(OSError):
                     host_lock.keep_reserve(home.state)
             bearable = (LastgoodError,) if is_leaving else ()
             if restore.is_open:
                 with suppress(*bearable):
-                    line.get().run(restore_marker.put, agent, restore, taking_over)
+                    link.get().run(restore_marker.put, agent, restore, taking_over)
 
             def tell_journal() -> None:
                 with suppress(*bearable):
@@ -230,20 +261,21 @@ class RestoreRunner:
             def tell_host() -> None:
                 """This also finds out whether another operator has taken over."""
                 with suppress(Unreachable, *bearable):
-                    if not line.is_broken:
-                        line.get().run(restore_marker.put, agent, restore, False)
+                    if not link.is_broken:
+                        link.get().run(restore_marker.put, agent, restore, False)
 
             def save() -> None:
                 # The host hears of the end first, since a restore that it takes for unfinished spoils each backup.
                 order = (tell_journal, tell_host) if restore.is_open else (tell_host, tell_journal)
                 try:
-                    for tell in () if restore.status is RestoreStatus.PLANNED else order:
-                        tell()
+                    if restore.status is not RestoreStatus.PLANNED:
+                        for tell in order:
+                            tell()
                 finally:
                     self._watch(restore.copy())
 
             self._bearable = bearable
-            yield StepContext(agent, restore, StepRecord(step=Step.STOP), line, self._access, self._progress, save)
+            yield StepContext(agent, restore, StepRecord(step=Step.STOP), link, self._access, self._progress, save)
 
     def _as_journalled(self, planned: Restore, *, taking_over: bool) -> Restore:
         """The journal is the truth: another console may have moved on since the caller looked."""
@@ -263,9 +295,9 @@ class RestoreRunner:
 
     def _with_plans(self, restore: Restore) -> Restore:
         agent = agent_of(self._access.agent, restore)
-        for record in (restore.preparation, *restore.steps):
+        for record in restore.records:
             if record.status is not StepStatus.DONE:
-                record.plan = UNITS[record.step].plan(agent, restore)
+                record.plan = DEFINITIONS[record.step].plan(agent, restore)
         return restore
 
     def _on_record(self, run: StepContext, what: str, reason: str) -> None:
@@ -284,7 +316,7 @@ class RestoreRunner:
         run.record.status, run.record.started = StepStatus.RUNNING, text.now()
         with self._logged(run, f"restore {step}"):
             try:
-                UNITS[step].run(run)
+                DEFINITIONS[step].run(run)
             except (SnapshotRejected, MigrationRejected) as error:
                 restore.status = RestoreStatus.ABANDONED
                 if isinstance(error, SnapshotRejected):

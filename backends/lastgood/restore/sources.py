@@ -25,7 +25,7 @@ from lastgood.validate.examiner import Contents
 
 
 class Snapshots:
-    """Opens each once."""
+    """An agent's snapshots, as a restore reads them. Each is opened once."""
 
     def __init__(self, access: Access) -> None:
         self._access = access
@@ -39,7 +39,7 @@ class Snapshots:
 
     @cached_property
     def ids(self) -> PartIds:
-        """With the names that have been learnt so far."""
+        """The ids of parts, with the names that have been learnt so far."""
         return self.fresh_ids()
 
     def fresh_ids(self) -> PartIds:
@@ -47,9 +47,13 @@ class Snapshots:
 
     @cached_property
     def readable(self) -> list[Snapshot]:
-        """Newest first."""
+        """The snapshots that are good or merely suspect, newest first."""
         snapshots = self._access.history().newest_first
-        return [one for one in snapshots if one.digest and (one.is_good or one.state is State.SUSPECT)]
+        return [
+            snapshot
+            for snapshot in snapshots
+            if snapshot.digest and (snapshot.is_good or snapshot.state is State.SUSPECT)
+        ]
 
     def reader(self, digest: str) -> SnapshotReader:
         if digest not in self._readers:
@@ -68,11 +72,13 @@ class Snapshots:
 
     def entry(self, digest: str, path: bytes) -> Entry | None:
         with suppress(Refused, Damaged):
-            return next(one.entry for one in self.reader(digest).entries([os.fsdecode(path)]) if one.path == path)
+            return next(
+                placed.entry for placed in self.reader(digest).entries([os.fsdecode(path)]) if placed.path == path
+            )
         return None
 
     def is_revocation(self, fault: Fault, name: PartName | None) -> bool:
-        """A list of who may use the agent is allowed to shrink."""
+        """Whether this loss is only a list of who may use the agent that has shrunk, which is no damage."""
         has_shrunk = fault.reason in (Reason.CONTENT, Reason.ROWS) and not fault.is_gone
         is_emptied_document = (
             name is not None and name.path.endswith(b".json") and fault.unit == "byte" and not fault.after
@@ -81,7 +87,7 @@ class Snapshots:
         return has_shrunk and is_list and not is_emptied_document
 
     def newest_with(self, path: bytes, among: Iterable[Snapshot]) -> Snapshot | None:
-        """The first of them that holds a sound version of that file or folder."""
+        """The first snapshot `among` these that holds a sound version of that file or folder."""
         for snapshot in among:
             if self._has_no_fault_in(snapshot, path) and (entry := self.entry(snapshot.digest or "", path)):
                 self.ids.learn([Placed(path, entry)])
@@ -104,14 +110,17 @@ class Snapshots:
         return True
 
     def contents(self, sources: Sequence[Source]) -> tuple[Contents, dict[bytes, str]]:
-        """All of the first source, with each path of the others in its place. Also the digest that each comes from."""
+        """The first source with the others' paths laid over it, and for each path the digest that it comes from."""
         first = sources[0].digest
         entries = self.entries(first)
         contents = contents_of(self.reader(first), entries)
         origins = {placed.path: first for placed in entries}
         if all(source.digest == first for source in sources):
             return contents, origins
-        tree, places = {placed.path: placed.entry for placed in entries}, {one.path: one for one in contents.places}
+        tree, places = (
+            {placed.path: placed.entry for placed in entries},
+            {place.path: place for place in contents.places},
+        )
         tops = sorted((path, source.digest) for source in sources[1:] for path in source.paths)
         for top, digest in tops:
             if top in tree and tree[top].kind is Kind.FOLDER:
@@ -119,7 +128,7 @@ class Snapshots:
             for placed in self.reader(digest).entries([os.fsdecode(top)]):
                 if is_within(placed.path, top) or placed.path not in tree:
                     tree[placed.path], origins[placed.path] = placed.entry, digest
-            places = {one.path: one for one in self.reader(digest).root.places if one.path in tree} | places
+            places = {place.path: place for place in self.reader(digest).root.places if place.path in tree} | places
         # Files from two snapshots are not the same file.
         merged = [
             Placed(path, msgspec.structs.replace(tree[path], link_group=b""))
@@ -134,7 +143,7 @@ class Snapshots:
         reader, cache = self.reader(digest), self._access.home.cache
         with explained(f"look into a snapshot, in {cache}"), sqlite_files.scratch_folder(cache) as folder:
             entries = reader.entries(list(map(os.fsdecode, paths)))
-            writer = TreeWriter(folder / "files", [Placed(one.path, _private(one.entry)) for one in entries])
+            writer = TreeWriter(folder / "files", [Placed(placed.path, _private(placed.entry)) for placed in entries])
             for pieces in reader.pieces(entries, silent):
                 writer.write(pieces)
             writer.complete()

@@ -1,4 +1,4 @@
-"""What a step works with."""
+"""What each step of a restore is handed: the agent, its host and vault, and ways to report."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from functools import cached_property
 import msgspec
 
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.base.progress import Progress, Tick
 from lastgood.config.settings import Agent
 from lastgood.errors import Blocked, LastgoodError
@@ -66,7 +66,7 @@ class StepContext:
     agent: Agent
     restore: Restore
     record: StepRecord
-    line: HostLink
+    link: HostLink
     access: Access
     progress: Progress
     #: Writes the restore to the journal, and shows it.
@@ -128,7 +128,7 @@ class StepContext:
 
     @property
     def host(self) -> Connection:
-        return self.line.get()
+        return self.link.get()
 
     def say(self, *messages: str) -> None:
         self.record.evidence += [Finding(Level.NOTE, message) for message in messages]
@@ -139,13 +139,21 @@ class StepContext:
         self.record.evidence.append(Finding(Level.WARNING, message, hint))
         self.save()
 
+    def advise(
+        self, message: str, kind: RemedyKind, *arguments: str, advice: str = "", level: Level = Level.WARNING
+    ) -> None:
+        """Like `warn`, for something that one of our own commands mends."""
+        self.record.evidence.append(Remedy(kind, self.agent.name, arguments).for_finding(level, message, advice=advice))
+        self.save()
+
     def quietly(self, line: str, channel: str = "") -> CommandOutcome:
+        """Runs a command from the settings, and leaves no evidence of it."""
         return self.host.run(run_command, self.agent, line, channel)
 
     def command(
         self, line: str, channel: str = "", *, in_staging: bool = False, patiently: bool = False
     ) -> CommandOutcome:
-        """It is on the evidence with the next save."""
+        """Runs a command from the settings, and adds its outcome to the evidence."""
         self.progress(Tick(shown(line, channel)))
         staged_by = self.restore.id if in_staging else ""
         return self.noted(line, self.host.run(run_command, self.agent, line, channel, staged_by, patiently), channel)
@@ -171,7 +179,7 @@ class StepContext:
             self.warn(error.message, f"Overridden by {text.printable(self.restore.overrides[check])}")
 
     def put_on_record(self, event: Event, note: str) -> None:
-        """A vault that cannot be written to must not hold up a restore."""
+        """Signs an event into the vault. If that fails it only warns, since a restore must not wait for a vault."""
         try:
             with self.access_at_destination() as access:
                 access.record(event, note)
@@ -181,7 +189,7 @@ class StepContext:
 
 
 def shown(line: str, channel: str = "") -> str:
-    """As the shell will see it. A helper of our own goes by its short name."""
+    """A command for the operator to read: as the shell will see it, or by its short name if it is our own."""
     if helper := re.fullmatch(r'"\$LASTGOOD_PYTHON" -Pm lastgood\.runtimes\.(\w+) (.*)', line):
         return f"[{helper[1]}] {helper[2]} {channel}".rstrip()
     return "$ " + (re.sub(r'"\$LASTGOOD_CHANNEL"|\$LASTGOOD_CHANNEL', lambda _: channel, line) if channel else line)

@@ -28,7 +28,7 @@ def target_of(snapshot: Snapshot, reader: SnapshotReader, asked: str) -> ChosenS
 
 
 def proven_snapshot(access: Access, progress: Progress) -> Snapshot:
-    """Take one, drill it, and hold it until a later one is proven."""
+    """Takes a snapshot, drills it, and pins it until a later one is proven."""
     with access.host.connect(progress) as host:
         taken = host.run(run_backup, access.agent, Order())
     access.reread()
@@ -44,8 +44,8 @@ def proven_snapshot(access: Access, progress: Progress) -> Snapshot:
 
 
 def take_final_snapshot(run: StepContext) -> None:
-    """Now that the agent is stopped, so that nothing it wrote since the trial is lost."""
+    """Takes the snapshot to migrate, now that the agent is stopped, so that nothing since the trial is lost."""
     snapshot = proven_snapshot(run.access, run.progress)
     run.restore.differences = None
     run.restore.snapshot = target_of(snapshot, run.access.open_snapshot(snapshot), str(snapshot.seq))
-    run.say(f"Took and drilled snapshot {snapshot.seq}. It is held until the new version has a proven one.")
+    run.say(f"Took and drilled snapshot {snapshot.seq}. It is pinned until the new version has a proven one.")

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from lastgood.runtimes.switchboard import (
     Change,

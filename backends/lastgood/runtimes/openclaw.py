@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from lastgood.base import rights
-from lastgood.runtimes.switchboard import SwitchFile, Variables, call_loopback, json5_document, ports_of, serve, value_at
+from lastgood.runtimes.switchboard import (
+    SwitchFile,
+    Variables,
+    call_loopback,
+    json5_document,
+    ports_of,
+    serve,
+    value_at,
+)
 
 _SCHEDULES, _HOOKS = "schedules", "hooks"
 _NOT_CHANNELS = ("defaults", "modelByChannel")

@@ -132,7 +132,7 @@ def _below(folder: str, setting: str, values: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def for_kit(config: Path, runtime: str) -> str:
-    """The text of a profile that did not come with lastgood. The kit carries it, or it would be lost with the machine."""
+    """The text of a profile that did not come with lastgood. The kit carries it, so that it outlasts this machine."""
     if runtime in _built_in():
         return ""
     import tomlkit

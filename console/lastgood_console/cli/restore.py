@@ -8,7 +8,7 @@ import click
 
 from lastgood.base import text
 from lastgood.errors import ExitStatus, Refused
-from lastgood.live.restore_terms import EIGHT_STEPS, Layer, Step, StepStatus
+from lastgood.live.restore_terms import EIGHT_STEPS, Layer, RestoreKind, Step, StepStatus
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
     Invocation,
@@ -92,7 +92,10 @@ def restore(invocation: Invocation, /, name: str, as_json: bool, **given: Any) -
         )
     steps = planned.steps_until(given["until"], given["again"])
     if given["dry_run"]:
-        output.json(planned.summary()) if as_json else _print_plan(planned, steps, err=False)
+        if as_json:
+            output.json(planned.summary())
+        else:
+            _print_plan(planned, steps, err=False)
         return ExitStatus.GOOD
     require_name(name, given["confirm"], lambda: _print_plan(planned, steps, err=as_json))
     if given["take_over"] is not None:
@@ -124,7 +127,7 @@ def confirm_and_run(
 def run_steps(
     operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool, was_asked: bool = False
 ) -> int:
-    """Whoever `was_asked` has read the plan, and is asked again if more is lost than that showed."""
+    """Runs the steps, and prints their evidence. An operator who `was_asked` is asked again if the losses grow."""
     from lastgood.base.findings import exit_status
 
     if planned.is_open and planned.next_step is None:
@@ -162,9 +165,12 @@ def run_steps(
 def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
     output.line(planned.status_line(), err=err)
     if planned.is_open:
-        output.line(f"It is held by {planned.actor}.", err=err)
-    for words in () if planned.is_promoted else planned.overview():
-        output.line(words, err=err)
+        output.line(f"{planned.actor} is running it.", err=err)
+    if not planned.is_promoted:
+        for words in planned.overview():
+            output.line(words, err=err)
+        if planned.keepable and planned.kind is not RestoreKind.TARGETED and not planned.options.keep:
+            output.line("To keep newer files, add: --keep PATTERN", err=err)
     for step in steps:
         output.line(_heading(step), err=err)
         for words in planned.record(step).plan:
@@ -191,17 +197,17 @@ class _Narrator:
         self.latest = planned
         self._steps = [] if quiet else steps
         self.steps_run = steps
-        self._told: dict[Step, int] = {}
+        self._printed: dict[Step, int] = {}
 
     def tell(self, restore: "Restore") -> None:
         self.latest = restore
         for record in map(restore.record, self._steps):
             if record.status is StepStatus.PENDING:
                 continue
-            if record.step not in self._told:
+            if record.step not in self._printed:
                 output.line(_heading(record.step))
-            _print_evidence(record.evidence[self._told.get(record.step, 0) :])
-            self._told[record.step] = len(record.evidence)
+            _print_evidence(record.evidence[self._printed.get(record.step, 0) :])
+            self._printed[record.step] = len(record.evidence)
 
 
 def _print_ending(ended: "Restore", *, as_json: bool) -> int:

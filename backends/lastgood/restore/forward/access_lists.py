@@ -34,7 +34,7 @@ class Member(NamedTuple):
 
 
 def removed(then: Collection[Member], now: Collection[Member]) -> list[Member]:
-    """A list that is gone as a whole may only have moved, as it does in an upgrade."""
+    """The members who have left. Those of a list that has only moved, as it may in an upgrade, do not count."""
     lists, everyone, staying = {member.within for member in now}, {member.who for member in now}, set(now)
     return [
         member for member in then if member not in staying and (member.within in lists or member.who not in everyone)
@@ -42,6 +42,8 @@ def removed(then: Collection[Member], now: Collection[Member]) -> list[Member]:
 
 
 class AccessLists:
+    """Reads the lists that the setting `access_lists` names, and takes members out of them."""
+
     def __init__(self, agent: Agent) -> None:
         self._files = Matcher(pattern for pattern in agent.access_lists if ":" not in pattern)
         self._names = Matcher(pattern for pattern in agent.access_lists if ":" in pattern)
@@ -103,7 +105,9 @@ def _who_in_line(line: bytes) -> str:
 def _lists_at(name: str, holder: Any, key: Any, depth: int = 4) -> Iterator[tuple[str, Any, Any]]:
     """A table may have one entry for each member, or one list for each channel."""
     yield name, holder, key
-    for inner, value in holder[key].items() if isinstance(holder[key], dict) and depth else ():
+    if not (depth and isinstance(holder[key], dict)):
+        return
+    for inner, value in holder[key].items():
         holds_members = isinstance(value, dict) and any(
             isinstance(value[member], dict | list) or not str(member).isidentifier() for member in value
         )

@@ -54,6 +54,8 @@ class ForwardChange(msgspec.Struct, frozen=True):
 
 
 class Carrier:
+    """Carries revocations and credentials from the current version of a file into an older one."""
+
     def __init__(self, agent: Agent, scratch: Path) -> None:
         self.lists = AccessLists(agent)
         self.credentials = Credentials(agent)
@@ -76,7 +78,7 @@ class Carrier:
         return self.credentials.is_saved_credential(path) or (is_named and ownership.is_own(path))
 
     def read(self, path: bytes, file: Path | None, *, is_doubtful: bool = False) -> Current | None:
-        """None if it cannot be read. In a file that `is_doubtful`, an empty list or table says nothing."""
+        """What a file says, or None if it cannot be read. If it `is_doubtful`, an empty list in it says nothing."""
         try:
             current = self._read(path, file) if file and file.is_file() else None
         except UNREADABLE:

@@ -39,7 +39,7 @@ class Credentials:
         self._names = Matcher(pattern for pattern in agent.rotating_credentials if ":" in pattern)
 
     def is_saved_credential(self, path: bytes) -> bool:
-        """For a file that backups hold."""
+        """Whether a file that backups hold is a credential as a whole."""
         is_named = self._certain.file(path) or (self._lookalikes.file(path) and self._opted_in.file(path))
         return (is_named and not path.endswith(_EXAMPLES)) or self._files.file(path)
 
@@ -54,27 +54,23 @@ class Credentials:
         }
 
     def in_database(self, path: bytes, connection: apsw.Connection) -> dict[str, Table]:
-        found = {}
+        tables = {}
         for table in (table for table in sqlite_files.record_tables(connection) if self.is_table(path, table)):
             columns = sqlite_files.stored_columns(connection, table)
             values = ", ".join(map(quoted, columns))
             rows = connection.execute(f"SELECT {values} FROM {quoted(table)} NOT INDEXED")
-            found[table] = Table(columns, sorted(rows, key=repr))
-        return found
+            tables[table] = Table(columns, sorted(rows, key=repr))
+        return tables
 
-    def put_into_document(self, path: bytes, file: Path, newest: dict[str, str]) -> list[str]:
-        """Returns the names of the keys that changed."""
-        document, changed = Editable(path, file), []
+    def put_into_document(self, path: bytes, file: Path, newest: dict[str, str]) -> None:
+        document, is_changed = Editable(path, file), False
         for name, table, key in keys_in(document.value):
             if name in newest and isinstance(table[key], str) and table[key] != newest[name]:
-                table[key] = newest[name]
-                changed.append(name)
-        if changed:
+                table[key], is_changed = newest[name], True
+        if is_changed:
             document.save()
-        return changed
 
-    def put_into_database(self, path: bytes, connection: apsw.Connection, newest: dict[str, Table]) -> list[str]:
-        """Returns the names of the tables that changed."""
+    def put_into_database(self, path: bytes, connection: apsw.Connection, newest: dict[str, Table]) -> None:
         old = self.in_database(path, connection)
         changed = [name for name in old if name in newest and newest[name].columns == old[name].columns]
         changed = [name for name in changed if newest[name].rows != old[name].rows]
@@ -85,4 +81,3 @@ class Credentials:
             with triggers.without_triggers(connection, name, triggers.ANY_CHANGE):
                 connection.execute(f"DELETE FROM {quoted(name)}")
                 connection.executemany(insert, newest[name].rows)
-        return changed

@@ -32,7 +32,7 @@ from lastgood.validate.examiner import Contents
 
 
 def watched_in(agent: Agent, contents: Contents, part: RestoreScope) -> list[bytes]:
-    """Of the files that go back. A credential that the operator has asked for by its path does go back."""
+    """The files that go back and may hold revocations or credentials, less any credential asked for by its path."""
     sorter, carrier = ScopeMatcher(agent, part), Carrier(agent, Path())
     taken = ((path, entry) for path, entry in contents.files.items() if sorter.takes(path, entry))
     return [
@@ -51,7 +51,7 @@ def watched(session: Session, agent: Agent, restore_id: str, part: RestoreScope)
 def compare_with_live(
     session: Session, agent: Agent, places: tuple[Destination, ...], old: dict[bytes, Current], doubtful: list[bytes]
 ) -> dict[bytes, ForwardChange]:
-    """For those of the files that can be read. No live credential leaves the host."""
+    """How each readable live file differs from its `old` version. No live credential leaves the host."""
     carrier, live = Carrier(agent, session.home.cache), live_state(agent, session.home, places)
     current = {path: carrier.read(path, live.inside(path), is_doubtful=path in doubtful) for path in old}
     return {path: carrier.compare(path, old[path], now) for path, now in current.items() if now}
@@ -59,7 +59,7 @@ def compare_with_live(
 
 @query("forward.members", LONG)
 def live_members(session: Session, agent: Agent, paths: list[bytes]) -> dict[bytes, Current]:
-    """For an agent that moves away from this host. Its credentials stay."""
+    """Who may use an agent that moves away from this host. Its credentials stay here."""
     carrier, live = Carrier(agent, session.home.cache), live_state(agent, session.home, ())
     current = {path: carrier.read(path, live.inside(path)) for path in paths}
     return {path: Current(members=now.members) for path, now in current.items() if now}
@@ -81,7 +81,7 @@ def carry_into_staging(
     doubtful: list[bytes],
     given: dict[bytes, Current],
 ) -> Carried:
-    """What is `given` takes the place of the live file."""
+    """Brings the staged `paths` up to date: from the version that is `given`, or else from the live file."""
     staging, carrier = Staging(agent, restore_id), Carrier(agent, session.home.cache)
     live, carried = live_state(agent, session.home, places), Carried([], [])
     staging.update(edited=True)
@@ -108,8 +108,9 @@ def carry_into_staging(
 def carry_into_undone(
     agent: Agent, home: Home, back: Places, undone: Slot, lost: Sequence[ForwardChange]
 ) -> tuple[list[ForwardChange], list[str]]:
-    """From the state that an undo has taken out. `lost` tells who had left only by the restore.
+    """Brings the state that is `back` up to date from the `undone` one.
 
+    `lost` tells who had left only by the restore.
     Returns what was carried, and the files that could not be brought up to date.
     """
     carrier, newer, changes, failed = Carrier(agent, home.cache), undone.state(), [], []
@@ -126,7 +127,7 @@ def carry_into_undone(
 
 
 def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[ForwardChange]:
-    """Whether or not backups hold them. One that this replaces stays in the entry, in a folder `superseded`."""
+    """Copies newer credential files over, saved or not. Each older one stays in the entry, under `superseded`."""
     newer, changes, saved = undone.state(), [], credentials.Credentials(agent)
     selection = Selection(Scope(credentials=agent.credentials, lookalikes=agent.lookalikes, include=agent.include))
     for found in walk(newer, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):

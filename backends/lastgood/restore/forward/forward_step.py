@@ -9,7 +9,7 @@ from lastgood.restore.step_context import StepContext
 
 
 def carry_forward(run: StepContext, *, with_snapshots: bool) -> None:
-    """From the live files. `with_snapshots`, one that cannot be read gives way to the newest snapshot that has it."""
+    """Takes them from the live files. With `with_snapshots`, the newest snapshot stands in for an unreadable one."""
     restore = run.restore
     if restore.options.upgrade or restore.differences is None:
         return
@@ -30,6 +30,7 @@ def carry_forward(run: StepContext, *, with_snapshots: bool) -> None:
     unread = carry(paths, relocation.members_at_origin(run, paths), {}) if paths else []
     if unread and with_snapshots and not restore.options.entry:
         later = later_versions.from_snapshots(run.agent, run.snapshots, restore, unread)
-        carry(list(later), {path: one[1] for path, one in later.items()}, {path: one[0] for path, one in later.items()})
+        versions = {path: current for path, (_, current) in later.items()}
+        carry(list(later), versions, {path: seq for path, (seq, _) in later.items()})
     new = later_versions.new_credentials(run.agent, restore)
     restore.forward = (*(change for path, change in changes.items() if change != ForwardChange(path)), *new)

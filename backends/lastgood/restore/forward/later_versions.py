@@ -21,7 +21,7 @@ from lastgood.validate.examiner import Contents
 
 
 def new_credentials(agent: Agent, restore: Restore) -> list[ForwardChange]:
-    """Those that backups would hold, and that the snapshot lacks."""
+    """The live credentials that backups would hold, and that the snapshot lacks."""
     credentials, is_replaced = Credentials(agent), restore.replaces()
     return [
         ForwardChange(file.path, credentials=("",), is_new=True)
@@ -35,13 +35,13 @@ def later_versions(snapshots: Snapshots, restore: Restore, paths: Iterable[bytes
     """For each path, the newest sound snapshot after the restored one: its number, and a folder with the file."""
     later = [snapshot for snapshot in snapshots.readable if snapshot.seq > restore.snapshot.seq]
     wanted, numbers = defaultdict(list), {snapshot.digest: snapshot.seq for snapshot in later}
-    for path in paths if later else ():
+    for path in paths:
         snapshot = snapshots.newest_with(path, later)
         if snapshot and snapshot.digest and snapshot.digest != restore.source_of(path).digest:
             wanted[snapshot.digest].append(path)
-    for digest, held in wanted.items():
-        with suppress(Damaged), snapshots.fetched(digest, held) as folder:
-            yield from ((numbers[digest], folder, path) for path in held)
+    for digest, its_paths in wanted.items():
+        with suppress(Damaged), snapshots.fetched(digest, its_paths) as folder:
+            yield from ((numbers[digest], folder, path) for path in its_paths)
 
 
 def from_snapshots(
@@ -60,7 +60,7 @@ def preview(
     """What the restore will carry forward."""
     differing = {file.path for file in restore.differences.files} if restore.differences else set()
     watched = forward_operations.watched_in(agent, contents, restore.part)
-    old = _as_restored(agent, snapshots, restore, [p for p in watched if p in differing])
+    old = _as_restored(agent, snapshots, restore, [path for path in watched if path in differing])
     if not old or restore.differences is None:
         return tuple(new_credentials(agent, restore))
     changes = link.ask(forward_operations.compare_with_live, agent, restore.places, old, restore.differences.doubtful)
@@ -77,12 +77,12 @@ def preview(
 
 
 def _as_restored(agent: Agent, snapshots: Snapshots, restore: Restore, paths: Sequence[bytes]) -> dict[bytes, Current]:
-    """Damage to a snapshot is for the preparation to find."""
-    by_source, found = defaultdict(list), dict[bytes, Current]()
+    """What these files say in the snapshots that they come from. Damage there is for the preparation to find."""
+    by_source, versions = defaultdict(list), dict[bytes, Current]()
     for path in paths:
         by_source[restore.source_of(path).digest].append(path)
-    for digest, held in by_source.items():
-        with suppress(Damaged), snapshots.fetched(digest, held) as folder:
+    for digest, its_paths in by_source.items():
+        with suppress(Damaged), snapshots.fetched(digest, its_paths) as folder:
             carrier = Carrier(agent, folder.parent)
-            found |= {path: current for path in held if (current := carrier.read(path, inside(folder, path)))}
-    return found
+            versions |= {path: current for path in its_paths if (current := carrier.read(path, inside(folder, path)))}
+    return versions

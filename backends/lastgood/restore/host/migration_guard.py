@@ -26,7 +26,7 @@ class MigrationLoss(msgspec.Struct, frozen=True):
     words: str
 
     def is_among(self, allowed: tuple[str, ...]) -> bool:
-        return any(self.name == one or fnmatchcase(self.name, one) for one in allowed)
+        return any(self.name == pattern or fnmatchcase(self.name, pattern) for pattern in allowed)
 
 
 @dataclass
@@ -40,6 +40,8 @@ class _Table:
 
 @dataclass
 class Holdings:
+    """All that a state holds, counted before and after a migration."""
+
     #: The size of each file.
     files: dict[str, int] = field(default_factory=dict)
     #: Of each file that has one record to a line.
@@ -53,24 +55,24 @@ def take_inventory(agent: Agent, top: Path) -> Holdings:
     derived = Matcher(agent.index_layer)
     disposable = Matcher((*agent.junk, *agent.index_layer))
     configuration = Matcher((*agent.configuration_layer, *map(anchored, agent.required)))
-    found, lenient = Holdings(), Matcher((*agent.json5, "*.json5"))
+    holdings, lenient = Holdings(), Matcher((*agent.json5, "*.json5"))
     for placed in describe_copy(top):
         entry, name, file = placed.entry, text.printable(placed.path), top / os.fsdecode(placed.path)
         if entry.kind is Kind.FOLDER or disposable.file(placed.path):
             continue
-        found.files[name] = entry.content.size
+        holdings.files[name] = entry.content.size
         if entry.database:
             with sqlite_files.reading_copy(file) as connection:
                 tables = [table for table in entry.database.rows if not derived.table(placed.path, table)]
-                found.tables[name] = {table: _describe(connection, table) for table in tables}
+                holdings.tables[name] = {table: _describe(connection, table) for table in tables}
         elif entry.kind is Kind.DATABASE:
-            found.corrupt.add(name)
+            holdings.corrupt.add(name)
         elif entry.kind is Kind.FILE and file.suffix == ".jsonl":
             with open(file, "rb") as opened:
-                found.lines[name] = sum(bool(line.strip()) for line in opened)
+                holdings.lines[name] = sum(bool(line.strip()) for line in opened)
         elif entry.kind is Kind.FILE and configuration.file(placed.path):
-            found.settings[name] = _keys_in(file, is_json5=lenient.file(placed.path))
-    return found
+            holdings.settings[name] = _keys_in(file, is_json5=lenient.file(placed.path))
+    return holdings
 
 
 def _describe(connection: apsw.Connection, table: str) -> _Table:

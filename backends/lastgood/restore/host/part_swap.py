@@ -1,4 +1,4 @@
-"""Having single files and folders change places with live ones, while the rest of the state is not touched.
+"""Swapping single files and folders with live ones, while the rest of the state is not touched.
 
 The plan goes to the disk first, with the inode of each thing that comes in. So after a kill, the disk tells how far the
 swap got. What comes in moves into the quarantine entry, and is then exchanged with the live thing in one rename: the
@@ -44,20 +44,20 @@ class _Plan(versioned_json.Versioned, frozen=True, kw_only=True):
 def paths_to_swap(
     agent: Agent, home: Home, live: Places, staged: Path, entries: list[Placed], part: RestoreScope
 ) -> list[bytes]:
-    """A folder moves whole, unless something in it must stay: what backups leave out, or another place."""
+    """The fewest paths that make up `part`. A folder moves whole, unless it holds something that must stay."""
     sorter, staying, leaving = ScopeMatcher(agent, part), set(), []
     for found in walk(live, selection_for(agent, home)):
         if found.verdict is not Treatment.KEEP:
             staying.add(found.path)
         elif part.layers and not is_folder(found.status) and is_replaced(sorter, live, found.path):
             leaving.append(found.path)
-    pinned = {above for path in (*staying, *live.outside) for above in ancestors(path)} | {b"", *live.outside}
+    unmovable = {above for path in (*staying, *live.outside) for above in ancestors(path)} | {b"", *live.outside}
 
     def within(path: bytes) -> Iterator[bytes]:
         here, incoming = live.file(path), staged / os.fsdecode(path)
         if path in staying or (path in live.outside and not os.path.lexists(incoming)):
             return
-        if path in pinned and (path in live.made_up or _is_folder(here)) and not incoming.is_file():
+        if path in unmovable and (path in live.made_up or _is_folder(here)) and not incoming.is_file():
             names = {name for folder in (here, incoming) if _is_folder(folder) for name in os.listdir(bytes(folder))}
             for name in sorted(names):
                 yield from within(join(path, name))
@@ -94,7 +94,7 @@ def _topmost_missing(live: Places, path: bytes) -> bytes:
 
 
 def plan(live: Places, incoming: Path, slot: Slot, paths: Iterable[bytes]) -> None:
-    """Once this has returned, the swap has begun."""
+    """Writes down which paths are to be swapped. Once this has returned, the swap counts as begun."""
     swaps = []
     for path in paths:
         here, new = _location(live, path), incoming / os.fsdecode(path)
@@ -107,7 +107,7 @@ def plan(live: Places, incoming: Path, slot: Slot, paths: Iterable[bytes]) -> No
 
 
 def carry_out(live: Places, incoming: Path, slot: Slot) -> None:
-    """All the exchanges come one right after the other."""
+    """Does the planned swap, or the rest of it. The exchanges follow each other with nothing slow in between."""
     if slot.swap_is_done.exists():
         return
     swaps = [(swap, *_three_places(live, incoming, slot, swap)) for swap in _swaps(slot)]
@@ -143,7 +143,10 @@ def halt(live: Places, slot: Slot) -> list[bytes]:
         for swap in _swaps(slot):
             here, old = _location(live, swap.path), slot.files / os.fsdecode(swap.path)
             if swap.inode is not None and _inode(old) == swap.inode:
-                durable.remove_tree(old) if _is_folder(old) else old.unlink()
+                if _is_folder(old):
+                    durable.remove_tree(old)
+                else:
+                    old.unlink()
             if _is_in(swap, here, old) or os.path.lexists(old):
                 begun.append(swap)
             else:
@@ -155,10 +158,10 @@ def halt(live: Places, slot: Slot) -> list[bytes]:
 
 
 def _swaps(slot: Slot) -> list[_Swap]:
-    found = versioned_json.load(
+    saved = versioned_json.load(
         slot.swap_plan, _Plan, f"The replaced files lie in {slot.files}. Put them back by hand."
     )
-    return found.swaps if found else []
+    return saved.swaps if saved else []
 
 
 def _three_places(live: Places, incoming: Path, slot: Slot, swap: _Swap) -> tuple[Path, Path, Path]:
@@ -192,7 +195,7 @@ def _is_database(path: Path) -> bool:
 
 
 class _Renames:
-    """They reach the disk together, with one flush for each folder."""
+    """A batch of renames that reach the disk together, with one flush for each folder."""
 
     def __init__(self) -> None:
         self.folders: set[Path] = set()
@@ -206,8 +209,8 @@ class _Renames:
             return durable.exchange_unflushed(first, second)
 
     def move_sidecars(self, swap: _Swap, source: Path, target: Path) -> None:
-        for suffix in _SIDECARS if swap.is_database else ():
-            if os.path.lexists(f"{source}{suffix}"):
+        for suffix in _SIDECARS:
+            if swap.is_database and os.path.lexists(f"{source}{suffix}"):
                 self.move(Path(f"{source}{suffix}"), Path(f"{target}{suffix}"))
 
     @contextmanager

@@ -35,9 +35,10 @@ def work_folder(place: Place, slot: Slot, number: int) -> Path:
 def detach(staging: Staging, destinations: Sequence[Destination]) -> None:
     """Take each place out of the staged tree, and put the link to it there. One within another goes first."""
     staging.update(edited=True, detached=True)
-    for number, (place, action) in reversed(list(enumerate((one.place, one.action) for one in destinations))):
+    for number, destination in reversed(list(enumerate(destinations))):
+        place = destination.place
         folder, aside = inside(staging.files, os.path.dirname(place.path)), staging.detached(number)
-        if action is Action.INTO_ROOT or folder is None or not folder.is_dir():
+        if destination.action is Action.INTO_ROOT or folder is None or not folder.is_dir():
             continue
         staged = folder / os.fsdecode(os.path.basename(place.path))
         with writable(folder):
@@ -49,15 +50,15 @@ def detach(staging: Staging, destinations: Sequence[Destination]) -> None:
             if place.link and not os.path.lexists(staged):
                 staged.symlink_to(os.fsdecode(place.link))
                 copy_owner(folder.stat(), staged)
-        for path in ancestors(place.path) if place.made_up else ():
-            if is_within(path, place.made_up):
+        for path in ancestors(place.path):
+            if place.made_up and is_within(path, place.made_up):
                 with suppress(OSError):
                     (staging.files / os.fsdecode(path)).rmdir()
     durable.sync_file_system(staging.folder)
 
 
 def bring(staging: Staging, slot: Slot, destinations: Sequence[Destination]) -> None:
-    """After this, no step needs room."""
+    """Brings each place's new content onto that place's own disk. After this, no step needs room."""
     for number, place in replaced(destinations):
         aside, work = staging.detached(number), work_folder(place, slot, number)
         if (work / "new").exists() or not aside.exists():
@@ -89,36 +90,37 @@ def swap_back(slot: Slot, old: Slot | None, destinations: Sequence[Destination])
 
 
 def as_they_are(root: Path, destinations: Sequence[Destination]) -> dict[int, Place]:
-    """For a quarantine's label. Where the link to a place is gone, its path may have become something else's."""
-    found: dict[int, Place] = {}
+    """The live places, for a quarantine entry's label. One whose link is gone gets a path that is still free."""
+    places: dict[int, Place] = {}
     for number, place in replaced(destinations):
-        folder = Places(root, found.values()).file(os.path.dirname(place.path))
+        folder = Places(root, places.values()).file(os.path.dirname(place.path))
         link = folder / os.fsdecode(os.path.basename(place.path))
         if link.is_symlink() and link.resolve() == place.file:
-            found[number] = msgspec.structs.replace(place, link=os.readlink(bytes(link)))
+            places[number] = msgspec.structs.replace(place, link=os.readlink(bytes(link)))
         else:
-            path = free_path(place.path, [one.path for one in found.values()], root)
-            absent = [one for one in ancestors(path) if one and not (root / os.fsdecode(one)).exists()]
-            found[number] = msgspec.structs.replace(place, path=path, link=b"", made_up=absent[-1] if absent else b"")
-    return found
+            path = free_path(place.path, [other.path for other in places.values()], root)
+            absent = [above for above in ancestors(path) if above and not (root / os.fsdecode(above)).exists()]
+            places[number] = msgspec.structs.replace(place, path=path, link=b"", made_up=absent[-1] if absent else b"")
+    return places
 
 
 def _swap(place: Place, incoming: Path | None, slot: Slot, number: int) -> None:
     """`incoming` is a folder that holds the new content under the place's own name."""
     location, work = place.file, work_folder(place, slot, number)
     old, kept = work / "old", slot.place(number)
-    pinned = work.parent == location
+    is_fixed = work.parent == location
     durable.make_folders(kept.parent)
     if not slot.emptied_place(number).exists():
         _make_work_folder(work)
-        durable.make_folders(old / location.name if pinned else old)
-        for one in _contents(location, pinned=pinned):
-            move(one, (old / location.name if pinned else old) / one.name)
+        durable.make_folders(old / location.name if is_fixed else old)
+        for child in _contents(location, is_fixed=is_fixed):
+            move(child, (old / location.name if is_fixed else old) / child.name)
         durable.write(slot.emptied_place(number), b"")
     if incoming and incoming.is_dir():
-        source = incoming / location.name if pinned else incoming
-        for one in sorted(source.iterdir(), reverse=True) if source.is_dir() else ():
-            move(one, (location if pinned else location.parent) / one.name)
+        source = incoming / location.name if is_fixed else incoming
+        if source.is_dir():
+            for child in sorted(source.iterdir(), reverse=True):
+                move(child, (location if is_fixed else location.parent) / child.name)
         durable.remove_tree(incoming)
     if old.exists() and not os.path.lexists(kept) and not _renamed(old, kept) and any(old.iterdir()):
         kept.symlink_to(old)
@@ -126,17 +128,19 @@ def _swap(place: Place, incoming: Path | None, slot: Slot, number: int) -> None:
     remove_work_folder(work)
 
 
-def _contents(location: Path, *, pinned: bool) -> Iterator[Path]:
+def _contents(location: Path, *, is_fixed: bool) -> Iterator[Path]:
     """An old -wal file leaves with its database, or it would be replayed into the new one."""
-    if pinned:
-        yield from (one for one in sorted(location.iterdir()) if not one.name.startswith((AREA_AT_PLACE, "lost+found")))
+    if is_fixed:
+        yield from (
+            child for child in sorted(location.iterdir()) if not child.name.startswith((AREA_AT_PLACE, "lost+found"))
+        )
         return
     suffixes = () if location.is_dir() else map(os.fsdecode, SIDECARS)
     yield from filter(os.path.lexists, (Path(f"{location}{suffix}") for suffix in (*suffixes, "")))
 
 
 def _make_work_folder(work: Path) -> None:
-    """It may lie in the owner's own git repository, which must not take it in."""
+    """Makes the folder, with a .gitignore, since it may lie in the owner's own git repository."""
     for folder in reversed([folder for folder in work.parents if not folder.exists()]):
         model = folder.parent.stat()
         folder.mkdir(stat.S_IMODE(model.st_mode) & 0o755)

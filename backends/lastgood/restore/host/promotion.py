@@ -44,6 +44,7 @@ class Promoted(msgspec.Struct, frozen=True, kw_only=True):
 
 @contextmanager
 def replacing(session: Session, agent: Agent) -> Iterator[WorkArea]:
+    """Keeps backups and other restores away from the live state."""
     area = WorkArea(agent)
     lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'", 600)
     with lock, explained(f"replace {area.root}"):
@@ -52,17 +53,18 @@ def replacing(session: Session, agent: Agent) -> Iterator[WorkArea]:
 
 @query("promotion.position", MINUTE)
 def position(session: Session, agent: Agent, restore_id: str) -> tuple[Position, str | None]:
-    """With the id of the quarantine entry that takes what is replaced, if there is one."""
+    """How far the swap has got, and the id of the quarantine entry that takes what is replaced, if there is one."""
     staging = Staging(agent, restore_id)
-    found = staging.position()
-    if found is not Position.UNTOUCHED:
+    reached = staging.position()
+    if reached is not Position.UNTOUCHED:
         slot = Slot(staging.area, staging.status().slot or "")
-        return found, slot.id if slot.files.exists() else None
+        return reached, slot.id if slot.files.exists() else None
     # The staging folder goes once the restore is over, or another has begun.
-    for entry in () if staging.folder.exists() else quarantine_store.list_entries.function(session, agent):
-        if entry.restore == restore_id and entry.cause is Cause.REPLACED:
-            return Position.REPLACED, entry.id
-    return found, None
+    if not staging.folder.exists():
+        for entry in quarantine_store.list_entries.function(session, agent):
+            if entry.restore == restore_id and entry.cause is Cause.REPLACED:
+                return Position.REPLACED, entry.id
+    return reached, None
 
 
 @command("promotion.copy_ahead", LONG)
@@ -77,7 +79,7 @@ def copy_ahead(session: Session, agent: Agent, restore_id: str, places: tuple[De
 
 @command("promotion.wait_for_backup", LONG)
 def wait_for_backup(session: Session, agent: Agent) -> None:
-    """So that the agent is not down meanwhile."""
+    """Waits for a running backup before the stop, so that the agent is not down meanwhile."""
     session.progress(Tick("Waiting for a backup to end"))
     with replacing(session, agent):
         return
@@ -117,7 +119,7 @@ def promote_parts(
 def promote(
     session: Session, agent: Agent, restore_id: str, source: str, kept: list[bytes], places: tuple[Destination, ...]
 ) -> Promoted:
-    """`kept` are live files that take the place of the snapshot's."""
+    """Swaps the whole root. `kept` are live files that take the place of the snapshot's."""
     staging = Staging(agent, restore_id)
     with replacing(session, agent) as area:
         root, status = area.root, staging.status()
@@ -198,6 +200,7 @@ def _exchange(staged: Path, slot: Slot, root: Path) -> None:
 
 
 def swap_contents(area: WorkArea, incoming: Path | None, slot: Slot) -> None:
+    """Empties a root that cannot be renamed into `slot`, and fills it from `incoming`."""
     emptied = slot.folder / "emptied"
     if not emptied.exists():
         durable.make_folders(slot.files)
@@ -230,7 +233,7 @@ def unlock(folder: Path) -> None:
 
 @command("promotion.edit_kept", LONG)
 def edit_kept(session: Session, agent: Agent, places: tuple[Destination, ...]) -> list[str]:
-    """After a swap of parts, since the agent may have cached what they held."""
+    """Runs the profile's edits in the databases that a swap of parts has kept, as those may cache the old parts."""
     return list(startup_edits.edit_kept(agent, live_state(agent, session.home, places)))
 
 

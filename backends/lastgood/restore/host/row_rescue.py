@@ -27,7 +27,7 @@ from lastgood.state.discovery import find_places
 
 @command("rescue.rows", LONG)
 def rescue_rows(session: Session, agent: Agent, restore_id: str, faulty: tuple[PartName, ...]) -> dict[str, Rescued]:
-    """`faulty` are the tables whose rows are the damage. A rerun adds only what has come in since."""
+    """Skips the `faulty` tables, whose rows are themselves the damage. A rerun adds only what has come in since."""
     staging, live, results = Staging(agent, restore_id), find_places(agent, session.home), {}
     for path, entry in staging.contents().files.items():
         damaged, staged = live.inside(path), inside(staging.files, path)
@@ -113,6 +113,6 @@ def _insert_into(connection: apsw.Connection, table: str, rows: Iterable[salvage
 
 def _orphans(connection: apsw.Connection, table: str, first: int) -> set[int]:
     with suppress(apsw.SQLError):
-        found = connection.execute("SELECT rowid FROM pragma_foreign_key_check(?)", (table,))
-        return {rowid for (rowid,) in found if isinstance(rowid, int) and rowid >= first}
+        violations = connection.execute("SELECT rowid FROM pragma_foreign_key_check(?)", (table,))
+        return {rowid for (rowid,) in violations if isinstance(rowid, int) and rowid >= first}
     return set()

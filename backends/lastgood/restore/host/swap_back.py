@@ -61,7 +61,7 @@ def undo(
     places: tuple[Destination, ...],
     lost: tuple[ForwardChange, ...] = (),
 ) -> Undone:
-    """`lost` tells who had left an access list only by the restore."""
+    """Swaps the old state back in. `lost` tells who had left an access list only by the restore."""
     with promotion.replacing(session, agent) as area:
         old = Slot(area, replaced_id) if replaced_id else None
         file = area.folder / f"undo-{plain_id(restore_id)}.json"

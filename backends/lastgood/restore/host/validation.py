@@ -37,7 +37,7 @@ from lastgood.validate.examiner import Contents, Examination, Mending
 
 
 def _describe_anew(staging: Staging) -> None:
-    """From here on the files are trusted as they are, so they go to the disk first."""
+    """Lists the staged files again after an edit. They are then trusted as they are, so they go to the disk first."""
     durable.sync_file_system(staging.folder)
     contents = msgspec.structs.replace(staging.contents(), entries=describe_copy(staging.files))
     versioned_json.save(staging.folder / "contents.json", contents)
@@ -61,21 +61,23 @@ def stage_entry(session: Session, agent: Agent, restore_id: str, entry_id: str) 
     )
     versioned_json.save(staging.folder / "contents.json", contents)
     staging.files.mkdir(slot.files.stat().st_mode | 0o700)
-    found = list(walk(slot.state(), selection_for(agent, session.home)))
-    live_state = find_places(agent, session.home)
-    file_transfer.fill_in(slot.state(), staging.files, [one.path for one in found if one.verdict is Treatment.KEEP])
+    walked = list(walk(slot.state(), selection_for(agent, session.home)))
+    live = find_places(agent, session.home)
+    file_transfer.fill_in(
+        slot.state(), staging.files, [found.path for found in walked if found.verdict is Treatment.KEEP]
+    )
     _describe_anew(staging)
     versioned_json.save(staging.folder / "status.json", StagingStatus(inode=staging.files.stat().st_ino, edited=True))
     return len(staging.contents().files), [
-        text.printable(one.path)
-        for one in found
-        if one.verdict is Treatment.CREDENTIAL and not live_state.file(one.path).exists()
+        text.printable(found.path)
+        for found in walked
+        if found.verdict is Treatment.CREDENTIAL and not live.file(found.path).exists()
     ]
 
 
 @command("validation.check", LONG)
 def check(session: Session, agent: Agent, restore_id: str, part: RestoreScope, swaps_parts: bool) -> Examination:
-    """Unless only the part is swapped, the rest of the live state is copied in first, and checked with it."""
+    """Examines the staged copy. A part that cannot be swapped alone is first joined by the rest of the live state."""
     staging = Staging(agent, restore_id)
     staging.return_borrowed()
     status, hashed = staging.status(), 0
@@ -112,22 +114,20 @@ def _merge(session: Session, agent: Agent, staging: Staging, contents: Contents,
     # An old -wal beside a restored database would be replayed into it.
     sidecars = {path + suffix for path in contents.files for suffix in sqlite_files.SIDECARS}
     rest = [
-        one.path
-        for one in walk(state, selection_for(agent, session.home))
-        if one.verdict is Treatment.KEEP and one.path not in sidecars and not is_replaced(sorter, state, one.path)
+        found.path
+        for found in walk(state, selection_for(agent, session.home))
+        if found.verdict is Treatment.KEEP and found.path not in sidecars and not is_replaced(sorter, state, found.path)
     ]
     # A power cut may have left what an earlier attempt copied without its bytes.
     file_transfer.fill_in(
-        state, staging.files, rest, replacing=set(rest).difference(one.path for one in contents.entries)
+        state, staging.files, rest, replacing=set(rest).difference(placed.path for placed in contents.entries)
     )
     _describe_anew(staging)
 
 
 def _taken_from_live(agent: Agent, staging: Staging, part: RestoreScope) -> tuple[str, ...]:
-    sorter, queues = (
-        ScopeMatcher(agent, part),
-        {path for one in agent.queues for path in paths_of(one, Places(staging.files))},
-    )
+    sorter = ScopeMatcher(agent, part)
+    queues = {path for queue in agent.queues for path in paths_of(queue, Places(staging.files))}
     return tuple(
         text.printable(path)
         for path, entry in staging.contents().files.items()
@@ -180,22 +180,22 @@ def migrate(session: Session, agent: Agent, restore_id: str, line: str) -> Migra
     left_out = [
         text.printable(path) for path in live_survey.left_out(agent, session.home, staging.contents().notes, ())
     ]
-    found = list(migration_guard.losses(before, after)) + [
+    losses = list(migration_guard.losses(before, after)) + [
         migration_guard.MigrationLoss(name, f"the live {name}, which no backup holds and which it would replace")
         for name in left_out
         if os.path.lexists(staging.files / name) and name not in before.files
     ]
     if outcome.ok:
         _describe_anew(staging)
-        staging.update(migration="done", migration_losses=[(loss.name, loss.words) for loss in found])
+        staging.update(migration="done", migration_losses=[(loss.name, loss.words) for loss in losses])
     durable.write(output := staging.area.folder / "migration.log", outcome.last_line.encode() + b"\n")
-    return Migration(msgspec.structs.replace(outcome, last_line=""), found, text.printable(bytes(output)))
+    return Migration(msgspec.structs.replace(outcome, last_line=""), losses, text.printable(bytes(output)))
 
 
 @query("validation.unknown_schemas", LONG)
 def unknown_schemas(session: Session, agent: Agent, restore_id: str) -> list[str]:
-    found = schemas.not_to_edit(agent, Staging(agent, restore_id).files)
-    return [text.printable(f"{path} ({why})") for path, why in found.items()]
+    reasons = schemas.not_to_edit(agent, Staging(agent, restore_id).files)
+    return [text.printable(f"{path} ({why})") for path, why in reasons.items()]
 
 
 @command("validation.prepare", LONG)
@@ -220,27 +220,27 @@ class _Compared(versioned_json.Versioned, frozen=True, kw_only=True):
 def compare(
     session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], part: RestoreScope
 ) -> Differences:
-    """A second comparison reads only what has changed since the first."""
+    """How the live state differs from the snapshot. A second call reads only what has changed since the first."""
     staging = Staging(agent, restore_id)
     session.progress(Tick("Comparing with the live state"))
-    earlier = versioned_json.load(file := staging.folder / "compared.json", _Compared, STAGE_AGAIN)
+    earlier = versioned_json.load(saved := staging.folder / "compared.json", _Compared, STAGE_AGAIN)
     reference = staging.reference()
     comparer = Comparer(agent, session.home, reference, places, part, Places(staging.files))
-    found = comparer.run(earlier.differences if earlier else None)
+    differences = comparer.run(earlier.differences if earlier else None)
     if part and not reference.seq:
         # A quarantine entry that holds some parts says nothing of the others.
-        found = msgspec.structs.replace(
-            found, files=tuple(one for one in found.files if ScopeMatcher(agent, part).names(one.path))
+        differences = msgspec.structs.replace(
+            differences, files=tuple(file for file in differences.files if ScopeMatcher(agent, part).names(file.path))
         )
-    versioned_json.save(file, _Compared(differences=found))
-    return found
+    versioned_json.save(saved, _Compared(differences=differences))
+    return differences
 
 
 @command("validation.ask_agent", LONG + MINUTE)
 def ask_agent(
     session: Session, agent: Agent, restore_id: str, line: str, places: tuple[Destination, ...]
 ) -> CommandOutcome:
-    """For a staging folder that holds only a part. The command finds links to the rest of the live state in it."""
+    """Runs the command `validate` on a staged part. Meanwhile links to the live files stand in for the rest."""
     staging, live_now = Staging(agent, restore_id), live_state(agent, session.home, places)
     folders = [placed.path for placed in staging.contents().entries if placed.entry.kind is Kind.FOLDER]
     rest = [

@@ -25,13 +25,15 @@ class Effects(msgspec.Struct, frozen=True):
     kept: list[Effect]
     lost: list[Effect]
 
+    def by_title(self) -> dict[str, list[Effect]]:
+        return {"Comes back": self.comes_back, "Kept": self.kept, "Lost": self.lost}
+
     def lines(self) -> list[str]:
-        found = []
-        for title, effects in (("Comes back", self.comes_back), ("Kept", self.kept), ("Lost", self.lost)):
-            found += (
-                [f"{title}:", *(f"  {line}" for line in _summed_up(effects))] if effects else [f"{title}: nothing."]
-            )
-        return found
+        lines = []
+        for title, effects in self.by_title().items():
+            lines.append(f"{title}:" if effects else f"{title}: nothing.")
+            lines += [f"  {line}" for line in summed_up(effects)]
+        return lines
 
 
 class Fates(NamedTuple):
@@ -61,9 +63,10 @@ def effects_of(differences: Differences, fates: Fates, forward: Sequence[Forward
         if file.how is not DifferenceKind.MISSING:
             effects.lost.append(Effect(name, _lost(file, differences.databases.get(name), file.path in fates.damaged)))
     listed = {effect.path for effect in effects.comes_back}
-    for path in (path for path in sorted(fates.damaged) if text.printable(path) not in listed and path not in whole):
-        if not any(name.startswith(f"{text.printable(path)}/") for name in listed):
-            effects.comes_back.append(Effect(text.printable(path), f"from {fates.source_of(path)}"))
+    for path in sorted(set(fates.damaged) - whole):
+        name = text.printable(path)
+        if name not in listed and not any(other.startswith(f"{name}/") for other in listed):
+            effects.comes_back.append(Effect(name, f"from {fates.source_of(path)}"))
     for change in forward:
         effects.kept.extend(moved_forward(change))
         effects.lost.extend(Effect(text.printable(change.path), f"{who}, who was added since") for who in change.added)
@@ -100,15 +103,15 @@ def moved_forward(change: ForwardChange) -> Iterator[Effect]:
         yield Effect(name, f"who may use the agent, as of snapshot {change.as_of}: the live list cannot be read")
 
 
-def _summed_up(effects: list[Effect]) -> list[str]:
-    """The files of the fullest folders are counted and not named, until the list is short enough."""
+def summed_up(effects: list[Effect], most: int = _LINES_SHOWN) -> list[str]:
+    """A line for each effect. To get down to `most` lines, the files of the fullest folders are only counted."""
     rest, lines = effects, list[str]()
     for depth in (3, 2, 1):
         groups = Counter(
             (_folder(effect.path, depth), effect.what) for effect in rest if effect.path.count("/") >= depth
         )
         for (folder, what), count in groups.most_common():
-            if len(rest) + len(lines) <= _LINES_SHOWN or count < 2 or (depth > 1 and len(groups) > _LINES_SHOWN):
+            if len(rest) + len(lines) <= most or count < 2 or (depth > 1 and len(groups) > most):
                 break
             rest = [effect for effect in rest if effect.what != what or not effect.path.startswith(folder)]
             lines.append(f"{text.count(count, 'file')} in {folder}: {what}")
@@ -121,17 +124,17 @@ def _folder(path: str, depth: int) -> str:
 
 def growth(agreed: Differences, now: Differences, is_replaced: Callable[[bytes], bool]) -> list[str]:
     """What would be lost beyond that which the operator has agreed to. Caches and logs do not count."""
-    known, found = {file.path for file in agreed.files}, []
+    known, further = {file.path for file in agreed.files}, []
     for file in now.files:
         name = text.printable(file.path)
         if file.how is DifferenceKind.MISSING or file.is_passing or not is_replaced(file.path):
             continue
         more = _surplus(now.databases.get(name)) - _surplus(agreed.databases.get(name))
         if more > 0:
-            found.append(f"{text.count(more, 'more row')} in {name}")
+            further.append(f"{text.count(more, 'more row')} in {name}")
         elif file.path not in known and name not in now.databases:
-            found.append(name)
-    return found
+            further.append(name)
+    return further
 
 
 def _surplus(change: DatabaseChange | None) -> int:

@@ -21,19 +21,19 @@ class Fallback(NamedTuple):
 
 
 def find(access: Access, history: History) -> Fallback | None:
-    """Of those that can be read and hold anything: the newest with the fewest flaws. One marked bad comes last."""
-    standing, absent = access.ledger.receipt_index, access.assessment.absent_objects()
+    """The newest of the snapshots with the fewest flaws, if any can be read. One that is marked bad comes last."""
+    receipts, absent = access.ledger.receipt_index, access.assessment.absent_objects()
 
     def failed_checks(digest: str) -> list[str]:
-        checks = standing.drills[digest].event.checks if standing.is_condemned(digest) else ()
+        checks = receipts.drills[digest].event.checks if receipts.is_condemned(digest) else ()
         return [check.name for check in checks if check.verdict is DrillVerdict.FAILED]
 
     def rank(snapshot: Snapshot) -> tuple[bool, int, int]:
         digest = snapshot.digest or ""
         record = access.ledger.chain.sound[digest].record
-        faults = standing.unaccepted(record.faults) if record.faults else record.suspect
-        flaws = len(faults) + len(failed_checks(digest)) + (digest in standing.rejected)
-        return digest not in standing.marked_bad, -flaws, snapshot.seq
+        faults = receipts.unaccepted(record.faults) if record.faults else record.suspect
+        flaws = len(faults) + len(failed_checks(digest)) + (digest in receipts.rejected)
+        return digest not in receipts.marked_bad, -flaws, snapshot.seq
 
     readable = [
         snapshot
@@ -45,14 +45,14 @@ def find(access: Access, history: History) -> Fallback | None:
         return None
     best = max(readable, key=rank)
     digest = best.digest or ""
-    found = details_of(standing.drills[digest].event, access.keyring().identities) if failed_checks(digest) else []
-    flaws = [loss.message for loss in losses_of(access, best)] + [
-        one.message for one in found if one.level is Level.DAMAGE
-    ]
+    flaws = [loss.message for loss in losses_of(access, best)]
+    if failed_checks(digest):
+        findings = details_of(receipts.drills[digest].event, access.keyring().identities)
+        flaws += [finding.message for finding in findings if finding.level is Level.DAMAGE]
     if best.marked_bad or not flaws:
         flaws.append(f"It is {best.state}: {'; '.join(best.reasons)}.")
     fails_validation = (
-        digest in standing.rejected
+        digest in receipts.rejected
         or any(reason in best.reasons for reason in _FAILS_VALIDATION)
         or any(check in _CHECKS_OF_VALIDATION for check in failed_checks(digest))
     )

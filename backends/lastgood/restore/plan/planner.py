@@ -42,11 +42,12 @@ _WORKING_BYTES, _WORKING_FILES, _BYTES_PER_ENTRY = 512 << 10, 50, 512
 
 
 def holder_id(home: Home) -> str:
+    """What tells this operator's restores from those of any other."""
     return AuditLogReader(home.state).holder
 
 
 def current(access: ReadOnlyAccess, options: Options) -> Restore | None:
-    """The unfinished restore."""
+    """The agent's unfinished restore, if it has one."""
     restore = agreed(access, options)
     return restore if restore and restore.is_open else None
 
@@ -74,7 +75,7 @@ def agreed(access: ReadOnlyAccess, options: Options) -> Restore | None:
 
 
 def _distrusted(restore: Restore, access: ReadOnlyAccess, destination: Location | None) -> Restore:
-    """It comes from the host, and so gives no command, no address and no override."""
+    """Strips the host's copy of a restore of every command, address and override, since the agent can write it."""
     restore.options = msgspec.structs.replace(restore.options, migrate=None, allow_loss=(), destination=destination)
     restore.origin = Location(access.agent.host, access.agent.root) if destination else None
     restore.overrides = {}
@@ -92,6 +93,7 @@ def plan(
     *,
     at_once: bool = False,
 ) -> Restore:
+    """The restore that is `going_on` if the options ask for no other, and otherwise a new plan."""
     _require_consistent(selector, options)
     is_continued = going_on and _is_same(going_on, selector, options)
     if options.keep and (going_on.options if going_on and is_continued else options).migrate:
@@ -152,7 +154,7 @@ def _takes_the_same(first: Restore, second: Restore) -> bool:
 
 
 def _is_half_way(access: Access, restore: Restore) -> bool:
-    """Or wholly replaced, by a `promote` that has yet to finish the rest of its work."""
+    """Whether an unfinished `promote` has replaced some or all of the live state."""
     if restore.is_promoted or restore.record(Step.PROMOTE).status is StepStatus.PENDING:
         return False
     agent = placed_at(access.agent, restore.options.destination)
@@ -188,7 +190,7 @@ class _Planner:
         incoming = link.ask(inspection.places, agent, entry)
         restore = self._restore(target, part, incoming, (0, 0), list(part.found))
         restore.why = f"This brings back {restore.source}."
-        restore.note(link.ask(inspection.compare, agent, entry), lambda path: True)
+        restore.note_differences(link.ask(inspection.compare, agent, entry), lambda path: True)
         self._require_room(restore, target.bytes, target.files)
         return restore
 
@@ -198,7 +200,8 @@ class _Planner:
         fallback = None
         if targets:
             used = [source for source in targets.sources[1:] if source.paths] or targets.sources[:1]
-            snapshot = next(one for one in history.snapshots if one.digest == min(used, key=lambda s: s.seq).digest)
+            oldest = min(used, key=lambda source: source.seq)
+            snapshot = next(snapshot for snapshot in history.snapshots if snapshot.digest == oldest.digest)
         else:
             fallback = None if selector or history.last_good else least_flawed.find(self._access, history)
             snapshot = fallback.snapshot if fallback else history.pick(selector or "last-good")
@@ -244,7 +247,7 @@ class _Planner:
         return restore
 
     def _targets(self, selector: str | None) -> tuple[Targets | None, str]:
-        """Or else the reason for a rollback."""
+        """What a targeted restore would replace, or else None and the reason for a rollback."""
         options = self._options
         if options.upgrade:
             return None, "an upgrade migrates a fresh copy of all of it"
@@ -292,8 +295,8 @@ class _Planner:
 
     def _compare(self, restore: Restore, contents: Contents) -> None:
         agent, files, sorter = self._agent, contents.files, restore_scope.ScopeMatcher(self._agent, restore.part)
-        found = self._link.ask(differences.to_snapshot, agent, contents, restore.places, restore.part)
-        restore.note(found, lambda path: sorter.takes(path, files.get(path)))
+        differing = self._link.ask(differences.to_snapshot, agent, contents, restore.places, restore.part)
+        restore.note_differences(differing, lambda path: sorter.takes(path, files.get(path)))
         restore.forward = later_versions.preview(agent, self._link, self._snapshots, restore, contents)
 
     def _require_room(self, restore: Restore, size: int, entries: int) -> None:

@@ -34,6 +34,8 @@ NOTHING_IS_DAMAGED = "nothing in the live state is damaged"
 
 
 class Targets(NamedTuple):
+    """The damaged paths that a targeted restore replaces."""
+
     #: What was found, in sentences.
     why: str
     #: The first is the snapshot that the rest of the state is compared with.
@@ -44,7 +46,7 @@ class Targets(NamedTuple):
 
 
 class NeedsRollback(Exception):
-    """Its message completes the words "a rollback, since"."""
+    """A targeted restore would not do. The message completes the words "a rollback, since"."""
 
 
 class Targeting:
@@ -62,20 +64,20 @@ class Targeting:
         self._damage: list[Damage] = []
 
     def run(self) -> Targets:
-        """Raises NeedsRollback."""
+        """Finds the damage, and a sound source for each damaged path. Raises NeedsRollback if there is none."""
         if not self._candidates:
             raise NeedsRollback("no snapshot shows what the live state should hold")
         if self._snapshots.readable[0].marked_bad and not self._insist:
             raise NeedsRollback("the newest snapshot is marked bad, and the live state comes from it")
-        self._base = next((one for one in self._candidates if one.is_good), self._candidates[0])
+        self._base = next((snapshot for snapshot in self._candidates if snapshot.is_good), self._candidates[0])
         self._damage = self._examine()
         for damage in self._damage:
             self._choose_source(damage)
-        found = self._compare()
-        paths = self._paths(found)
+        compared = self._compare()
+        paths = self._paths(compared)
         findings = [damage.words for damage in self._damage]
         if spoilt := [
-            text.printable(file.path) for file in found.files if file.is_spoilt and file.path not in self._chosen
+            text.printable(file.path) for file in compared.files if file.is_spoilt and file.path not in self._chosen
         ]:
             findings.append(f"No longer readable: {text.some(spoilt)}.")
         if not paths:
@@ -84,8 +86,9 @@ class Targeting:
             )
         self._require_confined(paths, findings[0])
         more = len(findings) - _FINDINGS_SHOWN
-        findings = findings[:_FINDINGS_SHOWN] + ([f"And {more:,} more."] if more > 0 else [])
-        if companions := self._companions(paths, found):
+        if more > 0:
+            findings[_FINDINGS_SHOWN:] = [f"And {more:,} more."]
+        if companions := self._companions(paths, compared):
             paths |= companions
             names = text.some(sorted(map(text.printable, companions)))
             findings.append(f"An upgrade has changed {names} since, and these parts must agree, so they move together.")
@@ -100,23 +103,25 @@ class Targeting:
                 ids.learn(self._snapshots.entries(snapshot.digest or ""))
         names = {part: ids.names[part] for part in past.watched & ids.names.keys()}
         key = self._snapshots.block_key
-        found = self._link.ask(
+        damages = self._link.ask(
             live_examination.examine_live, self._agent, past, names, key, enrolled_agents.settings_hash(self._agent)
         )
-        ids.names |= {damage.fault.part: damage.name for damage in found if damage.name}
-        return [damage for damage in found if not self._snapshots.is_revocation(damage.fault, damage.name)]
+        ids.names |= {damage.fault.part: damage.name for damage in damages if damage.name}
+        return [damage for damage in damages if not self._snapshots.is_revocation(damage.fault, damage.name)]
 
     def _choose_source(self, damage: Damage) -> None:
         is_confined = damage.name is not None and bool(damage.name.path) and not is_of_the_whole_state(damage.fault)
         if not (is_confined or self._insist):
             raise NeedsRollback(f"the damage is not confined to some parts. {damage.words}")
         path = damage.name.path if damage.name and is_confined else b""
-        for wanted in self._required(path) if damage.fault.reason is Reason.REQUIRED else [path]:
+        paths = self._required(path) if damage.fault.reason is Reason.REQUIRED else [path]
+        for wanted in paths:
             if wanted not in self._chosen:
                 source = self._snapshots.newest_with(wanted, self._candidates) if wanted else self._base
                 if source is None and not self._insist:
                     raise NeedsRollback(f"no snapshot has a sound {text.printable(wanted)}. {damage.words}")
-                self._chosen |= {wanted: source} if source else {}
+                if source:
+                    self._chosen[wanted] = source
 
     def _required(self, pattern: bytes) -> list[bytes]:
         matcher = Matcher([anchored(os.fsdecode(pattern).partition(":")[0])])
@@ -132,14 +137,14 @@ class Targeting:
                 parts[self._chosen[damage.name.path]].append(damage.fault.part)
         return (
             Source.of(self._base),
-            *(Source.of(snapshot, tuple(held), tuple(parts[snapshot])) for snapshot, held in paths.items()),
+            *(Source.of(snapshot, tuple(taken), tuple(parts[snapshot])) for snapshot, taken in paths.items()),
         )
 
     def _compare(self) -> Differences:
         self._contents, _ = self._snapshots.contents(self._sources())
         return self._link.ask(differences.to_snapshot, self._agent, self._contents, None, RestoreScope())
 
-    def _paths(self, found: Differences) -> set[bytes]:
+    def _paths(self, compared: Differences) -> set[bytes]:
         """Of a folder, only what is gone or spoilt comes back. A history's files must agree, so it comes back whole."""
         kinds = {placed.path: placed.entry.kind for placed in self._contents.entries}
         faults = [(damage.name.path, damage.fault) for damage in self._damage if damage.name]
@@ -147,7 +152,7 @@ class Targeting:
         overwritten = {path for path, fault in faults if fault.reason is Reason.OVERWRITTEN}
         folders = {path for path in self._chosen if kinds.get(path) is Kind.FOLDER} - histories
         paths = {path for path in self._chosen if path in kinds} - folders
-        for file in found.files:
+        for file in compared.files:
             above = set(ancestors(file.path))
             is_hurt = (
                 file.how is DifferenceKind.MISSING
@@ -164,7 +169,7 @@ class Targeting:
         if not self._insist and len(tops) >= _WIDESPREAD_TOPS and len(paths) >= _WIDESPREAD_SHARE * len(own):
             raise NeedsRollback(f"most of the state is damaged. {finding}")
 
-    def _companions(self, paths: set[bytes], found: Differences) -> set[bytes]:
+    def _companions(self, paths: set[bytes], compared: Differences) -> set[bytes]:
         """If a database or a configuration file goes back to before an upgrade, all that the upgrade changed does."""
         files, is_configuration = self._contents.files, configuration_files(self._agent).file
         settings = {
@@ -175,38 +180,36 @@ class Targeting:
         if not involved:
             return set()
         source = min((self._chosen.get(path, self._base) for path in involved), key=lambda snapshot: snapshot.seq)
-        migrated = set(self._migrated_since(source, found))
+        migrated = set(self._migrated_since(source, compared))
         unreadable = {
-            path for path in paths if (change := found.databases.get(text.printable(path))) and change.problem
+            path for path in paths if (change := compared.databases.get(text.printable(path))) and change.problem
         }
-        if not (
-            migrated & paths or (migrated and involved & (settings | unreadable)) or self._is_upgraded(source, paths)
-        ):
+        if not (migrated & paths or (migrated and involved & (settings | unreadable)) or self._is_upgraded(source)):
             return set()
-        held = [path for path in (*settings, *migrated) if self._snapshots.entry(source.digest or "", path)]
-        self._chosen |= dict.fromkeys(held, source)
+        taken = [path for path in (*settings, *migrated) if self._snapshots.entry(source.digest or "", path)]
+        self._chosen |= dict.fromkeys(taken, source)
         differing = {file.path for file in self._compare().files}
-        return differing.intersection(held) - paths
+        return differing.intersection(taken) - paths
 
-    def _migrated_since(self, source: Snapshot, found: Differences) -> Iterator[bytes]:
+    def _migrated_since(self, source: Snapshot, compared: Differences) -> Iterator[bytes]:
         """A database that cannot be read is judged by the newest snapshot."""
-        then, newest = (self._snapshots.entries(one.digest or "") for one in (source, self._candidates[0]))
+        then, newest = (self._snapshots.entries(snapshot.digest or "") for snapshot in (source, self._candidates[0]))
         later = {placed.path: placed.entry.database for placed in newest if placed.entry.database}
         ownership = self._contents.ownership(self._agent)
         for placed in then:
             if placed.entry.database and ownership.is_own(placed.path):
-                change, facts = found.databases.get(text.printable(placed.path)), later.get(placed.path)
+                change, facts = compared.databases.get(text.printable(placed.path)), later.get(placed.path)
                 if (change and change.is_migrated) or (facts and differences.is_migrated(placed.entry.database, facts)):
                     yield placed.path
 
-    def _is_upgraded(self, source: Snapshot, paths: set[bytes]) -> bool:
-        """By the agent's own version, where the settings say how to ask for that."""
+    def _is_upgraded(self, source: Snapshot) -> bool:
+        """Whether the agent's own version has changed since `source`, where the settings say how to ask for it."""
         then = self._snapshots.reader(source.digest or "").root.environment.get("agent version")
         return then is not None and self._link.ask(live_examination.agent_version, self._agent) != then
 
 
 def refusal(name: str, reason: NeedsRollback) -> Refused:
-    """For an operator who has asked for the damaged parts alone."""
+    """The error for an operator who has asked for the damaged parts alone, where only a rollback would do."""
     return Refused(
         f"There is no damaged part to replace: {str(reason).rstrip('.')}.",
         f"Nothing was changed. To return everything to the last good snapshot: lastgood restore {name} --rollback",

@@ -21,7 +21,7 @@ class StepDefinition(Protocol):
     def way_back(self, run: StepContext) -> None: ...
 
 
-UNITS: dict[Step, StepDefinition] = {
+DEFINITIONS: dict[Step, StepDefinition] = {
     Step.PREPARE: prepare,
     Step.STOP: stop,
     Step.RESTORE: restore,

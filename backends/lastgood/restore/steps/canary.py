@@ -47,7 +47,8 @@ def run(run: StepContext) -> None:
     if commands.reindex and not run.command(commands.reindex, patiently=True).ok:
         run.warn("The command 'reindex' failed, so searches may miss things.", "Run it yourself later.")
     with agent_control.closing_on_failure(run):
-        agent_control.start_with(run, agent_control.switches(run.agent)[:1] if run.agent.channels else [])
+        channels = [switch for switch in agent_control.switches(run.agent) if switch.channel]
+        agent_control.start_with(run, channels[:1])
         run.say(f"The agent was down for {restore.note_down_time():.1f} s.")
         _await_message(run)
         _watch(run)

@@ -1,6 +1,7 @@
-"""Having the staged state change places with the live one, which goes to quarantine."""
+"""Swapping the staged state with the live one, which goes to quarantine."""
 
 from lastgood.base import text
+from lastgood.base.findings import RemedyKind
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
 from lastgood.live.destinations import Action
@@ -41,12 +42,10 @@ def run(run: StepContext) -> None:
         run.host.ask(held_items.list_items, run.agent, None)
     promoted = _swap(run)
     run.host.run(held_items.adopt, run.agent, restore.id)
-    what = f"{restore.part} from {restore.source}" if restore.part else restore.source.capitalize()
-    words = [
-        f"In place at {restore.survey.root}: {what}."
-        if restore.part
-        else f"{what} is in place at {restore.survey.root}."
-    ]
+    if restore.part:
+        words = [f"In place at {restore.survey.root}: {restore.part} from {restore.source}."]
+    else:
+        words = [f"{restore.source.capitalize()} is in place at {restore.survey.root}."]
     if entry := promoted.quarantined:
         words.append(
             f"What it replaced ({text.count(entry.files, 'file')}, {text.size(entry.bytes)}) is in {entry.path}."
@@ -57,8 +56,9 @@ def run(run: StepContext) -> None:
     if restore.swaps_parts and any(edit.even_if_kept for edit in run.agent.edits):
         words += run.host.run(promotion.edit_kept, run.agent, restore.places)
     run.say(*words)
-    for moved in (place for place in restore.places if place.action is Action.INTO_ROOT):
-        run.warn(str(moved), "Move it there yourself, if that is where it belongs.")
+    for place in restore.places:
+        if place.action is Action.INTO_ROOT:
+            run.warn(str(place), "Move it there yourself, if that is where it belongs.")
     if promoted.not_carried:
         run.warn(
             f"Not carried over, as the snapshot has something else there: {text.some(promoted.not_carried, 20)}.",
@@ -107,15 +107,12 @@ def way_back(run: StepContext) -> None:
         f"To see what that had gained: lastgood quarantine compare {restore.agent} {undone.entry.id}",
         *(f"Kept in {effect.path}: {effect.what}." for change in undone.forward for effect in moved_forward(change)),
     )
-    see_list = f"See 'lastgood held list {restore.agent}'."
     if undone.held:
         what = text.some([item.summary for item in undone.held])
         run.say(f"Done since the restore, and so taken out of the old state's queues: {what}.")
     if undone.offered:
-        run.warn(
-            f"Work accepted since the restore is now held: {text.some([one.summary for one in undone.offered])}.",
-            see_list,
-        )
+        what = text.some([item.summary for item in undone.offered])
+        run.advise(f"Work accepted since the restore is now held: {what}.", RemedyKind.SHOW_HELD)
     for danger in undone.dangers:
-        run.warn(f"The old state is not safe to start: {danger}.", "Look before you add --reopen.")
+        run.warn(f"The old state is not safe to start: {danger}.", "Look at that before you start the agent.")
         run.may_reopen = False

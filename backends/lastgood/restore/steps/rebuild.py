@@ -32,7 +32,10 @@ def rebuild_indexes(run: StepContext) -> None:
     reports = run.host.run(validation.rebuild, run.agent, run.restore.id)
     for path, mending in reports.items():
         for index in mending.indexes:
-            (run.warn if index.state is IndexState.BROKEN else run.say)(f"{path}: {index}.")
+            if index.state is IndexState.BROKEN:
+                run.warn(f"{path}: {index}.")
+            else:
+                run.say(f"{path}: {index}.")
         if mending.problem:
             message = f"{path} has sound records, yet fails its full check: {mending.problem}."
             run.warn(message, "VACUUM it before it is used.")

@@ -1,6 +1,7 @@
 """Comparing what the agent believes with the world, and briefing it."""
 
 from lastgood.base import text
+from lastgood.base.findings import RemedyKind
 from lastgood.config.settings import Agent
 from lastgood.live import live_survey
 from lastgood.live.restore_terms import RestoreStatus
@@ -35,4 +36,4 @@ def way_back(run: StepContext) -> None:
     if restore.status is RestoreStatus.UNDOING and restore.origin and restore.is_settled:
         place = {"host": restore.origin.host, "root": restore.origin.root}
         settings_file.put_agent(run.access.home.settings_file, restore.agent, place)
-        run.warn("The settings name the old place again.", f"Run 'lastgood enrol {restore.agent}'.")
+        run.advise("The settings name the old place again.", RemedyKind.ENROL)

@@ -1,9 +1,11 @@
 """Opening the other channels, the schedules and delivery, and leaving the agent protected again."""
 
+import msgspec
+
 from lastgood.admin.schedule import reinstallation
 from lastgood.backup.backup_order import Order, run_backup
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Level, RemedyKind
 from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError
 from lastgood.ledger.history import State
@@ -20,7 +22,10 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
     lines = []
     if restore.audit and restore.audit.to_confirm and not restore.audit.confirmed_by:
         lines.append("Wait until the agent has confirmed what changed, and compare that with the probes.")
-    still_closed = agent_control.switches(agent)[1 if agent.channels and agent.commands.start else 0 :]
+    still_closed = agent_control.switches(agent)
+    if agent.channels and agent.commands.start:
+        # The canary opens the first channel.
+        del still_closed[0]
     lines += [f"Open {switch.name}: {shown(switch.open, switch.channel)}" for switch in still_closed]
     if not still_closed:
         lines.append("Nothing else was closed.")
@@ -79,20 +84,17 @@ def _release(run: StepContext) -> None:
         run.say(f"Released {text.count(len(released), 'item')}.")
         run.put_on_record(pending_work.release_receipt(run.access, released), f"restore {run.restore.id}")
     if waiting := [item for item in run.host.ask(held_items.list_items, run.agent, None) if item.fate is Fate.HELD]:
-        run.say(f"Still held: {tally(waiting)}. 'lastgood held list {run.agent.name}' shows them.")
+        run.advise(f"Still held: {tally(waiting)}.", RemedyKind.SHOW_HELD, level=Level.NOTE)
 
 
 def _back_up(run: StepContext) -> None:
-    """The agent is back, whatever becomes of this."""
-    name = run.agent.name
+    """Takes the fresh backup. A failure is only a warning, since the agent is back all the same."""
     try:
         with run.access_at_destination() as access:
             taken = run.host.run(run_backup, access.agent, Order())
             access.history()
     except LastgoodError as error:
-        run.warn(
-            f"The agent is back, but has no fresh backup. {error.message}", f"{error.hint} Then: lastgood backup {name}"
-        )
+        run.advise(f"The agent is back, but has no fresh backup. {error.message}", RemedyKind.BACKUP, advice=error.hint)
         return
     run.restore.fresh_snapshot = taken.seq
     run.say(f"Took a fresh backup: snapshot {taken.seq}, {taken.state}.")
@@ -100,7 +102,7 @@ def _back_up(run: StepContext) -> None:
         # What was asked for by name may well lack what later snapshots have.
         level = Level.WARNING if run.restore.kind is RestoreKind.TARGETED else Level.NOTE
         run.record.evidence += [
-            Finding(level, found.message, found.hint, found.code) for found in taken.findings if found.code == "suspect"
+            msgspec.structs.replace(finding, level=level) for finding in taken.findings if finding.code == "suspect"
         ]
 
 

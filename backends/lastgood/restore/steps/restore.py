@@ -20,7 +20,7 @@ from lastgood.validate.examiner import Contents
 
 def plan(agent: Agent, restore: Restore) -> list[str]:
     if restore.options.upgrade:
-        return ["Take a snapshot of the stopped agent, drill it, hold it, and write it to a staging folder."]
+        return ["Take a snapshot of the stopped agent, drill it, pin it, and write it to a staging folder."]
     if restore.has_stopped and Step.RESTORE not in restore.prepared:
         return staging_plan(restore)
     return ["Make sure that the agent is still stopped. What comes back is staged by then."]
@@ -45,7 +45,7 @@ def _flaws(restore: Restore) -> list[str]:
 
 
 def _is_doubtful(restore: Restore) -> bool:
-    """A targeted restore takes only sound parts, whatever else their snapshot lacks."""
+    """Whether what comes back may be flawed. A targeted restore takes only sound parts, even of a suspect snapshot."""
     return restore.snapshot.state in (State.SUSPECT, State.DAMAGED) and restore.kind is not RestoreKind.TARGETED
 
 
@@ -60,6 +60,7 @@ def run(run: StepContext) -> None:
 
 
 def stage(run: StepContext) -> None:
+    """Writes a fresh staged copy, from the snapshots or from a quarantine entry."""
     restore = run.restore
     restore.prepared, restore.rescued = (), {}
     if restore.options.entry:
@@ -101,7 +102,7 @@ def _stage_snapshots(run: StepContext) -> None:
 
 
 def _stage_from(run: StepContext, digest: str, contents: Contents, origins: dict[bytes, str]) -> int:
-    """Returns how many bytes had to be fetched."""
+    """Stages the files that come from one snapshot. Returns how many of their bytes the live state lacked."""
     reader, entries, host, fetched = run.snapshots.reader(digest), contents.entries, run.host, 0
     wanted = {
         number: reader.block_ids(entries[number].entry.content)

@@ -2,8 +2,9 @@
 
 import time
 
+from lastgood.base.findings import Level, RemedyKind
 from lastgood.config.settings import Agent
-from lastgood.live.restore_terms import SwitchState
+from lastgood.live.restore_terms import RestoreStatus, SwitchState
 from lastgood.restore import agent_control, relocation
 from lastgood.restore.model import Restore
 from lastgood.restore.step_context import StepContext, shown
@@ -15,8 +16,9 @@ def plan(agent: Agent, restore: Restore) -> list[str]:
         lines.append(
             f"The agent moves. This is done at its old place, {origin.root} on {origin.host or 'this machine'}:"
         )
-    for switch in () if agent.restart_to_switch else agent_control.switches(agent):
-        lines.append(f"Close {switch.name}: {shown(switch.close, switch.channel)}")
+    if not agent.restart_to_switch:
+        for switch in agent_control.switches(agent):
+            lines.append(f"Close {switch.name}: {shown(switch.close, switch.channel)}")
     return [
         *lines,
         f"Stop the agent: {shown(stop)}" if stop else "No stop command is set: stop the agent yourself first.",
@@ -46,11 +48,17 @@ def way_back(run: StepContext) -> None:
         agent_control.start_with(run, agent_control.switches(run.agent))
         run.say("Everything is open again.")
     elif restore.gates and (start or agent_control.switches(run.agent)):
-        if agent_control.is_stopped(run):
-            is_closed = all(position is SwitchState.CLOSED for position in restore.gates.values())
-            how = (
-                "Start it on the old host yourself." if restore.origin else "Run this again with --reopen to start it."
-            )
-            run.say(f"The agent stays stopped{', and everything closed' if is_closed else ''}. {how}")
-        else:
-            run.say("The agent is running. Run this again with --reopen to make sure that everything is open.")
+        _say_how_to_start(run)
+
+
+def _say_how_to_start(run: StepContext) -> None:
+    restore = run.restore
+    is_closed = all(state is SwitchState.CLOSED for state in restore.gates.values())
+    stopped = "The agent stays stopped, and everything closed." if is_closed else "The agent stays stopped."
+    again = (RemedyKind.UNDO if restore.status is RestoreStatus.UNDONE else RemedyKind.ABORT, "--reopen")
+    if not agent_control.is_stopped(run):
+        run.advise("The agent is running, but some of its switches may be closed.", *again, level=Level.NOTE)
+    elif restore.origin:
+        run.say(f"{stopped} Start it on the old host yourself.")
+    else:
+        run.advise(stopped, *again, advice="You can start it on its old state.", level=Level.NOTE)

@@ -46,7 +46,7 @@ def checking_plan(agent: Agent, restore: Restore) -> list[str]:
 
 def run(run: StepContext) -> None:
     agent_control.require_stopped(run)
-    restore, before = run.restore, run.restore.overview()
+    restore, before = run.restore, run.restore.effects()
     if run.take_prepared(Step.VALIDATE):
         compare_with_live(run)
         if _rescue_rows(run):
@@ -58,13 +58,15 @@ def run(run: StepContext) -> None:
         check_staged_state(run)
     if not restore.options.upgrade:
         pending_work.hold(run, is_final=True)
-    is_shown = restore.preparation.status is StepStatus.DONE and restore.overview()[:-1] == before[:-1]
-    run.say(*(["What comes back, is kept and is lost is still as shown."] if is_shown else restore.overview()))
+    if restore.preparation.status is StepStatus.DONE and restore.effects() == before:
+        run.say("What comes back, is kept and is lost is still as shown.")
+    else:
+        run.say(*restore.overview())
     run.say(*_closer_look(restore))
 
 
 def check_staged_state(run: StepContext) -> None:
-    """None of it needs the agent to be stopped."""
+    """All the checks and edits of the staged state that can be done while the agent still runs."""
     _check_records(run)
     migrate(run)
     compare_with_live(run)
@@ -81,19 +83,23 @@ def check_staged_state(run: StepContext) -> None:
 
 def compare_with_live(run: StepContext) -> None:
     restore = run.restore
-    found = run.host.run(validation.compare, run.agent, restore.id, restore.places, restore.part)
+    differences = run.host.run(validation.compare, run.agent, restore.id, restore.places, restore.part)
     sorter = ScopeMatcher(run.agent, restore.part)
     entries = run.reference.files if restore.part.layers else {}
-    restore.note(found, lambda path: sorter.takes(path, entries.get(path)))
+    restore.note_differences(differences, lambda path: sorter.takes(path, entries.get(path)))
 
 
 def _closer_look(restore: Restore) -> list[str]:
-    """What only shows with both versions at hand."""
+    """The differences that show only once both versions are on the host."""
     losses = restore.losses
     if losses is None:
         return []
     return [
-        *(f"{one.path}, table {table}: rows differ." for one in losses.databases for table in one.edited),
+        *(
+            f"{database.path}, table {table}: rows differ."
+            for database in losses.databases
+            for table in database.edited
+        ),
         *(
             f"The schedule {name}: {now:,} entries now, {then:,} in {restore.source}."
             for name, (now, then) in losses.schedules.items()
@@ -119,14 +125,14 @@ def _check_records(run: StepContext) -> None:
         _reject(run, failures, list(checked.corrupt))
     if checked.hashed:
         run.say(f"Read back {text.count(checked.hashed, 'file')}: each matches the snapshot.")
-    run.say(
-        *(
-            f"{path}: {text.count(rows, 'row')} in {text.count(tables, 'table')}, all sound."
-            for path, (tables, rows) in checked.databases.items()
-        ),
-        *([f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}."] if checked.parsed else []),
-        *(f"As in the snapshot, and no harm: {blemish}." for blemish in [*checked.orphans, *checked.blemishes][:5]),
-    )
+    notes = [
+        f"{path}: {text.count(rows, 'row')} in {text.count(tables, 'table')}, all sound."
+        for path, (tables, rows) in checked.databases.items()
+    ]
+    if checked.parsed:
+        notes.append(f"Parsed {text.count(checked.parsed, 'JSON or configuration file')}.")
+    notes += [f"As in the snapshot, and no harm: {blemish}." for blemish in [*checked.orphans, *checked.blemishes][:5]]
+    run.say(*notes)
     if flaws := [*failures, *checked.unparsed_strict, *checked.invalid, *checked.broken_repositories]:
         run.warn(f"As in the snapshot, {text.some(flaws)}.", "If the agent cannot live with that, choose an older one.")
 
@@ -146,7 +152,7 @@ def _reject(run: StepContext, failures: list[str], corrupt: list[str]) -> None:
     )
     # What is mixed from several states cannot be blamed on one snapshot.
     is_one_snapshot = not restore.part or (
-        restore.swaps_parts and len({one.seq for one in restore.all_sources[1:]}) < 2
+        restore.swaps_parts and len({source.seq for source in restore.all_sources[1:]}) < 2
     )
     raise (SnapshotRejected if is_one_snapshot and not restore.options.entry else MigrationRejected)(reason, hint)
 
@@ -190,12 +196,12 @@ def migrate(run: StepContext) -> None:
 
 
 def _rescue_rows(run: StepContext) -> bool:
-    """Returns whether any were put back."""
+    """Puts the newer rows of damaged databases into their staged copies. Returns whether there were any."""
     restore = run.restore
     if restore.kind is not RestoreKind.TARGETED:
         return False
-    found = run.host.run(row_rescue.rescue_rows, run.agent, restore.id, restore.faulty)
-    for path, rescued in found.items():
+    results = run.host.run(row_rescue.rescue_rows, run.agent, restore.id, restore.faulty)
+    for path, rescued in results.items():
         earlier = restore.rescued.get(path, Rescued())
         totals = {table: earlier.put_back.get(table, 0) + rows for table, rows in rescued.put_back.items()}
         restore.rescued[path] = msgspec.structs.replace(rescued, put_back=earlier.put_back | totals)
@@ -206,7 +212,7 @@ def _rescue_rows(run: StepContext) -> bool:
             hint = f"'lastgood quarantine export {restore.agent} ID DIR' gets them out after the restore."
             message = f"Newer rows of {path}{rows} are not put back, since {rescued.why}."
             run.record.evidence.append(Finding(Level.NOTE, message, hint, "rows-left"))
-    return any(rescued.put_back for rescued in found.values())
+    return any(rescued.put_back for rescued in results.values())
 
 
 def _rows(counts: dict[str, int]) -> str:
@@ -224,7 +230,7 @@ def _make_fit_to_start(run: StepContext) -> None:
 
 
 def _check_with_the_agent(run: StepContext) -> None:
-    """Only the installed agent knows which schema it takes. Failing that, the live state shows what it last wrote."""
+    """Asks the installed agent whether it accepts the staged state. With no such command, compares the schemas."""
     restore, line = run.restore, run.agent.commands.validate
     with run.overridable("agent's check"):
         outcome: CommandOutcome | None
@@ -234,7 +240,9 @@ def _check_with_the_agent(run: StepContext) -> None:
             outcome = run.command(line, in_staging=True) if line else None
         if outcome and not outcome.ok:
             raise Blocked("The installed agent does not accept the staged state.", "Migrate it with --migrate COMMAND.")
-    for change in restore.losses.databases if restore.losses and not (line or restore.options.migrate) else ():
+    if line or restore.options.migrate or restore.losses is None:
+        return
+    for change in restore.losses.databases:
         if not change.same_schema:
             hint = "Make sure that the installed agent accepts it, or start again with --migrate COMMAND."
             run.warn(f"The schema of {change.path} differs from the one that the agent last used.", hint)
