@@ -1,9 +1,12 @@
-"""What the agent believes, beside what is so."""
+"""The belief check: what the agent believes, beside what is so."""
 
 from collections.abc import Callable, Sequence
 
+from textual.content import Content
+
 from lastgood.base import text
-from lastgood.world.beliefs import Belief, BeliefCheck
+from lastgood.live.restore_terms import Step
+from lastgood.world.beliefs import Belief, BeliefCheck, BeliefOutcome
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask
@@ -11,6 +14,13 @@ from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
+
+_MEANINGS = {
+    BeliefOutcome.CONFIRMED: "The world is as the agent believes.",
+    BeliefOutcome.CHANGED: "The world has moved on, and the agent must confirm that it knows.",
+    BeliefOutcome.GONE: "What the agent counts on is no longer there.",
+    BeliefOutcome.UNKNOWN: "No probe could tell, so the agent must look for itself.",
+}
 
 
 class BeliefsView(ListView[Belief]):
@@ -21,7 +31,7 @@ class BeliefsView(ListView[Belief]):
         return (
             Column("outcome", 9, lambda row: row.outcome),
             Column("about", 16, lambda row: row.key),
-            Column("believed", 22, lambda row: row.believed),
+            Column("believed", 18, lambda row: row.believed),
             Column("really", 0, lambda row: row.actual),
         )
 
@@ -32,41 +42,54 @@ class BeliefsView(ListView[Belief]):
         reading = self.shared.chosen
         if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        restored = reading.restore.audit if reading.restore else None
-        audit = restored if reading.is_restoring else reading.audit or restored
-        if audit is None:
-            return [
-                "A restore checks the agent's beliefs." + " Press a to check them now." * (not self.shared.is_read_only)
-            ], ()
-        state = (
-            f"Confirmed by the {audit.confirmed_by}."
-            if audit.confirmed_by
-            else "Not yet confirmed." * bool(audit.to_confirm)
-        )
-        broken = [wording.joined(wording.state("failed"), f": {text.some(audit.broken_rules)}")] * bool(
-            audit.broken_rules
-        )
-        overruled = [f"'{rule.name}' overrules {rule.overrules}." for rule in audit.rules if rule.overrules]
-        return [wording.strong(f"{audit.tally().capitalize()}. {state}"), *broken, *overruled], audit.beliefs
+        restore = reading.restore
+        of_restore = restore.audit if restore else None
+        check = of_restore if reading.is_restoring else reading.audit or of_restore
+        if check is None:
+            how = [] if self.shared.is_read_only else ["Press a to check them now."]
+            return ["A restore checks the agent's beliefs against the world.", *how], ()
+        heading = f"{check.tally().capitalize()}."
+        if check.confirmed_by:
+            heading += f" Confirmed by the {check.confirmed_by}."
+        elif check.to_confirm:
+            heading += " Not yet confirmed."
+        checked = restore.record(Step.RECONCILE).started if restore and check is of_restore else None
+        when = f" Checked by the restore, {text.age(checked)}." if checked else ""
+        lines: list[str | Content] = [wording.strong(heading) + wording.faint(when)]
+        if check.broken_rules:
+            lines.append(wording.joined(wording.state("failed"), f": {text.some(check.broken_rules)}"))
+        lines += [f"'{rule.name}' overrules {rule.overrules}." for rule in check.rules if rule.overrules]
+        return lines, sorted(check.beliefs, key=lambda belief: belief.outcome is BeliefOutcome.CONFIRMED)
+
+    def list_title(self) -> str:
+        return "Beliefs"
+
+    def preview_title(self, row: Belief) -> str:
+        return row.key
 
     def details(self, row: Belief) -> Lines:
-        return [
-            wording.strong(f"{row.key}, {row.source}" + (f"; stale, as {row.stale}" if row.stale else "")),
+        lines: list[str | Content] = [
+            wording.joined(wording.state(row.outcome), f": {_MEANINGS[row.outcome]}"),
+            "",
             wording.field("Believed", row.believed),
             wording.field("Really", row.actual),
-            wording.field("It says", row.answer or "nothing yet"),
+            wording.field("It says", row.answer or wording.faint("nothing yet")),
+            wording.field("Source", "the agent observed it" if row.source == "observed" else "it took it for granted"),
         ]
+        if row.stale:
+            lines.append(wording.field("Stale", row.stale))
+        return lines
 
     def own_actions(self) -> list[Action]:
         reading, writing = self.shared.chosen, self.shared.writing
         if reading is None:
             return []
-        name, busy = reading.agent.name, "The restore does this itself." * reading.is_restoring
+        name, busy = reading.agent.name, "The restore does this itself." if reading.is_restoring else ""
         question = Ask("Sign for the agent", ["The record will say that you confirmed, and not the agent."], "Say why.")
         return [
             writing(
                 "a",
-                "audit now",
+                "check now",
                 "Check the live agent's beliefs, and brief it",
                 lambda op: self._run(reading, lambda: op.reconcile(name)),
                 busy,
@@ -90,8 +113,8 @@ class BeliefsView(ListView[Belief]):
         ]
 
     def _run(self, reading: AgentReading, work: Callable[[], BeliefCheck]) -> None:
-        def show(audit: BeliefCheck) -> None:
-            reading.audit = audit
+        def show(check: BeliefCheck) -> None:
+            reading.audit = check
             self.shared.redraw()
 
-        self.shared.tasks.start(Task("The audit", lambda _: work(), show, writes=True))
+        self.shared.tasks.start(Task("The belief check", lambda _: work(), show, writes=True))

@@ -1,41 +1,78 @@
-"""The controlled restore: each step with its plan and its evidence."""
+"""The one screen of a restore: its steps, what it changes, the pending work, and a chat with the agent."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from textual.app import ComposeResult
 from textual.content import Content
+from textual.widgets import Static
 
 from lastgood.base import text
-from lastgood.base.progress import Progress
+from lastgood.base.findings import Finding
 from lastgood.errors import LastgoodError
-from lastgood.live.restore_terms import RestoreStatus, Step, StepStatus
-from lastgood.operator import Operator
+from lastgood.live.restore_terms import RestoreKind, RestoreStatus, Step, StepStatus
+from lastgood.restore import choices
+from lastgood.restore.choices import Choice
 from lastgood.restore.model import Restore, StepRecord
 from lastgood_console import wording
 from lastgood_console.actions import Action
-from lastgood_console.dialogs import confirm_name
 from lastgood_console.rows import Column
-from lastgood_console.shared_state import AgentReading
+from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Task
+from lastgood_console.tones import Tone
+from lastgood_console.views import restore_panels
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
-from lastgood_console.views.restore_choices import Choices
+from lastgood_console.views.canary_chat import CanaryChat
+from lastgood_console.views.pending_toggles import PendingToggles
+from lastgood_console.views.restore_choices import KEYS, Choices, planning
+from lastgood_console.views.restore_panels import Outcome
 
-#: Where 'c' pauses, so that a person reads the evidence before anything more is at stake.
-_PAUSES = (Step.CANARY, Step.REOPEN)
-_QUESTIONS = {
-    (Step.STOP,): "Stop {}?",
-    (Step.STOP, Step.PROMOTE): "Stop {}, and restore it?",
-    (Step.PROMOTE,): "Replace the state of {}?",
+_TICK_SECONDS = 0.5
+#: Below this many lines, the chat and the closing card take the place of the step's details.
+_TALL = 32
+_MARKS = {"done": "✓", "running": "▸", "next": "·", "failed": "✗", "cut off": "✗", "": " "}
+_MARK_TONES = {"✓": Tone.GOOD, "▸": Tone.CAUTION, "✗": Tone.BAD}
+_KINDS = {
+    RestoreKind.TARGETED: "The damaged parts, from {}",
+    RestoreKind.ROLLBACK: "Everything, from {}",
+    RestoreKind.PARTIAL: "Only a part, from {}",
+    RestoreKind.UNDECIDED: "An emergency stop",
 }
 
 
 class RestoreView(ListView[StepRecord]):
     TITLE = "Restore"
     HELP = "A preparation and eight steps. Each is journalled first, so you can quit at any time and continue later."
+    LIST_WIDTH = 31
+    DEFAULT_CSS = """
+    RestoreView {
+        .list > Rows { height: 9; }
+        .switches { height: 1fr; margin-top: 1; padding: 0 1; overflow-y: auto; scrollbar-size-vertical: 1; }
+        .clock { height: 1; padding: 0 1; }
+    }
+    """
+
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
+        self._switches, self._clock = Static(classes="switches"), Static(classes="clock")
+        self._outcome = Outcome(shared)
+        self._pending = PendingToggles(shared)
+        self._chat = CanaryChat(shared)
+        #: The step that was last seen to have begun. The cursor moves on when that changes.
+        self._followed: tuple[str, Step | None] | None = None
+        #: For each plan, by its id, the restore that came before it. That one can still be undone.
+        self._before_plan: dict[str, Restore | None] = {}
+
+    @property
+    def is_wide(self) -> bool:
+        """The steps stand beside the rest on every screen."""
+        return True
 
     def columns(self) -> Sequence[Column[StepRecord]]:
         return (
-            Column("step", 11, lambda row: f"{row.step.position + 1 or ' '} {row.step}"),
-            Column("", 0, self._status),
+            Column("", 11, self._marked_name, tone=lambda cell: _MARK_TONES.get(cell[0], Tone.PLAIN)),
+            Column("", 7, self._status),
+            Column("", 5, self._time, flush_right=True, tone=lambda _: Tone.FAINT),
         )
 
     def identity(self, row: StepRecord) -> str:
@@ -44,158 +81,149 @@ class RestoreView(ListView[StepRecord]):
     def value_to_copy(self, row: StepRecord) -> str:
         return " | ".join(map(str, row.evidence or row.plan))
 
+    def compose_preview(self) -> ComposeResult:
+        yield from (self._outcome, self._pending, self.preview_frame, self._chat)
+
+    def on_mount(self) -> None:
+        self.list_frame.mount(self._switches, self._clock)
+        self.set_interval(_TICK_SECONDS, self._tick)
+
+    def on_resize(self) -> None:
+        if self.display:
+            self.draw()
+
     def enter(self) -> None:
         super().enter()
-        if restore := self._restore:
-            self.rows.show(_records(restore), self.first_choice())
+        self._followed = None
+        self._pending.forget()
 
     def first_choice(self) -> StepRecord | None:
-        restore = self._restore
-        started = [row for row in _records(restore) if row.status is not StepStatus.PENDING] if restore else []
-        return started[-1] if started else restore.preparation if restore else None
+        records = self._restore.records if self._restore else []
+        begun = [record for record in records if record.status is not StepStatus.PENDING]
+        return begun[-1] if begun else next(iter(records), None)
 
     def contents(self) -> tuple[Lines, Sequence[StepRecord]]:
         restore = self._restore
         if self.shared.chosen is None:
             return [CHOOSE_AN_AGENT], ()
         if restore is None:
-            how = "" if self.shared.is_read_only else " To start one, press 2, choose a snapshot, and press r."
-            return [f"This agent has not been restored from this machine.{how}"], ()
-        target, part = restore.snapshot, f", only {restore.part}" * bool(restore.part)
-        which = wording.strong(f"{restore.source.capitalize()} of {text.stamp(target.time)}{part}: ")
-        heading = wording.joined(which, wording.state(restore.status), ". ", self._guidance(restore))
-        lines = [heading, _gates(restore)]
-        history, report = self.shared.chosen.history, self.shared.engine.home.incident_report(restore.agent, restore.id)
-        if restore.status is RestoreStatus.PLANNED and history:
-            lines.insert(1, wording.plain(history.advice()))
-        if restore.status is RestoreStatus.FINISHED and report.exists():
-            lines.append(wording.field("Timeline", str(report)))
-        return lines, _records(restore)
+            how = [] if self.shared.is_read_only else ["Press r to examine it and plan one. That changes nothing."]
+            return ["This agent has not been restored from this machine.", *how], ()
+        source = _KINDS[restore.kind].format(f"{restore.source} of {text.age(restore.snapshot.time)}")
+        heading = wording.joined(wording.strong(f"{source}: "), wording.state(restore.status), ". ")
+        return [heading + self._guidance(restore)], restore.records
+
+    def draw(self) -> None:
+        super().draw()
+        reading, restore = self.shared.chosen, self._restore
+        if reading is None or restore is None:
+            return
+        is_tall = self.app.size.height >= _TALL
+        self._pending.draw(reading, restore)
+        self._chat.draw(reading, restore)
+        self._outcome.draw(reading, restore, self._pending.items, is_brief=self._chat.display or not is_tall)
+        self.preview_frame.display = is_tall or not (self._chat.display or restore.status is RestoreStatus.FINISHED)
+        self._outcome.set_class(not (self.preview_frame.display or self._chat.display), "-alone")
+        self._switches.update(restore_panels.switches(restore))
+        self._clock.update(restore_panels.clock(restore))
+        self._follow(restore)
+        self._look_behind_plan(restore)
+
+    def draw_preview(self) -> None:
+        super().draw_preview()
+        self.list_frame.set_title(f"Restore of {self._restore.agent}" if self._restore else self.TITLE)
+
+    def preview_title(self, row: StepRecord) -> str:
+        return f"Step: {row.step}"
 
     def details(self, row: StepRecord) -> Lines:
-        plan: Lines = [wording.strong(f"Plan for {row.step}"), *(f"• {words}" for words in row.plan)]
-        if (restore := self._restore) and row.step in (Step.PREPARE, Step.PROMOTE) and row.status is StepStatus.PENDING:
-            plan = [*restore.overview(), "", *plan]
-        took = f", {row.seconds:.1f} s" if row.seconds is not None else ""
-        evidence = [wording.joined("• ", wording.finding(finding)) for finding in row.evidence]
-        return [*plan, "", wording.strong(f"Evidence{took}"), *evidence] if evidence else plan
+        plan = [wording.joined(wording.faint("• "), words) for words in row.plan]
+        if not row.evidence:
+            return plan
+        return [*map(self._evidence, row.evidence), "", wording.faint("Its plan was:"), *plan]
 
     def own_actions(self) -> list[Action]:
-        reading, restore, row = self.shared.chosen, self._restore, self.rows.current
-        if reading is None or restore is None:
+        shared, reading, restore = self.shared, self.shared.chosen, self._restore
+        if reading is None:
             return []
-        following = _next_step(restore) or Step.REOPEN
-        pause = next(step for step in _PAUSES if step.position >= following.position)
-        chosen = row.step if row else following
-
-        def offer(key: str, label: str, help: str, steps: list[Step], why_not: str) -> Action:
-            return self.shared.writing(key, label, help, lambda op: self._ask(op, reading, restore, steps), why_not)
-
-        over = restore.why_not(following)
-        not_run = "That step has not run yet." if row and row.status is StepStatus.PENDING else ""
+        if restore is None:
+            return [planning(shared, reading)]
+        row = self.rows.current
+        possible = Choices(shared, reading, restore, self._before_plan.get(restore.id))
         return [
-            offer("n", f"run {following}" * (not over), "Run the next step", [following], over),
-            offer(
-                "c",
-                f"run up to {pause}" * (not over and pause is not following),
-                "Run the steps up to the next point where you should look",
-                restore.steps_until(pause),
-                over,
-            ),
-            offer("a", "", "Run this step again", [chosen], restore.why_not(chosen) or not_run),
-            *Choices(self.shared, reading, restore).actions(),
+            *possible.step_actions(row),
+            *self._chat.actions(),
+            *self._pending.actions(),
+            *possible.other_actions(),
+            *self._outcome.actions(),
         ]
+
+    def go_back(self) -> None:
+        if self.rows.has_focus or self._restore is None:
+            self.shared.open_view("agents")
+        else:
+            self.screen.set_focus(self.rows)
 
     @property
     def _restore(self) -> Restore | None:
         return self.shared.chosen.restore if self.shared.chosen else None
 
-    def _status(self, row: StepRecord) -> str:
-        if row.status is StepStatus.RUNNING and not self.shared.tasks.writing:
-            return "interrupted"
-        is_next = row.status is StepStatus.PENDING and self._restore and _next_step(self._restore) is row.step
-        return "next" if is_next else "" if row.status is StepStatus.PENDING else row.status
+    def _tick(self) -> None:
+        if self.display and (restore := self._restore) and restore.is_open:
+            self._clock.update(restore_panels.clock(restore), layout=False)
+            self.rows.refresh()
 
-    def _guidance(self, restore: Restore) -> str:
-        if restore.is_open and not self.shared.engine.is_mine(restore):
-            return f"{restore.actor} holds it."
-        if restore.status in (RestoreStatus.ABORTED, RestoreStatus.UNDONE, RestoreStatus.UNDOING):
-            return "Press U to finish." if restore.is_open else "The agent has its old state."
-        if restore.next_step is Step.REOPEN and restore.held:
-            return f"Press 6 for the held work ({restore.held}), then n here to reopen."
-        if restore.status is RestoreStatus.PLANNED:
-            return "Nothing has changed yet." + " Press c to begin." * (not self.shared.is_read_only)
-        if restore.status is RestoreStatus.ABANDONED:
-            return "Press 2 and choose another."
-        if restore.status is RestoreStatus.FINISHED:
-            return "Press 4 for what was replaced." if restore.quarantine_path else ""
-        go_on = " Press c to go on." * (not (self.shared.is_read_only or self.shared.tasks.writing or restore.blocked))
-        return ("It is in place." if restore.is_promoted else "The live state is untouched.") + go_on
+    def _follow(self, restore: Restore) -> None:
+        newest = self.first_choice()
+        followed = (restore.id, newest.step if newest else None)
+        if followed != self._followed:
+            self._followed = followed
+            self.rows.show(restore.records, newest)
 
-    def _ask(self, operator: Operator, reading: AgentReading, restore: Restore, steps: list[Step]) -> None:
-        weighty = next((step for step in steps if step.needs_confirmation), None)
-        if weighty is None:
-            self._run(operator, reading, restore, steps, None)
-            return
-        more = f"More is lost than the plan showed: {text.some(restore.further_losses, 20)}."
-        plan = [*([more] if restore.further_losses else []), *restore.overview()]
-        plan += [f"• {words}" for words in restore.record(weighty).plan]
-        self.app.push_screen(
-            confirm_name(
-                _QUESTIONS[tuple(step for step in steps if step.needs_confirmation)].format(restore.agent),
-                plan,
-                restore.agent,
-            ),
-            lambda typed: self._run(operator, reading, restore, steps, typed) if typed else None,
-        )
+    def _look_behind_plan(self, restore: Restore) -> None:
+        def read(_: object) -> Restore | None:
+            with suppress(LastgoodError):
+                return self.shared.engine.latest_restore(restore.agent)
+            return None
 
-    def _run(
-        self, operator: Operator, reading: AgentReading, restore: Restore, steps: list[Step], typed: str | None
-    ) -> None:
-        def show(latest: Restore) -> None:
-            reading.restore = latest
-            self.shared.redraw()
-            if self.shared.chosen is reading:
-                self.rows.show(_records(latest), self.first_choice())
-                self.call_after_refresh(self.follow_details)
-
-        def done(latest: Restore) -> None:
-            show(latest)
-            self.shared.read_history(reading)
-            if latest.further_losses:
-                self._ask(operator, reading, latest, latest.steps_until(steps[-1]))
-
-        def failed(error: LastgoodError) -> None:
-            show(reading.restore or restore)
-            self.shared.read_history(reading)
-            self.shared.report("The restore has paused", error)
-
-        def work(progress: Progress) -> Restore:
-            return operator.run_restore(
-                restore,
-                steps,
-                confirm=typed,
-                progress=progress,
-                pause_if_more_is_lost=True,
-                watch=lambda latest: self.shared.tasks.later(lambda: show(latest)),
+        if restore.status is RestoreStatus.PLANNED and restore.id not in self._before_plan:
+            self._before_plan = {restore.id: None}
+            self.shared.tasks.start(
+                Task("Reading the journal", read, lambda earlier: self._before_plan.update({restore.id: earlier}))
             )
 
-        self.shared.tasks.start(Task("The restore", work, done, failed, writes=True))
+    def _marked_name(self, row: StepRecord) -> str:
+        return f"{_MARKS[self._status(row)]} {row.step}"
 
+    def _status(self, row: StepRecord) -> str:
+        if row.status is StepStatus.PENDING:
+            return "next" if self._restore and self._restore.upcoming_step is row.step else ""
+        if row.status is StepStatus.RUNNING and not self._is_under_way():
+            return "cut off"
+        return row.status
 
-def _records(restore: Restore) -> list[StepRecord]:
-    return [restore.preparation, *restore.steps]
+    def _is_under_way(self) -> bool:
+        """Another operator's restore is taken to be running, since only they can tell."""
+        restore = self._restore
+        return bool(self.shared.tasks.writing or (restore and not self.shared.engine.is_mine(restore)))
 
+    def _time(self, row: StepRecord) -> str:
+        task = self.shared.tasks.writing
+        if row.status is StepStatus.RUNNING and task and row.started:
+            if task.tick and task.tick.total:
+                return f"{min(1, task.tick.done / task.tick.total):.0%}"
+            return restore_panels.short_time((text.now() - row.started).total_seconds())
+        return "" if row.seconds is None else restore_panels.short_time(row.seconds)
 
-def _next_step(restore: Restore) -> Step | None:
-    return Step.PREPARE if restore.needs_preparation else restore.next_step
+    def _guidance(self, restore: Restore) -> Content:
+        if restore.is_open and self.shared.tasks.writing:
+            return wording.plain("It is under way.")
+        advice = choices.advice(restore, is_mine=not restore.is_open or self.shared.engine.is_mine(restore))
+        if advice.choice is None or self.shared.is_read_only:
+            return wording.plain(advice.situation)
+        is_last = advice.choice is Choice.CONTINUE and restore.next_step is Step.REOPEN
+        key = "n" if is_last else KEYS[advice.choice]
+        return wording.joined(f"{advice.situation} Press ", wording.key(key), f" to {advice.purpose}.")
 
-
-def _gates(restore: Restore) -> Content:
-    if not restore.gates:
-        return wording.faint("Nothing has been closed or stopped.")
-    by_position: dict[str, list[str]] = {}
-    for name, position in restore.gates.items():
-        by_position.setdefault(position, []).append(name.removeprefix("channel "))
-    groups = (wording.joined(wording.state(word), f": {', '.join(names)}") for word, names in by_position.items())
-    return wording.joined(*groups, between="    ")
+    def _evidence(self, finding: Finding) -> Content:
+        return wording.joined(wording.faint("• "), restore_panels.with_keys(self.shared, finding))

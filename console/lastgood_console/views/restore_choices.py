@@ -1,4 +1,4 @@
-"""What an operator can do to a restore besides running its steps."""
+"""The keys of the restore's screen: the questions that they ask, and the work that they start."""
 
 from collections.abc import Callable
 
@@ -6,97 +6,124 @@ import msgspec
 
 from lastgood.base import text
 from lastgood.base.progress import Progress
-from lastgood.errors import BadSettings
+from lastgood.errors import BadSettings, LastgoodError
 from lastgood.live.restore_scope import RestoreScope
-from lastgood.live.restore_terms import Layer, RestoreKind, RestoreStatus
+from lastgood.live.restore_terms import Layer, RestoreKind, RestoreStatus, Step, StepStatus
 from lastgood.operator import Operator
-from lastgood.restore.model import Location, Options, Restore
-from lastgood_console import wording
+from lastgood.restore import choices
+from lastgood.restore.choices import Choice
+from lastgood.restore.model import Location, Options, Restore, StepRecord
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice, confirm_name
 from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
+from lastgood_console.views import restore_panels
 
+KEYS = {
+    Choice.CONTINUE: "c",
+    Choice.CHANGE_PLAN: "p",
+    Choice.ROLL_BACK: "B",
+    Choice.KEEP_NEWER: "K",
+    Choice.OVERRIDE: "o",
+    Choice.TAKE_OVER: "T",
+    Choice.ABORT: "X",
+    Choice.UNDO: "U",
+    Choice.START_AGAIN: "O",
+}
+_QUESTIONS = {
+    (Step.STOP,): "Stop {}?",
+    (Step.STOP, Step.PROMOTE): "Stop {}, and restore it?",
+    (Step.PROMOTE,): "Replace the state of {}?",
+}
 _WHY = "Say why, for the record."
 
 
 class Choices:
-    def __init__(self, shared: SharedState, reading: AgentReading, restore: Restore) -> None:
+    """The actions on one restore. If that is only a plan, `earlier` is the restore that came before it."""
+
+    def __init__(self, shared: SharedState, reading: AgentReading, restore: Restore, earlier: Restore | None) -> None:
         self._shared = shared
         self._reading = reading
         self._restore = restore
+        self._earlier = earlier
+        self._is_mine = not restore.is_open or shared.engine.is_mine(restore)
 
-    def actions(self) -> list[Action]:
-        restore, writing = self._restore, self._shared.writing
-        begun = "" if restore.status is RestoreStatus.PLANNED else "The restore has begun. Abort it first."
-        foreign = restore.is_open and not self._shared.engine.is_mine(restore)
-        left = restore.status in (RestoreStatus.ABORTED, RestoreStatus.ABANDONED, RestoreStatus.UNDONE)
-        can_abort = restore.status is RestoreStatus.UNFINISHED and not restore.is_promoted
-        can_undo = (restore.is_promoted or restore.is_half_promoted) and restore.status is not RestoreStatus.UNDONE
-        can_keep = bool(restore.losses and restore.losses.intact) and (can_abort or not begun)
-
-        def when(
-            possible: object, key: str, label: str, help: str, run: Callable[[Operator], None], why_not: str
-        ) -> Action:
-            return writing(key, label if possible else "", help, run, "" if possible else why_not)
-
+    def step_actions(self, row: StepRecord | None) -> list[Action]:
+        restore = self._restore
+        upcoming, steps = restore.upcoming_step or Step.REOPEN, choices.steps_to_next_pause(restore)
+        is_last = upcoming is Step.REOPEN
+        label = "" if is_last else choices.advice(restore, is_mine=self._is_mine).purpose
+        again = row.step if row else upcoming
+        not_again = "That step has not run yet." if row and row.status is StepStatus.PENDING else restore.why_not(again)
         return [
-            when(foreign, "T", "take over", "Take this restore from another operator", self._take_over, "It is yours."),
-            when(
-                restore.blocked,
-                "o",
-                "override",
-                "Go past the check that blocks it",
-                self._override,
-                "Nothing blocks it.",
+            self._offer(Choice.CONTINUE, label, "Run the steps up to the next point to look at", self._running(steps)),
+            self._offer(
+                Choice.CONTINUE,
+                "reopen everything" if is_last else f"run {upcoming}",
+                "Run the next step",
+                self._running([upcoming]),
+                key="n",
             ),
-            when(
-                can_keep, "K", "keep newer", "Keep newer files that are intact", self._keep, "No file can be kept now."
-            ),
-            when(
-                not begun and restore.kind is RestoreKind.TARGETED,
-                "B",
-                "roll back all",
-                "Return everything to the last good snapshot instead",
-                lambda operator: self._shared.plan(operator, self._reading, None, Options(rollback=True)),
-                begun or "It is no targeted restore.",
-            ),
-            when(not begun, "p", "only a part", "Restore only some layers or paths", self._part, begun),
-            writing("m", "", "Restore onto another host or folder", self._move, begun),
-            writing("M", "", "Migrate the staged state, under the upgrade guard", self._migrate, begun),
-            writing("D", "", "Go on even if the snapshot fails validation", self._despite_damage, begun),
-            writing(
-                "w",
-                "",
-                "Have the canary wait for a message from you",
-                self._await,
-                restore.why_not(restore.next_step or restore.steps[0].step),
-            ),
-            when(
-                can_abort,
-                "X",
-                "abort",
-                "Abort: the live state stays as it is",
-                self._abort,
-                "It is too early or too late.",
-            ),
-            when(can_undo, "U", "undo", "Undo: put the old state back", self._undo, "Nothing has been replaced."),
-            when(
-                left,
-                "O",
-                "start it again",
-                "Start the agent on its old state, and open everything",
-                self._reopen,
-                "Not now.",
-            ),
+            self._shared.writing("a", "", "Run this step again", self._running([again]), not_again),
         ]
+
+    def other_actions(self) -> list[Action]:
+        offer, change, shared, restore = self._offer, Choice.CHANGE_PLAN, self._shared, self._restore
+        is_planned = restore.status is RestoreStatus.PLANNED
+        can_drop = Action("X", "", "Drop this plan", self._drop_plan, dangerous=True)
+        actions = [
+            offer(Choice.TAKE_OVER, "take over", "Take this restore from another operator", self._take_over),
+            offer(Choice.OVERRIDE, "override", "Go past the check that blocks it", self._override),
+            can_drop if is_planned else offer(Choice.ABORT, "abort", "Abort: the live state stays", self._abort),
+            self._undoing(self._earlier if is_planned and self._earlier else restore),
+            offer(Choice.START_AGAIN, "start it again", "Start the agent on its old state", self._reopen),
+            offer(Choice.ROLL_BACK, "roll back all", "Return everything to the last good snapshot", self._roll_back),
+            offer(Choice.KEEP_NEWER, "keep newer", "Keep newer files that are intact", self._keep),
+            offer(change, "only a part", "Restore only some layers or paths", self._part),
+            offer(change, "", "Restore onto another host or folder", self._move, key="m"),
+            offer(change, "", "Migrate the staged state, under the upgrade guard", self._migrate, key="M"),
+            offer(change, "", "Go on even if the snapshot fails validation", self._despite_damage, key="D"),
+            offer(Choice.CONTINUE, "", "Have the canary wait for a message from you", self._await, key="w"),
+            shared.writing("S", "", "Stop the agent at once", lambda op: stop_at_once(shared, op, self._reading)),
+        ]
+        return actions if restore.is_open or is_planned else [*actions, planning(shared, self._reading, "new restore")]
+
+    def _offer(
+        self, choice: Choice, label: str, help: str, run: Callable[[Operator], None], *, key: str = ""
+    ) -> Action:
+        """Only what can be done now shows in the footer."""
+        why_not = choices.why_not(self._restore, choice, is_mine=self._is_mine)
+        return self._shared.writing(key or KEYS[choice], "" if why_not else label, help, run, why_not)
+
+    def _undoing(self, restore: Restore) -> Action:
+        """Planning another restore does not take away the undo of the last one."""
+        why_not = choices.why_not(restore, Choice.UNDO, is_mine=self._is_mine)
+        label = "undo" if restore is self._restore else "undo the last"
+        return self._shared.writing(
+            KEYS[Choice.UNDO], "" if why_not else label, "Undo: put the old state back", self._undo, why_not
+        )
+
+    def _running(self, steps: list[Step]) -> Callable[[Operator], None]:
+        if self._restore.kind is RestoreKind.UNDECIDED and steps != [Step.STOP]:
+            # After an emergency stop, the operator has yet to see what a restore would change.
+            return lambda operator: self._shared.plan(operator, self._reading, None, Options())
+        return lambda operator: _confirm_and_run(self._shared, operator, self._reading, self._restore, steps)
+
+    def _drop_plan(self) -> None:
+        self._reading.restore = self._earlier
+        self._shared.redraw()
+
+    def _roll_back(self, operator: Operator) -> None:
+        self._shared.plan(operator, self._reading, None, Options(rollback=True))
 
     def _change(self, label: str, work: Callable[[Progress], Restore]) -> None:
         def show(restore: Restore) -> None:
             self._reading.restore = restore
             self._shared.redraw()
             if restore.ending and not restore.is_open:
-                self._shared.show(Notice(label, [*map(wording.finding, restore.ending.evidence)]))
+                self._shared.read_history(self._reading)
+                evidence = [restore_panels.with_keys(self._shared, finding) for finding in restore.ending.evidence]
+                self._shared.show(Notice(label, evidence))
 
         self._shared.tasks.start(Task(label, work, show, writes=True))
 
@@ -133,7 +160,7 @@ class Choices:
         self._replan(operator, migration_question("Migrate"), migration_options)
 
     def _keep(self, operator: Operator) -> None:
-        intact = [text.printable(path) for path in (self._restore.losses.intact if self._restore.losses else ())]
+        intact = self._restore.keepable
         question = Ask("Keep newer files", intact[:200], "Give patterns, with commas between, or * for all.")
         self._replan(operator, question, lambda typed: {"keep": tuple(word.strip() for word in typed.split(","))})
 
@@ -153,7 +180,7 @@ class Choices:
         self._with_reason("Despite damage", body, lambda reason: operator.override(self._restore, reason, "validation"))
 
     def _take_over(self, operator: Operator) -> None:
-        body = f"{self._restore.actor} holds this restore."
+        body = f"{self._restore.actor} is running this restore."
         self._with_reason("Take over", body, lambda reason: operator.take_over(self._restore, reason))
 
     def _abort(self, operator: Operator) -> None:
@@ -179,6 +206,87 @@ class Choices:
         self._shared.ask(question, lambda typed: self._change("Starting", lambda tell: work(typed, tell)))
 
 
+def planning(shared: SharedState, reading: AgentReading, label: str = "restore") -> Action:
+    help = "Examine the agent, and plan a restore. Nothing changes yet"
+    return shared.writing("r", label, help, lambda operator: shared.plan(operator, reading, None, Options()))
+
+
+def stop_at_once(shared: SharedState, operator: Operator, reading: AgentReading) -> None:
+    """Asks for the agent's name, stops it, and shows the restore that this begins."""
+    name = reading.agent.name
+
+    def stop(typed: str) -> None:
+        shared.choose(reading)
+        shared.open_view("restore")
+        _start(
+            shared,
+            reading,
+            "The stop",
+            lambda progress, watch: operator.stop_at_once(name, confirm=typed, progress=progress, watch=watch),
+        )
+
+    body = [
+        "Its channels, schedules and delivery are closed, and it is stopped. Its state stays as it is.",
+        "Afterwards you can restore it, or start it again as it was.",
+    ]
+    shared.ask(confirm_name(f"Stop {name} at once?", body, name), stop)
+
+
+def _confirm_and_run(
+    shared: SharedState, operator: Operator, reading: AgentReading, restore: Restore, steps: list[Step]
+) -> None:
+    def run(typed: str | None) -> None:
+        def work(progress: Progress, watch: Callable[[Restore], None]) -> Restore:
+            return operator.run_restore(
+                restore, steps, confirm=typed, progress=progress, watch=watch, pause_if_more_is_lost=True
+            )
+
+        _start(shared, reading, "The restore", work, ask_again_if_more_is_lost)
+
+    def ask_again_if_more_is_lost(latest: Restore) -> None:
+        if latest.further_losses:
+            _confirm_and_run(shared, operator, reading, latest, latest.steps_until(steps[-1]))
+
+    weighty = tuple(step for step in steps if step.needs_confirmation)
+    if not weighty:
+        run(None)
+        return
+    body = [*restore_panels.overview(restore), "", *(f"• {words}" for words in restore.record(weighty[0]).plan)]
+    if restore.further_losses:
+        body.insert(0, f"More is lost than the plan showed: {text.some(restore.further_losses, 20)}.")
+    shared.ask(confirm_name(_QUESTIONS[weighty].format(restore.agent), body, restore.agent), run)
+
+
+def _start(
+    shared: SharedState,
+    reading: AgentReading,
+    label: str,
+    work: Callable[[Progress, Callable[[Restore], None]], Restore],
+    then: Callable[[Restore], None] | None = None,
+) -> None:
+    """Runs steps of a restore, and shows each change to it as it comes."""
+
+    def show(latest: Restore) -> None:
+        reading.restore = latest
+        shared.redraw()
+
+    def watch(latest: Restore) -> None:
+        shared.tasks.later(lambda: show(latest))
+
+    def done(latest: Restore) -> None:
+        show(latest)
+        shared.read_history(reading)
+        if then:
+            then(latest)
+
+    def failed(error: LastgoodError) -> None:
+        shared.redraw()
+        shared.read_history(reading)
+        shared.report(f"{label} has paused", error)
+
+    shared.tasks.start(Task(label, lambda progress: work(progress, watch), done, failed, writes=True))
+
+
 def migration_question(title: str) -> Ask:
     body = ["The command runs in a copy of the state.", "To allow losses, add:  # allow: NAME, NAME"]
     return Ask(title, body, "Type the command.")
@@ -193,6 +301,8 @@ def migration_options(typed: str) -> dict[str, object]:
 
 
 def start_upgrade(shared: SharedState, operator: Operator, reading: AgentReading) -> None:
+    """Asks for a migration, tries it on a copy, and shows the plan of the real upgrade."""
+
     def show(planned: Restore) -> None:
         reading.restore = planned
         shared.open_view("restore")
