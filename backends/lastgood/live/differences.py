@@ -29,7 +29,8 @@ from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.kinds import sqlite
-from lastgood.state.kinds.plain_files import PlainFiles, is_spoilt_text, jobs_in
+from lastgood.state.kinds.plain_files import PlainFiles, is_spoilt_text
+from lastgood.state.kinds.schedules import count_jobs
 from lastgood.state.lookalikes import is_pid_lock
 from lastgood.state.places import Places, is_within
 from lastgood.state.selection import Treatment
@@ -311,6 +312,6 @@ def _has_the_same_rows(
 def _jobs_at(state: Places, path: bytes) -> int:
     file = state.inside(path)
     try:
-        return jobs_in(PurePath(os.fsdecode(path)), file.read_bytes()) if file and file.is_file() else 0
+        return count_jobs(PurePath(os.fsdecode(path)), file.read_bytes()) if file and file.is_file() else 0
     except OSError:
         return 0

@@ -31,23 +31,32 @@ class _Lead:
     typed: str = ""
     optional: bool = False
 
+    @property
+    def is_needed(self) -> bool:
+        """A link may dangle, and so may an optional setting. The agent needs what any other setting points to."""
+        return not (self.link or self.optional)
+
 
 class _NoPlace(Exception):
+    """A lead gives no place. With a `remark`, the snapshot gets a note that says why."""
+
     def __init__(self, remark: Remark | None, why: str = "") -> None:
         self.remark = remark
         self.why = why
 
 
 def find_places(agent: Agent, home: Home) -> Places:
+    """The live state: its root, and each place outside it that a link or a setting leads to."""
     return _Finder(agent, home).run()
 
 
 def added_by_operator(agent: Agent, root: Path, owner: Owner) -> list[Path]:
+    """The real paths of what the setting `places` names."""
     return [_real(pointers.expanded(typed, root, owner)) for typed in agent.places]
 
 
 def is_ignored(agent: Agent, root: Path, owner: Owner, location: Path) -> bool:
-    """`ignore_places` names a place by where it lies, or by the path of the link that leads to it."""
+    """Whether `ignore_places` names a place, by where it lies or by the link that leads to it."""
     return any(location.is_relative_to(_real(pointers.expanded(typed, root, owner))) for typed in agent.ignore_places)
 
 
@@ -89,7 +98,7 @@ class _Finder:
             yield _Lead(os.fsencode(location.name.lstrip(".") or "place"), location, b"", typed)
 
     def _links_below(self, top: Path, top_path: bytes) -> Iterator[_Lead]:
-        """Counts the entries on the way, and stops at the limit. No file is looked at, so this is quick."""
+        """Find the links in a tree, and count its entries up to the limit. No file is opened, so this is quick."""
         waiting = [(bytes(top), top_path)]
         while waiting and self._entry_count < MAX_ENTRIES:
             folder, folder_path = waiting.pop()
@@ -137,9 +146,9 @@ class _Finder:
         return further
 
     def _check(self, lead: _Lead, path: bytes) -> bool:
-        """Returns whether the place is a folder."""
+        """Raise `_NoPlace` unless the lead gives a place. Returns whether that is a folder."""
         location, is_folder = lead.location, os.path.isdir(lead.location)
-        if self._selection.verdict(path, is_folder) not in (Treatment.KEEP, Treatment.BY_CONTENT):
+        if not self._may_be_saved(path, is_folder):
             raise _NoPlace(None)
         self._require_outside(lead, path)
         if is_ignored(self._agent, self._root, self._owner, location):
@@ -148,7 +157,7 @@ class _Finder:
         if not why and location not in self._added:
             why = foreign_folders.why_foreign(location, self._owner)
         if why:
-            is_needed = not (lead.link or lead.optional or why == foreign_folders.INSTALLED_CODE)
+            is_needed = lead.is_needed and why != foreign_folders.INSTALLED_CODE
             raise _NoPlace(Remark.UNREADABLE if is_needed else Remark.LEADS_OUT, why)
         self._require_readable(lead, path)
         if inner := [place for place in self._places.values() if place.file.is_relative_to(location)]:
@@ -157,7 +166,11 @@ class _Finder:
             raise _NoPlace(Remark.TOO_LARGE, f"a state has at most {MAX_PLACES} places")
         return is_folder
 
+    def _may_be_saved(self, path: bytes, is_folder: bool) -> bool:
+        return self._selection.verdict(path, is_folder) in (Treatment.KEEP, Treatment.BY_CONTENT)
+
     def _require_outside(self, lead: _Lead, path: bytes) -> None:
+        """Raise `_NoPlace` for a lead into the root or a known place, whose content is saved there already."""
         for top_path, top in ((b"", self._root), *((place.path, place.file) for place in self._places.values())):
             if not lead.location.is_relative_to(top):
                 continue
@@ -168,10 +181,7 @@ class _Finder:
                 raise _NoPlace(Remark.NESTED if is_worth_a_word else None, f"saved as {printable(saved_as)}")
             if not os.path.exists(lead.location):
                 raise _NoPlace(Remark.DANGLING, _why_dangling(lead.location))
-            if self._selection.verdict(saved_as, os.path.isdir(lead.location)) not in (
-                Treatment.KEEP,
-                Treatment.BY_CONTENT,
-            ):
+            if not self._may_be_saved(saved_as, os.path.isdir(lead.location)):
                 raise _NoPlace(Remark.LEADS_OUT, "backups leave it out")
             self._aliases[path] = saved_as
             is_from_elsewhere = top_path and not path.startswith(top_path + b"/")
@@ -189,19 +199,19 @@ class _Finder:
         except PermissionError as error:
             raise _NoPlace(Remark.UNREADABLE, "the agent's owner may not read it") from error
         except OSError as error:
-            is_needed = not (lead.link or lead.optional)
-            raise _NoPlace(Remark.MISSING if is_needed else Remark.DANGLING, _why_dangling(lead.location)) from error
+            remark = Remark.MISSING if lead.is_needed else Remark.DANGLING
+            raise _NoPlace(remark, _why_dangling(lead.location)) from error
 
 
 def _why_dangling(location: Path) -> str:
-    """Resolving a loop of links ends at one of them."""
+    """A resolved path still holds a link only if the links form a loop."""
     if any(map(os.path.islink, (location, *location.parents))):
         return "a loop of links"
     return "nothing is there, or its disk is not mounted"
 
 
 def _is_credential(selection: Selection, path: bytes, location: Path, is_folder: bool) -> bool:
-    """By the link's name, or by that of what it leads to."""
+    """Whether the link's name, or the name of what it leads to, is that of a credential."""
     names = (path, bytes(location).lstrip(b"/"))
     verdicts = (selection.settled(selection.verdict(name, is_folder), bytes(location)) for name in names)
     return Treatment.CREDENTIAL in verdicts

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastgood.format.blocks import ZERO_ID, Content, Put, block_ids, fold, split
+from lastgood.format.tree import Entry
 
 _CHUNK_BYTES = 1 << 20
 ATTEMPTS = 4
+#: A file's times are coarser than the clock, by at most this much.
+CLOCK_SLACK_NS = 2 * 10**9
 
 Stamp = tuple[int, int, int, int]
 
@@ -23,12 +26,17 @@ class FileReading(NamedTuple):
 
 
 def stamp(status: os.stat_result) -> Stamp:
-    """The ctime gives away an edit whose size and mtime were put back."""
+    """What changes when a file does. The ctime gives away an edit whose size and mtime were put back."""
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
+def looks_unchanged(status: os.stat_result, entry: Entry) -> bool:
+    """Whether a file still has the size and the time that its entry gives."""
+    return (status.st_size, status.st_mtime_ns) == (entry.content.size, entry.mtime_ns)
+
+
 def seconds_until_settled(status: os.stat_result) -> float:
-    """A write in the same clock tick as the last one leaves the stamp as it is. After this wait, none can."""
+    """How long to wait until any new write is sure to change the stamp. One in the same clock tick does not."""
     tick = 0.02 if status.st_ctime_ns % 10_000_000 else 2.0
     age = time.time() - status.st_ctime
     return tick - age if -tick < age < tick else 0.0
@@ -84,6 +92,7 @@ def read_stable(
 
 
 def next_data(descriptor: int, position: int, size: int) -> int:
+    """Skip a hole: the position of the next data in a sparse file, or `size` if there is none."""
     try:
         return os.lseek(descriptor, position, os.SEEK_DATA)
     except OSError as error:

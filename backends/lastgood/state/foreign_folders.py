@@ -29,20 +29,14 @@ _SHARED_FOLDERS = (
     *("/mnt", "/media", "/Volumes", *_DISKS_IN_SYSTEM_FOLDERS),
 )
 _SHARED_IN_A_HOME = (
-    ".config",
-    ".cache",
-    ".local/share",
-    ".local/state",
-    "Desktop",
-    "Documents",
-    "Downloads",
-    "Library",
+    *(".config", ".cache", ".local/share", ".local/state"),
+    *("Desktop", "Documents", "Downloads", "Library"),
 )
 _FOLDERS_OF_HOMES = (Path("/home"), Path("/Users"))
 
 
 def why_never_a_place(location: Path, root: Path, agent: Agent, home: Home) -> str:
-    """Empty if the operator may name it under `places`."""
+    """Why a location cannot be a place even if the operator names it under `places`. Empty if it can."""
     if root.is_relative_to(location):
         return "it holds the root itself"
     vaults = [Path(address).expanduser() / agent.name for address in agent.vaults if is_path(address)]
@@ -56,7 +50,7 @@ def why_never_a_place(location: Path, root: Path, agent: Agent, home: Home) -> s
 
 
 def why_foreign(location: Path, owner: Owner) -> str:
-    """Empty if it may be the agent's."""
+    """Why a location is plainly not the agent's. Empty if it may be."""
     homes = {Path(os.path.realpath(home)) for home in (owner.home, Path.home(), "/root")}
     if any(home.is_relative_to(location) for home in homes) or {location, location.parent} & {*_FOLDERS_OF_HOMES}:
         return "a whole home folder"

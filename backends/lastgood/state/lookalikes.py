@@ -49,7 +49,7 @@ def is_pid_file(data: bytes) -> bool:
 
 
 def is_document(name: PurePath, data: bytes) -> bool:
-    """Whether the content shows that it holds no key or token."""
+    """Whether a file's content shows that it is a document, source code or a certificate, with no key or token."""
     if data.startswith(_DOCUMENT_STARTS):
         return True
     if data.startswith(b"PK\x03\x04"):

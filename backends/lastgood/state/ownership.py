@@ -15,43 +15,12 @@ from lastgood.state.places import ancestors
 _OTHER_PROGRAMS = {*map(os.fsencode, ENVIRONMENT_MARKERS), b"CACHEDIR.TAG", b"Local State", b"prefs.js"}
 _OTHER_PROGRAMS_FOLDERS = Matcher(["node_modules/", "site-packages/", "venv/", ".venv/", ".git/"])
 #: These show a project, a browser or downloads, unless the settings say that the folder is the agent's.
-_PROJECT_FILES = {
-    b".git",
-    b".hg",
-    b"package.json",
-    b"pyproject.toml",
-    b"setup.py",
-    b"Cargo.toml",
-    b"go.mod",
-    b"pom.xml",
-}
-_BYSTANDER_FOLDERS = Matcher(
-    f"{name}/"
-    for name in (
-        *(
-            "[Dd]ownloads",
-            "[Dd]ownload",
-            "[Pp]rojects",
-            "project",
-            "repos",
-            "checkouts",
-            "checkout",
-            "src",
-            "worktrees",
-        ),
-        *(
-            "sandbox",
-            "sandboxes",
-            "scratch",
-            "build",
-            "dist",
-            "*browser*",
-            "*[Cc]hrom[ei]*",
-            "*firefox*",
-            "playwright*",
-        ),
-    )
+_PROJECT_FILES = set(b".git .hg package.json pyproject.toml setup.py Cargo.toml go.mod pom.xml".split())
+_PROJECT_FOLDERS = (
+    "[Dd]ownloads/ [Dd]ownload/ [Pp]rojects/ project/ repos/ checkouts/ checkout/ src/ worktrees/ sandbox/ sandboxes/ "
+    "scratch/ build/ dist/ *browser*/ *[Cc]hrom[ei]*/ *firefox*/ playwright*/"
 )
+_BYSTANDER_FOLDERS = Matcher(_PROJECT_FOLDERS.split())
 #: A folder with one of these in it is where an agent lives, even if it is under git.
 _AGENT_FILES = {b"MEMORY.md", b"SOUL.md", b"IDENTITY.md", b"USER.md"}
 _WORKSPACES = Matcher(["workspace*/"])
@@ -68,7 +37,7 @@ class Whose(IntEnum):
 
 
 class Ownership:
-    """It is told of each folder, parents first, and can then be asked about whatever lies in one."""
+    """Says whose a file or folder is. `enter` each folder first, parents before their children."""
 
     def __init__(
         self, agent: Agent, places: Iterable[Place] = (), aliases: Mapping[bytes, bytes] | None = None
@@ -109,12 +78,12 @@ class Ownership:
         return ownership
 
     def enter(self, path: bytes, names: Set[bytes]) -> None:
-        """`names` are those of the things in the folder."""
+        """Judge a folder by its path and by the `names` of the things in it."""
         if path:
             self._folders[path] = self._judge_folder(path, names)
 
     def of_folder(self, path: bytes) -> Whose:
-        """One that could not be entered is judged by its name."""
+        """A folder that was not entered is judged by its name alone."""
         return self._folders[path] if path in self._folders else self._judge_folder(path, set())
 
     def of_file(self, path: bytes) -> Whose:
@@ -135,15 +104,17 @@ class Ownership:
         return whose >= Whose.OWN and not self._volatile.file(path + b"/" if is_folder else path)
 
     def is_own_repository(self, path: bytes) -> bool:
-        """`path` is that of git's own folder. That of a skill which was cloned is no history of the agent's."""
+        """Whether the git folder at `path` is the agent's own history, and not, say, that of a cloned skill."""
         parent = os.path.dirname(path)
         if self._bystanders.file(path + b"/") or (parent and not self.is_own(parent, is_folder=True)):
             return False
         return self.of_folder(parent) is Whose.OWN or self.is_named_folder(parent)
 
     def name_of(self, path: bytes) -> bytes:
-        """The path by which the agent knows it."""
-        for target in (path, *ancestors(path)) if self._link_to else ():
+        """The path by which the agent knows a file: that of the link to it, if the settings name that link."""
+        if not self._link_to:
+            return path
+        for target in (path, *ancestors(path)):
             if target in self._link_to:
                 return self._link_to[target] + path[len(target) :]
         return path
@@ -167,6 +138,6 @@ class Ownership:
 
 
 def _names_exactly(matcher: Matcher, folder: bytes) -> bool:
-    """A pattern for a folder takes all that lies below it too."""
+    """Whether a pattern names this very folder, and not only one above it."""
     parent = os.path.dirname(folder)
     return matcher.file(folder + b"/") and not (parent and matcher.file(parent + b"/"))

@@ -14,6 +14,8 @@ from lastgood.state.owner import Owner
 
 
 class Places:
+    """Maps each path of a state to where it lies on the disk, and to the rights with which it is read."""
+
     def __init__(
         self,
         root: Path,
@@ -40,16 +42,22 @@ class Places:
             if place.made_up and is_within(path, place.made_up)
         }
 
+    @staticmethod
+    def of(state: "Places | Path") -> "Places":
+        """A plain folder counts as a state with no place outside it."""
+        return Places(state) if isinstance(state, Path) else state
+
     @property
     def locations(self) -> list[Path]:
         """The root, and where each other place lies."""
         return [self.root, *(place.file for place in self.outside.values())]
 
     def with_only(self, outside: Iterable[Place]) -> "Places":
+        """The same state, with these places in place of its own."""
         return Places(self.root, outside, owner=self.owner, notes=self.notes, aliases=self.aliases.items())
 
     def place_of(self, path: bytes) -> Place | None:
-        """None for a path that lies in the root."""
+        """The place that a path lies in, or None if it lies in the root."""
         return next((place for place in reversed(self.outside.values()) if is_within(path, place.path)), None)
 
     def file(self, path: bytes | str) -> Path:
@@ -66,7 +74,7 @@ class Places:
         file = self.inside(path)
         if file is None or self.owner is None or self.place_of(os.fsencode(path)) is None:
             return file
-        return file if self.owner.may_write(next(folder for folder in file.parents if folder.exists())) else None
+        return file if self.owner.may_write(nearest_existing(file.parent)) else None
 
     def rights_at(self, path: bytes) -> AbstractContextManager[None]:
         if self.owner and self.owner.has_fewer_rights and self.place_of(path):
@@ -74,19 +82,19 @@ class Places:
         return rights.reading_for_agent()
 
     def opened(self, path: bytes, opening: AbstractContextManager[int]) -> AbstractContextManager[int]:
-        """`opening` with the rights that hold at `path`. Reading from a descriptor then needs none."""
+        """Enter `opening` with the rights that apply at `path`. Reading from its descriptor then needs none."""
         if rights.mandate() or (self.owner and self.owner.has_fewer_rights):
             return _opened_with(self.rights_at(path), opening)
         return opening
 
     def glob(self, pattern: str) -> list[str]:
         """The paths of the regular files that a glob names."""
-        found = {str(file.relative_to(self.root)) for file in self.root.glob(pattern)}
+        paths = {str(file.relative_to(self.root)) for file in self.root.glob(pattern)}
         for place in self.outside.values():
             for rest in _rests(PurePosixPath(pattern).parts, PurePosixPath(os.fsdecode(place.path)).parts):
                 below = place.file.glob(rest) if rest else [place.file]
-                found.update(str(Path(os.fsdecode(place.path), file.relative_to(place.file))) for file in below)
-        return sorted(path for path in found if (file := self.inside(path)) and file.is_file())
+                paths.update(str(Path(os.fsdecode(place.path), file.relative_to(place.file))) for file in below)
+        return sorted(path for path in paths if (file := self.inside(path)) and file.is_file())
 
     def _split(self, path: bytes) -> tuple[Path, bytes]:
         place = self.place_of(path)
@@ -94,9 +102,9 @@ class Places:
 
 
 @contextmanager
-def _opened_with(held: AbstractContextManager[None], opening: AbstractContextManager[int]) -> Iterator[int]:
+def _opened_with(rights_to_use: AbstractContextManager[None], opening: AbstractContextManager[int]) -> Iterator[int]:
     with ExitStack() as stack:
-        with held:
+        with rights_to_use:
             descriptor = stack.enter_context(opening)
         yield descriptor
 
@@ -112,8 +120,16 @@ def ancestors(path: bytes) -> Iterator[bytes]:
         yield (path := path.rpartition(b"/")[0])
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path itself if it exists, or else the nearest folder above it that does."""
+    return next(candidate for candidate in (path, *path.parents) if candidate.exists())
+
+
 def free_path(wanted: bytes, taken: Collection[bytes], root: Path) -> bytes:
-    """For a place that no link leads to. If `wanted` is in use, a number takes the place of its {} or is added."""
+    """Choose an unused path for a place that no link leads to.
+
+    If `wanted` is in use, a number replaces its {} or is added at its end.
+    """
     before, _, after = wanted.partition(b"{}")
     numbers = chain([b""], (b"-%d" % number for number in count(2)))
     candidates = (before + number + after for number in numbers)
@@ -132,7 +148,7 @@ def _holds_anything(file: Path) -> bool:
 
 
 def _rests(pattern: tuple[str, ...], path: tuple[str, ...]) -> Iterator[str]:
-    """What is left of a glob once it has matched a path, for each way in which it can."""
+    """What is left of a glob once its start has matched a path, for each way in which it can."""
     if not path:
         yield "/".join(pattern)
     elif pattern and pattern[0] == "**":

@@ -24,6 +24,7 @@ class Pointed(NamedTuple):
 
 
 def pointed_to(agent: Agent, root: Path, owner: Owner) -> Iterator[Pointed]:
+    """Read the agent's settings files, and give each path that the profile's `pointers` name in them."""
     loaded: dict[Path, Any] = {}
     for pointer in agent.pointers:
         for file in sorted(root.glob(pointer.file)):
@@ -37,8 +38,11 @@ def pointed_to(agent: Agent, root: Path, owner: Owner) -> Iterator[Pointed]:
 
 
 def expanded(typed: str, root: Path, owner: Owner) -> Path:
-    """A root such as X/.openclaw shows that the agent's home is X, whatever its owner's account says."""
-    if not (typed == "~" or typed.startswith("~/")):
+    """Resolve a path from the agent's settings.
+
+    A root such as X/.openclaw shows that ~ means X, whatever the owner's account says.
+    """
+    if typed != "~" and not typed.startswith("~/"):
         return root / os.path.expanduser(typed)
     beside_root = root.parent / typed[2:]
     return beside_root if root.name.startswith(".") and os.path.lexists(beside_root) else owner.home / typed[2:]
@@ -50,7 +54,9 @@ def with_includes(value: Any, folder: Path, owner: Owner, depth: int = 0) -> Any
         return value
     own = {key: with_includes(inner, folder, owner, depth) for key, inner in value.items()}
     named, merged = own.pop("$include", []), dict[str, Any]()
-    for file in (folder / name for name in ([named] if isinstance(named, str) else named)):
+    names = [named] if isinstance(named, str) else named
+    for name in names:
+        file = folder / name
         merged = _overlaid(merged, with_includes(_load(file, owner), file.parent, owner, depth + 1))
     return _overlaid(merged, own)
 
@@ -59,7 +65,7 @@ def _load(file: Path, owner: Owner) -> object:
     with owner.rights() if file.resolve() != file else nullcontext():
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     with open(descriptor, "rb") as opened:
-        return documents.load(file, opened.read(_LARGEST_SETTINGS_BYTES) or b"", is_json5=True)
+        return documents.load(file, opened.read(_LARGEST_SETTINGS_BYTES), is_json5=True)
 
 
 def _overlaid(below: Any, above: Any) -> Any:
@@ -75,8 +81,11 @@ def _values_at(value: Any, keys: list[str], label: str) -> Iterator[tuple[str, s
             name = inner.get("id") if isinstance(inner, dict) else None
             yield from _values_at(inner, keys[1:] if keys[:1] == ["*"] else keys, str(name or label))
     elif isinstance(value, dict) and keys:
-        for key in value if keys[0] == "*" else value.keys() & {keys[0]}:
-            yield from _values_at(value[key], keys[1:], str(key) if keys[0] == "*" else label)
+        if keys[0] == "*":
+            for key, inner in value.items():
+                yield from _values_at(inner, keys[1:], str(key))
+        elif keys[0] in value:
+            yield from _values_at(value[keys[0]], keys[1:], label)
     elif isinstance(value, str) and not keys and value.strip() and value.isprintable():
         yield label, value.strip()
 

@@ -22,6 +22,8 @@ class Treatment(Enum):
 
 
 class Selection:
+    """The patterns of a `Scope`, compiled to say how a backup treats each path."""
+
     def __init__(self, scope: Scope) -> None:
         self._credentials = compile_paths(scope.credentials)
         self._junk = compile_paths(scope.junk)
@@ -35,7 +37,7 @@ class Selection:
         self._included_paths = [pattern.strip("/").split("/") for pattern in scope.include if "/" in pattern.strip("/")]
 
     def verdict(self, path: bytes, is_folder: bool) -> Treatment:
-        name = os.fsdecode(path) + "/" * is_folder
+        name = os.fsdecode(path + b"/" if is_folder else path)
         if not self._any_rule.search(name):
             return Treatment.KEEP
         if self._credentials.search(name):

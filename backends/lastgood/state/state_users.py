@@ -10,10 +10,8 @@ import psutil
 
 from lastgood.base import open_files, rights
 from lastgood.base.text import printable
-from lastgood.config.settings import Scope
 from lastgood.state.places import Places
-from lastgood.state.selection import Selection
-from lastgood.state.walk import AREA_IN_ROOT, walk
+from lastgood.state.walk import AREA_IN_ROOT, list_tree
 
 _OWN_COMMAND_LINE = re.compile(r" -m lastgood\.hosts\.server |lastgood( --audit)? host serve$")
 
@@ -35,34 +33,35 @@ class Holders(msgspec.Struct, frozen=True):
 
 @rights.own_rights()
 def find_holders(state: Places) -> Holders:
+    """Find the processes, other than lastgood's, that have a file of the state open or locked, or work in its root."""
     # The shell that the operator typed into may well stand in the root. It writes nothing there.
-    own = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
-    found: dict[int, Holder] = {}
+    our_ancestry = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
+    holders: dict[int, Holder] = {}
     uninspected, ours = 0, set[int]()
     for process in psutil.process_iter():
         try:
-            if holds := _what_it_holds(process, state, count_working_folder=process.pid not in own):
+            if holds := _what_it_holds(process, state, count_working_folder=process.pid not in our_ancestry):
                 if _is_lastgood(process):
                     ours.add(process.pid)
                     continue
-                found[process.pid] = Holder(process.pid, _name_of(process.pid), holds)
+                holders[process.pid] = Holder(process.pid, _name_of(process.pid), holds)
         except psutil.NoSuchProcess:
             continue
         except (psutil.AccessDenied, OSError):
             uninspected += 1
     # Those of another user, and those in a container, which have other names for the same files.
-    return Holders(tuple((_lock_holders(state, {*found, *ours}) | found).values()), uninspected)
+    return Holders(tuple((_lock_holders(state, {*holders, *ours}) | holders).values()), uninspected)
 
 
 def _is_lastgood(process: psutil.Process) -> bool:
-    """A backup or a look at the state, or the git that it asks. A restore waits for those by a lock."""
+    """Whether it is another lastgood that reads the state, or the git that one asks. A lock keeps those apart."""
     reader = process.parent() if process.name() == "git" else process
     words = " ".join(reader.cmdline()) if reader else ""
     return _OWN_COMMAND_LINE.search(words) is not None
 
 
 def _what_it_holds(process: psutil.Process, state: Places, *, count_working_folder: bool) -> str:
-    """A place outside the root is the owner's too, so a shell that merely stands in one is no sign of the agent."""
+    """Say in words how a process uses the state, if it does. Standing in a place outside the root is no use of it."""
     for path in open_files.of_process(process.pid):
         if path.startswith(f"{state.root}/"):
             return f"has {printable(os.path.relpath(path, state.root))} open"
@@ -80,17 +79,18 @@ def _name_of(pid: int) -> str:
 
 
 def _lock_holders(state: Places, known: set[int]) -> dict[int, Holder]:
-    """An open SQLite database is a locked one, and Linux shows every user's locks."""
+    """Find the processes that lock a file of the state. SQLite locks what it has open, and Linux shows all locks."""
     locks = {file: pids - known for file, pids in open_files.locks().items()}
     locks = {file: pids for file, pids in locks.items() if not all(_lies_elsewhere(file, pid, state) for pid in pids)}
-    holders = {}
-    for found in walk(state, Selection(Scope())) if locks else ():
-        # That is the lock of the restore itself.
-        if found.path == AREA_IN_ROOT.encode():
-            continue
-        for pid in () if isinstance(found.status, OSError) else locks.get(open_files.identity(found.status), ()):
-            holders[pid] = Holder(pid, _name_of(pid), f"has a lock on {printable(found.path)}")
-    return holders
+    if not locks:
+        return {}
+    return {
+        pid: Holder(pid, _name_of(pid), f"has a lock on {printable(path)}")
+        for path, status, _ in list_tree(state)
+        # The restore itself locks its work area.
+        if path != AREA_IN_ROOT.encode()
+        for pid in locks.get(open_files.identity(status), ())
+    }
 
 
 def _lies_elsewhere(file: open_files.FileIdentity, pid: int, state: Places) -> bool:
@@ -106,8 +106,9 @@ def _lies_elsewhere(file: open_files.FileIdentity, pid: int, state: Places) -> b
 
 @rights.own_rights()
 def open_paths(folder: Path) -> set[Path]:
-    found: set[Path] = set()
+    """The files below a folder that some process has open."""
+    paths: set[Path] = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            found.update(path for file in process.open_files() if (path := Path(file.path)).is_relative_to(folder))
-    return found
+            paths.update(path for file in process.open_files() if (path := Path(file.path)).is_relative_to(folder))
+    return paths

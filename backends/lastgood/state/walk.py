@@ -1,9 +1,9 @@
-"""Listing a live state. No link is followed, but each of its places stands where the link to it does."""
+"""Listing a state. No link is followed, except that a place appears at the path of the link that leads to it."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ AREA_AT_PLACE = ".lastgood-place-"
 
 
 class Found(NamedTuple):
+    """A name in a folder, with what a backup does about it."""
+
     path: bytes
     name: bytes
     #: The error, if the entry vanished or may not be looked at.
@@ -33,23 +35,35 @@ class Found(NamedTuple):
     opened_as: bytes
 
 
+class Listed(NamedTuple):
+    """A file, folder or link that could be looked at."""
+
+    path: bytes
+    status: os.stat_result
+    verdict: Treatment
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.status.st_mode)
+
+
 def real_root(agent: Agent) -> Path:
     return Path(agent.root).expanduser().resolve()
 
 
 def selection_for(agent: Agent, home: Home) -> Selection:
-    """Should lastgood's own home or a vault lie in the root, it is left out as well."""
+    """What a backup of the agent leaves out. That includes lastgood's home or a vault, if it lies in the root."""
     root = real_root(agent)
     own = [*home.folders, *(Path(address).expanduser() for address in agent.vaults if is_path(address))]
     inside = [folder.relative_to(root) for folder in map(Path.resolve, own) if root in folder.parents]
-    literal = tuple("/" + "".join(f"\\{c}" if c in "\\*?[] " else c for c in str(folder)) for folder in inside)
+    literal = tuple("/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", str(folder)) for folder in inside)
     junk = (*agent.junk, f"/{AREA_IN_ROOT}/", f"{AREA_AT_PLACE}*/", "lost+found/")
     scope: Scope = msgspec.structs.replace(agent, credentials=agent.credentials + literal, junk=junk)
     return Selection(scope)
 
 
 def list_folder(places: Places, descriptor: int, path: bytes, selection: Selection) -> list[Found]:
-    """In order of name, which puts a database ahead of its -wal file."""
+    """List one open folder, with its places. The order is by name, which puts a database ahead of its -wal file."""
 
     def look_at(name: bytes, opened_as: bytes) -> Found:
         status: os.stat_result | OSError
@@ -62,13 +76,13 @@ def list_folder(places: Places, descriptor: int, path: bytes, selection: Selecti
 
     with places.rights_at(path):
         names = [] if path in places.made_up else map(os.fsencode, os.listdir(descriptor))
-        found = {name: look_at(name, name) for name in names}
+        children = {name: look_at(name, name) for name in names}
     for child in (*places.made_up, *places.outside):
         parent, _, name = child.rpartition(b"/")
         if parent == path:
             with places.rights_at(child):
-                found[name] = look_at(name, bytes(places.root if child in places.made_up else places.file(child)))
-    return [found[name] for name in sorted(found)]
+                children[name] = look_at(name, bytes(places.root if child in places.made_up else places.file(child)))
+    return [children[name] for name in sorted(children)]
 
 
 def is_folder(status: os.stat_result | OSError) -> bool:
@@ -77,28 +91,36 @@ def is_folder(status: os.stat_result | OSError) -> bool:
 
 def walk(state: Places | Path, selection: Selection) -> Iterator[Found]:
     """Everything in a state or a plain folder, parents first. A folder that is left out is named, and not entered."""
-    places = Places(state) if isinstance(state, Path) else state
+    places = Places.of(state)
 
     def below(opened_as: bytes, parent: int | None, path: bytes) -> Iterator[Found]:
         try:
             with places.opened(path, opened_folder(opened_as, parent)) as descriptor:
-                for found in list_folder(places, descriptor, path, selection):
-                    yield found
-                    if found.verdict is Treatment.KEEP and is_folder(found.status) and path.count(b"/") < MAX_DEPTH:
-                        yield from below(found.opened_as, descriptor, found.path)
+                for child in list_folder(places, descriptor, path, selection):
+                    yield child
+                    if child.verdict is Treatment.KEEP and is_folder(child.status) and path.count(b"/") < MAX_DEPTH:
+                        yield from below(child.opened_as, descriptor, child.path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return
 
     reached = set()
-    for found in below(bytes(places.root), None, b""):
-        if found.path in places.outside:
-            reached.add(found.path)
-        yield found
+    for child in below(bytes(places.root), None, b""):
+        if child.path in places.outside:
+            reached.add(child.path)
+        yield child
     # A place outlasts the root, and the folder that held the link to it.
     for path, place in places.outside.items():
         if path not in reached and os.path.lexists(place.file):
             status = place.file.lstat()
-            top = Found(path, os.path.basename(path), status, Treatment.KEEP, place.location)
-            for found in chain([top], below(place.location, None, path) if is_folder(status) else ()):
-                reached.add(found.path)
-                yield found
+            yield Found(path, os.path.basename(path), status, Treatment.KEEP, place.location)
+            if is_folder(status):
+                for child in below(place.location, None, path):
+                    reached.add(child.path)
+                    yield child
+
+
+def list_tree(state: Places | Path, selection: Selection | None = None) -> Iterator[Listed]:
+    """Like `walk`, but skips what cannot be looked at. Without a selection, it leaves nothing else out."""
+    for path, _, status, verdict, _ in walk(state, selection or Selection(Scope())):
+        if not isinstance(status, OSError):
+            yield Listed(path, status, verdict)

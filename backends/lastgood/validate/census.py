@@ -3,23 +3,19 @@
 import heapq
 import os
 import time
-from collections.abc import Iterator, Set
-from contextlib import suppress
+from collections.abc import Container, Iterable, Set
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import Any, TypeVar
 
 import apsw
 import msgspec
 
-from lastgood.base.nofollow import opened_file
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
 from lastgood.format.blocks import Content
 from lastgood.format.measures import (
     COMPARED,
     SAMPLE_DIGITS,
-    Form,
     Inventory,
     Measure,
     PartIds,
@@ -31,8 +27,12 @@ from lastgood.format.measures import (
 from lastgood.format.tree import Entry, Kind
 from lastgood.runtimes import schemas
 from lastgood.state.databases.sqlite_files import SIDECARS, is_named_like_one
-from lastgood.state.kinds import documents, git, plain_files
-from lastgood.state.kinds.sqlite import Answers, Databases, looks_pruned
+from lastgood.state.kinds import git
+from lastgood.state.kinds.interface import Measures, PartReader, Scan
+from lastgood.state.kinds.plain_files import PlainFiles
+from lastgood.state.kinds.queue_items import matcher_pattern
+from lastgood.state.kinds.schedules import Schedules
+from lastgood.state.kinds.sqlite import Databases
 from lastgood.state.ownership import Ownership, Whose
 from lastgood.state.places import Places, ancestors
 from lastgood.validate.high_water_marks import Baseline
@@ -50,6 +50,8 @@ Ranked = TypeVar("Ranked", str, tuple[Any, ...])
 
 @dataclass
 class _Folder:
+    """The running totals of a folder that may become a part."""
+
     is_vital: bool
     is_pruned: bool
     files: int = 0
@@ -64,6 +66,8 @@ class _Folder:
 
 
 class Census:
+    """Chooses the parts of a state and measures them. A scan calls `enter` and `add`, and then `inventory`."""
+
     def __init__(self, agent: Agent, places: Places, ids: PartIds, past: Baseline) -> None:
         self.places = places
         self.ownership = Ownership(agent, places.outside.values(), places.aliases)
@@ -85,26 +89,25 @@ class Census:
         self._wanted_samples = {sample for measure in measures for sample in each_hash(measure.samples)}
         self._wanted_names = {name for measure in measures for name in each_hash(measure.marker)}
         self._found_names: set[str] = set()
-        self._plain_files = plain_files.PlainFiles(agent)
         self._sqlite = Databases(agent)
-        self._answers: dict[bytes, Answers] = {}
         self._folders: dict[bytes, _Folder] = {}
         #: For each folder, those at or above it that are measured.
         self._counting: dict[bytes, list[_Folder]] = {}
-        #: Heaps, whose least important file is dropped.
-        self._members: list[tuple[tuple[bool, bool, Whose, int], bytes, Entry]] = []
+        #: Two heaps, which drop their least important file: those that become parts, and those changed last.
+        self._chosen_files: list[tuple[tuple[bool, bool, Whose, int], bytes, Entry]] = []
         self._newest: list[tuple[int, int, bytes]] = []
         self._shrunk: dict[bytes, Entry] = {}
         self._schedule_files: dict[bytes, Entry] = {}
         self._started_ns = time.time_ns()
         queues = [queue for queue in agent.queues if not (queue.database or queue.hold or queue.only_list)]
-        self._volatile = Matcher((*agent.volatile, *(f"/{queue.files}" for queue in queues if queue.files)))
-        self._passing = Matcher((*agent.half_published, *agent.clear, *(f"/{one.file}" for one in queues if one.file)))
+        self._volatile = Matcher((*agent.volatile, *(matcher_pattern(queue) for queue in queues if queue.files)))
+        queue_files = [matcher_pattern(queue) for queue in queues if queue.file]
+        self._passing = Matcher((*agent.half_published, *agent.clear, *queue_files))
         self._schedules = Matcher(agent.schedules)
         self._pruned = Matcher(agent.pruned)
 
     def enter(self, path: bytes, names: Set[bytes]) -> None:
-        """Parents come first. `names` are those of the things in the folder."""
+        """Take note of a folder, and of the `names` of the things in it. Parents must come first."""
         self.ownership.enter(path, names)
         if git.is_repository(names):
             self.repositories.append(path)
@@ -122,6 +125,7 @@ class Census:
         self._counting[path] = above
 
     def add(self, path: bytes, entry: Entry) -> None:
+        """Take note of a file or database in a folder that has been entered."""
         self.files += 1
         self.bytes += entry.content.size
         if entry.kind is Kind.DATABASE or is_named_like_one(path):
@@ -141,48 +145,59 @@ class Census:
             self._consider_as_part(path, part, entry, whose)
 
     def ask_profile(self, path: bytes, connection: apsw.Connection) -> str:
-        """For a sound database. Returns what the profile does not know about it."""
+        """Run the profile's queries on a sound database. Returns what the profile does not know about it, in words."""
         since = self._past.previous.time.timestamp() if self._past.previous else 0
-        self._answers[path] = self._sqlite.ask(path, connection, since)
+        self._sqlite.ask(path, connection, since)
         return schemas.what_is_unknown(self._agent, path, connection)
 
     def inventory(self) -> Inventory:
+        """Measure the chosen parts, each by the reader of its kind."""
         parts = dict(self._folder_measures())
-        files = {path: entry for _, path, entry in self._members} | self._shrunk
-        found = [
-            *((path, self._file_measure(path, entry)) for path, entry in files.items()),
-            *((path, self._schedule_measure(path, entry)) for path, entry in self._schedule_files.items()),
-            *((path, self._git_measure(path)) for path in self.repositories if self.ownership.is_own_repository(path)),
+        files = {path: entry for _, path, entry in self._chosen_files} | self._shrunk
+        databases = [path for path, entry in self.databases.items() if entry.database and self.ownership.is_own(path)]
+        readers: list[tuple[PartReader, Iterable[bytes]]] = [
+            (PlainFiles(self._agent), files),
+            (Schedules(self._agent), self._schedule_files),
+            (git.Repositories(), filter(self.ownership.is_own_repository, self.repositories)),
+            (self._sqlite, databases),
         ]
-        for path, measure in found:
-            parts[self.ids.of(path)] = msgspec.structs.replace(measure, parent=self._parent_of(path, parts))
-        for path, entry in self.databases.items():
-            if entry.database and self.ownership.is_own(path):
-                answers = self._answers.get(path, Answers())
-                parts |= self._sqlite.measure(path, entry, answers, self.ids, self._watched)
+        entries = files | self._schedule_files | self.databases
+        scan = Scan(self.places, self.ownership, self.ids, entries, self._past.inventory, self._watched)
+        for reader, paths in readers:
+            for path in paths:
+                for part, measure in reader.measures(scan, path):
+                    # A database belongs to no folder, and its tables name it as their parent.
+                    if reader is not self._sqlite:
+                        measure = msgspec.structs.replace(measure, parent=self._parent_of(path, parts))
+                    parts[part] = measure
         newest = {self.ids.of(path): mtime_ns // 10**9 for mtime_ns, _, path in sorted(self._newest, reverse=True)}
         return Inventory(parts=parts, all_files=self.files, newest=newest)
 
     def looks_pruned(self, name: PartName, last: Measure) -> bool:
         """Whether what is left of a part looks like the work of the agent's own housekeeping."""
         if name.within:
-            return name.path in self._answers and looks_pruned(self._answers[name.path], name.within)
+            return self._sqlite.looks_pruned(name.path, name.within)
         return last.kind is PartKind.FOLDER and bool(last.marker) and each_hash(last.marker) <= self._found_names
 
     def no_longer_counts(self, name: PartName, kind: PartKind) -> bool:
         """Whether today's settings, or what now lies in its folder, make it none of the agent's own parts."""
         if kind is PartKind.REPOSITORY:
             return not self.ownership.is_own_repository(name.path)
-        if name.within and not self._sqlite.counts(name.path, name.within):
+        if name.within and not self._sqlite.holds_records(name.path, name.within):
             return True
         is_folder = kind is PartKind.FOLDER
         is_passing = self._volatile.file(name.path + b"/" if is_folder else name.path)
         return bool(name.path) and (is_passing or not self.ownership.is_own(name.path, is_folder=is_folder))
 
     def _is_watched(self, path: bytes) -> bool:
-        return self.ids.peek(path) in self._watched and bool(self.ids.of(path))
+        if self.ids.peek(path) not in self._watched:
+            return False
+        # This remembers its name, for any message about it.
+        self.ids.of(path)
+        return True
 
     def _count(self, path: bytes, part: str, entry: Entry) -> None:
+        """Add a file to the totals of the folders above it."""
         # Databases and schedules swell and shrink, and have measures of their own.
         size = 0 if entry.kind is Kind.DATABASE or self._schedules.file(path) else entry.content.size
         second = entry.mtime_ns // 10**9
@@ -220,11 +235,10 @@ class Census:
         elif entry.content.size:
             is_lasting = not any(folder.is_pruned for folder in self._counting.get(os.path.dirname(path), ()))
             if is_lasting or is_vital:
-                _keep_greatest(
-                    self._members, ((is_vital, bool(marks), whose, entry.content.size), path, entry), _MOST_FILES
-                )
+                importance = (is_vital, bool(marks), whose, entry.content.size)
+                _keep_greatest(self._chosen_files, (importance, path, entry), _MOST_FILES)
 
-    def _folder_measures(self) -> Iterator[tuple[str, Measure]]:
+    def _folder_measures(self) -> Measures:
         def counts(path: bytes, folder: _Folder) -> bool:
             is_large_enough = b"/" not in path or folder.is_vital or folder.files >= self._agent.suspect.min_files
             return not path or self._is_watched(path) or bool(folder.files and is_large_enough)
@@ -242,7 +256,7 @@ class Census:
                 folder.bytes,
                 folder.is_vital and not folder.is_pruned,
                 samples="".join(folder.samples),
-                parent=self._parent_of(path, kept.keys()),
+                parent=self._parent_of(path, kept),
                 marker="".join(name for _, name in folder.newest),
                 largest=folder.largest,
                 span=folder.span,
@@ -250,62 +264,8 @@ class Census:
             )
             yield part, measure
 
-    def _parent_of(self, path: bytes, parts: Set[str] | dict[str, Measure]) -> str:
+    def _parent_of(self, path: bytes, parts: Container[str]) -> str:
         return next((part for part in map(self.ids.peek, ancestors(path)) if part in parts), "")
-
-    def _last(self, path: bytes, kind: PartKind) -> Measure | None:
-        last = self._past.inventory.parts.get(self.ids.peek(path))
-        return last if last and last.kind is kind else None
-
-    def _file_measure(self, path: bytes, entry: Entry) -> Measure:
-        last, is_vital, marker = (
-            self._last(path, PartKind.FILE),
-            self.ownership.is_named(path),
-            entry.content.id[:6].hex(),
-        )
-        if last and (last.marker, last.is_vital) == (marker, is_vital):
-            return last
-        start = self._as_saved(path, entry, plain_files.MEASURED_BYTES)
-        if start is None:
-            known = last or Measure(PartKind.FILE, form=Form.BYTES)
-            return msgspec.structs.replace(known, bytes=entry.content.size, is_vital=is_vital, content="", marker="")
-        name = PurePath(os.fsdecode(self.ownership.name_of(path)))
-        measure = self._plain_files.measure(name, start, entry.content.size, self.ids, is_vital=is_vital)
-        return msgspec.structs.replace(measure, marker=marker)
-
-    def _schedule_measure(self, path: bytes, entry: Entry) -> Measure:
-        data = self._as_saved(path, entry, documents.LARGEST_BYTES)
-        if data is None:
-            return self._last(path, PartKind.SCHEDULE) or Measure(PartKind.SCHEDULE)
-        jobs = plain_files.jobs_in(PurePath(os.fsdecode(path)), data)
-        return Measure(PartKind.SCHEDULE, max(0, jobs - self._one_shot_jobs(path)))
-
-    def _one_shot_jobs(self, path: bytes) -> int:
-        """They go once they have run, and that empties no schedule."""
-        for queue in self._agent.queues:
-            if queue.file and queue.removed_when_done and Matcher([f"/{queue.file}"]).file(path):
-                from lastgood.state.kinds import queue_stores
-
-                with suppress(OSError, ValueError, apsw.Error):
-                    return sum(
-                        row.accepted for row in queue_stores.store_at(queue, self.places, os.fsdecode(path)).rows()
-                    )
-        return 0
-
-    def _git_measure(self, path: bytes) -> Measure:
-        measure = git.measure(self.places.file(path), self.places.owner)
-        return measure or self._last(path, PartKind.REPOSITORY) or Measure(PartKind.REPOSITORY, is_vital=True)
-
-    def _as_saved(self, path: bytes, entry: Entry, most_bytes: int) -> bytes | None:
-        """The start of a file, or None if that has changed since it was saved."""
-        if not entry.content.size:
-            return b""
-        with suppress(OSError), self.places.opened(path, opened_file(self.places.file(path))) as descriptor:
-            data = os.pread(descriptor, min(most_bytes, entry.content.size), 0)
-            status = os.fstat(descriptor)
-            if (status.st_size, status.st_mtime_ns) == (entry.content.size, entry.mtime_ns):
-                return data
-        return None
 
 
 def _start_of_id(entry: Entry) -> str:

@@ -23,11 +23,15 @@ _RESEEDED_TEXTS = 3
 @dataclass
 class ComparisonResult:
     faults: list[Fault] = field(default_factory=list)
+    #: The parts that have shrunk for a reason, so that their high-water marks start anew.
     rebased: list[str] = field(default_factory=list)
+    #: The snapshots that expiry must keep, since they hold the mark of a part that may be leaking.
     keeps: list[int] = field(default_factory=list)
 
 
 class Comparison:
+    """Compares the census of a new snapshot with the baseline, and finds its faults."""
+
     def __init__(
         self,
         limits: Thresholds,
@@ -51,24 +55,25 @@ class Comparison:
         self._bytes_explained: Counter[str] = Counter()
 
     def run(self, unseen: Set[str], *, has_same_settings: bool) -> ComparisonResult:
-        """`unseen` are the parts that this backup could not read. They are neither lost nor found."""
+        """`unseen` are the parts that this backup could not read. They count as neither lost nor back."""
         outcome, marks = self._outcome, self._past.marks
         outcome.faults += [fault for fault in self._past.standing_losses if not self._is_over(fault)]
         reseeded = self._reseeded()
-        for part in sorted(marks, key=self._turn):
+        for part in sorted(marks, key=self._order):
             if unseen & {part, *self._parents(part)}:
                 self._settle(part)
             elif not self._is_in_settled_database(part):
                 self._compare(part, reseeded.get(part))
-        for part in (part for part in marks if part not in self._settled and part in self._now.parts):
-            self._compare_shape(part, has_same_settings=has_same_settings)
+        for part in marks:
+            if part not in self._settled and part in self._now.parts:
+                self._compare_shape(part, has_same_settings=has_same_settings)
         if not any(fault.since == self._seq for fault in outcome.faults):
             outcome.faults += self._files_gone_back()
         outcome.keeps = self._keeps()
         return outcome
 
-    def _turn(self, part: str) -> tuple[int, int]:
-        """Of folders, the deepest come first."""
+    def _order(self, part: str) -> tuple[int, int]:
+        """The order in which parts are compared: by kind, and the deepest first."""
         return list(PartKind).index(self._last(part).kind), -len(list(self._parents(part)))
 
     def _last(self, part: str) -> Measure:
@@ -85,7 +90,9 @@ class Comparison:
         return now if now and now.kind is kind else None
 
     def _is_in_settled_database(self, part: str) -> bool:
-        return any(self._last(one).kind is not PartKind.FOLDER for one in self._parents(part) if one in self._settled)
+        return any(
+            self._last(parent).kind is not PartKind.FOLDER for parent in self._parents(part) if parent in self._settled
+        )
 
     def _compare(self, part: str, known: Loss | None) -> None:
         marks, last = self._past.marks[part], self._last(part)
@@ -104,7 +111,7 @@ class Comparison:
         self._outcome.faults.append(msgspec.structs.replace(fault, is_gone=is_gone, holders=holders))
 
     def _settle(self, part: str) -> None:
-        """The folders above it are not blamed for the same fall."""
+        """Mark a part's fall as dealt with, so that the folders above it are not blamed for the same fall."""
         self._settled.add(part)
         marks, last = self._past.marks[part], self._last(part)
         now = self._current(part, last.kind)
@@ -122,18 +129,23 @@ class Comparison:
                 self._outcome.rebased.append(parent)
 
     def _is_explained_below(self, part: str, now: Measure | None) -> bool:
+        """Whether a folder has lost nothing beyond what has been settled for the parts in it."""
         files, size = self._files_explained[part], self._bytes_explained[part]
         if not (files or size):
             return False
-        less = [
+        lowered = [
             HighWaterMark(
-                msgspec.structs.replace(one, count=max(0, one.count - files), bytes=max(0, one.bytes - size)), seq
+                msgspec.structs.replace(
+                    measure, count=max(0, measure.count - files), bytes=max(0, measure.bytes - size)
+                ),
+                seq,
             )
-            for one, seq in self._past.marks[part]
+            for measure, seq in self._past.marks[part]
         ]
-        return loss_in(less, now, self._limits) is None
+        return loss_in(lowered, now, self._limits) is None
 
     def _has_a_reason(self, part: str, last: Measure, now: Measure | None) -> bool:
+        """Whether a fall comes from new settings, the agent's housekeeping, a move, a merge or a rename."""
         if self._no_longer_counts(part, last.kind):
             return True
         name = self._census.ids.names.get(part)
@@ -153,21 +165,21 @@ class Comparison:
         return name is not None and (self._census.no_longer_counts(name, kind) or self._is_left_out(name, kind))
 
     def _has_moved(self, last: Measure, now: Measure | None) -> bool:
-        """What the agent looks for by name may only move to another folder that it knows."""
+        """Whether a folder's files lie elsewhere now. A vital one may only move to another folder that is named."""
         wanted, least = each_hash(last.samples), Whose.NAMED if last.is_vital else Whose.BYSTANDER
-        found = [sample for sample in wanted if self._census.found_samples.get(sample, -1) >= least]
-        left = last.count - (now.count if now else 0)
-        are_all_there = self._now.all_files > self._past.inventory.all_files - left / 2
-        return left > 0 and are_all_there and bool(found) and len(found) >= 5 / 6 * len(wanted)
+        seen_again = [sample for sample in wanted if self._census.found_samples.get(sample, -1) >= least]
+        departed = last.count - (now.count if now else 0)
+        are_all_there = self._now.all_files > self._past.inventory.all_files - departed / 2
+        return departed > 0 and are_all_there and bool(seen_again) and len(seen_again) >= 5 / 6 * len(wanted)
 
     def _was_merged(self, last: Measure, now: Measure | None) -> bool:
-        """Many notes have become one long one."""
+        """Whether a folder's many notes have become one long one."""
         if now is None:
             return False
         return now.largest > 2 * last.largest and now.bytes > (1 - self._limits.text_loss) * last.bytes
 
     def _was_renamed(self, last: Measure) -> bool:
-        """A database, table or column is gone, and new ones beside it hold as much. Upgrades do that."""
+        """Whether new ones beside a missing database, table or column hold as much as it did. Upgrades do that."""
         if last.kind not in (PartKind.DATABASE, PartKind.TABLE, PartKind.COLUMN):
             return False
         new = [
@@ -176,12 +188,12 @@ class Comparison:
             if (measure.kind, measure.parent) == (last.kind, last.parent) and part not in self._past.inventory.parts
         ]
         if last.kind is PartKind.DATABASE:
-            return any(one.samples == last.samples and one.count >= last.count for one in new)
-        holds_its_rows = sum(one.count for one in new) >= _SHRINKING * last.count
-        return holds_its_rows and sum(one.bytes for one in new) >= (1 - self._limits.loss) * last.bytes
+            return any(measure.samples == last.samples and measure.count >= last.count for measure in new)
+        holds_its_rows = sum(measure.count for measure in new) >= _SHRINKING * last.count
+        return holds_its_rows and sum(measure.bytes for measure in new) >= (1 - self._limits.loss) * last.bytes
 
     def _reseeded(self) -> dict[str, Loss]:
-        """Texts whose fall would be ordinary on its own."""
+        """Losses in several texts that were cut down at once, each by an amount that would be ordinary on its own."""
         replaced, gutted, limits = {}, {}, self._limits
         for part, [(last, seq), *_] in self._past.marks.items():
             now = self._current(part, PartKind.FILE)
@@ -195,12 +207,12 @@ class Comparison:
         return replaced | gutted if len(replaced) + len(gutted) >= _RESEEDED_TEXTS else {}
 
     def _compare_shape(self, part: str, *, has_same_settings: bool) -> None:
-        """The settings say which tables count, so under others only the version can be compared."""
+        """Report a database whose schema or counters went back. Under other settings, only its version is compared."""
         [(last, seq), *earlier], now = self._past.marks[part], self._now.parts[part]
         if last.shape is None or now.shape is None:
             return
-        changed = (one for one in self._settled if one not in self._pruned)
-        has_changed_tables = any(part in self._parents(one) for one in changed)
+        changed = (other for other in self._settled if other not in self._pruned)
+        has_changed_tables = any(part in self._parents(other) for other in changed)
         is_comparable = has_same_settings and not has_changed_tables and now.shape.version == last.shape.version
         # The same bytes alone prove nothing: a queue that was drained and vacuumed gives those too.
         is_older_copy = now.count < last.count and any(mark.measure.content == now.content for mark in earlier)
@@ -212,6 +224,7 @@ class Comparison:
             self._report(part, Loss(Reason.ROLLED_BACK, "row", last.count, now.count, seq))
 
     def _files_gone_back(self) -> Iterator[Fault]:
+        """Report a host that was rolled back: the files that were changed last have become older."""
         then, previous = self._past.inventory, self._past.previous
         older = [part for part, second in then.newest.items() if self._census.modified.get(part, second) < second]
         has_nothing_newer = max(self._now.newest.values(), default=0) < max(then.newest.values(), default=0)
@@ -221,7 +234,7 @@ class Comparison:
             yield Fault(part=older[0], reason=Reason.ROLLED_BACK, since=self._seq, holders=(previous.seq,))
 
     def _is_over(self, fault: Fault) -> bool:
-        """Growing back to the old size is not enough. The old rows, lines or files themselves must be there."""
+        """Whether a loss has been undone. Growing back is not enough: the old rows, lines or files must be there."""
         if fault.reason is Reason.NO_PLACE:
             return fault.part not in self._now.missing
         if fault.kind is None or fault.reason is Reason.ROLLED_BACK:
@@ -232,11 +245,8 @@ class Comparison:
         if not before or now is None or loss_in(before, now, self._limits):
             return False
         last = before[0].measure
-        if (
-            now.shape
-            and last.shape
-            and (now.shape.version, now.shape.columns) < (last.shape.version, last.shape.columns)
-        ):
+        new, old = now.shape, last.shape
+        if new and old and (new.version, new.columns) < (old.version, old.columns):
             return False
         if fault.reason in (Reason.RESET, Reason.CONTENT) and now.bytes < _SHRINKING * last.bytes:
             return False
@@ -247,6 +257,7 @@ class Comparison:
         return is_back and (not last.samples or fault.reason is Reason.UNREADABLE or any(shared))
 
     def _keeps(self) -> list[int]:
+        """The snapshots with the high-water marks of the parts that have shrunk most, short of a loss."""
         falls = [
             fall_of(marks, self._now.parts[part], Reason.ROWS, "byte" if self._last(part).bytes else "row")
             for part, marks in self._past.marks.items()

@@ -45,6 +45,8 @@ class Contents(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 class Examination(msgspec.Struct, kw_only=True):
+    """What reading a whole snapshot has found."""
+
     hashed: int = 0
     #: Files that differ from the snapshot. The disk that they were written to is at fault, not the snapshot.
     altered: list[str] = []
@@ -76,50 +78,55 @@ def examine(
     as_written: bool = True,
     if_sound: Callable[[bytes], None] = lambda path: None,
 ) -> Examination:
-    """Changes nothing, and hands each sound database on to `if_sound`. A bystander is only read back.
+    """Read back and check each file of the copy `top`, without changing it. A bystander is only read back.
 
-    Without `as_written`, the files have since been edited on purpose.
+    Each sound database is handed to `if_sound`. Pass `as_written=False` if the files have since been edited on purpose,
+    so that they are not compared with the snapshot.
     """
-    held, ownership = contents.files, contents.ownership(agent)
-    unmet = requirements.unmet(agent.required, held, dict(contents.aliases))
-    result = Examination(hashed=len(held) * as_written, unmet=unmet)
-    # An earlier attempt may have cleared a lock, or set a queued file aside.
-    held = (
-        held if as_written else {path: entry for path, entry in held.items() if os.path.exists(top / os.fsdecode(path))}
-    )
+    files, ownership = contents.files, contents.ownership(agent)
+    unmet = requirements.unmet(agent.required, files, dict(contents.aliases))
+    result = Examination(hashed=len(files) if as_written else 0, unmet=unmet)
+    if not as_written:
+        # An earlier attempt may have cleared a lock, or set a queued file aside.
+        files = {path: entry for path, entry in files.items() if os.path.exists(top / os.fsdecode(path))}
     tolerated = Matcher(agent.tolerate)
-    known = {note.path: note.detail for note in contents.notes if note.remark is Remark.DAMAGED and note.path in held}
-    for path in filter(ownership.is_own, known):
-        result.corrupt[text.printable(path)] = corruption(text.printable(path), text.printable(known[path]))
-    reading = _ReadingBack(top, held, contents.block_key, progress)
+    known_damage = {
+        note.path: note.detail for note in contents.notes if note.remark is Remark.DAMAGED and note.path in files
+    }
+    for path in filter(ownership.is_own, known_damage):
+        result.corrupt[text.printable(path)] = corruption(text.printable(path), text.printable(known_damage[path]))
+    reading = _ReadingBack(top, files, contents.block_key, progress)
     read_back = reading.intact if as_written else iter
 
     def examine_database(path: bytes) -> None:
         file = top / os.fsdecode(path)
-        _examine_database(file, path, held[path].database if as_written else None, tolerated, result)
+        _examine_database(file, path, files[path].database if as_written else None, tolerated, result)
         if text.printable(path) in result.databases:
-            result.invalid += () if tolerated.file(path) else _failed_checks(file, path, agent)
+            if not tolerated.file(path):
+                result.invalid += _failed_checks(file, path, agent)
             if_sound(path)
 
-    # All come first, since one may be a second name of another, which `if_sound` could edit.
+    # All are read back before any is examined: two may be names of one file, which `if_sound` could edit.
     to_examine = [
         path
-        for path in read_back([path for path, entry in held.items() if entry.kind is Kind.DATABASE])
-        if path not in known and ownership.is_own(path)
+        for path in read_back([path for path, entry in files.items() if entry.kind is Kind.DATABASE])
+        if path not in known_damage and ownership.is_own(path)
     ]
     # SQLite needs no GIL, so it has a core to itself while the files are read.
     thread = ThreadPoolExecutor(1)
     try:
         examined = {path: thread.submit(examine_database, path) for path in to_examine}
-        plain = [path for path, entry in held.items() if entry.kind is Kind.FILE]
-        _parse_files(top, read_back(plain), held, contents.notes, agent, ownership, result)
+        plain = [path for path, entry in files.items() if entry.kind is Kind.FILE]
+        _parse_files(top, read_back(plain), files, contents.notes, agent, ownership, result)
         _check_repositories(top, contents.entries, ownership, result)
-        for path, done in () if reading.altered else examined.items():
+        if reading.altered:
+            return Examination(hashed=result.hashed, altered=reading.altered)
+        for path, outcome in examined.items():
             progress(Tick(f"Checking the database {text.printable(path)}"))
-            done.result()
+            outcome.result()
     finally:
         thread.shutdown(cancel_futures=True)
-    return Examination(hashed=result.hashed, altered=reading.altered) if reading.altered else result
+    return result
 
 
 def corruption(name: str, problem: str) -> str:
@@ -127,33 +134,32 @@ def corruption(name: str, problem: str) -> str:
 
 
 def altered(top: Path, contents: Contents, progress: Progress) -> list[str]:
-    held = contents.files
-    reading = _ReadingBack(top, held, contents.block_key, progress)
-    for _ in reading.intact(list(held)):
-        pass
+    """The files of the copy `top` that differ from the snapshot."""
+    reading = _ReadingBack(top, contents.files, contents.block_key, progress)
+    list(reading.intact(list(contents.files)))
     return reading.altered
 
 
 class _ReadingBack:
-    def __init__(self, top: Path, held: dict[bytes, Entry], block_key: bytes, progress: Progress) -> None:
+    def __init__(self, top: Path, files: dict[bytes, Entry], block_key: bytes, progress: Progress) -> None:
         self.altered: list[str] = []
         self._top = top
-        self._held = held
+        self._files = files
         self._block_key = block_key
-        self._advance = counter(progress, "Reading back", sum(entry.content.size for entry in held.values()))
+        self._advance = counter(progress, "Reading back", sum(entry.content.size for entry in files.values()))
 
     def intact(self, paths: list[bytes]) -> Iterator[bytes]:
-        """Each file that is as the snapshot has it, while that is still in the page cache."""
+        """Yield each file that matches the snapshot, while it is still in the page cache. Note the others."""
         for path in page_cache.files_in_turn(self._top, paths):
-            content = self._held[path].content
-            if _holds(bytes(self._top) + b"/" + path, content, self._block_key):
+            content = self._files[path].content
+            if _has_content(bytes(self._top) + b"/" + path, content, self._block_key):
                 yield path
             else:
                 self.altered.append(text.printable(path))
             self._advance(content.size)
 
 
-def _holds(file: bytes, content: Content, block_key: bytes) -> bool:
+def _has_content(file: bytes, content: Content, block_key: bytes) -> bool:
     try:
         return file_content.content_of(file, content.block_size, block_key) == content
     except OSError as error:
@@ -177,14 +183,18 @@ def _examine_database(
             result.corrupt[name] = corruption(name, problem)
             return
         result.databases[name] = len(facts.rows), sum(facts.rows.values())
-        result.blemishes += [] if tolerated.file(path) else [f"In {name}, {blemish}" for blemish in blemishes]
-        for table in (table for table in facts.rows if not tolerated.table(path, table)):
-            found = sqlite.orphans(connection, table)
-            result.orphans += [f"The table {text.printable(table)} in {name} has {rows}" for rows in found]
+        if not tolerated.file(path):
+            result.blemishes += [f"In {name}, {blemish}" for blemish in blemishes]
+        for table in facts.rows:
+            if not tolerated.table(path, table):
+                orphans = sqlite.orphans(connection, table)
+                result.orphans += [f"The table {text.printable(table)} in {name} has {rows}" for rows in orphans]
 
 
 def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
-    for check in (one for one in agent.record_checks if Matcher(["/" + one.database]).file(path)):
+    for check in agent.record_checks:
+        if not Matcher(["/" + check.database]).file(path):
+            continue
         try:
             with sqlite_files.reading_copy(file) as connection:
                 rows = sum(1 for _ in connection.execute(check.sql))
@@ -198,7 +208,7 @@ def _failed_checks(file: Path, path: bytes, agent: Agent) -> Iterator[str]:
 def _parse_files(
     top: Path,
     paths: Iterable[bytes],
-    held: dict[bytes, Entry],
+    files: dict[bytes, Entry],
     notes: Iterable[Note],
     agent: Agent,
     ownership: Ownership,
@@ -208,28 +218,36 @@ def _parse_files(
     changing, plain_files = {note.path for note in notes if note.remark is Remark.CHANGING}, PlainFiles(agent)
     for path in paths:
         name = ownership.name_of(path)
-        if not (plain_files.is_parsed(PurePath(os.fsdecode(name)), held[path].content.size) and ownership.is_own(path)):
+        if not (
+            plain_files.is_parsed(PurePath(os.fsdecode(name)), files[path].content.size) and ownership.is_own(path)
+        ):
             continue
         flaws = list(plain_files.flaws(PurePath(os.fsdecode(name)), top / os.fsdecode(path)))
-        result.parsed += all(flaw.is_blemish for flaw in flaws)
+        if all(flaw.is_blemish for flaw in flaws):
+            result.parsed += 1
         for flaw in flaws:
             when = ", and was being written during the backup" if path in changing else ""
             words = f"{text.printable(path)} {flaw.problem}{when}"
             if flaw.is_blemish or not (required.file(name) or strict.file(name)):
                 result.blemishes.append(words)
+            elif required.file(name):
+                result.unparsed_required.append(words)
             else:
-                (result.unparsed_required if required.file(name) else result.unparsed_strict).append(words)
+                result.unparsed_strict.append(words)
 
 
 def _check_repositories(top: Path, entries: Iterable[Placed], ownership: Ownership, result: Examination) -> None:
-    held = {placed.path for placed in entries}
-    for path in (os.path.dirname(path) for path in held if os.path.basename(path) == b"HEAD"):
-        names = {name for name in git.NEEDED_NAMES if join(path, name) in held}
+    paths = {placed.path for placed in entries}
+    for path in (os.path.dirname(path) for path in paths if os.path.basename(path) == b"HEAD"):
+        names = {name for name in git.NEEDED_NAMES if join(path, name) in paths}
         if git.is_repository(names) and ownership.is_own_repository(path):
             result.repositories += 1
             for flaw in git.flaws(top / os.fsdecode(path)):
                 words = f"The git history {text.printable(path)} {flaw.problem}"
-                (result.blemishes if flaw.is_blemish else result.broken_repositories).append(words)
+                if flaw.is_blemish:
+                    result.blemishes.append(words)
+                else:
+                    result.broken_repositories.append(words)
 
 
 class Mending(msgspec.Struct, frozen=True):

@@ -35,6 +35,8 @@ class _Ancestor(NamedTuple):
 
 
 class Previous(NamedTuple):
+    """The snapshot before the one that is being taken."""
+
     seq: int
     time: datetime
     #: The hash of the settings that it was taken with.
@@ -42,6 +44,8 @@ class Previous(NamedTuple):
 
 
 class Baseline(msgspec.Struct, frozen=True, kw_only=True):
+    """All that the past says about a state's parts. It is sent to the host with each backup."""
+
     #: The newest snapshot that saw the state, and its inventory.
     previous: Previous | None
     inventory: Inventory
@@ -59,6 +63,7 @@ class Baseline(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def past_of(ledger: Ledger) -> Baseline:
+    """Read the baseline for the next snapshot from the ledger."""
     return _Reader(ledger).past()
 
 
@@ -76,7 +81,7 @@ class _Reader:
         self._losses = self._standing_losses(self._lineage[0]) if self._lineage else []
 
     def past(self) -> Baseline:
-        previous = next((one.record for one in self._lineage if self._inventory(one.record).parts), None)
+        previous = next((ancestor.record for ancestor in self._lineage if self._inventory(ancestor.record).parts), None)
         return Baseline(
             previous=Previous(previous.seq, previous.time, previous.settings) if previous else None,
             inventory=self._inventory(previous) if previous else Inventory(),
@@ -88,9 +93,9 @@ class _Reader:
     def _before(self, fault: Fault) -> list[HighWaterMark]:
         inventories = {seq: self._inventory(self._records[seq]) for seq in fault.holders if seq in self._records}
         return [
-            HighWaterMark(one.parts[fault.part], seq)
-            for seq, one in reversed(inventories.items())
-            if fault.part in one.parts
+            HighWaterMark(inventory.parts[fault.part], seq)
+            for seq, inventory in reversed(inventories.items())
+            if fault.part in inventory.parts
         ]
 
     def _inventory(self, record: Manifest) -> Inventory:
@@ -125,7 +130,7 @@ class _Reader:
         return dict(marks)
 
     def _floors(self, lineage: list[_Ancestor]) -> dict[str, int]:
-        """For some parts, the first snapshot that counts."""
+        """For each part that has shrunk with a reason or an alarm: the first snapshot whose measure still counts."""
         floors: dict[str, int] = {}
         standing = {fault.key for fault in self._losses}
         for record, _, undone in lineage:
@@ -139,8 +144,9 @@ class _Reader:
             for part, seq in starts:
                 if part not in undone:
                     floors[part] = max(seq, floors.get(part, 0))
-        for record, _, undone in [one for one in lineage if one.undone][:1]:
-            # The folders above what a partial restore has put back are a mixture, and start anew.
+        if mixed := next((ancestor for ancestor in lineage if ancestor.undone), None):
+            # The folders above what a partial restore has put back mix old and new, so their marks start anew.
+            record, _, undone = mixed
             parts = self._inventory(record).parts
             for above in {above for part in undone for above in _parents(part, parts)} - undone:
                 floors[above] = max(record.seq + 1, floors.get(above, 0))
@@ -150,9 +156,9 @@ class _Reader:
 
 
 def _floor_of(part: str, parts: dict[str, Measure], floors: dict[str, int]) -> int:
-    """A loss in a table is one in its columns too. What lies in a folder is judged on its own."""
+    """A part's floor. A loss in a table is one in its columns too, but what lies in a folder is judged on its own."""
     above = (parent for parent in _parents(part, parts) if parts[parent].kind is not PartKind.FOLDER)
-    return max(floors.get(one, 0) for one in (part, *above))
+    return max(floors.get(name, 0) for name in (part, *above))
 
 
 def _parents(part: str, parts: dict[str, Measure]) -> Iterator[str]:
@@ -167,8 +173,8 @@ def _lineage(ledger: Ledger) -> Iterator[_Ancestor]:
 
     A failed drill does not count here: if it did, a state with one lasting flaw would have nothing to compare with.
     """
-    standing, chain = ledger.receipt_index, ledger.chain.sound
-    restores = [signed.event for signed in standing.of(Restored) if signed.event.snapshot in chain]
+    receipts, chain = ledger.receipt_index, ledger.chain.sound
+    restores = [signed.event for signed in receipts.of(Restored) if signed.event.snapshot in chain]
     partial: list[tuple[int, tuple[str, ...]]] = []
     resume_at = 1 << 62
     for digest, sound in reversed(chain.items()):
@@ -184,23 +190,26 @@ def _lineage(ledger: Ledger) -> Iterator[_Ancestor]:
                 resume_at = target
             else:
                 partial.append((target, restore.parts))
-        if seq <= resume_at and digest not in standing.superseded and digest not in standing.marked_bad:
+        if seq <= resume_at and digest not in receipts.superseded and digest not in receipts.marked_bad:
             undone = frozenset(part for target, parts in partial if seq > target for part in parts)
-            yield _Ancestor(sound.record, not standing.is_suspect(digest), undone)
+            yield _Ancestor(sound.record, not receipts.is_suspect(digest), undone)
 
 
 def _lately(lineage: Iterator[_Ancestor]) -> Iterator[_Ancestor]:
+    """Cut a lineage off where its high-water marks have become too old."""
     newest_good, counted = None, 0
     for ancestor in lineage:
-        newest_good = newest_good or (ancestor.record.time if ancestor.is_good else None)
-        counted += newest_good is not None
-        if newest_good and counted > _NEWEST_RECORDS and newest_good - ancestor.record.time > _LATELY:
-            return
+        if newest_good is None and ancestor.is_good:
+            newest_good = ancestor.record.time
+        if newest_good:
+            counted += 1
+            if counted > _NEWEST_RECORDS and newest_good - ancestor.record.time > _LATELY:
+                return
         yield ancestor
 
 
 def _sampled(lineage: list[_Ancestor]) -> Iterator[_Ancestor]:
-    """With the newest good one, however many suspect ones have followed it."""
+    """The newest records, and a sample of the rest. The newest good one is always among them."""
     periods: set[tuple[int, bool, bool]] = set()
     for number, ancestor in enumerate(lineage):
         period = ancestor.record.time.toordinal() // _DAYS_BETWEEN_SAMPLES, ancestor.is_good, bool(ancestor.undone)

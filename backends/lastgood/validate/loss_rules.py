@@ -43,7 +43,7 @@ class Loss(NamedTuple):
 
 
 def loss_in(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
-    """`marks` come newest first. `now` is None for a part that is gone."""
+    """The loss that a part has suffered, if any. `marks` come newest first, and `now` is None if the part is gone."""
     last = marks[0].measure
     if loss := _RULES[last.kind](marks, now, limits):
         return loss
@@ -53,7 +53,7 @@ def loss_in(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresho
 
 
 def fall_of(marks: Sequence[HighWaterMark], now: Measure | None, reason: Reason, unit: str) -> Loss:
-    """From the newest of its highest marks. Any unit but the byte is that of `count`."""
+    """A part's fall from the newest of its highest marks. Every unit but "byte" means the measure's `count`."""
     peak = max(marks, key=lambda mark: _size(mark.measure, unit))
     return Loss(reason, unit, _size(peak.measure, unit), _size(now, unit) if now else 0, peak.seq)
 
@@ -63,6 +63,7 @@ def _size(measure: Measure, unit: str) -> int:
 
 
 def _if_fallen(fall: Loss, share: float, least: int) -> Loss | None:
+    """The fall, if at least `share` has gone of a part that had at least `least`."""
     has_fallen = fall.before >= least and fall.after < fall.before and fall.before - fall.after >= share * fall.before
     return fall if has_fallen else None
 
@@ -79,7 +80,7 @@ def _leaked(marks: Sequence[HighWaterMark], fall: Loss) -> float:
 
 
 def _if_not_pruned(marks: Sequence[HighWaterMark], now: Measure | None, fall: Loss, limits: Thresholds) -> Loss | None:
-    """Ordinary life drops the oldest. Less may go from the newest end, or from here and there."""
+    """The fall, if it does not look like pruning, which drops the oldest. Less may go from anywhere else."""
     peak = next(mark.measure for mark in marks if mark.seq == fall.seq)
     if not (now and now.span and peak.span and fall.after < fall.before):
         return None
@@ -113,7 +114,7 @@ def _file(marks: Sequence[HighWaterMark], now: Measure | None, limits: Threshold
             return _if_fallen(in_values, limits.loss, _VITAL_VALUES) or _if_fallen(in_values, 1, 1)
         return _if_fallen(in_values, 1 - _HARDLY_ANY, limits.min_rows)
     is_older_copy = (
-        now.form is Form.TEXT and now.content and any(one.measure.content == now.content for one in marks[1:])
+        now.form is Form.TEXT and now.content and any(mark.measure.content == now.content for mark in marks[1:])
     )
     return _if_fallen(since_last, _HARDLY_ANY, VITAL_BYTES) if is_older_copy else None
 
@@ -137,7 +138,7 @@ def _folder(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresho
 
 
 def _database(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
-    """While it is there, its tables speak for it."""
+    """A database is lost only by being gone. While it is there, its tables are judged instead."""
     return None if now else _if_fallen(fall_of(marks[:1], now, Reason.ROWS, "row"), 1, 1)
 
 
@@ -153,7 +154,7 @@ def _table(marks: Sequence[HighWaterMark], now: Measure | None, limits: Threshol
 
 
 def _column(marks: Sequence[HighWaterMark], now: Measure | None, limits: Thresholds) -> Loss | None:
-    """A few rows are like a text, which is rewritten."""
+    """A column of few rows is judged like a text, which the agent may rewrite."""
     last, fall = marks[0].measure, fall_of(marks, now, Reason.ROWS, "byte")
     if last.count < limits.min_rows:
         return _if_fallen(fall, limits.text_loss, VITAL_BYTES)

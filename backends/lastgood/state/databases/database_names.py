@@ -6,7 +6,6 @@ database is sound, and silently lacks them.
 
 import os
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +22,7 @@ class Unclear(Exception):
 
 
 def name_in_use(names: list[Path]) -> Path:
-    """`names` are the database's names in the state. The first is taken if nothing speaks for another."""
+    """Choose among a database's `names` the one with its newest rows, or else the first. May raise `Unclear`."""
     for _ in range(_LOOKS - 1):
         with suppress(Unclear):
             return _by_its_writers(names) or _by_its_sidecars(names)
@@ -59,7 +58,7 @@ def _by_its_writers(names: list[Path]) -> Path | None:
 
 
 def _by_its_sidecars(names: list[Path]) -> Path:
-    with_rows = [name for name in names if any(_sizes(f"{name}{suffix}" for suffix in ("-wal", "-journal")))]
+    with_rows = [name for name in names if _has_bytes(f"{name}-wal") or _has_bytes(f"{name}-journal")]
     if len(with_rows) > 1:
         raise Unclear("two of its names have a -wal or -journal file")
     return with_rows[0] if with_rows else names[0]
@@ -77,7 +76,7 @@ def _is_same(path: Path, status: os.stat_result) -> bool:
     return False
 
 
-def _sizes(files: Iterable[str]) -> Iterable[int]:
-    for file in files:
-        with suppress(OSError):
-            yield os.path.getsize(file)
+def _has_bytes(file: str) -> bool:
+    with suppress(OSError):
+        return os.path.getsize(file) > 0
+    return False

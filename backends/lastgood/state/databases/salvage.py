@@ -6,7 +6,7 @@ so those that no table reaches are given to the damaged table with that number o
 
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ Record = tuple[int, list[Any]]
 
 
 class _Pages:
+    """The pages of a SQLite file, read as https://sqlite.org/fileformat.html describes them."""
+
     def __init__(self, data: mmap.mmap) -> None:
         self._data = data
         has_header = data[:16] == sqlite_files.HEADER
@@ -47,36 +49,39 @@ class _Pages:
         return self._data[(number - 1) * self._size : number * self._size]
 
     def leaves(self, root: int) -> tuple[list[int], bool]:
-        """Those that can be reached from `root`, and whether the tree is whole."""
-        found, whole, waiting = [], True, [root]
+        """The leaf pages that can be reached from `root`, and whether the tree is whole."""
+        leaves, whole, waiting = [], True, [root]
         while waiting:
             number = waiting.pop()
             try:
-                page, start = self.page(number), 100 * (number == 1)
+                page, start = self.page(number), _header_bytes(number)
                 if number in self.claimed or page[start] not in (_LEAF, _INTERIOR):
                     raise ValueError
                 self.claimed.add(number)
                 if page[start] == _LEAF:
-                    found.append(number)
+                    leaves.append(number)
                 else:
                     waiting += [int.from_bytes(page[at : at + 4]) for at in (start + 8, *_cells(page, start, 12))]
             except _BAD_BYTES:
                 whole = False
-        return found, whole
+        return leaves, whole
 
     def records(self, number: int, after: int = _LOWEST_ROWID) -> Iterator[Record]:
-        """Those of a leaf whose rowid is above `after`."""
-        page, start = self.page(number), 100 * (number == 1)
+        """The records of a leaf page whose rowid is above `after`."""
+        page, start = self.page(number), _header_bytes(number)
         with suppress(*_BAD_BYTES):
-            for at in _cells(page, start, 8) if page[start] == _LEAF else ():
+            if page[start] != _LEAF:
+                return
+            for at in _cells(page, start, 8):
                 with suppress(*_BAD_BYTES):
                     size, at = _varint(page, at)
                     rowid, at = _varint(page, at)
-                    if (rowid := rowid - (rowid >> 63 << 64)) > after:
+                    rowid = int.from_bytes(rowid.to_bytes(8), signed=True)
+                    if rowid > after:
                         yield rowid, self._values(self._payload(page, at, size))
 
     def tables(self) -> Iterator[tuple[str, int, str]]:
-        """Each one's name, root page and definition."""
+        """Each table's name, root page and definition."""
         for values in [values for leaf in self.leaves(1)[0] for _, values in self.records(leaf)]:
             if len(values) == 5 and values[0] == "table" and isinstance(values[3], int) and values[3]:
                 yield str(values[1]), values[3], str(values[4])
@@ -117,11 +122,19 @@ class _Pages:
                 values.append(raw.decode(self._encoding, errors="replace") if kind % 2 else raw)
             elif kind == 7:
                 values.append(struct.unpack(">d", raw)[0])
+            elif kind >= 8:
+                # These stand for the integers 0 and 1.
+                values.append(kind - 8)
             else:
-                values.append(None if kind == 0 else kind - 8 if kind >= 8 else int.from_bytes(raw, signed=True))
+                values.append(int.from_bytes(raw, signed=True) if kind else None)
         if body != len(payload):
             raise ValueError
         return values
+
+
+def _header_bytes(page_number: int) -> int:
+    """The first page starts with the header of the file."""
+    return 100 if page_number == 1 else 0
 
 
 def _cells(page: bytes, start: int, header: int) -> tuple[int, ...]:
@@ -139,7 +152,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 @contextmanager
 def _pages_of(damaged: Path) -> Iterator[_Pages]:
-    """`damaged` is a copy, and takes in its WAL."""
+    """Merge the WAL into `damaged`, which must be a copy, and read its pages."""
     with suppress(apsw.Error), sqlite_files.editing_copy(damaged) as connection:
         connection.execute("PRAGMA writable_schema = ON; PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     with open(damaged, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -151,7 +164,7 @@ def salvage(damaged: Path, target: Path) -> dict[str, int]:
     target.touch(0o600)
     rows: dict[str, int] = {}
     with _pages_of(damaged) as pages, sqlite_files.editing_copy(target) as output, output:
-        rows.update(_Salvage(pages, damaged, output).run())
+        rows |= _Salvage(pages, damaged, output).run()
     return rows
 
 
@@ -168,7 +181,7 @@ class NewerRows(NamedTuple):
 
 
 def newer_rows(damaged: Path, known: dict[str, KnownRows]) -> NewerRows:
-    """Those of the copy `damaged` that come after the known ones."""
+    """Read from the copy `damaged` the rows that were added after those of an older, sound copy."""
     rows: dict[str, list[Record]] = {}
     if not damaged.stat().st_size:
         return NewerRows(rows, False)
@@ -183,10 +196,10 @@ def newer_rows(damaged: Path, known: dict[str, KnownRows]) -> NewerRows:
                 broken.append(name)
         widths = [len(columns[name]) for name in broken]
         # A leaf that no table reaches is known only by its width.
-        for name in (name for name in broken if name in known and widths.count(len(columns[name])) == 1):
-            rows[name] += [
-                record for page in pages.unclaimed() for record in pages.records(page, known[name].last_rowid)
-            ]
+        for name in broken:
+            if name in known and widths.count(len(columns[name])) == 1:
+                for page in pages.unclaimed():
+                    rows[name] += pages.records(page, known[name].last_rowid)
     whole = {
         name: [
             (rowid, values)
@@ -200,7 +213,7 @@ def newer_rows(damaged: Path, known: dict[str, KnownRows]) -> NewerRows:
 
 
 def _columns(name: str, sql: str) -> list[tuple[Any, ...]]:
-    """Each one's name, type and place in the key. The definition is tried in a database of its own."""
+    """Each column's name, type and position in the key. The definition is tried in a database of its own."""
     with suppress(apsw.Error), closing(apsw.Connection(":memory:")) as trial:
         trial.execute(apsw.ext.query_info(trial, sql).first_query if sql.upper().startswith("CREATE TABLE") else "")
         return trial.execute("SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 2", (name,)).fetchall()
@@ -249,7 +262,7 @@ class _Salvage:
         self._output.execute(f"CREATE TABLE {quoted(name)} ({', '.join(map(quoted, columns or ['empty']))})")
         self._shapes[name], self._rows[name] = (len(columns) or 1, alias), 0
 
-    def _add(self, name: str, records: Any) -> None:
+    def _add(self, name: str, records: Iterable[Record]) -> None:
         width, alias = self._shapes[name]
         for rowid, values in records:
             row = (values + [None] * width)[:width]
@@ -259,7 +272,7 @@ class _Salvage:
             self._rows[name] += 1
 
     def _copy_by_sql(self, name: str) -> bool:
-        """For a table without rowids, whose pages have another form. False if it is not one."""
+        """Copy a table without rowids through SQLite, as its pages have another form. False if it has rowids."""
         with suppress(apsw.Error, UnicodeDecodeError), sqlite_files.reading_copy(self._damaged) as source:
             if source.execute("SELECT wr FROM pragma_table_list(?)", (name,)).get:
                 with suppress(apsw.Error, UnicodeDecodeError):

@@ -11,8 +11,7 @@ import apsw
 import apsw.ext
 import msgspec
 
-from lastgood.base import durable
-from lastgood.base.text import printable
+from lastgood.base import durable, text
 from lastgood.state.databases.sqlite_files import DAMAGE, editing_copy, quoted, reading_copy, unquoted
 from lastgood.state.databases.trigrams import RowsWithNul, is_trigram_index
 
@@ -39,9 +38,10 @@ class IndexReport(msgspec.Struct, frozen=True):
 
 
 def mend_indexes(path: Path, refills: Mapping[str, str], *, always_refill: bool) -> list[IndexReport]:
-    """`refills` gives, for an index, the INSERT that fills it from the records.
+    """Check each search index of a database, and rebuild those that need it.
 
-    A sound index is otherwise left alone: tokenizers differ between versions, and the agent's own wrote this one.
+    `refills` gives, for an index, the INSERT that fills it from the records. Unless `always_refill` is set, a sound
+    index is left alone: tokenizers differ between versions, and the agent's own wrote this one.
     """
     with editing_copy(path) as connection:
         virtual = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'table' AND rootpage = 0")
@@ -63,7 +63,7 @@ class _Index:
         self._depends_on_version = is_trigram_index(definition) and not self._is_contentless
 
     def mend(self, always_refill: bool) -> IndexReport:
-        name = printable(self._name)
+        name = text.printable(self._name)
         try:
             with suppress(*DAMAGE), editing_copy(self._path) as connection:
                 self._check(connection)
@@ -71,7 +71,7 @@ class _Index:
                     return IndexReport(name, IndexState.SOUND, self._search(connection))
         except apsw.SQLError as error:
             if "no such" in str(error):
-                return IndexReport(name, IndexState.UNCHECKED, printable(str(error)))
+                return IndexReport(name, IndexState.UNCHECKED, text.printable(str(error)))
         if self._is_contentless and not self._refill:
             return IndexReport(name, IndexState.BROKEN, "it keeps no text: give its 'refill' under 'indexes'")
         try:
@@ -83,7 +83,7 @@ class _Index:
             return IndexReport(name, IndexState.BROKEN, unquoted(error))
 
     def _differs_from(self, connection: apsw.Connection, refill: str) -> bool:
-        """SQLite's own check compares such an index only with its own copy of the text."""
+        """Compare an index with its records. SQLite's own check compares it only with its own copy of the text."""
         if not self._keeps_text:
             return False
         # A temporary table of the same name takes what the refill inserts.
@@ -92,16 +92,14 @@ class _Index:
             connection.execute(refill).fetchall()
             own, wanted = (f"SELECT rowid, * FROM {schema}.{self._table}" for schema in ("main", "temp"))
             return any(
-                connection.execute(f"{a} EXCEPT {b} LIMIT 1").fetchall() for a, b in ((own, wanted), (wanted, own))
+                connection.execute(f"{first} EXCEPT {second} LIMIT 1").fetchall()
+                for first, second in ((own, wanted), (wanted, own))
             )
         finally:
             connection.execute(f"DROP TABLE temp.{self._table}")
 
-    def _command(self, connection: apsw.Connection, command: str) -> None:
-        connection.execute(f"INSERT INTO {self._table} ({self._table}) VALUES (?)", (command,))
-
     def _check(self, connection: apsw.Connection) -> None:
-        """It passes if our SQLite finds it sound, or if an older one would."""
+        """Raise CorruptError unless the index is sound to our SQLite, or would be to an older one."""
         try:
             self._check_as_it_is(connection)
         except apsw.CorruptError:
@@ -124,11 +122,12 @@ class _Index:
                 raise apsw.CorruptError(f"{shadow} is damaged")
 
     def _shadows(self, connection: apsw.Connection) -> list[str]:
-        """A table named like the content shadow may be the records themselves."""
+        """The tables behind the index. Unless it keeps its text, one named NAME_content may be the records."""
         names = [f"{self._name}_{shadow}" for shadow in _SHADOWS if shadow != "content" or self._keeps_text]
         return [name for name in names if connection.table_exists("main", name)]
 
     def _search(self, connection: apsw.Connection) -> str:
+        """Try a search, and say in words what it finds."""
         connection.execute(f"CREATE VIRTUAL TABLE temp.terms USING fts5vocab(main, {self._table}, row)")
         encoding = connection.pragma("encoding")
         # A stem need not find itself, so several are tried.
@@ -136,15 +135,15 @@ class _Index:
         for (term,) in terms:
             phrase = quoted(term.decode(encoding, errors="replace") if isinstance(term, bytes) else "")
             if rows := connection.execute(f"SELECT count(*) FROM {self._table} (?)", (phrase,)).get:
-                return f"a search finds {rows:,} row{'s' * (rows != 1)}"
+                return f"a search finds {text.count(rows, 'row')}"
         if terms:
             raise apsw.CorruptError("a search finds none of its own words")
         return "it is empty"
 
     def _rebuild(self) -> str:
-        """On a copy, by cutting the index out of the schema: SQLite cannot even drop a table with a broken page.
+        """Build the index anew, and return what is in doubt about the result, if anything.
 
-        Returns what is in doubt about the result, if anything.
+        The old one is cut out of the schema of a copy, since SQLite cannot even drop a table with a broken page.
         """
         cut, fresh = (self._path.with_name(f"{durable.TEMPORARY_PREFIX}{stage}") for stage in ("cut", "fresh"))
         try:
@@ -169,7 +168,7 @@ class _Index:
         return doubt
 
     def _suit_the_agent(self, connection: apsw.Connection) -> str:
-        """The old index has noted how many tokens each row had. That shows how the agent's SQLite reads a NUL."""
+        """Index texts with a NUL as the agent's SQLite does. The old index's token counts show which way that is."""
         rows = RowsWithNul(connection, self._name, keeps_text=self._keeps_text)
         if not rows.exist():
             return ""
@@ -178,22 +177,22 @@ class _Index:
         whole = rows.sizes()
         connection.execute("BEGIN")
         rows.index_up_to_nul()
-        telling = {row: size for row, size in rows.sizes().items() if size != whole[row]}
-        for row, noted in self._noted_sizes(telling):
-            if noted in (telling[row], whole[row]):
-                connection.execute("COMMIT" if noted == telling[row] else "ROLLBACK")
+        cut_short = {row: size for row, size in rows.sizes().items() if size != whole[row]}
+        for row, noted in self._noted_sizes(cut_short):
+            if noted in (cut_short[row], whole[row]):
+                connection.execute("COMMIT" if noted == cut_short[row] else "ROLLBACK")
                 return ""
         connection.execute("ROLLBACK")
-        return _MAY_NOT_SUIT if telling else ""
+        return _MAY_NOT_SUIT if cut_short else ""
 
     def _noted_sizes(self, rows: Iterable[int]) -> list[tuple[int, object]]:
-        """From the index that is being replaced, as far as it can be read."""
-        query, found = f"SELECT sz FROM {quoted(self._name + '_docsize')} WHERE id = ?", []
+        """The token counts of these rows in the index that is being replaced, as far as that can be read."""
+        query, sizes = f"SELECT sz FROM {quoted(self._name + '_docsize')} WHERE id = ?", []
         with reading_copy(self._path) as old:
             for row in rows:
                 with suppress(*DAMAGE, apsw.SQLError):
-                    found.append((row, old.execute(query, (row,)).get))
-        return found
+                    sizes.append((row, old.execute(query, (row,)).get))
+        return sizes
 
     def _cut_out(self, connection: apsw.Connection) -> None:
         if self._keeps_text and not self._refill:
@@ -211,7 +210,7 @@ class _Index:
         if self._keeps_text:
             connection.execute(f"INSERT INTO {quoted(self._name + '_content')} SELECT * FROM {_SALVAGE}")
             connection.execute(f"DROP TABLE {_SALVAGE}")
-        self._command(connection, "rebuild")
+        connection.execute(f"INSERT INTO {self._table} ({self._table}) VALUES ('rebuild')")
 
 
 def _remove(*databases: Path) -> None:

@@ -23,7 +23,7 @@ HEADER = b"SQLite format 3\0"
 SIDECARS = (b"-wal", b"-shm", b"-journal")
 BUSY_SECONDS = 30
 _LEFT_BY_A_KILL_SECONDS = 86400
-#: Of a table that lastgood keeps for a moment in an agent's database.
+#: Starts the name of a table that lastgood keeps for a moment in an agent's database.
 OWN_PREFIX = "lastgood_"
 
 #: What SQLite raises for a file that is not a sound database. Other errors say nothing about the file.
@@ -38,7 +38,7 @@ def quoted(identifier: str) -> str:
 
 
 def unquoted(error: Exception) -> str:
-    """An error's words, less any value from the database that they quote."""
+    """An error's message, without any value from the database that it quotes."""
     words = "its text is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
     return printable(re.sub(r"""(['"]).*\1""", "...", words, flags=re.DOTALL))
 
@@ -53,7 +53,7 @@ def is_named_like_one(path: Path | bytes) -> bool:
 
 def find(state: Places | Path, pattern: str) -> list[str]:
     """The paths of the databases that a glob names, sound or not, in a state or a plain folder."""
-    places = Places(state) if isinstance(state, Path) else state
+    places = Places.of(state)
     is_exact = "*" not in Path(pattern).name
 
     def may_be_one(file: Path) -> bool:
@@ -64,6 +64,7 @@ def find(state: Places | Path, pattern: str) -> list[str]:
 
 @contextmanager
 def reading_live(live: Path, scratch: Path) -> Iterator[apsw.Connection]:
+    """Open a private, consistent copy of a live database."""
     with (
         scratch_folder(scratch) as folder,
         consistent_copy(live, folder / "copy") as copy,
@@ -73,7 +74,7 @@ def reading_live(live: Path, scratch: Path) -> Iterator[apsw.Connection]:
 
 
 def uri_of(path: Path, *, immutable: bool) -> str:
-    """A URI carries any bytes that a name may hold."""
+    """The URI by which SQLite opens a file. Unlike a plain name, it can carry any bytes."""
     return f"file:{quote(os.fsencode(path))}?immutable={int(immutable)}"
 
 
@@ -88,7 +89,7 @@ def _connect(
 
 
 def reading_copy(path: Path) -> closing[apsw.Connection]:
-    """For a copy that nothing else has open. It leaves no -wal or -shm file behind."""
+    """Open, read-only, a copy that nothing else has open. This leaves no -wal or -shm file behind."""
     return closing(_connect(path, apsw.SQLITE_OPEN_READONLY, immutable=True))
 
 
@@ -100,15 +101,12 @@ def editing_copy(path: Path) -> closing[apsw.Connection]:
 def consistent_copy(live: Path, copy: Path, busy_seconds: float | None = None) -> Iterator[Path]:
     """Copy a live database through the backup API, in one read transaction, and remove the copy afterwards."""
 
-    def copy_from(source: apsw.Connection) -> None:
-        _copy(source, copy)
-
     size = sum(os.path.getsize(file) for file in (live, f"{live}-wal") if os.path.isfile(file))
     disk_space.require(copy.parent, size, is_avoidable=True)
     try:
         copy.touch(0o600)
         try:
-            read_live(live, copy_from, busy_seconds)
+            read_live(live, lambda source: _copy(source, copy), busy_seconds)
         except apsw.ReadOnlyError:
             disk_space.require(copy.parent, 2 * size, is_avoidable=True)
             _copy_after_crash(live, copy)
@@ -118,10 +116,11 @@ def consistent_copy(live: Path, copy: Path, busy_seconds: float | None = None) -
 
 
 def read_live(live: Path, read: Callable[[apsw.Connection], Result], busy_seconds: float | None = None) -> Result:
-    """Opening a WAL database that nothing has open creates -wal and -shm files, which a reader cannot remove.
+    """Call `read` on a live database, and leave no file beside it.
 
-    Owned by the backup's user, they can lock the agent out. So such a database is read without locks first, and the
-    result counts only if no writer came meanwhile.
+    Opening a WAL database that nothing has open creates -wal and -shm files, which a reader cannot remove. Owned by the
+    backup's user, they can lock the agent out. So such a database is read without locks first, and the result counts
+    only if no writer came meanwhile.
     """
 
     def quiet_stamp() -> object:
@@ -140,7 +139,7 @@ def read_live(live: Path, read: Callable[[apsw.Connection], Result], busy_second
 
 
 def read_as_it_lies(database: Path, read: Callable[[apsw.Connection], Result], scratch: Path) -> Result:
-    """For one that may be evidence: neither it nor a sidecar changes, unless a process has it open anyway."""
+    """Call `read` on a database that may be evidence. No byte of it or its sidecars changes, unless it is in use."""
     if open_files.identity(database.stat()) in open_files.locks():
         return read_live(database, read)
     if _has_bytes(Path(f"{database}-journal")):
@@ -161,7 +160,7 @@ def _has_bytes(file: Path) -> bool:
 
 
 def _opened_live(live: Path, *, immutable: bool = False, busy_seconds: float | None = None) -> closing[apsw.Connection]:
-    """SQLite opens it by its path, on which the agent may just have laid a link."""
+    """Open it with the agent's rights: SQLite goes by the path, on which the agent may just have laid a link."""
     with rights.reading_for_agent():
         return closing(_connect(live, apsw.SQLITE_OPEN_READONLY, immutable=immutable, busy_seconds=busy_seconds))
 
@@ -196,6 +195,7 @@ def back_up(source: apsw.Connection, target: apsw.Connection) -> None:
 
 
 def copy_stopped(database: Path, copy: Path) -> Path:
+    """Copy a database that nothing has open, file by file, with its -wal or -journal file."""
     for suffix in ("", "-wal", "-journal"):
         # SQLite follows no link to a sidecar, and one could bring in the pages of someone else's database.
         if os.path.isfile(f"{database}{suffix}") and not (suffix and os.path.islink(f"{database}{suffix}")):
@@ -205,14 +205,14 @@ def copy_stopped(database: Path, copy: Path) -> Path:
 
 @contextmanager
 def stopped_copy(database: Path, scratch: Path) -> Iterator[Path]:
-    """Opening a stopped database would replay or rewrite its sidecars. Where it is evidence, a copy is opened."""
+    """Give a temporary `copy_stopped`, since opening the database itself would replay or rewrite its sidecars."""
     with scratch_folder(scratch) as folder:
         yield copy_stopped(database, folder / "copy")
 
 
 @contextmanager
 def scratch_folder(scratch: Path) -> Iterator[Path]:
-    """A private one, for clear text. One that a kill has left goes a day later."""
+    """Give a private, temporary folder for unencrypted data. One that a kill leaves is removed a day later."""
     durable.make_folders(scratch)
     for left in scratch.glob("copy-*"):
         with suppress(FileNotFoundError):
@@ -223,7 +223,7 @@ def scratch_folder(scratch: Path) -> Iterator[Path]:
 
 
 def count_rows(live: Path, wanted: Callable[[str], bool]) -> int:
-    """For a database that the agent has open."""
+    """Count the rows of the `wanted` tables, in a database that the agent has open."""
     with closing(_connect(live, apsw.SQLITE_OPEN_READONLY)) as connection:
         tables = filter(wanted, record_tables(connection))
         return sum(connection.execute(f"SELECT count(*) FROM {quoted(table)}").get for table in tables)

@@ -14,7 +14,10 @@ DELETION = (apsw.SQLITE_DELETE,)
 
 @contextmanager
 def without_triggers(connection: apsw.Connection, table: str, changes: Collection[int]) -> Iterator[None]:
-    """Lifts those that make one of `changes` to a record. Use it in a transaction, which a failure rolls back."""
+    """Drop, for the block, the triggers on `table` that would make one of `changes` to a record.
+
+    Use it in a transaction, so that a failure brings them back.
+    """
     every = connection.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'trigger' ORDER BY rowid").fetchall()
     harmful = _triggers_that_change_records(connection, table, changes) if every else set()
     lifted = [(str(name), str(sql)) for name, sql in every if name in harmful]
@@ -31,10 +34,10 @@ def _triggers_that_change_records(connection: apsw.Connection, table: str, chang
     records, name = set(record_tables(connection)), quoted(table)
     columns = [quoted(str(row[0])) for row in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
     update = f"UPDATE {name} SET {', '.join(f'{column} = {column}' for column in columns)}"
-    found = set()
+    triggers = set()
     for statement in (f"INSERT INTO {name} DEFAULT VALUES", update, f"DELETE FROM {name}"):
         with suppress(apsw.SQLError):
             for action in apsw.ext.query_info(connection, statement, actions=True).actions or ():
                 if action.trigger_or_view and action.action in changes and action.table_name in records:
-                    found.add(action.trigger_or_view)
-    return found
+                    triggers.add(action.trigger_or_view)
+    return triggers

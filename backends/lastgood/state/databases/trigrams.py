@@ -17,7 +17,7 @@ def is_trigram_index(definition: str) -> bool:
 
 
 class RowsWithNul:
-    """Of one index, which keeps its text or can read it from the records."""
+    """The rows of one index whose text holds a NUL. The index must keep its text, or read it from the records."""
 
     def __init__(self, connection: apsw.Connection, name: str, *, keeps_text: bool) -> None:
         self._connection = connection
@@ -33,7 +33,7 @@ class RowsWithNul:
         connection.execute(f"CREATE TABLE {_ROWS} AS SELECT rowid AS id, {copies} FROM {self._table} WHERE {has_nul}")
 
     def sizes(self) -> dict[int, bytes]:
-        """The number of tokens in each, as the index has noted it. The newest row comes first."""
+        """The number of tokens in each row, as the index has noted it. The newest row comes first."""
         query = f"SELECT id, sz FROM {_ROWS} JOIN {quoted(self._name + '_docsize')} USING (id) ORDER BY id DESC"
         return dict(self._connection.execute(query))
 

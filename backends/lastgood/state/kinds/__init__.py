@@ -1,4 +1,4 @@
-"""The kinds of part: plain files, documents, SQLite databases, git repositories and queues.
+"""The kinds of part, with a module for each: plain files, schedules, git repositories and SQLite databases.
 
-Each module knows how its kind is measured, and what can be wrong with it.
+Each measures its parts through `interface.PartReader`, and knows what can be wrong with one.
 """

@@ -1,4 +1,4 @@
-"""JSON, TOML and YAML files. What is wrong with one is told by its line, and never by quoting it."""
+"""Parsing JSON, TOML and YAML files. An error gives the line's number, and never quotes the line."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _DEEPEST = 12
 
 
 class MalformedDocument(ValueError):
-    """Its message holds nothing of the file, which may have a secret on that very line."""
+    """A document does not parse. The message quotes none of it, since that very line may hold a secret."""
 
     def __init__(self, line: object) -> None:
         super().__init__(f"at line {line}" if line else "at its end")
@@ -30,7 +30,7 @@ def has_json_lines(name: PurePath) -> bool:
 
 
 def load(name: PurePath, data: bytes, *, is_json5: bool = False) -> object:
-    """By the ending of its name. Every value of a YAML file comes as text, so no tag runs."""
+    """Parse a document in the format that its name gives. YAML values all come as text, so no YAML tag runs."""
     try:
         if name.suffix in (".yaml", ".yml"):
             return _yaml(data)
@@ -67,7 +67,7 @@ def keys_in(value: object, prefix: str = "", depth: int = _DEEPEST) -> Iterator[
 
 
 def count_values(document: object) -> int:
-    """Those that are not empty. A list or table that YAML names twice counts once."""
+    """Count the values that are not empty. A list or table that YAML refers to twice counts once."""
     count, seen, waiting = 0, set(), [document]
     while waiting:
         value = waiting.pop()

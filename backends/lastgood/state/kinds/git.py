@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lastgood.base import processes
 from lastgood.format.measures import Flaw, Form, Measure, PartKind
+from lastgood.state.kinds.interface import Measures, Scan
 from lastgood.state.owner import Owner
 
 #: A repository may come from a compromised agent. The commands that lastgood gives run no hook, and may fetch nothing.
@@ -31,17 +32,24 @@ _CORRUPTION = re.compile(
 
 
 def is_repository(names: Set[bytes]) -> bool:
-    """Whether a folder with these things in it is git's own."""
+    """Whether a folder with these names in it is git's own, such as `.git`."""
     return names >= NEEDED_NAMES
 
 
 def is_passing(name: bytes) -> bool:
-    """A lock or a draft of a git command that is running. Brought back, a lock would block every later commit."""
+    """Whether it is a lock or draft of a running git command. A restored lock would block every later commit."""
     return _PASSING_FILE.fullmatch(name) is not None
 
 
-def measure(folder: Path, owner: Owner | None) -> Measure | None:
-    """None if git is not there to ask, or takes too long."""
+class Repositories:
+    def measures(self, scan: Scan, path: bytes) -> Measures:
+        measure = _count_commits(scan.places.file(path), scan.places.owner)
+        measure = measure or scan.previous_measure(path, PartKind.REPOSITORY)
+        yield scan.ids.of(path), measure or Measure(PartKind.REPOSITORY, is_vital=True)
+
+
+def _count_commits(folder: Path, owner: Owner | None) -> Measure | None:
+    """The repository's measure, or None if git is not installed or takes too long."""
     command = [*GIT, "--git-dir=.", "rev-list", "--all", "--count", f"--max-count={_MOST_COMMITS}"]
     user = owner if owner and owner.has_fewer_rights else None
     # A `git gc` at that very moment can fail the first try.
@@ -55,7 +63,7 @@ def measure(folder: Path, owner: Owner | None) -> Measure | None:
 
 
 def flaws(folder: Path) -> Iterator[Flaw]:
-    """For a copy."""
+    """What `git fsck` finds in a copy of a repository."""
     if os.path.lexists(folder / "objects/info/alternates") or os.path.islink(folder / "objects"):
         yield Flaw("borrows objects from another repository, so it was not checked", is_blemish=True)
         return
@@ -63,7 +71,7 @@ def flaws(folder: Path) -> Iterator[Flaw]:
     status, first, last = processes.run(command, folder, _CHECKING_SECONDS, OFFLINE)
     if status in (None, processes.NOT_FOUND):
         yield Flaw("was not checked, since git is not installed here or took too long", is_blemish=True)
-    elif status and (found := _CORRUPTION.search(" ".join((first, *last)))):
-        yield Flaw(f"fails git fsck ({found[0]})")
+    elif status and (complaint := _CORRUPTION.search(" ".join((first, *last)))):
+        yield Flaw(f"fails git fsck ({complaint[0]})")
     elif status:
         yield Flaw("has all its objects, though git fsck finds fault with some", is_blemish=True)

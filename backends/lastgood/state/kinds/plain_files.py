@@ -1,12 +1,14 @@
-"""Plain files as parts: texts, documents such as JSON or YAML, and schedules."""
+"""Plain files as parts: texts, media, and documents such as JSON or YAML."""
 
 import hashlib
 import heapq
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import Any
+
+from msgspec.structs import replace
 
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
@@ -22,17 +24,17 @@ from lastgood.format.measures import (
     variety_of,
 )
 from lastgood.state.kinds import documents
+from lastgood.state.kinds.interface import Measures, Scan
 
 #: Of a longer file, only so much is looked at to measure it.
-MEASURED_BYTES = 256 << 10
+_MEASURED_BYTES = 256 << 10
 #: The lines that a restore puts into the files that an agent reads first.
 RESTORE_NOTICE = re.compile(rb"\[lastgood\] On \d{4}-.{,999}?(?:(?:\n- .*){1,20}\n)?\[/lastgood\](?:\r?\n){,2}")
 _SAMPLED_LINES = 4
 _LINES_READ = 1000
 #: JPEG, PNG, GIF, PDF, ZIP, gzip, Ogg and RIFF.
 _MEDIA_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"OggS", b"RIFF")
-#: A job that has one of these keys, and a value for none of them, does nothing.
-_WHAT_A_JOB_DOES = ("prompt", "command", "script", "message", "task", "skill", "skills")
+
 _NOT_IN_TEXT = bytes(set(range(32)) - set(b"\t\n\r\f\x1b"))
 #: A crash tears a line, and the agent skips it. More than this share of bad lines is no such accident.
 _TORN_SHARE = 0.2
@@ -45,23 +47,38 @@ class PlainFiles:
         self._json5 = Matcher(agent.json5)
         self._tolerated = Matcher(agent.tolerate)
 
-    def measure(self, name: PurePath, start: bytes, size: int, ids: PartIds, *, is_vital: bool) -> Measure:
-        """`start` is the file's first `MEASURED_BYTES`."""
+    def measures(self, scan: Scan, path: bytes) -> Measures:
+        content, is_vital = scan.entries[path].content, scan.ownership.is_named(path)
+        previous, marker = scan.previous_measure(path, PartKind.FILE), content.id[:6].hex()
+        if previous and (previous.marker, previous.is_vital) == (marker, is_vital):
+            measure = previous
+        elif (start := scan.read_start(path, _MEASURED_BYTES)) is None:
+            known = previous or Measure(PartKind.FILE, form=Form.BYTES)
+            measure = replace(known, bytes=content.size, is_vital=is_vital, content="", marker="")
+        else:
+            name = PurePath(os.fsdecode(scan.ownership.name_of(path)))
+            measure = replace(self._measure(name, start, content.size, scan.ids, is_vital=is_vital), marker=marker)
+        yield scan.ids.of(path), measure
+
+    def _measure(self, name: PurePath, start: bytes, size: int, ids: PartIds, *, is_vital: bool) -> Measure:
         is_whole = size == len(start)
         without_notice = RESTORE_NOTICE.sub(b"", start, count=1)
         start, size = without_notice, size - (len(start) - len(without_notice))
         content = start.strip()
         if not (content.strip(b"\0") or (start[:1].isspace() and not is_whole)):
             return Measure(PartKind.FILE, 0, 0 if is_whole else size, is_vital, Form.BYTES)
-        # A crash can leave a run of zeros in a file that is appended to. That is one torn line.
         if start.startswith(_MEDIA_STARTS):
             return Measure(PartKind.FILE, 0, size, is_vital, Form.PARSED)
+        # A crash can leave a run of zeros in a file that is appended to. That is only one torn line.
         if not _is_text(content.replace(b"\0", b"") if documents.has_json_lines(name) else content):
             return Measure(PartKind.FILE, 0, size, is_vital, Form.BYTES)
         form, values = self._form_of(name, start, is_whole=is_whole)
         lines = [line for line in map(bytes.strip, content.split(b"\n", _LINES_READ)[:_LINES_READ]) if line]
         last_lines = lines[-COMPARED:]
-        is_template = hashlib.sha256(content).hexdigest() in self._templates
+        if hashlib.sha256(content).hexdigest() in self._templates:
+            content_hash = TEMPLATE
+        else:
+            content_hash = ids.hash(content, 8) if is_whole and is_vital else ""
         return Measure(
             PartKind.FILE,
             values,
@@ -69,16 +86,17 @@ class PlainFiles:
             is_vital,
             form,
             "".join(heapq.nsmallest(_SAMPLED_LINES, map(ids.hash, set(lines)))),
-            TEMPLATE if is_template else ids.hash(content, 8) if is_whole and is_vital else "",
+            content_hash,
             variety=variety_of(len(set(last_lines)), len(last_lines)) if form is Form.TEXT else UNKNOWN_VARIETY,
         )
 
     def is_parsed(self, name: PurePath, size: int) -> bool:
+        """Whether the file is one that must parse: a document or JSON lines, unless the settings tolerate it."""
         is_known = documents.has_json_lines(name) or (documents.is_document(name) and size <= documents.LARGEST_BYTES)
         return is_known and not self._tolerated.file(str(name))
 
     def flaws(self, name: PurePath, file: Path) -> Iterator[Flaw]:
-        """For a file that `is_parsed`. One that cannot be opened is the concern of whoever reads it back."""
+        """What is wrong with a file that `is_parsed`. A failure to open it is reported when it is read back."""
         with suppress(OSError), open(file, "rb") as opened:
             if documents.has_json_lines(name):
                 yield from _flaws_of_lines(opened)
@@ -90,7 +108,7 @@ class PlainFiles:
                 yield Flaw(f"does not parse ({error})", is_blemish=_is_json_with_comments(name, data))
 
     def _form_of(self, name: PurePath, start: bytes, *, is_whole: bool) -> tuple[Form, int]:
-        """With the number of its values, if it is a document."""
+        """How much sense can be made of a text, and the number of its values if it is a document."""
         if not self.is_parsed(name, 0):
             return Form.TEXT, 0
         if documents.has_json_lines(name):
@@ -107,12 +125,12 @@ class PlainFiles:
 
 
 def is_spoilt_text(name: PurePath, start: bytes) -> bool:
-    """Whether a file that is named like a text is none. One in UTF-16 starts with its mark."""
+    """Whether a file that is named like a text holds none. UTF-16 is told by its byte order mark."""
     return name.suffix in (".md", ".txt") and not _is_text(start) and not start.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def _is_text(data: bytes) -> bool:
-    """Random bytes have one control character in ten. A few zeroed bytes, as a crash leaves them, are borne."""
+    """Random bytes have one control character in ten. A few zeroed bytes, as a crash leaves them, are allowed."""
     return len(data.translate(None, _NOT_IN_TEXT)) >= 0.95 * len(data)
 
 
@@ -133,36 +151,9 @@ def _flaws_of_lines(lines: Iterator[bytes]) -> list[Flaw]:
 
 
 def _is_json_with_comments(name: PurePath, data: bytes) -> bool:
-    """Many programs read those, whatever the file is called."""
-    if name.suffix == ".json" and len(data) <= MEASURED_BYTES:
+    """Many programs allow comments in a .json file, so those are only a blemish."""
+    if name.suffix == ".json" and len(data) <= _MEASURED_BYTES:
         with suppress(documents.MalformedDocument):
             documents.load(name, data, is_json5=True)
             return True
     return False
-
-
-def jobs_in(name: PurePath, data: bytes) -> int:
-    """In a document: the list itself, a usual key, the longest list, or the objects. Otherwise: the lines."""
-    if not documents.is_document(name):
-        return sum(bool(line.strip()) and not line.lstrip().startswith(b"#") for line in data.splitlines())
-    try:
-        document = documents.load(name, data)
-    except documents.MalformedDocument:
-        return 0
-    return sum(not _is_hollow(job) for job in _list_of_jobs(document))
-
-
-def _list_of_jobs(document: Any) -> list[Any]:
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else []
-    for key in ("jobs", "tasks", "schedules", "crons", "entries"):
-        if isinstance(jobs := document.get(key), list | dict):
-            return list(jobs.values() if isinstance(jobs, dict) else jobs)
-    lists = [value for value in document.values() if isinstance(value, list)]
-    tables = [value for value in document.values() if isinstance(value, dict)]
-    return max(lists, key=len) if lists else [job for table in tables for job in table.values()]
-
-
-def _is_hollow(job: object) -> bool:
-    values = [job[key] for key in _WHAT_A_JOB_DOES if key in job] if isinstance(job, dict) else []
-    return bool(values) and not any(values)

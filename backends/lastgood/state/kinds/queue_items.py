@@ -1,4 +1,4 @@
-"""One piece of held work."""
+"""The items of pending work that a restore holds, and the filter by which an operator picks some."""
 
 import hashlib
 import json
@@ -18,12 +18,16 @@ Values = dict[str, Any]
 
 
 class WorkVerdict(StrEnum):
+    """What the replaced state shows to have become of an item."""
+
     DONE = "already done"
     NOT_DONE = "not done"
     UNKNOWN = "unknown"
 
 
 class Fate(StrEnum):
+    """What the operator has decided about an item."""
+
     HELD = "held"
     #: The operator has released it, and the step 'reopen' will put it back.
     TO_RELEASE = "to release"
@@ -60,6 +64,8 @@ class Item(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
+    """Picks items by id, verdict, queue or text. Whatever is left unset picks all."""
+
     ids: tuple[str, ...] = ()
     verdict: WorkVerdict | None = None
     queue: str | None = None
@@ -67,8 +73,8 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     match: str | None = None
 
     def choose(self, items: Sequence[Item]) -> list[Item]:
-        for unknown in set(self.ids) - {item.id for item in items}:
-            raise BadSettings(f"No held item has the id '{unknown}'.", "Copy it from 'lastgood held list'.")
+        if unknown := set(self.ids) - {item.id for item in items}:
+            raise BadSettings(f"No held item has the id '{min(unknown)}'.", "Copy it from 'lastgood held list'.")
         return [
             item
             for item in items
@@ -83,6 +89,11 @@ def name_of(queue: Queue) -> str:
     return queue.name or queue.table or queue.file or queue.files or ""
 
 
+def matcher_pattern(queue: Queue) -> str:
+    """The pattern by which a `Matcher` finds the queue's table or files."""
+    return f"/{queue.database}:{queue.table}" if queue.database else f"/{queue.file or queue.files}"
+
+
 def tally(items: Sequence[Item]) -> str:
     counts = {verdict: sum(item.verdict is verdict for item in items) for verdict in WorkVerdict}
     return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items() if count)
@@ -93,7 +104,8 @@ def short_hash(value: object) -> str:
 
 
 def failures(items: Sequence[Item]) -> list[Finding]:
-    hint = "It is held again. Mend that and release it, or dead-letter it."
+    """A warning for each item whose release failed."""
+    hint = "It is held again. Mend the cause and release it again, or dead-letter it."
     return [
         Finding(Level.WARNING, f"Could not put item {item.id} back into {item.path}: {item.problem}.", hint)
         for item in items

@@ -28,7 +28,7 @@ from lastgood.state.databases.sqlite_files import quoted
 from lastgood.state.kinds.queue_items import Item, Values
 from lastgood.state.places import Places
 
-#: It exists only between a release and the note of it, and is what makes a release happen once.
+#: This table exists only between a release and the record of it. It keeps a release from happening twice.
 _MARKER = f"{sqlite_files.OWN_PREFIX}releasing"
 
 
@@ -45,8 +45,10 @@ class Row(msgspec.Struct, frozen=True):
 
 
 class Store(ABC):
+    """One database or file of a queue: lists its rows, holds some, and puts them back."""
+
     def __init__(self, queue: Queue, state: Places, path: str, root: Path | None = None) -> None:
-        """`root` is where the state will be, if it is a staged copy."""
+        """For a staged copy, `root` is where the state will lie once it is live."""
         self.queue = queue
         self.root = root or state.root
         self.path = path
@@ -65,7 +67,8 @@ class Store(ABC):
 
     def _read(self, connection: apsw.Connection, table: str) -> list[Row]:
         queue = self.queue
-        columns, key = [] if queue.only_list else _columns(connection, table), self._key(connection, table)
+        columns = [] if queue.only_list else _columns(connection, table)
+        key = self._key(connection, table)
         describing = queue.describe or [name for name in columns if name not in key]
         identifying = [*key, *queue.describe]
         selected = list(dict.fromkeys([*key, *columns, *queue.describe]))
@@ -73,7 +76,7 @@ class Store(ABC):
         conditions = (queue.where, done_when, queue.accepted or queue.where, queue.summary or "NULL")
         expressions = [*map(_reference, selected), *(f"({condition})" for condition in conditions)]
         query = f"SELECT {', '.join(expressions)} FROM {quoted(table)}"
-        found, occurrences = [], Counter[str]()
+        rows, occurrences = [], Counter[str]()
         for *cells, pending, done, accepted, summed_up in connection.execute(query, {"now": time.time()}):
             values = dict(zip(selected, map(_as_json, cells), strict=True))
             summary = " | ".join(str(values[name])[:200] for name in describing if values[name] not in (None, ""))
@@ -83,11 +86,10 @@ class Store(ABC):
             identity = json.dumps([values[name] for name in identifying] if has_key else content, sort_keys=True)
             # Two rows that look alike are still two pieces of work.
             occurrences[identity] += 1
-            identity += f" #{occurrences[identity]}" * (occurrences[identity] > 1)
-            found.append(
-                Row(identity, str(summed_up or summary)[:400], kept, bool(pending), bool(done), bool(accepted))
-            )
-        return found
+            if occurrences[identity] > 1:
+                identity += f" #{occurrences[identity]}"
+            rows.append(Row(identity, str(summed_up or summary)[:400], kept, bool(pending), bool(done), bool(accepted)))
+        return rows
 
     def _key(self, connection: apsw.Connection, table: str) -> list[str]:
         primary = connection.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
@@ -103,8 +105,10 @@ class Store(ABC):
         where = " AND ".join(f"{_reference(name)} IS :key{number}" for number, name in enumerate(key))
         bound = {alias: _as_sql(values[name]) for n, name in enumerate(key) for alias in (name, f"key{n}")}
         bound |= {"now": time.time(), "root": str(self.root)}
-        for statement in filter(None, (action and f"{action} WHERE {where} AND ({condition})", self.queue.follow_up)):
-            connection.execute(statement, bound).fetchall()
+        if action:
+            connection.execute(f"{action} WHERE {where} AND ({condition})", bound).fetchall()
+        if self.queue.follow_up:
+            connection.execute(self.queue.follow_up, bound).fetchall()
 
 
 class TableStore(Store):
@@ -125,7 +129,7 @@ class TableStore(Store):
                 raise ValueError(f"rows of {', '.join(others)} depend on it, so it needs 'hold' to stay in place")
 
     def _without_triggers(self, connection: apsw.Connection, *, is_in_place: bool) -> AbstractContextManager[None]:
-        """A row that is taken out and put back leaves no trace in other tables. One that stays destroys nothing."""
+        """Taking a row out must leave no trace in other tables. Changing it in place must delete nothing there."""
         changes = triggers.DELETION if is_in_place else triggers.ANY_CHANGE
         return triggers.without_triggers(connection, self.queue.table or "", changes)
 
@@ -145,7 +149,7 @@ class TableStore(Store):
             connection.execute(f"DROP TABLE {_MARKER}")
 
     def _put_back(self, connection: apsw.Connection, item: Item) -> Values:
-        """Returns the row, whose key may be new."""
+        """Insert or update the item's row, and return that. Its key is a new one if the old one is taken."""
         table = self.queue.table or ""
         key, values = self._key(connection, table), {name: _as_sql(value) for name, value in item.values.items()}
         where = " AND ".join(f"{_reference(name)} IS ?" for name in key)
@@ -172,8 +176,8 @@ class TableStore(Store):
 
 class _FileStore(Store):
     def _publish_once(self, item: Item, scratch: Path, content: Callable[[], bytes], target: Path) -> None:
-        """The rename is the release. So after a kill, a draft that is still there has not been released."""
-        draft, begun = (scratch / f"{item.restore}-{item.id}.{ending}" for ending in ("draft", "begun"))
+        """Write a draft and rename it, only once. After a kill, a draft that is still there was not renamed."""
+        draft, begun = scratch / f"{item.restore}-{item.id}.draft", scratch / f"{item.restore}-{item.id}.begun"
         if self._is_outside_root:
             # It may be on another disk, which no rename reaches.
             draft = target.with_name(durable.TEMPORARY_PREFIX + draft.name)
@@ -216,14 +220,18 @@ class JsonStore(_FileStore):
         def with_item() -> bytes:
             document, elements = self._load()
             key = [name for name in self.queue.key or ("id",) if item.values.get(name) is not None]
-            telling = key or [name for name in item.values if name not in item.changed]
-            same = [one for one in elements if all(one.get(name) == item.values.get(name) for name in telling)]
+            identifying = key or [name for name in item.values if name not in item.changed]
+            same = [
+                element
+                for element in elements
+                if all(element.get(name) == item.values.get(name) for name in identifying)
+            ]
             if same and item.changed:
                 same[0].update({name: item.values.get(name) for name in item.changed})
             elif same and key:
                 if len(key) > 1 or not isinstance(item.values[key[0]], int):
                     raise ValueError("it has an entry with that key already")
-                highest = max(number for one in elements if isinstance(number := one.get(key[0]), int))
+                highest = max(number for element in elements if isinstance(number := element.get(key[0]), int))
                 elements.append(item.values | {key[0]: highest + 1})
             else:
                 elements.append(item.values)
@@ -253,15 +261,15 @@ class JsonStore(_FileStore):
         named = (*(queue.key or ("id",)), *queue.describe, *queue.hold, *queue.optional_keys)
         names = list(dict.fromkeys([*named, *(name for element in elements for name in element)]))
         cells = [
-            [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in map(one.get, names)]
-            for one in elements
+            [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in map(element.get, names)]
+            for element in elements
         ]
         with _table_in_memory(names, cells) as connection:
             yield connection
 
 
 class FolderStore(_FileStore):
-    """Here `path` is one file, which is one item."""
+    """A queue that is a folder of files. Each store is one of those files, and so one item."""
 
     def rows(self) -> list[Row]:
         data = self.file.read_bytes()
@@ -290,18 +298,21 @@ class FolderStore(_FileStore):
 
 
 def pattern_of(queue: Queue) -> str:
+    """The glob that names the queue's databases or files."""
     return queue.database or queue.file or queue.files or ""
 
 
 def paths_of(queue: Queue, state: Places) -> list[str]:
-    found = sqlite_files.find(state, queue.database) if queue.database else state.glob(pattern_of(queue))
-    return [path for path in found if path.isprintable()]
+    paths = sqlite_files.find(state, queue.database) if queue.database else state.glob(pattern_of(queue))
+    return [path for path in paths if path.isprintable()]
 
 
 def store_at(queue: Queue, state: Places, path: str, root: Path | None = None) -> Store:
     if state.inside(path) is None:
         raise Refused(f"{path} lies behind a link.", "Remove that link.")
-    return (TableStore if queue.database else JsonStore if queue.file else FolderStore)(queue, state, path, root)
+    if queue.database:
+        return TableStore(queue, state, path, root)
+    return JsonStore(queue, state, path, root) if queue.file else FolderStore(queue, state, path, root)
 
 
 @contextmanager
@@ -329,12 +340,12 @@ def _orphans(connection: apsw.Connection, parent: str) -> Counter[str]:
 
 
 def _columns(connection: apsw.Connection, table: str) -> list[str]:
-    """Less the generated ones, which cannot be put back."""
+    """The table's columns, without the generated ones, which cannot be put back."""
     return [str(name) for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
 
 
 def _reference(column: str) -> str:
-    """In double quotes, SQLite would take a mistyped name for text."""
+    """Quote a column with backticks. In double quotes, SQLite would take a mistyped name for text."""
     return "`" + column.replace("`", "``") + "`"
 
 

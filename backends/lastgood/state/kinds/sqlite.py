@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Set
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -13,10 +13,12 @@ import apsw
 from lastgood.base import text
 from lastgood.config.patterns import Matcher, anchored
 from lastgood.config.settings import Agent
-from lastgood.format.measures import COMPARED, Flaw, Measure, PartIds, PartKind, Shape, variety_of
-from lastgood.format.tree import DatabaseFacts, Entry
+from lastgood.format.measures import COMPARED, Flaw, Measure, PartKind, Shape, variety_of
+from lastgood.format.tree import DatabaseFacts
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import DAMAGE, quoted
+from lastgood.state.kinds.interface import Measures, Scan
+from lastgood.state.kinds.queue_items import matcher_pattern
 
 #: SQLite gives at most 2,000 results for a query.
 _MOST_COLUMNS = 900
@@ -32,7 +34,7 @@ _INDEX_COMPLAINT = re.compile(
 
 
 @dataclass
-class Answers:
+class _Answers:
     """What a profile's queries say about one database."""
 
     #: In place of the number of rows, by table.
@@ -92,7 +94,7 @@ def examine(
 
 
 def outline(connection: apsw.Connection) -> tuple[DatabaseFacts, str]:
-    """Its tables and their rows, unchecked. With what went wrong, if some could not be counted."""
+    """Count a database's tables and rows without checking them. Also returns why some could not be counted."""
     _stand_in_for_collations(connection)
     columns = {
         table: sqlite_files.stored_columns(connection, table) for table in sqlite_files.record_tables(connection)
@@ -123,27 +125,30 @@ def problem_between_tables(connection: apsw.Connection) -> str:
 
 
 def orphans(connection: apsw.Connection, table: str) -> list[str]:
-    """SQLite enforces no reference unless it is asked to, so most agents have a few such rows and never notice."""
+    """Describe the rows whose parent row is missing. SQLite allows them by default, and most agents have a few."""
     query = "SELECT parent, count(*) FROM pragma_foreign_key_check(?) GROUP BY parent"
     # A key that the schema declares wrongly cannot be checked, and the agent cannot rely on it either.
     with suppress(apsw.SQLError):
-        found = connection.execute(query, (table,))
-        return [f"{text.count(count, 'row')} whose {text.printable(parent)} is missing" for parent, count in found]
+        counts = connection.execute(query, (table,))
+        return [f"{text.count(count, 'row')} whose {text.printable(parent)} is missing" for parent, count in counts]
     return []
 
 
 class Databases:
+    """Decides which tables and columns of an agent's databases hold records, and measures those."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         queues = [queue for queue in agent.queues if queue.database and not (queue.hold or queue.only_list)]
-        self._passing = Matcher((*agent.volatile, *agent.bystanders, *(f"/{q.database}:{q.table}" for q in queues)))
+        self._passing = Matcher((*agent.volatile, *agent.bystanders, *map(matcher_pattern, queues)))
         self._derived = Matcher((*agent.index_layer, *(f"/{index.database}:{index.table}" for index in agent.indexes)))
         self._volatile = Matcher(agent.volatile)
         self._schedules = Matcher(agent.schedules)
         self._vital = Matcher(pattern for pattern in agent.own if ":" in pattern)
+        self._answers: dict[bytes, _Answers] = {}
 
-    def ask(self, path: bytes, connection: apsw.Connection, since: float) -> Answers:
-        """A query that this release of the agent does not fit gives no answer."""
+    def ask(self, path: bytes, connection: apsw.Connection, since: float) -> None:
+        """Run the profile's queries while the database is open. One that does not fit its schema is skipped."""
 
         def answer(database: str, sql: str) -> int | None:
             if Matcher([anchored(database)]).file(path):
@@ -158,24 +163,30 @@ class Databases:
             if (rows := answer(count.database, count.sql)) is not None:
                 counts[count.name] += max(rows, 0)
         versions = [answer(schema.database, schema.version) for schema in agent.schemas]
-        return Answers(
+        self._answers[path] = _Answers(
             dict(counts),
             [name for rule in agent.housekeeping if answer(rule.database, rule.sql) for name in rule.tables.split()],
             next((version for version in versions if version is not None), None),
         )
 
-    def counts(self, path: bytes, name: str) -> bool:
-        """Whether a table, or TABLE.COLUMN, holds records."""
+    def looks_pruned(self, path: bytes, name: str) -> bool:
+        """Whether the profile puts a fall in a table, or in TABLE.COLUMN, down to the agent's own housekeeping."""
+        patterns, table = self._answers.get(path, _Answers()).pruned, name.partition(".")[0]
+        return any(fnmatchcase(name, pattern) or fnmatchcase(table, pattern) for pattern in patterns)
+
+    def holds_records(self, path: bytes, name: str) -> bool:
+        """Whether a table, or TABLE.COLUMN, holds records, rather than a queue, a cache or an index."""
         is_schedule = self._schedules.table(path, name) and not self._volatile.table(path, name)
         return is_schedule or not (self._passing.table(path, name) or self._derived.table(path, name))
 
-    def measure(
-        self, path: bytes, entry: Entry, answers: Answers, ids: PartIds, watched: Set[str]
-    ) -> Iterator[tuple[str, Measure]]:
+    def measures(self, scan: Scan, path: bytes) -> Measures:
         """The database, each table that holds records, and the columns that hold most of them."""
+        entry, ids, watched, answers = scan.entries[path], scan.ids, scan.watched, self._answers.get(path, _Answers())
         facts, database = entry.database, ids.of(path)
         assert facts is not None
-        tables = {table: rows for table, rows in (facts.rows | answers.counts).items() if self.counts(path, table)}
+        tables = {
+            table: rows for table, rows in (facts.rows | answers.counts).items() if self.holds_records(path, table)
+        }
         shape = Shape(
             facts.version if answers.version is None else answers.version,
             sum(len(facts.columns.get(table, ())) for table in tables),
@@ -184,7 +195,7 @@ class Databases:
         for index, rows in facts.searchable.items():
             # With more rows than any table, a search index cannot have been derived from one.
             is_record = rows > max(facts.rows.values(), default=0) or ids.peek(path, index) in watched
-            if is_record and self.counts(path, index):
+            if is_record and self.holds_records(path, index):
                 tables[index] = rows
         largest = max(tables, key=tables.__getitem__, default="")
         first_row, content = ids.hash(facts.first_rows.get(largest, "").encode()), ids.hash(entry.content.id, 8)
@@ -194,36 +205,34 @@ class Databases:
         )
         for table, rows in tables.items():
             if rows or ids.peek(path, table) in watched:
-                yield from self._table(path, facts, table, rows, ids, watched)
+                yield from self._table_measures(scan, path, facts, table, rows)
 
-    def _table(
-        self, path: bytes, facts: DatabaseFacts, table: str, rows: int, ids: PartIds, watched: Set[str]
-    ) -> Iterator[tuple[str, Measure]]:
+    def _table_measures(self, scan: Scan, path: bytes, facts: DatabaseFacts, table: str, rows: int) -> Measures:
+        ids = scan.ids
         part, database = ids.of(path, table), ids.of(path)
         if self._schedules.table(path, table):
             yield part, Measure(PartKind.SCHEDULE, rows, parent=database)
             return
         sizes = facts.column_bytes.get(table, {})
-        columns = {f"{table}.{name}": size for name, size in sizes.items() if self.counts(path, f"{table}.{name}")}
+        columns = {
+            f"{table}.{name}": size for name, size in sizes.items() if self.holds_records(path, f"{table}.{name}")
+        }
         total, is_vital = sum(columns.values()), self._vital.table(path, table)
         first_row = ids.hash(facts.first_rows.get(table, "").encode())
         span, stored_rows = facts.row_ids.get(table), facts.rows.get(table, rows)
         # Rowids that lie far apart were not given out in order.
         span = span if span and span[1] - span[0] < _SPARSEST_ROW_IDS * stored_rows else None
         yield part, Measure(PartKind.TABLE, rows, total, is_vital, samples=first_row, parent=database, span=span)
-        for name, size in columns.items() if is_vital or rows >= self._agent.suspect.min_rows else ():
-            if size >= max(_COLUMN_BYTES, _COLUMN_SHARE * total) or ids.peek(path, name) in watched:
+        if not is_vital and rows < self._agent.suspect.min_rows:
+            return
+        for name, size in columns.items():
+            if size >= max(_COLUMN_BYTES, _COLUMN_SHARE * total) or ids.peek(path, name) in scan.watched:
                 distinct = facts.distinct.get(table, {}).get(name[len(table) + 1 :], 0)
                 variety = variety_of(distinct, min(stored_rows, COMPARED))
                 yield (
                     ids.of(path, name),
                     Measure(PartKind.COLUMN, stored_rows, size, is_vital, parent=part, variety=variety),
                 )
-
-
-def looks_pruned(answers: Answers, name: str) -> bool:
-    """For a table, or TABLE.COLUMN."""
-    return any(fnmatchcase(one, pattern) for pattern in answers.pruned for one in (name, name.partition(".")[0]))
 
 
 def _stand_in_for_collations(connection: apsw.Connection) -> None:
@@ -236,7 +245,7 @@ def _stand_in_for_collations(connection: apsw.Connection) -> None:
 
 
 def _check(connection: apsw.Connection, pragma: str) -> list[Flaw] | None:
-    """None if an index or a column needs a function or module that only the agent has."""
+    """Run one of SQLite's checks. Returns None if that needs a function or module that only the agent has."""
     try:
         complaints = [str(row[0]).rpartition("\n")[2] for row in connection.execute(f"PRAGMA {pragma}")]
     except apsw.SQLError:
@@ -254,7 +263,7 @@ def _weigh(connection: apsw.Connection, complaint: str) -> Flaw:
 
 
 def _rests_on_agents_code(connection: apsw.Connection, index: str) -> bool:
-    """An agent may bring functions and collations of its own, also in place of SQLite's."""
+    """Whether an index's order may depend on a function or collation that the agent brings, or replaces."""
     query = """
         SELECT EXISTS (SELECT 1 FROM pragma_index_xinfo(:index) WHERE cid = -2 OR coll != 'BINARY')
             OR EXISTS (SELECT 1 FROM sqlite_schema WHERE name = :index AND sql LIKE '%WHERE%(%')
@@ -266,7 +275,7 @@ def _rests_on_agents_code(connection: apsw.Connection, index: str) -> bool:
 
 
 def _row_ids(connection: apsw.Connection, table: str) -> dict[str, tuple[int, int]]:
-    """Empty for a table without rowids."""
+    """The table's lowest and highest rowid, under its name. Empty for a table without rowids."""
     with suppress(apsw.SQLError):
         ends = [connection.execute(f"SELECT {end}(_rowid_) FROM {quoted(table)}").get for end in ("min", "max")]
         if all(isinstance(end, int) for end in ends):
@@ -279,13 +288,14 @@ def _hash(value: object) -> str:
 
 
 def _searchable(connection: apsw.Connection) -> dict[str, int]:
-    found = {}
+    """The number of rows in each search index that keeps its own text."""
+    rows_by_index = {}
     query = "SELECT name FROM pragma_table_list WHERE type = 'shadow' AND name GLOB '*_content'"
     for (name,) in connection.execute(query).fetchall():
         with suppress(*DAMAGE):
             rows = connection.execute(f"SELECT count(*) FROM {quoted(str(name))}").get
-            found[str(name).removesuffix("_content")] = rows
-    return found
+            rows_by_index[str(name).removesuffix("_content")] = rows
+    return rows_by_index
 
 
 def _counters(connection: apsw.Connection) -> dict[str, int]:
