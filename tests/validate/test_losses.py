@@ -1,5 +1,6 @@
 """Losses are seen part by part, and an acceptance covers what it shows."""
 
+import json
 import shutil
 
 import pytest
@@ -237,3 +238,27 @@ def test_with_no_good_snapshot_a_restore_offers_the_best_and_names_its_flaws(sit
     assert site.operator.latest_restore("ada") is None
     site.restore("--rollback", "--despite-damage", "it is all that we have", status=1)
     assert (site.root / "MEMORY.md").read_text() == prose("memory", 5000)
+
+
+def approved(*users):
+    return {"pairing/telegram-approved.json": json.dumps({user: {"name": user, "approved_at": 1} for user in users})}
+
+
+def test_revoking_the_only_member_of_an_access_list_is_no_loss(furnished):
+    furnished.configure(own=["*-approved.json"])
+    furnished.write(approved("alice"))
+    furnished.quick_backup()
+    furnished.write(approved())
+    (furnished.root / "MEMORY.md").write_text("")
+    assert furnished.operator.plan_restore("ada", None).part.found == (b"MEMORY.md",)
+    furnished.write({"MEMORY.md": prose("memory", 20_000)})
+    assert [furnished.quick_backup().state for _ in range(2)] == ["unproven", "unproven"]
+
+
+@pytest.mark.parametrize(("users", "left"), [("abc", "{}"), (["alice"], ""), (["alice"], '{"alice": {')])
+def test_an_access_list_that_is_wiped_or_torn_is_a_loss(furnished, users, left):
+    furnished.configure(own=["*-approved.json"])
+    furnished.write(approved(*users))
+    furnished.quick_backup()
+    furnished.write(dict.fromkeys(approved(), left))
+    assert furnished.quick_backup().state == "suspect"

@@ -13,7 +13,7 @@ from lastgood.base.text import printable
 from lastgood.state.places import Places
 from lastgood.state.walk import AREA_IN_ROOT, list_tree
 
-_OWN_COMMAND_LINE = re.compile(r" -m lastgood\.hosts\.server |lastgood( --audit)? host serve$")
+_OWN_COMMAND_LINE = re.compile(r" -m lastgood\.host_server\.main |lastgood( --audit)? host serve$")
 
 
 class Holder(msgspec.Struct, frozen=True):

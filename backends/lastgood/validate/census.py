@@ -105,6 +105,7 @@ class Census:
         self._passing = Matcher((*agent.half_published, *agent.clear, *queue_files))
         self._schedules = Matcher(agent.schedules)
         self._pruned = Matcher(agent.pruned)
+        self._access_lists = Matcher(agent.access_lists)
 
     def enter(self, path: bytes, names: Set[bytes]) -> None:
         """Take note of a folder, and of the `names` of the things in it. Parents must come first."""
@@ -178,6 +179,10 @@ class Census:
         if name.within:
             return self._sqlite.looks_pruned(name.path, name.within)
         return last.kind is PartKind.FOLDER and bool(last.marker) and each_hash(last.marker) <= self._found_names
+
+    def is_access_list(self, name: PartName) -> bool:
+        """Whether the whole of a file is a list of who may use the agent."""
+        return self._access_lists.file(name.path)
 
     def no_longer_counts(self, name: PartName, kind: PartKind) -> bool:
         """Whether today's settings, or what now lies in its folder, make it none of the agent's own parts."""

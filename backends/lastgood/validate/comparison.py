@@ -18,6 +18,8 @@ _SHRINKING = 0.9
 _MOST_KEPT = 3
 #: When so many texts are replaced by much shorter ones at once, that is no rewriting.
 _RESEEDED_TEXTS = 3
+#: One member's entry in an access list has at most this many values.
+_VALUES_OF_A_MEMBER = 4
 
 
 @dataclass
@@ -145,10 +147,12 @@ class Comparison:
         return loss_in(lowered, now, self._limits) is None
 
     def _has_a_reason(self, part: str, last: Measure, now: Measure | None) -> bool:
-        """Whether a fall comes from new settings, the agent's housekeeping, a move, a merge or a rename."""
+        """Whether a fall comes from new settings, a revocation, housekeeping, a move, a merge or a rename."""
         if self._no_longer_counts(part, last.kind):
             return True
         name = self._census.ids.names.get(part)
+        if name and self._census.is_access_list(name) and _has_lost_one_member(last, now):
+            return True
         has_fewer = now is not None and now.count < max(mark.measure.count for mark in self._past.marks[part])
         if has_fewer and name and self._census.looks_pruned(name, last):
             self._pruned.add(part)
@@ -268,3 +272,10 @@ class Comparison:
         shrinking = [fall for fall in falls if fall.after < _SHRINKING * fall.before]
         shrinking.sort(key=lambda fall: fall.after / fall.before)
         return sorted(list(dict.fromkeys(fall.seq for fall in shrinking))[:_MOST_KEPT])
+
+
+def _has_lost_one_member(last: Measure, now: Measure | None) -> bool:
+    """Whether an access list looks as it does after one revocation, even if that has left it empty."""
+    if now is None or now.kind is not PartKind.FILE or now.form is not Form.PARSED:
+        return False
+    return 0 < last.count - now.count <= _VALUES_OF_A_MEMBER
