@@ -16,7 +16,11 @@ class ExitStatus(IntEnum):
 
 
 class LastgoodError(Exception):
+    """An expected failure. `message` says what failed and where, and `hint` says what to do next."""
+
     exit_status = ExitStatus.FAILED
+    #: The agent's host could not be reached or used. A vault that fails leaves this False, unless it lies on that host.
+    is_host_failure = False
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(message, hint)

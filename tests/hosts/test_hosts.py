@@ -137,3 +137,24 @@ def test_a_backup_leaves_no_helper_process_behind(site):
     before = set(psutil.Process().children())
     assert site.backup().seq == 1
     assert set(psutil.Process().children()) == before
+
+
+def test_a_host_that_is_down_is_told_from_a_vault_that_is_away(bare_site, host, vault_server):
+    for machine, role in ((bare_site.machine, "operator"), (host.machine, "append")):
+        vault_server.admit(machine, role)
+    site = bare_site.init(bare_site.vault, vault_server.address, host="box")
+
+    def blames_the_host(action):
+        with pytest.raises(Unreachable) as failure:
+            action()
+        return failure.value.is_host_failure
+
+    host.stop()
+    assert [finding.code for finding in site.history().findings] == ["host-down"]
+    assert blames_the_host(site.backup)
+    host.start()
+    vault_server.sshd.stop()
+    assert [finding.code for finding in site.history().findings] == ["vault-down"]
+    site.configure(vaults=[vault_server.address])
+    assert not blames_the_host(site.history)
+    assert not blames_the_host(site.backup)

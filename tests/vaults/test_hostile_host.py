@@ -20,6 +20,7 @@ from lastgood.vaults.address import open_keeper, open_vault
 from lastgood.vaults.interface import MAX_OBJECT_BYTES
 from support import forging, trees
 from support.programs import program
+from support.sshd import make_key
 
 
 @pytest.fixture
@@ -184,3 +185,28 @@ def test_a_wrong_s3_key_or_bucket_is_named(bare_site, s3, profile, bucket, words
     s3.give_profile(bare_site.machine, profile)
     options = ["--root", bare_site.root, "--vault", s3.address(bucket or s3.bucket()), "--kit", bare_site.kit]
     assert words in bare_site.run("init", "ada", *options, status=2).stderr
+
+
+def test_an_agent_on_the_operators_machine_works_with_a_key_for_each_role(bare_site, vault_server):
+    vault_server.admit(bare_site.machine, "append")
+    arguments = (
+        "init",
+        "ada",
+        "--root",
+        bare_site.root,
+        "--vault",
+        vault_server.address,
+        "--kit",
+        bare_site.folder / "k",
+    )
+    refused = bare_site.run(*arguments, status=2).stderr
+    assert "change --role=append to --role=operator" in " ".join(refused.split())
+    second_key = bare_site.machine.folder / ".ssh/second"
+    make_key(second_key)
+    with open(second_key.with_name("config"), "a") as config:
+        config.write(f"  IdentityFile {second_key}\n")
+    vault_server.authorize(f"{second_key}.pub", "operator")
+    site = bare_site.init(vault_server.address)
+    site.backup()
+    site.drill()
+    assert site.states() == ["proven"]

@@ -25,8 +25,9 @@ class NotStarted(Exception):
 
 
 class ReadOnlyConnection:
-    def __init__(self, stream: wire.Stream, place: str, progress: Progress = silent) -> None:
+    def __init__(self, stream: wire.Stream, place: str, progress: Progress = silent, *, is_vault: bool = False) -> None:
         self.place = place
+        self._is_vault = is_vault
         self._stream = stream
         self._progress = progress
         self._one_call = threading.Lock()
@@ -95,10 +96,12 @@ class ReadOnlyConnection:
             what = f"was cut off ({output})" if output else "was cut off"
         else:
             what = f"gave an answer that makes no sense ({error})"
-        return Unreachable(
+        lost = Unreachable(
             f"lastgood on {self.place} {what} during '{doing}'.",
             "Check the machine and the link, then run the command again: it continues where it stopped.",
         )
+        lost.is_host_failure = not self._is_vault
+        return lost
 
     def _await_greeting(self) -> None:
         heard = bytearray()

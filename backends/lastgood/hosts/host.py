@@ -13,7 +13,12 @@ Link = TypeVar("Link", bound=ReadOnlyConnection)
 
 
 class Host(ABC):
+    """Starts serving processes on one machine. Each connection has a process of its own."""
+
+    #: How messages name the machine.
     place: str
+    #: It only serves a vault, so its failures are not those of an agent's host.
+    is_vault = False
 
     def connect(self, progress: Progress = silent) -> Connection:
         return self._connect(Connection, progress, read_only=False)
@@ -23,9 +28,13 @@ class Host(ABC):
 
     def _connect(self, kind: type[Link], progress: Progress, *, read_only: bool) -> Link:
         try:
-            return kind(self._start(read_only=read_only), self.place, progress)
-        except NotStarted as error:
-            raise self._why_not_started(error.status, error.output.strip().rpartition("\n")[2]) from error
+            return kind(self._start(read_only=read_only), self.place, progress, is_vault=self.is_vault)
+        except NotStarted as ended:
+            failure = self._why_not_started(ended.status, ended.output.strip().rpartition("\n")[2])
+        except LastgoodError as error:
+            failure = error
+        failure.is_host_failure = not self.is_vault
+        raise failure
 
     @abstractmethod
     def _start(self, *, read_only: bool) -> Stream:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import paramiko
 
-from lastgood.errors import LastgoodError, Unreachable
+from lastgood.errors import LastgoodError, Refused, Unreachable
 from lastgood.hosts import connection
 from lastgood.hosts.host import Host
 from lastgood.hosts.ssh_link import SshLink
@@ -26,22 +26,16 @@ class SshHost(Host):
         self._program = program
         self._link: SshLink | None = None
         self._dialling = threading.Lock()
+        self._keys_to_skip: set[bytes] = set()
 
     def _start(self, *, read_only: bool) -> "ChannelStream":
         # The only text that the remote shell sees. All else travels as data on the channel.
-        words = [
-            "sh",
-            "-c",
-            _LAUNCHER,
-            "sh",
-            self._program.removeprefix("~/"),
-            *["--audit"] * read_only,
-            *self._command,
-        ]
+        options = ["--audit"] if read_only else []
+        words = ["sh", "-c", _LAUNCHER, "sh", self._program.removeprefix("~/"), *options, *self._command]
         with self._dialling:
             if self._link is None or not self._link.transport.is_active():
                 self.close()
-                self._link = SshLink(self.place)
+                self._link = SshLink(self.place, self._keys_to_skip)
             transport = self._link.transport
         try:
             return ChannelStream(transport, shlex.join(words))
@@ -51,6 +45,20 @@ class SshHost(Host):
                 f"{self.place} did not start a command: {error}.",
                 f"Check that 'ssh {self.place} true' works, then try again.",
             ) from error
+
+    def switch_key(self) -> bool:
+        """Log in anew with a key that has not been used yet. False, with nothing changed, if none is accepted."""
+        with self._dialling:
+            if self._link is None:
+                return False
+            used = self._keys_to_skip | {self._link.login_key}
+            try:
+                link = SshLink(self.place, used)
+            except Refused:
+                return False
+            self.close()
+            self._link, self._keys_to_skip = link, used
+            return True
 
     def _why_not_started(self, status: int | None, output: str) -> LastgoodError:
         if status != _NOT_FOUND:

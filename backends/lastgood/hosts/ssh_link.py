@@ -4,7 +4,7 @@ import logging
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -25,11 +25,15 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class SshLink:
-    def __init__(self, destination: str) -> None:
+    """A connection to one destination, through its jump hosts. `login_key` is the public key that was let in."""
+
+    login_key: bytes
+
+    def __init__(self, destination: str, keys_to_skip: Container[bytes] = ()) -> None:
         self._resources = ExitStack()
         self._hops = 0
         try:
-            self.transport = self._reach(ssh_config.resolve(destination), through=None)
+            self.transport = self._reach(ssh_config.resolve(destination), None, keys_to_skip)
         except BaseException:
             self.close()
             raise
@@ -37,7 +41,9 @@ class SshLink:
     def close(self) -> None:
         self._resources.close()
 
-    def _reach(self, config: SshConfig, through: paramiko.Transport | None) -> paramiko.Transport:
+    def _reach(
+        self, config: SshConfig, through: paramiko.Transport | None, keys_to_skip: Container[bytes] = ()
+    ) -> paramiko.Transport:
         self._hops += 1
         if self._hops > _MAX_JUMPS:
             raise BadSettings(
@@ -48,7 +54,7 @@ class SshLink:
                 through = self._reach(ssh_config.resolve(jump), through)
         try:
             transport = self._handshake(config, self._dial(config, through))
-            self._log_in(config, transport)
+            self._log_in(config, transport, keys_to_skip)
         except (OSError, EOFError, paramiko.SSHException) as error:
             reason = getattr(error, "strerror", None) or str(error) or "the connection was closed"
             raise Unreachable(
@@ -94,12 +100,15 @@ class SshLink:
         known.check(HostKey(key.get_name(), key.get_base64()))
         return transport
 
-    def _log_in(self, config: SshConfig, transport: paramiko.Transport) -> None:
+    def _log_in(self, config: SshConfig, transport: paramiko.Transport, keys_to_skip: Container[bytes]) -> None:
         locked: list[Path] = []
         for key in self._keys(config, locked):
+            if key.asbytes() in keys_to_skip:
+                continue
             with suppress(paramiko.AuthenticationException):
                 transport.auth_publickey(config.user, key)
             if transport.is_authenticated():
+                self.login_key = key.asbytes()
                 return
         raise Refused(
             f"{config.destination} accepts none of your SSH keys for the user {config.user}.",

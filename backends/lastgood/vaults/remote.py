@@ -14,6 +14,8 @@ from lastgood.vaults.retries import Networked, retried
 
 #: The key under which a session may keep its own way of opening a vault.
 OPENER = "vault opener"
+#: How a server of any release begins its refusal of a key whose role is too low.
+WRONG_ROLE = "This SSH key has the role"
 _NAMES_AT_ONCE = 2000
 _BYTES_AT_ONCE = 16 << 20
 

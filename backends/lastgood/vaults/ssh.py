@@ -8,12 +8,13 @@ from contextlib import closing, suppress
 import paramiko
 
 from lastgood.errors import Refused
-from lastgood.hosts.connection import ReadOnlyConnection
+from lastgood.hosts.connection import Connection, ReadOnlyConnection
+from lastgood.hosts.operations import R
 from lastgood.hosts.ssh_host import SshHost
 from lastgood.hosts.ssh_link import SshLink
 from lastgood.vaults.address import parse_url
 from lastgood.vaults.interface import Keeper, check_object_name
-from lastgood.vaults.remote import RemoteReader, RemoteVault
+from lastgood.vaults.remote import WRONG_ROLE, RemoteReader, RemoteVault
 
 _ATTEMPT_SECONDS = 10
 
@@ -22,7 +23,9 @@ def _server(address: str, agent: str) -> SshHost:
     """With a forced command, sshd ignores these words. Without one, they make a plain login work too."""
     url = parse_url(address)
     words = ["vault", "serve", f"--path={url.path or '.'}", f"--agent={agent}", "--role=operator"]
-    return SshHost(url.place, url.options.get("program", "lastgood"), words)
+    server = SshHost(url.place, url.options.get("program", "lastgood"), words)
+    server.is_vault = True
+    return server
 
 
 class SshReader(RemoteReader[ReadOnlyConnection]):
@@ -46,6 +49,16 @@ class _Uploader(RemoteVault):
     def close(self) -> None:
         super().close()
         self._server.close()
+
+    def _use(self, call: Callable[[Connection], R]) -> R:
+        """An operator's machine that is also the agent's host may hold a key for each role, so the others are tried."""
+        while True:
+            try:
+                return super()._use(call)
+            except Refused as refusal:
+                if not refusal.message.startswith(WRONG_ROLE) or not self._server.switch_key():
+                    raise
+                super().close()
 
 
 class SshVault(_Uploader):

@@ -63,11 +63,18 @@ class GuardedVault(FolderVault):
         super().set_aside(name)
 
     def _require(self, action: str, *roles: Role) -> None:
-        if self._role not in roles:
-            raise Refused(
-                f"This SSH key has the role '{self._role}' at the vault, which may not {action}.",
-                f"Use a key with the role '{roles[0]}'.",
+        if self._role in roles:
+            return
+        hint = (
+            f"On the vault's machine, change --role={self._role} to --role={roles[0]} in this key's line of "
+            "~/.ssh/authorized_keys. No role can delete."
+        )
+        if self._role is Role.APPEND:
+            hint = (
+                "That role is for a host that only backs up. An operator's machine needs the role 'operator', even "
+                f"if the agent runs on it too. {hint}"
             )
+        raise Refused(f"{remote.WRONG_ROLE} '{self._role}' at the vault, which may not {action}.", hint)
 
     def _charge(self, size: int) -> None:
         if self._quota is None:

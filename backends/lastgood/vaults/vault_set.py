@@ -104,10 +104,15 @@ class VaultSet(Generic[V_co]):
         return {name: data for found in self.each(sound_copies).values() for name, data in found.items()}
 
     def findings(self) -> list[Finding]:
-        return [
-            Finding(Level.WARNING, f"The vault {address} was left out. {error.message}", error.hint, "vault-down")
-            for address, error in self.failed.items()
-        ]
+        """One warning for each vault that was left out."""
+        findings = []
+        for address, error in self.failed.items():
+            if error.is_host_failure:
+                lead, code = f"The vault {address} was left out, since it lies on the agent's host.", "host-down"
+            else:
+                lead, code = f"The vault {address} was left out.", "vault-down"
+            findings.append(Finding(Level.WARNING, f"{lead} {error.message}", error.hint, code))
+        return findings
 
     def _is_sound(self, address: str, name: str, data: bytes) -> bool:
         sound = layout.matches(name, data)
