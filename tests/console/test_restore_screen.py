@@ -1,5 +1,6 @@
 """The restore, by the console's keys."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ def test_a_corrupted_agent_is_brought_back_over_ssh_by_the_consoles_keys(remote_
         assert "Last good is snapshot 1" in hands.screen
         await hands.press("r")
         for step in Step:
-            assert f"n run {step}" in hands.screen
+            assert ("n reopen everything" if step is Step.REOPEN else f"n run {step}") in hands.screen
             if step is Step.REOPEN:
                 assert demo_agent.ask("chat") == remembered
                 with pytest.raises(ConnectionError, match="mail is closed"):
@@ -35,7 +36,7 @@ def test_a_corrupted_agent_is_brought_back_over_ssh_by_the_consoles_keys(remote_
             if step.needs_confirmation:
                 await hands.type("ada")
             assert f"{step} done" in hands.screen
-        assert "finished" in hands.screen
+        assert "ada is back" in hands.screen
         await hands.press("4")
         assert "Replaced by snapshot 1." in hands.screen
 
@@ -104,14 +105,23 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
         await hands.type("*.md")
         await hands.press("c")
         await hands.type("ada")
-        assert "2 already done, 2 not done" in hands.screen
+        assert [hands.screen.count(words) for words in ("[ ]", "already done", "[x]")] == [4, 2, 0]
+        await hands.click("chat, The lease")
+        assert "1 of 4 will be released" in hands.screen
+        await hands.press("space")
+        assert "0 of 4 will be released" in hands.screen
         await hands.open("Held")
         await hands.press("A")
         assert hands.screen.count("not done to release") == 2
         await hands.open("Restore")
+        assert hands.screen.count("[x]") == 2
         await hands.press("n")
+        assert "Still held 2 already done" in hands.screen
+        await hands.press("enter")
         assert "Released 2 items" in hands.screen
         assert (site.root / "newer.md").exists()
+        await hands.press("escape", "r")
+        assert "U undo the last" in hands.screen
         await hands.press("U")
         await hands.type("ada")
         assert "The old state is back" in hands.screen
@@ -151,7 +161,7 @@ def test_a_part_an_override_an_abort_and_an_upgrade_by_keys(site):
     assert (site.root / "migrated").exists()
 
 
-def test_on_call_gets_one_channel_open_in_five_keys_and_a_report_at_the_end(agent_site, demo_agent):
+def test_on_call_reopens_a_broken_agent_with_four_keys_and_the_name_and_gets_a_report(agent_site, demo_agent):
     site = agent_site
     add_agent(site, "aaa")
     demo_agent.live_a_day(text.now())
@@ -161,21 +171,98 @@ def test_on_call_gets_one_channel_open_in_five_keys_and_a_report_at_the_end(agen
 
     async def script(hands):
         assert [reading.agent.name for reading in hands.app.view.rows.shown] == ["ada", "aaa"]
-        assert all(words in hands.screen for words in (">ada suspect 1, 0m none", "r: restore 1", "is corrupt"))
+        assert "is corrupt" in hands.screen
         await hands.press("r")
-        assert "Snapshot 2 is suspect" in hands.screen
-        for _ in range(2):
-            await hands.press("c")
-            await hands.type("ada")
-        assert FIRST_MESSAGE in demo_agent.ask("chat")
-        assert "open: chat, agent closed: mail, schedules, delivery" in hands.screen
+        assert "The damaged parts, from snapshot 1" in hands.screen
+        planned = counts_on(hands)
         await hands.press("c")
-        assert "Timeline" in hands.screen
+        assert counts_on(hands) == planned
+        await hands.type("ada")
+        assert FIRST_MESSAGE in demo_agent.ask("chat")
+        assert all(f"{switch} closed" in hands.screen for switch in ("mail", "schedules", "delivery"))
+        assert all(words in hands.screen for words in ("agent running", "chat open", "was down for"))
+        await hands.press("n")
+        assert all(words in hands.screen for words in ("ada is back", "Fresh backup snapshot 3", "U undo", "Timeline"))
+        effects = site.operator.latest_restore("ada").effects()
+        assert counts_on(hands) == planned == [len(effects.comes_back), len(effects.lost)]
 
     drive(site.operator, script, from_launch=True)
+    assert FIRST_MESSAGE in demo_agent.ask("mail")
     [report] = (site.machine.home.state / "reports").iterdir()
     assert "Snapshot 2 was taken, and is suspect; a database is corrupt" in report.read_text()
     assert site.run("report", "ada", "--incident").stdout == report.read_text()
+
+
+def counts_on(hands):
+    return [int(re.findall(rf"{title} (\d+)", hands.screen)[-1]) for title in ("Comes back", "Lost")]
+
+
+def set_talk(site, demo_agent, line, **settings):
+    site.configure(commands=demo_agent.settings()["commands"] | {"talk": line}, **settings)
+
+
+def test_at_the_canary_a_message_is_never_shell_text_and_an_answer_is_never_markup(agent_site, demo_agent):
+    site, message = agent_site, "$(touch x); 'n"
+    set_talk(site, demo_agent, r"""printf '[b]%s\033[2J\n' "$LASTGOOD_MESSAGE"; test ! -e silent""")
+    site.backup()
+    site.restore("--until", "canary")
+
+    async def script(hands):
+        await hands.press("i")
+        await hands.type(message)
+        assert f"ada [b]{message}\\x1b[2J" in hands.screen
+        (site.root / "silent").touch()
+        await hands.type("hi")
+        assert "The agent did not answer" in hands.screen
+        await hands.press("escape", "n")
+        assert "ada is back" in hands.screen
+
+    drive(site.operator, script, size=(120, 40))
+    assert not (site.root / "x").exists()
+    assert [(entry.outcome, "touch" in entry.detail) for entry in site.operator.audit_log() if entry.action == "talk"] == [
+        ("done", False),
+        ("failed", False),
+    ]
+
+
+def test_without_an_open_channel_to_talk_on_the_screen_names_the_canarys_and_shows_a_message_arrive(
+    agent_site, demo_agent
+):
+    set_talk(agent_site, demo_agent, "true", talk_channel="mail")
+    agent_site.backup()
+    agent_site.restore("--until", "canary")
+
+    async def script(hands):
+        assert "Send ada a message on chat" in hands.screen
+        assert "i talk" not in hands.screen
+        demo_agent.ask("chat", "Are you there?")
+        await hands.until("A message arrived")
+
+    drive(agent_site.operator, script)
+
+
+def test_a_runaway_agent_is_stopped_at_once_also_at_its_canary(agent_site, demo_agent):
+    agent_site.backup()
+
+    async def stop(hands):
+        await hands.press("5", "S")
+        await hands.type("ada")
+        assert "agent stopped" in hands.screen
+        with pytest.raises(ConnectionError):
+            demo_agent.ask("chat")
+
+    async def script(hands):
+        await stop(hands)
+        assert "down for" in hands.screen
+        await hands.press("c")
+        assert "Lost nothing" in hands.screen
+        await hands.press("c")
+        await hands.type("ada")
+        assert FIRST_MESSAGE in demo_agent.ask("chat")
+        await stop(hands)
+        assert "canary next" in hands.screen
+
+    drive(agent_site.operator, script)
 
 
 @pytest.mark.slow

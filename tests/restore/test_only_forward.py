@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from lastgood.live.restore_terms import Step
 from lastgood.state.kinds.queue_items import Fate, Filter
 from support import trees
 from support.trees import script, sql
@@ -59,6 +60,15 @@ def test_whoever_was_removed_since_the_restore_stays_so_in_an_undo(furnished):
     set_lists(site, 1)
     site.operator.undo("ada", confirm="ada")
     assert admitted(site) == ("1001",)
+
+
+@pytest.mark.parametrize("until", [Step.PROMOTE, Step.REOPEN])
+def test_an_undo_is_in_the_signed_log_however_far_the_restore_had_got(site, until):
+    site.quick_backup()
+    undone = site.quick_restore("1", until=until)
+    site.operator.undo("ada", confirm="ada")
+    signed = [entry.detail for entry in site.operator.trail("ada").deeds if entry.source == "signed"]
+    assert sum(f"undo of restore {undone.id}" in detail for detail in signed) == 1
 
 
 def test_the_newest_snapshot_speaks_for_a_list_that_cannot_be_read(furnished):

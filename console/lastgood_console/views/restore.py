@@ -24,7 +24,7 @@ from lastgood_console.views import restore_panels
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 from lastgood_console.views.canary_chat import CanaryChat
 from lastgood_console.views.pending_toggles import PendingToggles
-from lastgood_console.views.restore_choices import KEYS, Choices, planning
+from lastgood_console.views.restore_choices import KEYS, Choices, planning, stopping
 from lastgood_console.views.restore_panels import Outcome
 
 _TICK_SECONDS = 0.5
@@ -147,7 +147,7 @@ class RestoreView(ListView[StepRecord]):
         if reading is None:
             return []
         if restore is None:
-            return [planning(shared, reading)]
+            return [planning(shared, reading), stopping(shared, reading)]
         row = self.rows.current
         possible = Choices(shared, reading, restore, self._before_plan.get(restore.id))
         return [

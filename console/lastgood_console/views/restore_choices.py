@@ -84,7 +84,7 @@ class Choices:
             offer(change, "", "Migrate the staged state, under the upgrade guard", self._migrate, key="M"),
             offer(change, "", "Go on even if the snapshot fails validation", self._despite_damage, key="D"),
             offer(Choice.CONTINUE, "", "Have the canary wait for a message from you", self._await, key="w"),
-            shared.writing("S", "", "Stop the agent at once", lambda op: stop_at_once(shared, op, self._reading)),
+            stopping(shared, self._reading),
         ]
         return actions if restore.is_open or is_planned else [*actions, planning(shared, self._reading, "new restore")]
 
@@ -209,6 +209,10 @@ class Choices:
 def planning(shared: SharedState, reading: AgentReading, label: str = "restore") -> Action:
     help = "Examine the agent, and plan a restore. Nothing changes yet"
     return shared.writing("r", label, help, lambda operator: shared.plan(operator, reading, None, Options()))
+
+
+def stopping(shared: SharedState, reading: AgentReading) -> Action:
+    return shared.writing("S", "", "Stop the agent at once", lambda operator: stop_at_once(shared, operator, reading))
 
 
 def stop_at_once(shared: SharedState, operator: Operator, reading: AgentReading) -> None:
