@@ -111,6 +111,7 @@ def test_a_move_with_a_named_profile_keeps_sessions_and_releases_what_was_not_do
     site.restore("--until", "canary")
     assert verdicts(site) == dict.fromkeys((INVOICE, "digest", "sweep the hive"), "not done")
     assert (is_listening(hermes.api_port), stays_silent(hermes, "1"), stays_silent(hermes, "2", 0.5)) == (True,) * 3
+    assert site.operator.talk("ada", "order 0: in private.") == ["in private"]
     world.sent.clear()
     site.run("held", "release", "ada", "--queue", "delivery")
     world.forget_what_waits()

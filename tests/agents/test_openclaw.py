@@ -45,6 +45,7 @@ def test_a_rollback_brings_back_its_conversation_and_schedules_and_repeats_nothi
     assert "external" in str(openclaw.sql(STATE, "SELECT payload_json FROM state_leases"))
     openclaw.ask("recall", f"recalled {SECRET_WORD}")
     assert_that_the_model_was_told(world, "recall")
+    assert (site.operator.talk("ada", "order 0: in private."), world.times_sent("in private")) == (["in private"], 0)
 
     site.restore()
     openclaw.ask("still here", "still here", bot="2")
@@ -120,7 +121,9 @@ def plant_what_is_hard_to_catch(openclaw):
 
 def test_a_workspace_outside_the_root_is_saved_watched_and_restored(openclaw, world, set_up):
     workspace = (openclaw.root / "workspace").rename(openclaw.root.with_name("clawd"))
-    openclaw.cli("config", "set", "agents.defaults.workspace", "~/clawd")
+    # Onboarding gives the agent an entry of its own. With that left on the old folder, it refuses every turn.
+    for key in ("agents.defaults.workspace", "agents.entries.main.workspace"):
+        openclaw.cli("config", "set", key, "~/clawd")
     seeded = (workspace / "SOUL.md").read_text()
     (workspace / "SOUL.md").write_text(f"{seeded}\nAlways ask about the hives.\n")
     openclaw.start()

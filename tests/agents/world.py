@@ -127,12 +127,12 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST
 
     def _complete(self, request):
-        said = {"role": "assistant", "content": self.server.answer(request)}
+        message = {"role": "assistant", "content": self.server.answer(request)}
         usage = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}
         common = {"id": "answer", "created": int(time.time()), "model": "fake-1", "usage": usage}
         if not request.get("stream"):
-            return self._reply(common | {"choices": [{"index": 0, "message": said, "finish_reason": "stop"}]})
-        choices = [{"index": 0, "delta": said}, {"index": 0, "delta": {}, "finish_reason": "stop"}]
+            return self._reply(common | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+        choices = [{"index": 0, "delta": message}, {"index": 0, "delta": {}, "finish_reason": "stop"}]
         events = [*(json.dumps(common | {"choices": [choice]}) for choice in choices), "[DONE]"]
         return self._send("".join(f"data: {event}\n\n" for event in events), "text/event-stream")
 

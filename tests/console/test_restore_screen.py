@@ -219,7 +219,9 @@ def test_at_the_canary_a_message_is_never_shell_text_and_an_answer_is_never_mark
 
     drive(site.operator, script, size=(120, 40))
     assert not (site.root / "x").exists()
-    assert [(entry.outcome, "touch" in entry.detail) for entry in site.operator.audit_log() if entry.action == "talk"] == [
+    assert [
+        (entry.outcome, "touch" in entry.detail) for entry in site.operator.audit_log() if entry.action == "talk"
+    ] == [
         ("done", False),
         ("failed", False),
     ]

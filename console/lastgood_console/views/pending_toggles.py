@@ -83,7 +83,7 @@ class PendingToggles(Frame):
             self._shared.perform(self._toggle(self._reading))
 
     def _enter(self) -> Action:
-        return Action("space", "pending work", "Go to the pending work", lambda: self.screen.set_focus(self._rows))
+        return Action("space", "pending", "Go to the pending work", lambda: self.screen.set_focus(self._rows))
 
     def _toggle(self, reading: AgentReading) -> Action:
         item = self._rows.current or self.items[0]

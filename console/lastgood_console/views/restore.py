@@ -46,7 +46,6 @@ class RestoreView(ListView[StepRecord]):
     LIST_WIDTH = 31
     DEFAULT_CSS = """
     RestoreView {
-        .list > Rows { height: 9; }
         .switches { height: 1fr; margin-top: 1; padding: 0 1; overflow-y: auto; scrollbar-size-vertical: 1; }
         .clock { height: 1; padding: 0 1; }
     }
@@ -85,6 +84,7 @@ class RestoreView(ListView[StepRecord]):
         yield from (self._outcome, self._pending, self.preview_frame, self._chat)
 
     def on_mount(self) -> None:
+        self.rows.styles.height = len(Step)
         self.list_frame.mount(self._switches, self._clock)
         self.set_interval(_TICK_SECONDS, self._tick)
 
@@ -157,6 +157,10 @@ class RestoreView(ListView[StepRecord]):
             *possible.other_actions(),
             *self._outcome.actions(),
         ]
+
+    def actions(self) -> list[Action]:
+        """Nine steps need no filter."""
+        return [action for action in super().actions() if action.key != "slash"]
 
     def go_back(self) -> None:
         if self.rows.has_focus or self._restore is None:

@@ -56,7 +56,9 @@ def effects_of(differences: Differences, fates: Fates, forward: Sequence[Forward
         if file.path in whole:
             continue
         if not fates.is_replaced(file.path):
-            effects.kept.append(Effect(name, _KEPT[file.how]))
+            # Logs, caches and our own closed switches come and go, and would bury what matters.
+            if not file.is_passing:
+                effects.kept.append(Effect(name, _KEPT[file.how]))
             continue
         if file.how is not DifferenceKind.ONLY_LIVE:
             effects.comes_back.append(Effect(name, f"from {fates.source_of(file.path)}"))
