@@ -106,7 +106,7 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
         await hands.press("c")
         await hands.type("ada")
         assert [hands.screen.count(words) for words in ("[ ]", "already done", "[x]")] == [4, 2, 0]
-        await hands.click("chat, The lease")
+        await hands.click("The lease")
         assert "1 of 4 will be released" in hands.screen
         await hands.press("space")
         assert "0 of 4 will be released" in hands.screen
@@ -257,7 +257,7 @@ def test_a_runaway_agent_is_stopped_at_once_also_at_its_canary(agent_site, demo_
         await stop(hands)
         assert "down for" in hands.screen
         await hands.press("c")
-        assert "Lost nothing" in hands.screen
+        assert "Everything, from snapshot 1" in hands.screen
         await hands.press("c")
         await hands.type("ada")
         assert FIRST_MESSAGE in demo_agent.ask("chat")
