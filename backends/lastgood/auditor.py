@@ -21,9 +21,11 @@ from lastgood.session.audit_log import AuditLogReader, LogEntry
 from lastgood.session.catalogue import CatalogueReader
 
 if TYPE_CHECKING:
+    from lastgood.admin.checklist import ChecklistItem
     from lastgood.admin.keys.key_changes import ListedKey
     from lastgood.admin.schedule.jobs import JobState
-    from lastgood.browse.live_files import LiveSigns
+    from lastgood.check.live_state import LiveState
+    from lastgood.check.status import AgentStatus
     from lastgood.check.checks import Checked
     from lastgood.check.overview import Overview
     from lastgood.live.losses import Losses
@@ -36,10 +38,11 @@ if TYPE_CHECKING:
     from lastgood.world.facts import ShownFact
     from lastgood.world.gate import GateStatus
 
-_CHECKS_AT_ONCE = 8
 
 
 class Auditor:
+    """The read-only half of lastgood's Python interface. `Operator` adds the rest."""
+
     def __init__(self, home: Home | None = None) -> None:
         self.home = home or Home.default()
 
@@ -50,7 +53,11 @@ class Auditor:
         return agents.find(self.home, name)
 
     def agents(self) -> list[Agent]:
-        return agents.every(self.home)
+        """Those whose settings can be used."""
+        return [agent for agent in self.agents_or_mistakes().values() if isinstance(agent, Agent)]
+
+    def agents_or_mistakes(self) -> dict[str, Agent | LastgoodError]:
+        return agents.each(self.home)
 
     def history(self, name: str) -> History:
         with self._access(name) as access:
@@ -64,34 +71,42 @@ class Auditor:
         """Each agent's history in short, as last read. No host or vault is reached."""
         return CatalogueReader(self.home.state).briefs()
 
-    def pulse(self, name: str, since: datetime) -> "LiveSigns":
-        """Whether the agent runs, and how much it has changed since then."""
-        from lastgood.browse import live_files
-
-        with self._access(name) as access, access.connect_read_only() as host:
-            return host.ask(live_files.pulse, access.agent, since)
-
     def verify(self, name: str, *, deep: bool = False, progress: Progress = silent) -> verification.Verification:
         with self._access(name) as access:
             if deep:
                 verification.hash_packs(access.assessment, progress)
             return verification.summarise(access.assessment, access.history(), deep=deep)
 
+    def status(self, names: Sequence[str] = (), *, deep: bool = False, progress: Progress = silent) -> "list[AgentStatus]":
+        """How each agent is now, or the named ones. With `deep`, all of the live data is read."""
+        from lastgood.check.status import of_each
+
+        return of_each(self.home, names, self._access, deep=deep, progress=progress)
+
     def check(self, names: Sequence[str] = ()) -> "list[Checked]":
-        """The morning check, of every agent unless some are named. One dead vault delays no other."""
-        chosen = [self.agent(name).name for name in names] or self.agent_names()
-        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
-            return list(threads.map(lambda name: self.overview(name).checked, chosen))
+        """The morning check, of every agent unless some are named."""
+        return [status.checked for status in self.status(names) if status.checked]
 
     def overview(self, name: str) -> "Overview":
         """History, check and receipts, from one reading of the vaults. A failure is a finding, and is not raised."""
-        from lastgood.check.overview import Overview, overview
+        from lastgood.check.overview import overview_or_failure
 
         with self._access(name) as access:
-            try:
-                return overview(access)
-            except LastgoodError as error:
-                return Overview.of_failure(name, error)
+            return overview_or_failure(access)
+
+    def live_state(self, name: str, overview: "Overview", *, deep: bool = False, progress: Progress = silent) -> "LiveState | None":
+        """The host's half of `status`, for a caller that shows the vault's half first."""
+        from lastgood.check.status import look_at_host
+
+        with self._access(name) as access:
+            return look_at_host(access, overview, deep=deep, progress=progress)
+
+    def checklist(self, name: str) -> "list[ChecklistItem]":
+        """What has been done to protect the agent, and the remedy for each thing that has not."""
+        from lastgood.admin.checklist import checklist
+
+        with self._access(name) as access:
+            return checklist(access, access.history())
 
     def report(
         self, name: str, form: str = "md", *, since: timedelta = timedelta(days=7), drill: str | None = None
@@ -221,9 +236,10 @@ class Auditor:
         from lastgood.review.audit_trail import trail
 
         log, ledgers = AuditLogReader(self.home.state), []
-        for one in ([self.agent(name).name] if name else self.agent_names()) if signed else ():
-            with self._access(one) as access:
-                ledgers.append(access.ledger)
+        if signed:
+            for agent in [self.agent(name)] if name else self.agents():
+                with self._access(agent.name) as access:
+                    ledgers.append(access.ledger)
         return trail(log.events(), log.machine, name and self.agent(name).name, ledgers)
 
     def audit_log(self) -> list[LogEntry]:

@@ -171,6 +171,7 @@ class Console(App[None]):
             self.exit()
 
     def _keep_up(self) -> None:
+        self.shared.refresh_what_is_due()
         self.tasks.give_turns()
         if self.shared.is_stale and self.is_running:
             self.redraw()
@@ -248,8 +249,8 @@ def _without_markup(words: str) -> str:
 
 
 def run_console(engine: Auditor, story: str = "") -> None:
-    # A mistake in the settings is easier to read and mend from the shell.
-    settings_file.load(engine.home.settings_file)
+    # A mistake that spoils all of the settings is easier to read and mend from the shell.
+    settings_file.load_each(engine.home.settings_file)
     console = Console(engine, story)
     # The screen's thread waits this long for the GIL after each call to the system.
     sys.setswitchinterval(0.001)

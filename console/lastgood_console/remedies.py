@@ -39,12 +39,16 @@ def _action_for(shared: SharedState, remedy: Remedy) -> Action | None:
     match remedy.kind:
         case kind if kind in _SCREENS:
             view_id, key, words = _SCREENS[kind]
-            return Action(key, "", words, partial(open_view, view_id))
+            return Action(key, view_id, words, partial(open_view, view_id))
         case RemedyKind.RESTORE if reading.is_restoring:
             return Action("r", "continue", "Go to the restore that is under way", partial(open_view, "restore"))
         case RemedyKind.RESTORE:
             words = "Plan the restore. Nothing changes yet"
             return shared.writing("r", "restore", words, lambda op: shared.plan(op, reading, None, Options()))
+        case RemedyKind.STATUS:
+            no_host = "This machine only follows its vault." if reading.agent.vault_only else ""
+            words = "Run the deep check, which reads all of the live data"
+            return Action("e", "examine", words, partial(shared.read_history, reading, deep=True), why_not=no_host)
         case RemedyKind.BACKUP:
             return shared.writing("b", "back up", "Take a snapshot now", lambda op: start_backup(shared, op, reading))
         case RemedyKind.DRILL:

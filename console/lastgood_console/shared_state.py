@@ -1,55 +1,33 @@
 """What the views share: the engine, the chosen agent, and what is known about it."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from lastgood.auditor import Auditor
-from lastgood.base import text
 from lastgood.base.findings import Remedy
 from lastgood.base.progress import Progress
-from lastgood.check.checks import Checked
+from lastgood.check.live_state import LiveState
+from lastgood.check.overview import Overview
 from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError
-from lastgood.format.receipts import Event
 from lastgood.ledger.history import History
-from lastgood.ledger.receipt_index import Signed
 from lastgood.operator import Operator
 from lastgood.restore.model import Options, Restore
 from lastgood.session.agent_summary import AgentSummary
-from lastgood.world.beliefs import BeliefCheck
 from lastgood_console.actions import Action
+from lastgood_console.agent_reading import AgentReading as AgentReading
 from lastgood_console.dialogs import Ask, Dialog, Notice
 from lastgood_console.pages import Page
 from lastgood_console.tasks import Task, Tasks
 
-if TYPE_CHECKING:
-    from lastgood.browse.live_files import LiveSigns
-    from lastgood.check.overview import Overview
-    from lastgood.review.weekly_review import Review
-
-
-@dataclass
-class AgentReading:
-    """One agent, as last read. Each failure stands beside the data that it kept from being refreshed."""
-
-    agent: Agent
-    brief: AgentSummary | None = None
-    pulse: "LiveSigns | None" = None
-    host_failure: LastgoodError | None = None
-    #: Only the chosen agent keeps its history and its receipts.
-    history: History | None = None
-    history_failure: LastgoodError | None = None
-    checked: Checked | None = None
-    receipts: list[Signed[Event]] | None = None
-    restore: Restore | None = None
-    audit: BeliefCheck | None = None
-    review: "Review | None" = None
-
-    @property
-    def is_restoring(self) -> bool:
-        return self.restore is not None and self.restore.is_open
+#: An agent is read again after this long, or after so many times as long as the last reading took.
+_REFRESH_SECONDS, _REST_FACTOR = 10.0, 10
+#: Waiting for a dead host costs nothing, so it earns no longer rest than this.
+_RETRY_SECONDS = 30.0
+#: With more agents than this, those that are not under the cursor take turns.
+_REFRESHED_TOGETHER = 4
 
 
 class Navigator(Protocol):
@@ -73,6 +51,8 @@ class Navigator(Protocol):
 
 
 class SharedState:
+    """Views reach the engine, the other views and the dialogs only through this."""
+
     def __init__(self, engine: Auditor, tasks: Tasks, navigator: Navigator, story: str) -> None:
         self.engine = engine
         self.tasks = tasks
@@ -124,23 +104,46 @@ class SharedState:
             # The history must still show. Planning a restore reports a damaged journal, with what to do.
             with suppress(LastgoodError):
                 restores = self.engine.latest_restores()
-            return [
-                AgentReading(one, briefs.get(one.name), restore=restores.get(one.name)) for one in self.engine.agents()
-            ]
+            readings = []
+            for name, agent in self.engine.agents_or_mistakes().items():
+                if isinstance(agent, Agent):
+                    reading = AgentReading(agent, briefs.get(name), restore=restores.get(name))
+                else:
+                    reading = AgentReading.of_mistake(name, agent)
+                reading.read_at_progress = reading.restore_progress
+                readings.append(reading)
+            return readings
 
         def show(readings: list[AgentReading]) -> None:
-            self.readings, self.chosen = readings, None
             self.open_view("agents")
-            for urgent in [reading for reading in readings if reading.is_restoring][:1]:
+            self.readings, self.chosen = readings, None
+            self.redraw()
+            if urgent := next((reading for reading in readings if reading.is_restoring), None):
                 self.choose(urgent)
                 self.open_view("restore")
             self.tasks.once_drawn(poll)
 
         def poll() -> None:
-            for reading in self.readings or ():
-                self.read_history(reading, in_turn=True)
+            for reading in sorted(self.readings or (), key=lambda reading: reading.status.urgency):
+                if not reading.readings_begun:
+                    self.read_history(reading, in_turn=True)
 
         self.tasks.start(Task("Reading the settings", from_cache, show))
+
+    def refresh_what_is_due(self) -> None:
+        if self.tasks.writing or not self.readings:
+            return
+        now, turns = time.monotonic(), max(1, len(self.readings) / _REFRESHED_TOGETHER)
+        for reading in self.readings:
+            if reading.task and reading.task.is_cancelled:
+                reading.task, reading.last_read = None, (now, 0)
+            if reading.last_read:
+                ended, took = reading.last_read
+                rest = max(_REFRESH_SECONDS, _REST_FACTOR * took)
+                if reading.history_failure or (reading.state and reading.state.is_host_down):
+                    rest = min(rest, _RETRY_SECONDS)
+                if now - ended > rest * (1 if reading is self.current else turns):
+                    self.read_history(reading, in_turn=True)
 
     def choose(self, reading: AgentReading) -> None:
         def cached(history: History | None) -> None:
@@ -152,6 +155,8 @@ class SharedState:
         if self.chosen:
             self.chosen.history = self.chosen.receipts = None
         self.chosen = reading
+        if reading.settings_failure:
+            return
         self.tasks.start(
             Task("Reading the catalogue", lambda _: self.engine.catalogued_history(reading.agent.name), cached)
         )
@@ -162,46 +167,71 @@ class SharedState:
         if self.chosen and not everything:
             self.read_history(self.chosen)
             self.look_for_restore(self.chosen)
-        elif not (self.tasks.writing or any(task.in_turn for task in self.tasks.running[10:])):
+        elif not self.tasks.writing:
+            self.tasks.drop_waiting()
             self.start()
 
-    def read_history(self, reading: AgentReading, *, in_turn: bool = False) -> None:
-        def read(_: object) -> "Overview":
-            overview = self.engine.overview(name)
-            if overview.failure:
-                reading.checked = overview.checked
-                raise overview.failure
-            return overview
+    def read_history(self, reading: AgentReading, *, in_turn: bool = False, deep: bool = False) -> None:
+        """Read the agent's settings and vault, and then look at its host. Each answer shows as it comes in."""
+        reading.readings_begun += 1
+        name, number, progress = reading.agent.name, reading.readings_begun, reading.restore_progress
+        reading.last_read, began = None, time.monotonic()
+        seen: Overview | None = None
 
-        def done(overview: "Overview") -> None:
-            reading.checked, reading.history_failure, self.is_stale = overview.checked, None, True
-            reading.brief = AgentSummary.of(overview.history) if overview.history else None
-            if reading is self.chosen:
-                reading.history, reading.receipts = overview.history, overview.receipts
-            self._take_pulse(reading)
+        def read(_: object) -> Agent:
+            nonlocal began, seen
+            began, seen = time.monotonic(), None
+            agent, seen = self.engine.agent(name), self.engine.overview(name)
+            if seen.failure:
+                # So that the console can ask about an unknown host, and try again.
+                raise seen.failure
+            return agent
+
+        def done(agent: Agent) -> None:
+            if number == reading.readings_begun and seen and seen.history:
+                reading.agent, reading.brief, reading.checklist = agent, AgentSummary.of(seen.history), seen.checklist
+                if reading is self.chosen:
+                    reading.history, reading.receipts = seen.history, seen.receipts
+            go_on(None)
+
+        def go_on(failure: LastgoodError | None) -> None:
+            if number != reading.readings_begun:
+                return
+            reading.history_failure, reading.settings_failure, self.is_stale = failure, None if seen else failure, True
+            if reading.read_at_progress != progress:
+                reading.read_at_progress, reading.state = progress, None
+            if seen is None:
+                reading.last_read = time.monotonic(), 0
+                return
+            reading.vault_check = seen.checked
+            self._look_at_host(reading, seen, time.monotonic() - began, deep=deep)
+
+        reading.task = Task(f"Reading the vault of {name}", read, done, go_on, in_turn=in_turn, goes_first=reading is self.current)
+        self.tasks.start(reading.task)
+
+    def _look_at_host(self, reading: AgentReading, seen: Overview, vault_seconds: float, *, deep: bool) -> None:
+        name, number = reading.agent.name, reading.readings_begun
+        # A quick look might miss what the deep check has found, and call it mended.
+        is_deep = deep or bool(reading.state and reading.state.is_deep and reading.state.damage)
+
+        def look(progress: Progress) -> tuple[LiveState | None, float]:
+            began = time.monotonic()
+            return self.engine.live_state(name, seen, deep=is_deep, progress=progress), time.monotonic() - began
+
+        def done(answer: tuple[LiveState | None, float]) -> None:
+            if number == reading.readings_begun:
+                reading.state, self.is_stale = answer[0], True
+                reading.task, reading.last_read = None, (time.monotonic(), vault_seconds + answer[1])
 
         def failed(error: LastgoodError) -> None:
-            reading.history_failure, self.is_stale = error, True
-            self._take_pulse(reading)
+            done((LiveState.of_failure(error, reading.agent), 0))
 
-        name = reading.agent.name
-        self.tasks.start(Task(f"Reading the vault of {name}", read, done, failed, in_turn=in_turn))
-
-    def _take_pulse(self, reading: AgentReading) -> None:
-        def done(pulse: "LiveSigns") -> None:
-            reading.pulse, reading.host_failure, self.is_stale = pulse, None, True
-
-        def failed(error: LastgoodError) -> None:
-            reading.pulse, reading.host_failure, self.is_stale = None, error, True
-
-        agent, good = reading.agent, reading.brief.last_good if reading.brief else None
-        since = good.time if good and good.time else text.now().replace(year=1970, day=1)
-        if not agent.vault_only:
-            self.tasks.start(Task("", lambda _: self.engine.pulse(agent.name, since), done, failed, in_turn=True))
+        reading.task = Task(f"Examining {name}", look, done, failed, in_turn=not deep, goes_first=True)
+        self.tasks.start(reading.task)
 
     def plan(self, operator: Operator, reading: AgentReading, snapshot: str | None, options: Options) -> None:
         def show(restore: Restore) -> None:
-            reading.restore = restore
+            reading.last_restore, reading.restore = reading.begun_restore, restore
             self.choose(reading)
             self.open_view("restore")
 
@@ -216,7 +246,7 @@ class SharedState:
     def look_for_restore(self, reading: AgentReading) -> None:
         """Another operator may have begun one."""
 
-        def found(restore: Restore | None) -> None:
+        def take_up(restore: Restore | None) -> None:
             if (
                 restore
                 and not self.tasks.writing
@@ -227,7 +257,7 @@ class SharedState:
                     self.open_view("restore")
 
         name = reading.agent.name
-        self.tasks.start(Task("Asking the host", lambda _: self.engine.restore_under_way(name), found, lambda _: None))
+        self.tasks.start(Task("Asking the host", lambda _: self.engine.restore_under_way(name), take_up, lambda _: None))
 
     def change(self, label: str, reading: AgentReading, work: Callable[[Progress], object]) -> None:
         """Work whose result shows in the vault."""

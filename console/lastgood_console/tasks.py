@@ -33,6 +33,8 @@ class Later(Message):
 
 @dataclass(eq=False)
 class Task(Generic[R]):
+    """`work` runs on a thread of its own. `done` and `failed` run on the screen's."""
+
     label: str
     work: Callable[[Progress], R]
     done: Callable[[R], object]
@@ -41,13 +43,15 @@ class Task(Generic[R]):
     writes: bool = False
     #: It polls one of many agents. A few of those start at a time.
     in_turn: bool = False
+    #: It takes the next turn, and not the last.
+    goes_first: bool = False
     is_cancelled: bool = False
     tick: Tick | None = None
     pace: Pace = field(default_factory=Pace)
 
 
 class Tasks:
-    """Daemon threads, and not Textual's workers: a host that hangs must not keep the console from quitting."""
+    """Runs tasks on daemon threads. With Textual's workers, a host that hangs would keep the console from quitting."""
 
     def __init__(self, screen: MessagePump, on_failure: Callable[[Task[Any], LastgoodError], None]) -> None:
         self.running: list[Task[Any]] = []
@@ -64,10 +68,15 @@ class Tasks:
     def start(self, task: Task[Any]) -> None:
         self.running.append(task)
         if task.in_turn:
-            self._waiting.append(task)
+            self._waiting.insert(0 if task.goes_first else len(self._waiting), task)
             self.give_turns()
         else:
             threading.Thread(target=self._run, args=(task,), daemon=True).start()
+
+    def drop_waiting(self) -> None:
+        """Forget the polls that have not had their turn."""
+        while self._waiting:
+            self.running.remove(self._waiting.pop())
 
     def note_key(self) -> None:
         self._last_key = time.monotonic()

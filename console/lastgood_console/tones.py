@@ -14,6 +14,7 @@ class Tone(StrEnum):
 _WORDS = {
     Tone.GOOD: (
         "proven",
+        "sound",
         "ok",
         "done",
         "finished",
@@ -41,8 +42,6 @@ _WORDS = {
         "partly",
         "restoring",
         "stopped",
-        "late",
-        "no backup",
     ),
     Tone.BAD: (
         "damaged",
@@ -57,9 +56,6 @@ _WORDS = {
         "gone",
         "no",
         "removed",
-        "no vault",
-        "no host",
-        "wiped",
     ),
 }
 _TONES = {word: tone for tone, words in _WORDS.items() for word in words}

@@ -56,3 +56,9 @@ def finding(finding: Finding) -> Content:
 
 def field(name: str, value: str | Content, width: int = 10) -> Content:
     return joined(faint(name.ljust(width)), value)
+
+
+def hanging_field(name: str, value: Content, width: int, room: int) -> Content:
+    """A field whose value wraps under itself, within `room` columns in all."""
+    wrapped = [row for line in value.split() for row in line.wrap(max(20, room - width))]
+    return lines(field("" if number else name, row.rstrip(), width) for number, row in enumerate(wrapped))

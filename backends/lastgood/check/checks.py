@@ -1,6 +1,6 @@
-"""The morning check. It goes by what the vaults hold, and never by the host's word."""
+"""The part of the morning check that goes by what the vaults hold. The host's word can add to it, and clears nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 
@@ -9,13 +9,16 @@ import msgspec
 from lastgood.admin.schedule import timetable
 from lastgood.admin.schedule.reinstallation import has_scheduled_backup
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level, exit_status
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind, exit_status
 from lastgood.check import other_user
+from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError
+from lastgood.format.measures import NOT_DAMAGE, OF_THE_WHOLE_STATE
 from lastgood.format.receipts import Restored, Reviewed
 from lastgood.hosts import enrolled_agents
 from lastgood.ledger.assessment import Assessment
 from lastgood.ledger.history import History, Snapshot, State
+from lastgood.session.agent_summary import AgentSummary
 from lastgood.validate import fault_messages
 from lastgood.validate.high_water_marks import HighWaterMark
 from lastgood.validate.loss_rules import loss_in
@@ -33,6 +36,8 @@ class CheckStatus(IntEnum):
 
 
 class Checked(msgspec.Struct, frozen=True, kw_only=True):
+    """The verdict on one agent."""
+
     agent: str
     #: The name of a `CheckStatus`, in lower case.
     status: str
@@ -47,6 +52,12 @@ class Checked(msgspec.Struct, frozen=True, kw_only=True):
     def code(self) -> CheckStatus:
         return CheckStatus[self.status.upper()]
 
+    def with_findings(self, findings: Sequence[Finding]) -> "Checked":
+        """With these in place of its own, and the status that follows from them."""
+        worst_first = sorted(findings, key=lambda finding: -list(Level).index(finding.level))
+        status = CheckStatus(exit_status(findings)).name.lower()
+        return msgspec.structs.replace(self, status=status, findings=tuple(worst_first))
+
     def status_line(self) -> str:
         if self.code is not CheckStatus.OK:
             return f"{self.agent}: {self.findings[0].message}"
@@ -60,7 +71,44 @@ def out_of_reach(agent: str, error: LastgoodError) -> Checked:
     )
 
 
+def at_a_glance(agent: Agent, summary: AgentSummary | None) -> Iterator[Finding]:
+    """What the catalogue alone can tell, before the vault has answered."""
+    if summary is None:
+        return
+    if summary.is_damaged:
+        yield Remedy(RemedyKind.VERIFY, agent.name).for_finding(Level.DAMAGE, "Its vault was damaged when last read.")
+    if summary.last_good is None:
+        yield _no_backup(agent.name)
+    elif summary.last_proven is None:
+        yield _never_proven(agent.name, Level.WARNING)
+    if summary.newest and summary.newest.state is State.SUSPECT and not summary.newest.marked_bad:
+        yield _suspect(agent.name, summary.newest)
+
+
+def _no_backup(name: str) -> Finding:
+    return Remedy(RemedyKind.BACKUP, name).for_finding(Level.DAMAGE, "There is no good backup.", "no-backup")
+
+
+def _never_proven(name: str, level: Level) -> Finding:
+    return Remedy(RemedyKind.DRILL, name).for_finding(level, "No snapshot has been proven by a drill.", "unproven")
+
+
+def _suspect(name: str, snapshot: Snapshot, *, is_restored: bool = False) -> Finding:
+    message = f"Snapshot {snapshot.seq} is suspect: {'; '.join(snapshot.reasons)}."
+    backup = Remedy(RemedyKind.BACKUP, name)
+    if is_restored:
+        return backup.for_finding(Level.WARNING, message, "suspect", "The agent has been restored since.")
+    if all(reason in NOT_DAMAGE for reason in snapshot.reasons):
+        remedy = backup
+    else:
+        is_whole = any(reason in snapshot.reasons for reason in OF_THE_WHOLE_STATE)
+        remedy = Remedy(RemedyKind.RESTORE, name, ("--rollback",) if is_whole else ())
+    return Finding(Level.WARNING, message, fault_messages.advice(name, snapshot.seq, snapshot.reasons), "suspect", remedy)
+
+
 class Checker:
+    """Judges one agent's history against its objectives."""
+
     def __init__(self, assessment: Assessment, history: History) -> None:
         self._assessment = assessment
         self._ledger = assessment.ledger
@@ -70,21 +118,29 @@ class Checker:
 
     def run(self, *more: Finding) -> Checked:
         good, proven = self._history.last_good, self._history.last_proven
-        vault_findings = [
-            msgspec.structs.replace(finding, level=Level.DAMAGE) if finding.code == "vault-down" else finding
-            for finding in self._history.findings
-        ]
-        findings = [*vault_findings, *self._newest(), *self._freshness(), *self._lifecycle(), *more]
+        findings = [*self._vaults(), *self._newest(), *self._freshness(), *self._lifecycle(), *more]
         findings += [*self._review(), *self._set_up()]
         return Checked(
             agent=self._agent.name,
-            status=CheckStatus(exit_status(findings)).name.lower(),
+            status="ok",
             last_good=good.seq if good else None,
             last_good_time=self._taken(good) if good else None,
             last_proven=proven.seq if proven else None,
             last_proven_time=self._taken(proven) if proven else None,
-            findings=tuple(sorted(findings, key=lambda finding: -list(Level).index(finding.level))),
-        )
+            findings=(),
+        ).with_findings(findings)
+
+    def _remedy(self, kind: RemedyKind, *arguments: str) -> Remedy:
+        return Remedy(kind, self._agent.name, arguments)
+
+    def _vaults(self) -> Iterator[Finding]:
+        for finding in self._history.findings:
+            if finding.code == "vault-down":
+                yield msgspec.structs.replace(finding, level=Level.DAMAGE)
+            elif finding.level is Level.DAMAGE and not finding.remedy:
+                yield msgspec.structs.replace(finding, remedy=self._remedy(RemedyKind.VERIFY))
+            else:
+                yield finding
 
     def _taken(self, snapshot: Snapshot) -> datetime:
         """The earlier of its own date and its arrival. So neither a fast clock nor a copied vault makes it fresh."""
@@ -97,57 +153,54 @@ class Checker:
         why = f"Run 'lastgood schedule show {name}' for the cause"
         good = history.last_good
         if good is None:
-            yield Finding(Level.DAMAGE, "There is no good backup.", f"Run 'lastgood backup {name}'.", "no-backup")
+            yield _no_backup(name)
             return
         if self._now - self._taken(good) > timedelta(hours=limits.backup_hours):
             message = f"The last good backup, {good.seq}, was taken {text.age(self._taken(good))}."
-            yield Finding(
-                Level.DAMAGE, message, f"{why}, and check the host's clock. Then: lastgood backup {name}", "stale"
-            )
+            hint = f"{why}, and check the host's clock. Then: lastgood backup {name}"
+            yield Finding(Level.DAMAGE, message, hint, "stale", self._remedy(RemedyKind.BACKUP))
         proven = history.last_proven
         since = self._taken(proven or next(snapshot for snapshot in history.snapshots if snapshot.is_good))
         is_late = self._now - since > timedelta(hours=limits.proof_hours)
         if proven is None:
-            level = Level.DAMAGE if is_late else Level.WARNING
-            yield Finding(level, "No snapshot has been proven by a drill.", f"Run 'lastgood drill {name}'.", "unproven")
+            yield _never_proven(name, Level.DAMAGE if is_late else Level.WARNING)
         elif is_late:
             message = f"The newest proven snapshot, {proven.seq}, was taken {text.age(since)}."
-            yield Finding(Level.DAMAGE, message, f"{why}. Then: lastgood drill {name}", "unproven")
+            hint = f"{why}. Then: lastgood drill {name}"
+            yield Finding(Level.DAMAGE, message, hint, "unproven", self._remedy(RemedyKind.DRILL))
 
     def _newest(self) -> Iterator[Finding]:
-        name, good = self._agent.name, self._history.last_good
-        after = [one for one in self._history.snapshots if one.digest and one.seq > (good.seq if good else 0)]
-        marked_bad = self._ledger.receipt_index.marked_bad
-        for snapshot in [one for one in after if one.state is State.SUSPECT and one.digest not in marked_bad][-1:]:
-            hint = fault_messages.advice(name, snapshot.seq, snapshot.reasons)
-            yield Finding(
-                Level.WARNING, f"Snapshot {snapshot.seq} is suspect: {'; '.join(snapshot.reasons)}.", hint, "suspect"
-            )
+        name, good, receipts = self._agent.name, self._history.last_good, self._ledger.receipt_index
+        good_seq = good.seq if good else 0
+        later = [snapshot for snapshot in self._history.snapshots if snapshot.digest and snapshot.seq > good_seq]
+        suspects = [snapshot for snapshot in later if snapshot.state is State.SUSPECT and snapshot.digest not in receipts.marked_bad]
+        if suspects:
+            is_restored = any(signed.event.after >= suspects[-1].seq for signed in receipts.of(Restored))
+            yield _suspect(name, suspects[-1], is_restored=is_restored)
         for snapshot in self._history.snapshots:
             is_news = snapshot.drilled and self._now - snapshot.drilled < timedelta(hours=self._agent.check.proof_hours)
-            if self._ledger.receipt_index.is_condemned(snapshot.digest or "") and (snapshot in after[-1:] or is_news):
-                level = Level.DAMAGE if snapshot in after else Level.WARNING
+            if receipts.is_condemned(snapshot.digest or "") and (snapshot in later[-1:] or is_news):
+                level = Level.DAMAGE if snapshot in later else Level.WARNING
                 message = f"Snapshot {snapshot.seq} is damaged: {'; '.join(snapshot.reasons)}."
-                yield Finding(
-                    level, message, f"'lastgood drill {name} {snapshot.seq}' names the files.", "failed-drill"
-                )
+                drill = self._remedy(RemedyKind.DRILL, str(snapshot.seq))
+                yield Finding(level, message, f"'{drill.command}' names the files.", "failed-drill", drill)
         if good is None:
             return
         if good.totals.unreadable:
             message = f"Snapshot {good.seq} lacks {text.count(good.totals.unreadable, 'file')} that could not be read."
-            yield Finding(Level.WARNING, message, f"'lastgood backup {name}' names them.", "unreadable")
+            yield Finding(Level.WARNING, message, f"'lastgood backup {name}' names them.", "unreadable", self._remedy(RemedyKind.BACKUP))
         for words in self._unreported_losses(good.digest or ""):
             message = f"The host called snapshot {good.seq} sound, but its own figures disagree. {words}"
             yield Finding(Level.DAMAGE, message, "Look at that host, and at its thresholds.", "unflagged")
 
     def _unreported_losses(self, digest: str) -> Iterator[str]:
         """Against the snapshot just before it, where nothing came between the two."""
-        chain, standing = self._ledger.chain.sound, self._ledger.receipt_index
+        chain, receipts = self._ledger.chain.sound, self._ledger.receipt_index
         record = chain[digest].record
-        if record.suspect or record.previous not in chain or not standing.is_good(record.previous):
+        if record.suspect or record.previous not in chain or not receipts.is_good(record.previous):
             return
         previous = chain[record.previous].record
-        if previous.format == 1 or any(signed.event.after == previous.seq for signed in standing.of(Restored)):
+        if previous.format == 1 or any(signed.event.after == previous.seq for signed in receipts.of(Restored)):
             return
         then, now = previous.inventory().parts, record.inventory().parts
         for part, last in then.items():
@@ -159,7 +212,7 @@ class Checker:
     def _lifecycle(self) -> Iterator[Finding]:
         policy, history = self._ledger.keys.current.retention, self._history
         precious = [
-            one for one in history.snapshots if one.held or one is history.last_proven or one is history.last_good
+            snapshot for snapshot in history.snapshots if snapshot.held or snapshot is history.last_proven or snapshot is history.last_good
         ]
         for address, held in self._ledger.copies.held.items():
             if not (lifetime := pack_lifetime(address)):
@@ -167,7 +220,7 @@ class Checker:
             if policy is None:
                 message = f"{address} deletes packs by age, and no retention policy allows for that."
                 yield Finding(
-                    Level.WARNING, message, f"Sign one with 'lastgood retention {self._agent.name}'.", "lifecycle"
+                    Level.WARNING, message, f"Sign one with 'lastgood retention {self._agent.name}'.", "lifecycle", self._remedy(RemedyKind.SET_RETENTION)
                 )
             promised = policy.horizon if policy else lifetime / 2
             for snapshot in precious:
@@ -178,34 +231,41 @@ class Checker:
                     yield Finding(
                         Level.DAMAGE,
                         f"The lifecycle rule of {address} reaches snapshot {snapshot.seq} on {text.stamp(dies)}.",
-                        "It spares neither holds nor the last proven snapshot. Lengthen the rule, add a vault without "
+                        "It spares neither pinned snapshots nor the last proven snapshot. Lengthen the rule, add a vault without "
                         "one, or take and drill a new backup.",
                         "lifecycle",
                     )
 
     def _review(self) -> Iterator[Finding]:
         reviews = [signed.receipt.time for signed in self._ledger.receipt_index.of(Reviewed)]
-        first = [self._taken(one) for one in self._history.snapshots[:1] if one.digest in self._ledger.chain.sound]
-        for since in reviews[-1:] or first:
-            if self._now - since > timedelta(days=self._agent.check.review_days):
-                last = f"The last one was signed {text.age(since)}." if reviews else "There has been none."
-                hint = f"Run 'lastgood review {self._agent.name}', or press 8 in the console."
-                yield Finding(Level.WARNING, f"The weekly review is overdue. {last}", hint, "unreviewed")
+        snapshots = self._history.snapshots
+        if reviews:
+            since, last = reviews[-1], f"The last one was signed {text.age(reviews[-1])}."
+        elif snapshots and snapshots[0].digest in self._ledger.chain.sound:
+            since, last = self._taken(snapshots[0]), "There has been none."
+        else:
+            return
+        if self._now - since > timedelta(days=self._agent.check.review_days):
+            message = f"The weekly review is overdue. {last}"
+            yield self._remedy(RemedyKind.REVIEW).for_finding(Level.WARNING, message, "unreviewed")
 
     def _set_up(self) -> Iterator[Finding]:
         agent = self._agent
         if all(is_path(address) or parse_url(address).place == agent.host for address in agent.vaults):
             hint = f"Add one with 'lastgood vault add {agent.name} ssh://HOST/PATH'."
-            yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine")
+            remedy = self._remedy(RemedyKind.ADD_VAULT, "ssh://HOST/PATH")
+            yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine", remedy)
         newest = self._ledger.chain.newest
         yield from other_user.findings(agent, newest.record if newest else None)
         if agent.host and newest and newest.record.settings not in ("", enrolled_agents.settings_hash(agent)):
             message = f"The settings have changed since {agent.host} took its last backup, and it may not have them."
-            yield Finding(Level.WARNING, message, f"Run 'lastgood backup {agent.name}' to send them.", "stale-settings")
+            yield Finding(Level.WARNING, message, f"Run 'lastgood backup {agent.name}' to send them.", "stale-settings", self._remedy(RemedyKind.BACKUP))
         if not has_scheduled_backup(self._ledger):
             hint = f"Run 'lastgood schedule install {agent.name}', then 'lastgood schedule prove {agent.name}'."
+            remedy = self._remedy(RemedyKind.INSTALL_SCHEDULE)
             if timetable.on_record(self._ledger).get("backup"):
+                remedy = self._remedy(RemedyKind.PROVE_SCHEDULE)
                 hint = f"Wait for the next one, or run 'lastgood schedule prove {agent.name}'."
             yield Finding(
-                Level.WARNING, "No scheduled backup has succeeded since the host was enrolled.", hint, "unscheduled"
+                Level.WARNING, "No scheduled backup has succeeded since the host was enrolled.", hint, "unscheduled", remedy
             )

@@ -18,11 +18,16 @@ _PATIENCE_SECONDS = 30
 
 
 def worst(results: Sequence[Checked]) -> CheckStatus:
-    return max((result.code for result in results), default=CheckStatus.UNKNOWN)
+    """An agent that cannot be judged must not hide another that is critical."""
+    codes = {result.code for result in results}
+    return CheckStatus.CRITICAL if CheckStatus.CRITICAL in codes else max(codes, default=CheckStatus.UNKNOWN)
 
 
 def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
-    """Returns the failures. Addresses hold tokens, so only their scheme or host is ever shown."""
+    """Send the results in each way that the settings name, and return what failed.
+
+    Addresses hold tokens, so only their scheme or host is ever shown.
+    """
     if not (settings.command or settings.apprise or settings.ping or settings.textfile):
         return [
             Finding(Level.WARNING, "Nobody is told of this check.", "Add a [notify] table to the settings.", "notify")
@@ -37,7 +42,8 @@ def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
     )
     problems = []
     if status >= CheckStatus[settings.on.upper()]:
-        problems += [_run(settings.command, status, title, body)] if settings.command else []
+        if settings.command:
+            problems.append(_run(settings.command, status, title, body))
         problems += [_apprise(address, title, body or "All is well.") for address in settings.apprise]
     if settings.textfile:
         problems.append(_write_textfile(Path(settings.textfile).expanduser(), results, any(problems)))
@@ -86,16 +92,16 @@ def _ping(address: str) -> str:
 
 def _write_textfile(path: Path, results: Sequence[Checked], undelivered: bool) -> str:
     gauges: dict[str, tuple[str, dict[str, float]]] = {
-        "check_status": ("0 ok, 1 warning, 2 critical", {one.agent: int(one.code) for one in results}),
-        "check_timestamp_seconds": ("When the check ran", {one.agent: text.now().timestamp() for one in results}),
-        "notification_failed": ("1 if a message did not get out", {one.agent: int(undelivered) for one in results}),
+        "check_status": ("0 ok, 1 warning, 2 critical, 3 unknown", {result.agent: int(result.code) for result in results}),
+        "check_timestamp_seconds": ("When the check ran", {result.agent: text.now().timestamp() for result in results}),
+        "notification_failed": ("1 if a message did not get out", {result.agent: int(undelivered) for result in results}),
         "last_good_timestamp_seconds": (
             "When the last good snapshot was taken",
-            {one.agent: one.last_good_time.timestamp() if one.last_good_time else 0 for one in results},
+            {result.agent: result.last_good_time.timestamp() if result.last_good_time else 0 for result in results},
         ),
         "last_proven_timestamp_seconds": (
             "When the last proven snapshot was taken",
-            {one.agent: one.last_proven_time.timestamp() if one.last_proven_time else 0 for one in results},
+            {result.agent: result.last_proven_time.timestamp() if result.last_proven_time else 0 for result in results},
         ),
     }
     try:

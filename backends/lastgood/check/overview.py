@@ -1,34 +1,48 @@
 """All that one reading of an agent's vaults has to tell."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lastgood.admin.checklist import ChecklistItem, checklist
 from lastgood.admin.keys.key_changes import earlier_hosts
 from lastgood.admin.keys.kits import kit_findings
 from lastgood.admin.schedule.reinstallation import after_recovery
 from lastgood.base import text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.check.checks import Checked, Checker, out_of_reach
+from lastgood.check.live_state import Expectation
 from lastgood.errors import BadSettings, LastgoodError
 from lastgood.format.receipts import Event
 from lastgood.ledger.history import History
 from lastgood.ledger.receipt_index import Signed
 from lastgood.restore.journal import JournalReader
+from lastgood.restore.model import Restore
 from lastgood.session import agents, settings_file
 from lastgood.session.access import ReadOnlyAccess
+from lastgood.validate.high_water_marks import past_of
 
 
 @dataclass(frozen=True)
 class Overview:
+    """If the vaults could not be read, there is only `failure`, and the finding about it in `checked`."""
+
     checked: Checked
     history: History | None = None
     #: Oldest first.
     receipts: list[Signed[Event]] = field(default_factory=list)
+    checklist: Sequence[ChecklistItem] = ()
+    #: What to compare the live state with.
+    expectation: Expectation | None = None
     failure: LastgoodError | None = None
 
-    @classmethod
-    def of_failure(cls, agent: str, error: LastgoodError) -> "Overview":
-        return cls(out_of_reach(agent, error), failure=error)
+
+def overview_or_failure(access: ReadOnlyAccess) -> Overview:
+    try:
+        return overview(access)
+    except LastgoodError as error:
+        checked = out_of_reach(access.agent.name, error)
+        return Overview(checked.with_findings([*checked.findings, *_local_findings(access)]), failure=error)
 
 
 def overview(access: ReadOnlyAccess) -> Overview:
@@ -43,7 +57,17 @@ def overview(access: ReadOnlyAccess) -> Overview:
         *earlier_hosts(access.ledger),
         *kit_findings(access, settings),
     ]
-    return Overview(Checker(access.assessment, history).run(*findings), history, access.ledger.receipt_index.events)
+    checked = Checker(access.assessment, history).run(*findings)
+    return Overview(checked, history, access.ledger.receipt_index.events, checklist(access, history), _expectation(access, checked))
+
+
+def _expectation(access: ReadOnlyAccess, checked: Checked) -> Expectation | None:
+    if access.agent.vault_only:
+        return None
+    past = past_of(access.ledger)
+    remedies = [finding.remedy for finding in checked.findings if finding.code == "suspect" and finding.remedy]
+    is_in_doubt = bool(past.standing_losses) or any(remedy.kind is RemedyKind.RESTORE for remedy in remedies)
+    return Expectation(past, checked.last_good_time.timestamp() if checked.last_good_time else 0, is_in_doubt)
 
 
 def _lost_settings(access: ReadOnlyAccess) -> list[Finding]:
@@ -57,10 +81,14 @@ def _lost_settings(access: ReadOnlyAccess) -> list[Finding]:
 
 
 def _local_findings(access: ReadOnlyAccess) -> list[Finding]:
-    name = access.agent.name
     with suppress(LastgoodError):
-        restore = JournalReader(access.home.state).latest(name)
-        if restore and restore.is_open:
-            message = f"A restore that began {text.age(restore.started)} is unfinished."
-            return [Finding(Level.WARNING, message, f"Continue it with 'lastgood restore {name}'.", "restoring")]
+        if restore := JournalReader(access.home.state).latest(access.agent.name):
+            return unfinished(restore)
     return []
+
+
+def unfinished(restore: Restore) -> list[Finding]:
+    if not restore.is_open:
+        return []
+    message, remedy = f"A restore that began {text.age(restore.started)} is unfinished.", Remedy(RemedyKind.RESTORE, restore.agent)
+    return [Finding(Level.WARNING, message, f"Continue it with '{remedy.command}'.", "restoring", remedy)]

@@ -44,6 +44,7 @@ _MODULES = {
     "held_items": "lastgood.pending.held_items",
     "host_lock": "lastgood.live.host_lock",
     "live": "lastgood.live.live_survey",
+    "live_look": "lastgood.check.live_look",
     "marker": "lastgood.restore.host.restore_marker",
     "agents_own": "lastgood.quarantine.agents_own",
     "recognition": "lastgood.admin.setup.recognition",

@@ -48,7 +48,7 @@ class ReadOnlyAccess:
         host = self._resources.enter_context(
             NoHost(agent.name) if agent.vault_only else open_host(home, agent.host, agent.host_program)
         )
-        self.connect_read_only: Callable[[], ReadOnlyConnection] = host.connect_read_only
+        self.connect_read_only = host.connect_read_only
         self.recall: Callable[[], seen_heads.SeenHeads] = lambda: seen_heads.recall(home, agent)
         self._adopt(host)
 

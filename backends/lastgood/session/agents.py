@@ -5,7 +5,7 @@ import os
 from lastgood.base.home import Home
 from lastgood.base.text import suggestion
 from lastgood.config.settings import Agent
-from lastgood.errors import BadSettings, Refused
+from lastgood.errors import BadSettings, LastgoodError, Refused
 from lastgood.hosts import enrolled_agents
 from lastgood.runtimes.profile import resolve
 from lastgood.session import settings_file
@@ -15,11 +15,19 @@ def names(home: Home) -> list[str]:
     return sorted({*settings_file.names(home.settings_file), *enrolled_agents.names(home)})
 
 
-def every(home: Home) -> list[Agent]:
-    configured = settings_file.load(home.settings_file)
-    return [
-        resolve(home.config, name, configured[name]) if name in configured else find(home, name) for name in names(home)
-    ]
+def each(home: Home) -> dict[str, Agent | LastgoodError]:
+    """Every agent, or the mistake in its settings. Only a mistake that belongs to no one agent is raised."""
+    configured, agents = settings_file.load_each(home.settings_file), dict[str, Agent | LastgoodError]()
+    for name in names(home):
+        settings = configured.get(name)
+        try:
+            if settings is None:
+                agents[name] = find(home, name)
+            else:
+                agents[name] = settings if isinstance(settings, LastgoodError) else resolve(home.config, name, settings)
+        except LastgoodError as error:
+            agents[name] = error
+    return agents
 
 
 def find(home: Home, name: str) -> Agent:

@@ -1,4 +1,4 @@
-"""Drills, suspect snapshots, the morning check and reports."""
+"""An agent's status, drills, suspect snapshots, the morning check and reports."""
 
 import os
 from pathlib import Path
@@ -61,7 +61,7 @@ def drill(
                 lambda: operator.drill(name, selector, venue=venue, vault=vault, scheduled=scheduled, progress=progress)
             )
         if not as_json:
-            output.table(["check", "verdict", ""], [[one.name, one.verdict, one.summary] for one in result.checks])
+            output.table(["check", "verdict", ""], [[check.name, check.verdict, check.summary] for check in result.checks])
             output.findings(result.findings)
             output.line(result.status_line())
         return result
@@ -120,8 +120,44 @@ def mark_bad(
     operator = invocation.operator()
     changed = trusting_new_hosts(lambda: operator.mark_bad(name, snapshots, note, undo=undo))
     verb = "no longer marked bad" if undo else "marked bad"
-    done = f"{name}: {verb}: snapshot {text.ranges(one.seq for one in changed)}. {operator.history(name).advice()}"
+    done = f"{name}: {verb}: snapshot {text.ranges(snapshot.seq for snapshot in changed)}. {operator.history(name).advice()}"
     return output.outcome(done, [], as_json=as_json)
+
+
+@lastgood.command()
+@click.argument("name", required=False)
+@click.option("--deep", is_flag=True, help="Read all of the live data, as a backup would.")
+@json_option
+@pass_invocation
+def status(invocation: Invocation, name: str | None, deep: bool, as_json: bool) -> int:
+    """Say how each agent is now, and what to run next."""
+    from lastgood.base.findings import exit_status
+    from lastgood_console import status_marks
+
+    with output.progress() as progress:
+        statuses = invocation.engine().status([name] if name else [], deep=deep, progress=progress)
+    statuses.sort(key=lambda agent: agent.urgency)
+    if as_json:
+        output.json([agent.as_json() for agent in statuses])
+    elif not statuses:
+        output.line("No agent is set up yet. Run 'lastgood' to protect one, or 'lastgood demo' to practise.")
+    else:
+        rows = [
+            [
+                *(agent.name, agent.agent, agent.live_in_short),
+                status_marks.age(agent, agent.summary and agent.summary.newest),
+                status_marks.age(agent, agent.last_proven),
+                *(status_marks.days(agent), status_marks.at_risk(agent)),
+            ]
+            for agent in statuses
+        ]
+        output.table(["name", "agent", "live data", "backup", "proof", "14 days", "at risk"], rows)
+        for agent in statuses:
+            if agent.problem:
+                output.line()
+                output.line(f"{agent.name}: {agent.problem.message}", word=status_marks.severity(agent))
+                output.line(agent.problem.hint, indent=2)
+    return exit_status(agent.problem for agent in statuses if agent.problem)
 
 
 @lastgood.command()
@@ -137,26 +173,27 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
     from lastgood.check.notifications import worst
 
     operator = invocation.operator(may_prompt=False) if notify else None
-    results = sorted((operator or invocation.engine()).check([name] if name else []), key=lambda one: -one.code)
+    results = (operator or invocation.engine()).check([name] if name else [])
+    results.sort(key=lambda result: (result.code is not CheckStatus.CRITICAL, -result.code))
     if not results:
         raise BadSettings(
             "No agent is set up, so there is nothing to check.", "Check LASTGOOD_HOME, or run 'lastgood init'."
         )
     failures = operator.notify(results) if operator else []
-    status = max(worst(results), CheckStatus(exit_status(failures)))
+    verdict = max(worst(results), CheckStatus(exit_status(failures)))
     if as_json:
-        output.json({"status": status.name.lower(), "agents": results, "findings": failures})
-        return status
+        output.json({"status": verdict.name.lower(), "agents": results, "findings": failures})
+        return verdict
     output.line(
-        f"LASTGOOD {status.name} - {failures[0].message if status > worst(results) else results[0].status_line()}"
+        f"LASTGOOD {verdict.name} - {failures[0].message if verdict != worst(results) else results[0].status_line()}"
     )
-    for agent, found in (("notify", failures), *((result.agent, result.findings) for result in results)):
-        for finding in found:
+    for agent, findings in (("notify", failures), *((result.agent, result.findings) for result in results)):
+        for finding in findings:
             output.line(
                 f"{agent}: {finding.message}", word="critical" if finding.level is Level.DAMAGE else finding.level
             )
             output.line(finding.hint, indent=2)
-    return status
+    return verdict
 
 
 @lastgood.command()

@@ -1,55 +1,130 @@
-"""Every agent that this machine knows, worst first."""
+"""The first screen: how each agent is now, and what to press if something is wrong."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
 
+from textual.app import ComposeResult
+from textual.containers import Container, Vertical
+from textual.content import Content
+from textual.widgets import Static
+
+from lastgood.admin.checklist import ChecklistItem
 from lastgood.base import text
-from lastgood.ledger.history import Snapshot
-from lastgood.operator import Operator
-from lastgood.restore.model import Options
-from lastgood_console import wording
+from lastgood.base.findings import Remedy, RemedyKind
+from lastgood.check.live_state import Activity, Soundness
+from lastgood.live.restore_terms import RestoreStatus
+from lastgood_console import status_marks, wording
 from lastgood_console.actions import Action
-from lastgood_console.rows import Column
+from lastgood_console.agent_reading import AgentReading
+from lastgood_console.frame import Frame
+from lastgood_console.rows import Column, Rows
 from lastgood_console.setup_wizard import SettingUp
-from lastgood_console.shared_state import AgentReading
-from lastgood_console.triage import triage
-from lastgood_console.views.base import Lines, ListView, failure_lines
-from lastgood_console.views.drills import start_drill
-from lastgood_console.views.history import start_backup
+from lastgood_console.shared_state import SharedState
+from lastgood_console.tones import Tone
+from lastgood_console.views import agent_details
+from lastgood_console.views.base import WIDE, Lines, ListView
+from lastgood_console.views.restore_choices import stop_at_once
+
+_LIVE_CELLS = 19
+_ROOMY = WIDE - 2
+_MARKS = {"ok": "✓", "warning": "!", "critical": "✗"}
+_MARK_TONES = {"✓": Tone.GOOD, "!": Tone.CAUTION, "✗": Tone.BAD}
+_ACTIVITY_TONES: dict[str, Tone] = {Activity.RUNNING: Tone.GOOD, Activity.STOPPED: Tone.CAUTION}
+_LIVE_TONES = {"sound": Tone.GOOD, "unknown": Tone.FAINT, "looking…": Tone.FAINT, "being restored": Tone.CAUTION}
 
 
-def _aged(snapshot: Snapshot | None) -> str:
-    return f"{snapshot.seq}, {text.short_age(snapshot.time)}" if snapshot and snapshot.time else "none"
+def _is_awaited(row: AgentReading) -> bool:
+    return row.status.state is None and not (row.agent.vault_only or row.settings_failure)
 
 
-def _at_risk(reading: AgentReading) -> str:
-    good = reading.brief.last_good if reading.brief else None
-    if good is None or good.time is None:
-        return "all" if reading.brief else ""
-    files = f", {text.count(reading.pulse.files, 'file')}" if reading.pulse else ""
-    return text.short_age(good.time) + files
+def _mark(row: AgentReading) -> str:
+    return "" if _is_awaited(row) and row.status.problem is None else _MARKS[status_marks.severity(row.status)]
+
+
+def _mark_tone(mark: str) -> Tone:
+    return _MARK_TONES.get(mark, Tone.PLAIN)
+
+
+def _live_cell(row: AgentReading) -> str:
+    """A long name gives way to the word that says what became of it."""
+    words = "looking…" if _is_awaited(row) else row.status.live_in_short
+    name, _, fate = words.partition(" ")
+    if len(words) <= _LIVE_CELLS or row.status.live is not Soundness.DAMAGED:
+        return words
+    return f"{name[: max(1, _LIVE_CELLS - len(fate) - 2)]}… {fate}"
+
+
+class _Checklist(Rows[ChecklistItem]):
+    OPENS_AT_FIRST_CLICK = True
+
+    def __init__(self) -> None:
+        columns: Sequence[Column[ChecklistItem]] = (
+            Column("", 1, lambda item: "✓" if item.is_done else "✗", tone=_mark_tone),
+            Column("", 22, lambda item: item.title),
+            Column("", 0, lambda item: item.evidence, tone=lambda _: Tone.FAINT),
+        )
+        super().__init__(columns, lambda item: item.title)
+
+    @property
+    def shows_cursor(self) -> bool:
+        return self.has_focus
 
 
 class AgentsView(ListView[AgentReading]):
     TITLE = "Agents"
+    HELP = (
+        "Your agents, worst first. This screen refreshes by itself. At risk is the work since the last good snapshot. "
+        "The days show ▇ proven, ▃ backed up, ! suspect, X damaged and · no backup."
+    )
     IS_STACKED = True
-    HELP = "Your agents, worst first. A restore now would lose the time since the last good snapshot, and those files."
+    LIST_SHARE = 0.4
+    DEFAULT_CSS = """
+    AgentsView {
+        #protection { height: auto; max-height: 6; padding: 0; }
+        #days { display: none; height: 1fr; }
+        #side { height: auto; }
+        &.-wide {
+            .previews { layout: horizontal; }
+            .preview { width: 1fr; }
+            #side { width: 54; height: 1fr; }
+            #protection { max-height: 100%; }
+            #days { display: block; }
+        }
+    }
+    """
+
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
+        self._checklist = _Checklist()
+        self._protection = Frame(self._checklist, title="Protection", id="protection")
+        self._days = Static()
+        self._has_offered_set_up = False
 
     def columns(self) -> Sequence[Column[AgentReading]]:
         return (
-            Column("agent", 0, lambda row: row.agent.name),
-            Column("state", 9, lambda row: triage(row).state),
-            Column("last good", 9, lambda row: _aged(row.brief.last_good) if row.brief else ""),
-            Column("proven", 9, lambda row: _aged(row.brief.last_proven) if row.brief else ""),
-            Column("would lose", 13, _at_risk),
-            Column("next", 16, lambda row: triage(row).next),
+            Column("", 1, _mark, tone=_mark_tone),
+            Column("name", 0, lambda row: row.agent.name, tone=lambda _: Tone.PLAIN),
+            Column("host", 10, lambda row: row.agent.host or ("" if row.agent.vault_only or row.settings_failure else "here"), from_width=_ROOMY),
+            Column("agent", 7, lambda row: "" if _is_awaited(row) else row.status.agent, tone=lambda word: _ACTIVITY_TONES.get(word, Tone.FAINT)),
+            Column("live data", _LIVE_CELLS, _live_cell, tone=lambda words: _LIVE_TONES.get(words, Tone.BAD)),
+            Column("backup", 8, lambda row: status_marks.age(row.status, row.brief and row.brief.newest), from_width=_ROOMY),
+            Column("proof", 8, lambda row: status_marks.age(row.status, row.status.last_proven), from_width=_ROOMY),
+            Column("14 days", 14, lambda row: status_marks.days(row.status), tone=agent_details.day_tone, toned_by_character=True),
+            Column("at risk", 7, lambda row: status_marks.at_risk(row.status)),
+            Column("next", 10, self._next_cell, from_width=_ROOMY),
         )
 
     def identity(self, row: AgentReading) -> str:
         return row.agent.name
 
-    def draw_preview(self) -> None:
-        super().draw_preview()
-        self.shared.pointed_at = self.rows.current if self.display else None
+    def compose_preview(self) -> ComposeResult:
+        yield self.preview_frame
+        yield Vertical(self._protection, Frame(self._days, title="Last 14 days", id="days"), id="side")
+
+    def on_resize(self) -> None:
+        self.set_class(self.is_wide, "-wide")
+        self.shared.is_stale = True
 
     def leave(self) -> None:
         self.shared.pointed_at = None
@@ -60,8 +135,12 @@ class AgentsView(ListView[AgentReading]):
         # Until someone moves it, the cursor stays on the worst.
         is_at_top = not self.rows.shown or self.rows.current is self.rows.shown[0]
         super().draw()
-        if is_at_top and self.shared.chosen is None:
+        if is_at_top and self.shared.chosen is None and not self._checklist.has_focus:
             self.rows.action_end(-1)
+        if self.shared.readings is not None and not self._has_offered_set_up:
+            self._has_offered_set_up = True
+            if not (self.shared.readings or self.shared.is_read_only):
+                self.shared.perform(self._set_up_action())
 
     def first_choice(self) -> AgentReading | None:
         return self.shared.chosen
@@ -71,60 +150,112 @@ class AgentsView(ListView[AgentReading]):
         if readings is None:
             return ["Reading the settings."], ()
         if not readings and self.shared.is_read_only:
-            return ["No agent is followed yet. Quit, then run: lastgood follow NAME --owner KEY --vault VAULT"], ()
+            return ["No agent is followed yet. Quit, then run:", "lastgood follow NAME --owner KEY --vault VAULT"], ()
         if not readings:
             return [
-                wording.strong("No agent is set up yet. Press s, and answer five questions."),
+                wording.strong("No agent is set up yet. Press s to protect one."),
+                "",
                 "To practise on a staged incident first, quit and run: lastgood demo",
-                "If you have a recovery kit, quit and run: lastgood recover KIT",
+                "If you have a recovery kit, press : and type recover.",
             ], ()
-        needing = sum(triage(reading).state not in ("ok", "not read") for reading in readings)
-        story = [self.shared.story] * bool(self.shared.story and not readings[0].restore)
-        heading = f"{text.count(len(readings), 'agent')}, worst first. In need of a look: {needing or 'none'}."
-        return [*story, wording.strong(heading)], sorted(readings, key=lambda reading: triage(reading).rank)
+        is_story_told = not self.shared.story or any(reading.is_restoring for reading in readings)
+        return [] if is_story_told else [self.shared.story], sorted(readings, key=lambda reading: reading.status.urgency)
+
+    def list_title(self) -> str:
+        readings = self.shared.readings or []
+        troubled = sum(reading.status.problem is not None for reading in readings)
+        title = text.count(len(readings), "agent") + (", worst first" if len(readings) > 1 else "")
+        return f"{title}: {text.count(troubled, 'needs', 'need')} a look" if troubled else title
+
+    def preview_title(self, row: AgentReading) -> str:
+        return row.agent.name
 
     def details(self, row: AgentReading) -> Lines:
-        found, good, pulse = triage(row), row.brief.last_good if row.brief else None, row.pulse
-        lines = [wording.joined(wording.state(found.state), f": {found.why}")] * bool(found.why)
-        lines += [*failure_lines(row.history_failure), *failure_lines(row.host_failure)]
-        if good and good.time:
-            proof = "a drill has restored it" if good.state == "proven" else "no drill has restored it yet"
-            lines.append(wording.field("Best", f"snapshot {good.seq}: the newest that looked sound, and {proof}."))
-            changed = f"; {text.count(pulse.files, 'file')} of {text.size(pulse.bytes)} changed" if pulse else ""
-            lines.append(wording.field("Loses", f"the {text.span(text.now() - good.time)} since{changed}."))
-        running = (", where it runs" if pulse.is_running else ", where nothing has it open") if pulse else ""
-        where = row.agent.vaults[0] if row.agent.vault_only else f"{row.agent.root} on {row.agent.place}{running}"
-        return [*lines, wording.field("Lies in", where)]
+        room = (self.size.width - 54 if self.is_wide else self.size.width) - 5
+        facts = [wording.hanging_field(name, value, 11, room) for name, value in agent_details.facts(row)]
+        return [*agent_details.headline(row, self._remedy_action(row)), "", *facts]
+
+    def draw_preview(self) -> None:
+        super().draw_preview()
+        reading = self.rows.current
+        if self.display:
+            self.shared.pointed_at = reading
+        self._days.update(wording.lines(agent_details.day_lines(reading.status) if reading else ()), layout=False)
+        items = reading.checklist if reading else ()
+        missing = sum(not item.is_done for item in items)
+        # A narrow screen has room for a few of them.
+        self._checklist.show(items if self.is_wide else sorted(items, key=lambda item: item.is_done))
+        self._checklist.styles.height = len(items) if self.is_wide else min(len(items), 4)
+        self._protection.display = bool(items)
+        self._protection.set_title("Protection", f"{missing} to do" if missing else "all done")
 
     def own_actions(self) -> list[Action]:
         shared, reading = self.shared, self.rows.current
-        setting_up = shared.writing(
-            "s", "set up an agent" * (not reading), "Set up an agent", lambda op: SettingUp(shared, op).begin()
-        )
         if reading is None:
-            return [setting_up]
-        good = reading.brief.last_good if reading.brief else None
-
-        def writing(key: str, label: str, help: str, run: Callable[[Operator], object]) -> Action:
-            return shared.writing(key, label, help, run, "" if good or key == "b" else "It has no good snapshot.")
-
-        return [
-            Action(
-                "enter",
-                "open",
-                "Open this agent",
-                lambda: shared.open_view("restore" if reading.is_restoring else "history"),
-            ),
-            writing(
-                "r",
-                "restore",
-                "Examine it, and plan a restore of what is damaged. Nothing changes yet",
-                lambda operator: shared.plan(operator, reading, None, Options()),
-            ),
-            writing("b", "back up", "Take a snapshot", lambda operator: start_backup(shared, operator, reading)),
-            writing(
-                "d", "drill", "Drill its last good snapshot", lambda op: start_drill(shared, op, reading, "last-good")
-            ),
-            Action("c", "check", "Show what the morning check finds", lambda: shared.open_view("check")),
-            setting_up,
+            return [dataclasses.replace(self._set_up_action(), label="set up an agent")]
+        if reading.settings_failure:
+            return [self._set_up_action()]
+        name = reading.agent.name
+        remedy = self._remedy_action(reading)
+        usual = [shared.remedy_action(Remedy(kind, name)) for kind in (RemedyKind.RESTORE, RemedyKind.BACKUP, RemedyKind.DRILL, RemedyKind.STATUS, RemedyKind.CHECK)]
+        actions = [
+            remedy,
+            *self._navigation(reading),
+            *usual[:2],
+            shared.writing("S", "stop", "Stop it at once, if it is doing harm", lambda operator: stop_at_once(shared, operator, reading)),
+            self._undo_action(reading),
+            *usual[2:],
+            self._set_up_action(),
         ]
+        by_key: dict[str, Action] = {}
+        for action in filter(None, actions):
+            if not (action.dangerous and reading.agent.vault_only and action.key != "s"):
+                by_key.setdefault(action.key, action)
+        return list(by_key.values())
+
+    def go_back(self) -> None:
+        self.screen.set_focus(self.rows)
+
+    def _navigation(self, reading: AgentReading) -> list[Action]:
+        if self._checklist.has_focus and (item := self._checklist.current):
+            verb = "do it again" if item.is_done else "do it"
+            return [
+                Action("enter", verb, f"{item.title}: {verb}", partial(self.shared.run_remedy, item.remedy)),
+                Action("tab", "agents", "Go back to the list of agents", self.go_back),
+            ]
+        screen = "restore" if reading.is_restoring else "history"
+        no_list = "" if reading.checklist else "Its vault has not answered."
+        return [
+            Action("enter", "open", "Open this agent", partial(self.shared.open_view, screen)),
+            Action("tab", "protection", "Go to the protection checklist", self._enter_checklist, why_not=no_list),
+        ]
+
+    def _enter_checklist(self) -> None:
+        items = self._checklist.shown
+        self._checklist.show(items, next((item for item in items if not item.is_done), items[0]))
+        self.screen.set_focus(self._checklist)
+
+    def _set_up_action(self) -> Action:
+        return self.shared.writing("s", "", "Set up an agent", lambda operator: SettingUp(self.shared, operator).begin())
+
+    def _undo_action(self, reading: AgentReading) -> Action | None:
+        restore = reading.begun_restore
+        if restore is None or restore.status is not RestoreStatus.FINISHED:
+            return None
+
+        def show() -> None:
+            reading.restore = restore
+            self.shared.open_view("restore")
+
+        return Action("U", "last restore", "Show the last restore, where it can be undone", show)
+
+    def _remedy_action(self, reading: AgentReading) -> Action | None:
+        remedy = reading.status.remedy
+        action = self.shared.remedy_action(remedy) if remedy else None
+        if action is None or (action.dangerous and reading.agent.vault_only):
+            return None
+        return dataclasses.replace(action, key=action.key or "f", label=action.label or "fix")
+
+    def _next_cell(self, row: AgentReading) -> str:
+        action = self._remedy_action(row)
+        return f"{action.key_name} {action.label}" if action else ""

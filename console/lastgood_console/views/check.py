@@ -1,9 +1,11 @@
 """What the morning check finds."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from lastgood.base.findings import Finding, Level
 from lastgood_console import wording
+from lastgood_console.actions import Action
 from lastgood_console.rows import Column
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 
@@ -11,7 +13,8 @@ from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
 class CheckView(ListView[Finding]):
     TITLE = "Check"
     PARENT = "history"
-    HELP = "What 'lastgood check' finds in the vault, worst first, and what to do about each."
+    HELP = "What 'lastgood check' finds, worst first, and what to do about each."
+    IS_STACKED = True
 
     def columns(self) -> Sequence[Column[Finding]]:
         return (
@@ -26,13 +29,27 @@ class CheckView(ListView[Finding]):
         reading = self.shared.chosen
         if reading is None:
             return [CHOOSE_AN_AGENT], ()
-        if reading.checked is None:
-            return ["Reading the vault."], ()
         checked = reading.checked
-        advice = f" {checked.status_line()}" if checked.status == "ok" else " The cursor shows what to do."
-        return [
-            wording.joined(wording.strong("The check is "), wording.state(checked.status), f".{advice}")
-        ], checked.findings
+        if checked is None:
+            return ["Reading the vault."], ()
+        verdict = wording.joined(wording.strong("The check is "), wording.state(checked.status), ".")
+        return [verdict, checked.status_line()] if checked.status == "ok" else [verdict], checked.findings
+
+    def list_title(self) -> str:
+        return "Findings"
+
+    def preview_title(self, row: Finding) -> str:
+        return "What to do"
 
     def details(self, row: Finding) -> Lines:
-        return [wording.strong(row.message), row.hint]
+        lines = [wording.strong(row.message), wording.plain(row.hint)]
+        if action := self._remedy_action(row):
+            lines[1:] = [wording.plain(row.advice), wording.joined(wording.key("Enter"), f"  {action.help}.")]
+        return [line for line in lines if line]
+
+    def own_actions(self) -> list[Action]:
+        action = self._remedy_action(self.rows.current) if self.rows.current else None
+        return [dataclasses.replace(action, key="enter", label=action.label or "do it")] if action else []
+
+    def _remedy_action(self, finding: Finding) -> Action | None:
+        return self.shared.remedy_action(finding.remedy) if finding.remedy else None

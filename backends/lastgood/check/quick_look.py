@@ -1,0 +1,243 @@
+"""A look at the live data that is cheap enough to repeat every minute. It copies nothing, and writes nothing.
+
+It reads the agent's own databases and the files that the last backup measured, and only lists the rest. What it is
+sure of, it reports. Where a loss may have a harmless reason, it leaves the verdict to the deep examination.
+"""
+
+import os
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+import apsw
+import msgspec
+
+from lastgood.base import open_files, text
+from lastgood.base.home import Home
+from lastgood.base.nofollow import first_bytes
+from lastgood.config.patterns import Matcher
+from lastgood.config.settings import Agent
+from lastgood.format.measures import Fault, Measure, PartIds, PartKind, Reason
+from lastgood.state.databases import sqlite_files
+from lastgood.state.databases.sqlite_files import DAMAGE, SIDECARS, quoted
+from lastgood.state.discovery import find_places
+from lastgood.state.file_content import stamp
+from lastgood.state.kinds import documents, plain_files, sqlite
+from lastgood.state.ownership import Ownership, Whose
+from lastgood.state.places import ancestors
+from lastgood.state.selection import Treatment
+from lastgood.state.walk import selection_for, walk
+from lastgood.validate.high_water_marks import Baseline
+from lastgood.validate.loss_rules import loss_in
+
+#: A database up to this size is checked in full. Of a larger one, so many rows of each table are read.
+_CHECKED_IN_FULL_BYTES = 32 << 20
+_SAMPLED_ROWS = 200
+_BUSY_SECONDS = 3
+
+#: The rows of each table, or at most how many there are, and what is wrong.
+Reading = tuple[dict[str, int], str]
+
+
+class QuickLook:
+    def __init__(self, agent: Agent, home: Home, past: Baseline | None, ids: PartIds) -> None:
+        """Without `past`, only the root and the databases can be judged."""
+        #: What is certainly damaged, each with any detail.
+        self.faults: list[tuple[Fault, str]] = []
+        #: Something has shrunk that only the deep examination can judge.
+        self.has_doubts = False
+        #: What could not be read, and so is neither sound nor damaged.
+        self.unread: list[str] = []
+        self._agent = agent
+        self._home = home
+        self._marks = past.marks if past else {}
+        self._ids = ids
+        self._places = find_places(agent, home)
+        self._ownership = Ownership(agent, self._places.outside.values(), self._places.aliases)
+        self._files: dict[bytes, os.stat_result] = {}
+
+    def run(self) -> None:
+        root = self._places.root
+        try:
+            os.scandir(root).close()
+        except (FileNotFoundError, NotADirectoryError):
+            self._report(b"", Reason.NO_ROOT, text.printable(bytes(root)))
+            return
+        except OSError as error:
+            self.unread.append(f"{text.printable(bytes(root))} ({error.strerror})")
+            return
+        self._list_files()
+        if not self._files and self._marks:
+            self._report(b"", Reason.EMPTY_ROOT, text.printable(bytes(root)))
+            return
+        seen = {self._ids.peek(path): path for path in self._files}
+        for part, path in seen.items():
+            last = self._last(part)
+            if (last or sqlite_files.is_named_like_one(path)) and self._ownership.is_own(path):
+                self._look_at(path, last)
+        for part in self._marks.keys() - seen.keys():
+            self._look_for(part)
+        self._count_folders()
+
+    def changed_since(self, second: float) -> tuple[int, int]:
+        """How many files have changed, and their bytes. A database and its log count as one."""
+        volatile, sizes = Matcher(self._agent.volatile), {}
+        for path, status in self._files.items():
+            is_newer = int(status.st_mtime) > second and status.st_size
+            if is_newer and not path.endswith(b"-shm") and not volatile.file(path):
+                sizes[path.removesuffix(b"-wal")] = status.st_size
+        return len(sizes), sum(sizes.values())
+
+    def _list_files(self) -> None:
+        folders, names = [], defaultdict(set)
+        for found in walk(self._places, selection_for(self._agent, self._home)):
+            names[os.path.dirname(found.path)].add(found.name)
+            if found.verdict is Treatment.KEEP and not isinstance(found.status, OSError):
+                if stat.S_ISDIR(found.status.st_mode):
+                    folders.append(found.path)
+                elif stat.S_ISREG(found.status.st_mode):
+                    self._files[found.path] = found.status
+        for folder in folders:
+            self._ownership.enter(folder, names[folder])
+
+    def _last(self, part: str) -> Measure | None:
+        return self._marks[part][0].measure if part in self._marks else None
+
+    def _report(self, path: bytes, reason: Reason, detail: str = "") -> None:
+        self.faults.append((Fault(part=self._ids.of(path), reason=reason, since=0), detail))
+
+    def _has_fallen(self, part: str, now: Measure | None) -> bool:
+        return loss_in(self._marks[part], now, self._agent.suspect) is not None
+
+    def _report_any_loss(self, part: str, kind: PartKind, now: Measure | None) -> None:
+        if loss := loss_in(self._marks[part], now, self._agent.suspect):
+            self.faults.append((msgspec.structs.replace(loss.as_fault(part, kind, 0), is_gone=now is None), ""))
+
+    def _look_at(self, path: bytes, last: Measure | None) -> None:
+        file, kind = self._places.file(path), last.kind if last else None
+        try:
+            if sqlite_files.is_database(file):
+                self._check_database(path)
+            elif kind is PartKind.DATABASE or (kind is None and first_bytes(file, 100) == bytes(100)):
+                self._report(path, Reason.NO_HEADER)
+            elif kind is PartKind.FILE:
+                self._measure_file(path)
+            elif kind is PartKind.SCHEDULE:
+                jobs = plain_files.jobs_in(PurePath(os.fsdecode(path)), first_bytes(file, documents.LARGEST_BYTES))
+                self.has_doubts |= self._has_fallen(self._ids.peek(path), Measure(PartKind.SCHEDULE, jobs))
+        except FileNotFoundError:
+            # The agent is replacing it just now.
+            return
+        except OSError as error:
+            self.unread.append(f"{text.printable(path)} ({error.strerror})")
+        except apsw.Error as error:
+            self.unread.append(f"{text.printable(path)} ({sqlite_files.unquoted(error)})")
+
+    def _look_for(self, part: str) -> None:
+        """For a part that the listing has no file for."""
+        last, name = self._marks[part][0].measure, self._ids.names.get(part)
+        if name is None:
+            self.has_doubts |= last.kind in (PartKind.FILE, PartKind.DATABASE) and self._has_fallen(part, None)
+        elif not name.within and last.kind is not PartKind.FOLDER and _is_gone(self._places.file(name.path)):
+            if last.kind is PartKind.FILE and self._ownership.is_own(name.path):
+                self._report_any_loss(part, last.kind, None)
+            else:
+                # An upgrade may have renamed it.
+                self.has_doubts |= self._has_fallen(part, None)
+
+    def _measure_file(self, path: bytes) -> None:
+        start = first_bytes(self._places.file(path), plain_files.MEASURED_BYTES)
+        size = len(start) if len(start) < plain_files.MEASURED_BYTES else self._files[path].st_size
+        name, is_vital = PurePath(os.fsdecode(self._ownership.name_of(path))), self._ownership.is_named(path)
+        now = plain_files.PlainFiles(self._agent).measure(name, start, size, self._ids, is_vital=is_vital)
+        self._report_any_loss(self._ids.of(path), PartKind.FILE, now)
+
+    def _check_database(self, path: bytes) -> None:
+        databases = sqlite.Databases(self._agent)
+        is_small = self._files[path].st_size <= _CHECKED_IN_FULL_BYTES
+
+        def read(connection: apsw.Connection) -> Reading:
+            if not is_small:
+                return _sample(connection)
+            facts, problem = sqlite.examine(connection)
+            return (facts.searchable | facts.rows | databases.ask(path, connection, 0).counts if facts else {}), problem
+
+        rows, problem = _read_untouched(self._places.file(path), read, self._home.cache)
+        if problem:
+            self._report(path, Reason.CORRUPT, problem)
+            return
+        database, counts = self._ids.peek(path), {self._ids.peek(path, table): count for table, count in rows.items()}
+        for part, [(last, _), *_] in self._marks.items():
+            if last.parent == database and (is_small or part in counts):
+                self.has_doubts |= self._has_fallen(part, msgspec.structs.replace(last, count=counts.get(part, 0)))
+
+    def _count_folders(self) -> None:
+        files: Counter[bytes] = Counter()
+        sizes: Counter[bytes] = Counter()
+        for path, status in self._files.items():
+            whose = self._ownership.of_file(path) if status.st_size and not path.endswith(SIDECARS) else None
+            if whose is not None and whose >= Whose.WORK:
+                files[os.path.dirname(path)] += 1
+                sizes[os.path.dirname(path)] += status.st_size
+        files_by_part: Counter[str] = Counter()
+        bytes_by_part: Counter[str] = Counter()
+        for folder in files:
+            for part in map(self._ids.peek, {folder, b"", *ancestors(folder)}):
+                files_by_part[part] += files[folder]
+                bytes_by_part[part] += sizes[folder]
+        for part, [(last, _), *_] in self._marks.items():
+            if last.kind is PartKind.FOLDER:
+                now = msgspec.structs.replace(last, count=files_by_part[part], bytes=bytes_by_part[part])
+                self.has_doubts |= self._has_fallen(part, now)
+
+
+def _is_gone(file: Path) -> bool:
+    """Not merely out of this user's reach, or left out by the settings."""
+    try:
+        file.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
+def _read_untouched(file: Path, read: Callable[[apsw.Connection], Reading], scratch: Path) -> Reading:
+    """One that nothing has open is read without locks, so that not even a sidecar of it changes."""
+
+    def stamps() -> list[object]:
+        return [stamp(path.stat()) for path in (file, Path(f"{file}-wal")) if path.exists()]
+
+    try:
+        if open_files.identity(file.stat()) not in open_files.locks():
+            before = stamps()
+            reading = _unless_damaged(lambda: sqlite_files.read_as_it_lies(file, read, scratch))
+            if stamps() == before:
+                return reading
+        return sqlite_files.read_live(file, read, _BUSY_SECONDS)
+    except DAMAGE as error:
+        return {}, sqlite_files.unquoted(error)
+
+
+def _unless_damaged(read: Callable[[], Reading]) -> Reading:
+    try:
+        return read()
+    except DAMAGE as error:
+        return {}, sqlite_files.unquoted(error)
+
+
+def _sample(connection: apsw.Connection) -> Reading:
+    """Reads rows from all over each table. Each is a transaction of its own, so the agent never waits."""
+    at_most = {}
+    for table in sqlite_files.record_tables(connection):
+        # A table without rowids, or one that needs a function of the agent's own, is left to the deep examination.
+        with suppress(apsw.SQLError):
+            ends = f"SELECT (SELECT min(_rowid_) FROM {quoted(table)}), (SELECT max(_rowid_) FROM {quoted(table)})"
+            [(first, last)] = connection.execute(ends)
+            if first is None:
+                at_most[table] = 0
+            elif isinstance(first, int) and isinstance(last, int):
+                at_most[table] = last - first + 1
+                for row_id in range(first, last + 1, max(1, at_most[table] // _SAMPLED_ROWS)):
+                    connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE _rowid_ >= ? LIMIT 1", (row_id,)).fetchall()
+    return at_most, ""

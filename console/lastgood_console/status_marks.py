@@ -1,0 +1,31 @@
+"""An agent's status in marks and short words, alike in the console and on the command line."""
+
+from lastgood.base import text
+from lastgood.base.findings import Level
+from lastgood.check.status import AgentStatus
+from lastgood.ledger.history import Snapshot, State
+
+DAY_MARKS = {State.PROVEN: "▇", State.UNPROVEN: "▃", State.EXPIRED: "▃", State.SUSPECT: "!", State.DAMAGED: "X", None: "·"}
+
+
+def days(status: AgentStatus) -> str:
+    return "".join(DAY_MARKS[state] for _, state in status.days) if status.summary else ""
+
+
+def age(status: AgentStatus, snapshot: Snapshot | None) -> str:
+    if snapshot and snapshot.time:
+        return f"{text.short_age(snapshot.time)} ago"
+    return "never" if status.summary else ""
+
+
+def at_risk(status: AgentStatus) -> str:
+    good = status.last_good
+    if good and good.time:
+        return text.short_age(good.time)
+    return "all" if status.summary else ""
+
+
+def severity(status: AgentStatus) -> str:
+    if status.problem is None:
+        return "ok"
+    return "critical" if status.problem.level is Level.DAMAGE else "warning"

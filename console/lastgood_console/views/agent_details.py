@@ -1,0 +1,87 @@
+"""What the first screen says about the agent under the cursor."""
+
+from textual.content import Content
+
+from lastgood.base import text
+from lastgood.base.findings import Level
+from lastgood.check.live_state import Soundness
+from lastgood.check.status import AgentStatus
+from lastgood.ledger.history import State
+from lastgood_console import status_marks, wording
+from lastgood_console.actions import Action
+from lastgood_console.agent_reading import AgentReading
+from lastgood_console.tones import Tone, tone_of
+
+_DAYS_IN_WORDS = {
+    State.PROVEN: "backed up, and proven",
+    State.UNPROVEN: "backed up",
+    State.EXPIRED: "backed up, since expired",
+    State.SUSPECT: "suspect",
+    State.DAMAGED: "damaged",
+    None: "no backup",
+}
+_DAY_TONES = {"▇": Tone.GOOD, "!": Tone.CAUTION, "X": Tone.BAD, "·": Tone.FAINT}
+
+
+def day_tone(mark: str) -> Tone:
+    return _DAY_TONES.get(mark, Tone.PLAIN)
+
+
+def day_lines(status: AgentStatus) -> list[Content]:
+    """Newest first."""
+    if status.summary is None:
+        return [wording.faint("Its vault has not answered.")]
+    lines = []
+    for day, state in reversed(status.days):
+        mark = status_marks.DAY_MARKS[state]
+        words = wording.toned(f"{mark} {_DAYS_IN_WORDS[state]}", day_tone(mark))
+        lines.append(wording.field(f"{day:%a %d %b}", words, 12))
+    return lines
+
+
+def headline(reading: AgentReading, remedy: Action | None) -> list[Content]:
+    """What is wrong, and what to press."""
+    status, problem = reading.status, reading.status.problem
+    if problem is None:
+        if status.checked and (status.state or reading.agent.vault_only):
+            return [wording.toned("Nothing is wrong with it now.", Tone.GOOD)]
+        return [wording.faint("Asking its vault and its host.")]
+    lines = [wording.toned(problem.message, tone_of(status_marks.severity(status))).stylize("bold")]
+    if remedy is None:
+        return [*lines, wording.plain(problem.hint)]
+    if problem.advice and not (status.next and status.next in problem.advice):
+        lines.append(wording.plain(problem.advice))
+    return [*lines, wording.joined(wording.key(remedy.key_name), f"  {remedy.help}.")]
+
+
+def facts(reading: AgentReading) -> list[tuple[str, Content]]:
+    """Each with its name."""
+    if reading.settings_failure:
+        return []
+    agent, status, state = reading.agent, reading.status, reading.status.state
+    rows = []
+    if state and state.sign:
+        rows.append(("Agent", wording.joined(wording.strong(state.activity), f": {state.sign}")))
+    if state and state.damage:
+        rows.append(("Damaged", wording.lines(wording.plain(part.words) for part in state.damage)))
+    elif state and state.data is Soundness.SOUND:
+        how = ", by the deep check" if state.is_deep else ", at a quick look"
+        rows.append(("Live data", wording.joined(wording.state("sound"), how)))
+    good, proven = status.last_good, status.last_proven
+    if good and good.time:
+        rows.append(("Last good", wording.joined(f"snapshot {good.seq}, {text.age(good.time)}, ", wording.state(good.state))))
+        if proven and proven.time and proven.seq != good.seq:
+            rows.append(("Proven", wording.plain(f"snapshot {proven.seq}, {text.age(proven.time)}")))
+        risk = f"the {text.span(text.now() - good.time)} since"
+        if state and state.changed_files:
+            risk += f", in which {text.count(state.changed_files, 'file')} of {text.size(state.changed_bytes)} changed"
+        rows.append(("At risk", wording.plain(risk)))
+    if restore := reading.begun_restore:
+        rows.append(("Restore", wording.joined(wording.state(restore.status), f", begun {text.age(restore.started)} by {restore.actor}")))
+    if not agent.vault_only:
+        rows.append(("Lies in", wording.plain(f"{agent.root} on {agent.place}")))
+    rows.append(("Vaults", wording.lines(agent.vaults)))
+    findings = status.checked.findings if status.checked else ()
+    if others := [finding for finding in findings if finding is not status.problem and finding.level is not Level.NOTE]:
+        rows.append(("Also", wording.lines(finding.message for finding in others)))
+    return rows
