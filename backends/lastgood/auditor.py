@@ -1,9 +1,8 @@
 """Everything that can be done with public keys and read access. Nothing reachable from here can write."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lastgood.base.home import Home
@@ -24,10 +23,10 @@ if TYPE_CHECKING:
     from lastgood.admin.checklist import ChecklistItem
     from lastgood.admin.keys.key_changes import ListedKey
     from lastgood.admin.schedule.jobs import JobState
-    from lastgood.check.live_state import LiveState
-    from lastgood.check.status import AgentStatus
     from lastgood.check.checks import Checked
+    from lastgood.check.live_state import LiveState
     from lastgood.check.overview import Overview
+    from lastgood.check.status import AgentStatus
     from lastgood.live.losses import Losses
     from lastgood.observations import Gate
     from lastgood.quarantine.inspection import Inspection
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
     from lastgood.state.kinds.queue_items import Item
     from lastgood.world.facts import ShownFact
     from lastgood.world.gate import GateStatus
-
 
 
 class Auditor:
@@ -64,7 +62,7 @@ class Auditor:
             return access.history()
 
     def catalogued_history(self, name: str) -> History | None:
-        """As last read. No host or vault is reached."""
+        """The history as it was last read. No host or vault is reached."""
         return CatalogueReader(self.home.state).history(name)
 
     def briefs(self) -> dict[str, AgentSummary]:
@@ -77,7 +75,9 @@ class Auditor:
                 verification.hash_packs(access.assessment, progress)
             return verification.summarise(access.assessment, access.history(), deep=deep)
 
-    def status(self, names: Sequence[str] = (), *, deep: bool = False, progress: Progress = silent) -> "list[AgentStatus]":
+    def status(
+        self, names: Sequence[str] = (), *, deep: bool = False, progress: Progress = silent
+    ) -> "list[AgentStatus]":
         """How each agent is now, or the named ones. With `deep`, all of the live data is read."""
         from lastgood.check.status import of_each
 
@@ -94,7 +94,9 @@ class Auditor:
         with self._access(name) as access:
             return overview_or_failure(access)
 
-    def live_state(self, name: str, overview: "Overview", *, deep: bool = False, progress: Progress = silent) -> "LiveState | None":
+    def live_state(
+        self, name: str, overview: "Overview", *, deep: bool = False, progress: Progress = silent
+    ) -> "LiveState | None":
         """The host's half of `status`, for a caller that shows the vault's half first."""
         from lastgood.check.status import look_at_host
 
@@ -111,7 +113,7 @@ class Auditor:
     def report(
         self, name: str, form: str = "md", *, since: timedelta = timedelta(days=7), drill: str | None = None
     ) -> str:
-        """On a period, or on the newest drill of the snapshot `drill`. `form` is md, html or json."""
+        """A report on a period, or on the newest drill of the snapshot `drill`. `form` is md, html or json."""
         from lastgood.review.evidence import evidence
         from lastgood.review.proof_report import render
 
@@ -142,7 +144,7 @@ class Auditor:
             return access.ledger.keys.current.retention
 
     def quarantine(self, name: str) -> "list[QuarantineEntry]":
-        """Oldest first, with what the agent has quarantined itself."""
+        """The quarantine's entries, oldest first, with what the agent has quarantined itself."""
         from lastgood.quarantine import agents_own, quarantine_store
 
         with self._access(name) as access, access.connect_read_only() as host:
@@ -156,7 +158,7 @@ class Auditor:
             return host.ask(inspection.inspect, access.agent, entry)
 
     def compare_quarantine(self, name: str, entry: str) -> "Losses":
-        """With the live state."""
+        """How a quarantined state differs from the live one."""
         from lastgood.quarantine import inspection
 
         with self._access(name) as access, access.connect_read_only() as host:
@@ -185,7 +187,7 @@ class Auditor:
             return host.ask(gate.status, access.agent)
 
     def held_work(self, name: str) -> "list[Item]":
-        """With that of a restore which has not been promoted yet."""
+        """The work that restores have set aside, also that of a restore which has not been promoted yet."""
         from lastgood.pending import held_items
         from lastgood.restore.host import restore_marker
 
@@ -196,7 +198,7 @@ class Auditor:
             )
 
     def restore_under_way(self, name: str) -> "Restore | None":
-        """Also one that another operator holds. The host is asked."""
+        """The unfinished restore, even if another operator holds it. The host is asked."""
         from lastgood.restore.model import Options
         from lastgood.restore.plan import planner
 

@@ -82,7 +82,15 @@ class AgentReading:
     def status(self) -> AgentStatus:
         """The list asks for it with every line that it draws, so it is kept until something new is known."""
         is_outdated = self.read_at_progress != self.restore_progress
-        known = (self.settings_failure, self.brief, self.vault_check, self.state, self.restore, is_outdated, self.is_restoring)
+        known = (
+            self.settings_failure,
+            self.brief,
+            self.vault_check,
+            self.state,
+            self.restore,
+            is_outdated,
+            self.is_restoring,
+        )
         if self._weighed is None or not all(map(operator.is_, known, self._weighed[0])):
             self._weighed = known, self._weigh(is_outdated=is_outdated)
         return self._weighed[1]

@@ -135,7 +135,8 @@ class Console(App[None]):
             self.push_screen(CommandPalette(placeholder=f"{self.sub_title} Find a command".lstrip()))
 
     def open_view(self, view_id: str) -> None:
-        self.view.leave()
+        if self.view.id != view_id:
+            self.view.leave()
         self.view = next(view for view in self.views if view.id == view_id)
         self.screen_stack[0].query_one("#views", ContentSwitcher).current = view_id
         self.view.enter()

@@ -16,6 +16,8 @@ _SCREENS = {
     RemedyKind.SHOW_SNAPSHOTS: ("history", "2", "Look at the snapshots"),
     RemedyKind.VERIFY: ("chain", "3", "Look at the chain"),
     RemedyKind.UNDO: ("restore", "5", "Go to the restore, and undo it there"),
+    RemedyKind.ABORT: ("restore", "5", "Go to the restore, and abort it there"),
+    RemedyKind.SHOW_HELD: ("held", "6", "Look at the held work"),
     RemedyKind.REVIEW: ("review", "8", "Do the weekly review"),
     RemedyKind.CHECK: ("check", "c", "See what the check finds"),
 }

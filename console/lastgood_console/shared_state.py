@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from lastgood.auditor import Auditor
 from lastgood.base.findings import Remedy
@@ -115,9 +115,8 @@ class SharedState:
             return readings
 
         def show(readings: list[AgentReading]) -> None:
-            self.open_view("agents")
             self.readings, self.chosen = readings, None
-            self.redraw()
+            self.open_view("agents")
             if urgent := next((reading for reading in readings if reading.is_restoring), None):
                 self.choose(urgent)
                 self.open_view("restore")
@@ -150,6 +149,7 @@ class SharedState:
             if self.chosen is reading and reading.history is None:
                 reading.history, self.is_stale = history, True
 
+        self.pointed_at = None
         if self.chosen is reading:
             return
         if self.chosen:
@@ -206,7 +206,9 @@ class SharedState:
             reading.vault_check = seen.checked
             self._look_at_host(reading, seen, time.monotonic() - began, deep=deep)
 
-        reading.task = Task(f"Reading the vault of {name}", read, done, go_on, in_turn=in_turn, goes_first=reading is self.current)
+        reading.task = Task(
+            f"Reading the vault of {name}", read, done, go_on, in_turn=in_turn, goes_first=reading is self.current
+        )
         self.tasks.start(reading.task)
 
     def _look_at_host(self, reading: AgentReading, seen: Overview, vault_seconds: float, *, deep: bool) -> None:
@@ -257,7 +259,9 @@ class SharedState:
                     self.open_view("restore")
 
         name = reading.agent.name
-        self.tasks.start(Task("Asking the host", lambda _: self.engine.restore_under_way(name), take_up, lambda _: None))
+        self.tasks.start(
+            Task("Asking the host", lambda _: self.engine.restore_under_way(name), take_up, lambda _: None)
+        )
 
     def change(self, label: str, reading: AgentReading, work: Callable[[Progress], object]) -> None:
         """Work whose result shows in the vault."""

@@ -5,7 +5,14 @@ from lastgood.base.findings import Level
 from lastgood.check.status import AgentStatus
 from lastgood.ledger.history import Snapshot, State
 
-DAY_MARKS = {State.PROVEN: "▇", State.UNPROVEN: "▃", State.EXPIRED: "▃", State.SUSPECT: "!", State.DAMAGED: "X", None: "·"}
+DAY_MARKS = {
+    State.PROVEN: "▇",
+    State.UNPROVEN: "▃",
+    State.EXPIRED: "▃",
+    State.SUSPECT: "!",
+    State.DAMAGED: "X",
+    None: "·",
+}
 
 
 def days(status: AgentStatus) -> str:

@@ -13,6 +13,8 @@ from lastgood.session.secret_files import Keyring, Passphrase
 
 
 class OperatorBase(Auditor):
+    """The base of each group of `Operator`'s methods."""
+
     def __init__(self, home: Home | None = None, passphrase: Passphrase = lambda path: None) -> None:
         super().__init__(home)
         self.passphrase = passphrase
@@ -21,7 +23,7 @@ class OperatorBase(Auditor):
         home_database.roll_back_interrupted_writes(self.home.state)
 
     def offer_passphrase(self, locked: Path, passphrase: str) -> None:
-        """For a caller that asks only after `PassphraseNeeded`."""
+        """Supply the passphrase of one locked file, after a call has failed with `PassphraseNeeded`."""
         others = self.passphrase
         self.passphrase = lambda path: passphrase if path == locked else others(path)
 

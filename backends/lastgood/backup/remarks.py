@@ -33,7 +33,10 @@ _MOST_FAULTS_SHOWN = 30
 
 
 class LastSigned(versioned_json.Versioned, frozen=True, kw_only=True):
-    """Saved before the record is stored. So a vault that is ahead of it shows that this host was put back."""
+    """What the host knew at its last backup.
+
+    It is saved before the record is stored, so a vault that is ahead of it shows that this host was rolled back.
+    """
 
     seq: int = 0
     credentials: tuple[str, ...] | None = None
@@ -44,6 +47,8 @@ class LastSigned(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 class HostMemory:
+    """The file on the agent's host that carries `LastSigned` from one backup to the next."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self.last = versioned_json.load(file, LastSigned, "Delete that file.") or LastSigned()
@@ -55,12 +60,12 @@ class HostMemory:
     def note(
         self, seq: int, notes: Sequence[Note], places: Sequence[Place], names: Mapping[str, PartName]
     ) -> list[Finding]:
-        """Returns what is new since the last backup.
+        """Remember this backup, and tell what is new since the last one.
 
         `init` names the first credentials. A later file that only looks like one must not drop out unseen. A schema
         that the profile does not know is a warning once, and a note from then on.
         """
-        last, found = self.last, []
+        last, findings = self.last, []
         now = LastSigned(
             seq=seq,
             credentials=credentials_in(notes),
@@ -70,16 +75,18 @@ class HostMemory:
         )
         if last.credentials is not None and (new := sorted(set(now.credentials or ()).difference(last.credentials))):
             message = f"From now on left out, as credentials: {text.some(new, 20)}."
-            found.append(Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential"))
+            findings.append(
+                Finding(Level.NOTE, message, "To save one after all, name it under 'include'.", "credential")
+            )
         if new := [place for place in now.places if place not in last.places]:
             message = f"From now on saved too, from outside the root: {text.some(new, 20)}."
-            found.append(Finding(Level.NOTE, message, "To leave one out, name it under 'ignore_places'.", "place"))
+            findings.append(Finding(Level.NOTE, message, "To leave one out, name it under 'ignore_places'.", "place"))
         hint = "Work that waits in what it does not know cannot be held. Upgrade lastgood, or add it under 'schemas'."
         for schema in now.unknown_schemas:
             level = Level.NOTE if schema in last.unknown_schemas else Level.WARNING
-            found.append(Finding(level, f"Saved whole, but new to the profile: {schema}.", hint, "unknown schema"))
+            findings.append(Finding(level, f"Saved whole, but new to the profile: {schema}.", hint, "unknown schema"))
         versioned_json.save(self._file, now)
-        return found
+        return findings
 
 
 def credentials_in(notes: Sequence[Note]) -> tuple[str, ...]:
@@ -98,7 +105,7 @@ def about_faults(agent: str, manifest: Manifest, messages: Sequence[str]) -> Ite
 
 
 def about_notes(notes: Sequence[Note], ownership: Ownership, faulty: Set[bytes]) -> Iterator[Finding]:
-    """A path that is `faulty` has been told of already, and needs no milder word."""
+    """The scan's notes as findings, grouped by kind. The `faulty` paths have a finding of their own already."""
     notes = [
         note for note in notes if note.path not in faulty or note.remark not in (Remark.UNCHECKED, Remark.DANGLING)
     ]

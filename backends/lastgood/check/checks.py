@@ -103,7 +103,9 @@ def _suspect(name: str, snapshot: Snapshot, *, is_restored: bool = False) -> Fin
     else:
         is_whole = any(reason in snapshot.reasons for reason in OF_THE_WHOLE_STATE)
         remedy = Remedy(RemedyKind.RESTORE, name, ("--rollback",) if is_whole else ())
-    return Finding(Level.WARNING, message, fault_messages.advice(name, snapshot.seq, snapshot.reasons), "suspect", remedy)
+    return Finding(
+        Level.WARNING, message, fault_messages.advice(name, snapshot.seq, snapshot.reasons), "suspect", remedy
+    )
 
 
 class Checker:
@@ -173,7 +175,11 @@ class Checker:
         name, good, receipts = self._agent.name, self._history.last_good, self._ledger.receipt_index
         good_seq = good.seq if good else 0
         later = [snapshot for snapshot in self._history.snapshots if snapshot.digest and snapshot.seq > good_seq]
-        suspects = [snapshot for snapshot in later if snapshot.state is State.SUSPECT and snapshot.digest not in receipts.marked_bad]
+        suspects = [
+            snapshot
+            for snapshot in later
+            if snapshot.state is State.SUSPECT and snapshot.digest not in receipts.marked_bad
+        ]
         if suspects:
             is_restored = any(signed.event.after >= suspects[-1].seq for signed in receipts.of(Restored))
             yield _suspect(name, suspects[-1], is_restored=is_restored)
@@ -188,7 +194,13 @@ class Checker:
             return
         if good.totals.unreadable:
             message = f"Snapshot {good.seq} lacks {text.count(good.totals.unreadable, 'file')} that could not be read."
-            yield Finding(Level.WARNING, message, f"'lastgood backup {name}' names them.", "unreadable", self._remedy(RemedyKind.BACKUP))
+            yield Finding(
+                Level.WARNING,
+                message,
+                f"'lastgood backup {name}' names them.",
+                "unreadable",
+                self._remedy(RemedyKind.BACKUP),
+            )
         for words in self._unreported_losses(good.digest or ""):
             message = f"The host called snapshot {good.seq} sound, but its own figures disagree. {words}"
             yield Finding(Level.DAMAGE, message, "Look at that host, and at its thresholds.", "unflagged")
@@ -212,7 +224,9 @@ class Checker:
     def _lifecycle(self) -> Iterator[Finding]:
         policy, history = self._ledger.keys.current.retention, self._history
         precious = [
-            snapshot for snapshot in history.snapshots if snapshot.held or snapshot is history.last_proven or snapshot is history.last_good
+            snapshot
+            for snapshot in history.snapshots
+            if snapshot.held or snapshot is history.last_proven or snapshot is history.last_good
         ]
         for address, held in self._ledger.copies.held.items():
             if not (lifetime := pack_lifetime(address)):
@@ -220,7 +234,11 @@ class Checker:
             if policy is None:
                 message = f"{address} deletes packs by age, and no retention policy allows for that."
                 yield Finding(
-                    Level.WARNING, message, f"Sign one with 'lastgood retention {self._agent.name}'.", "lifecycle", self._remedy(RemedyKind.SET_RETENTION)
+                    Level.WARNING,
+                    message,
+                    f"Sign one with 'lastgood retention {self._agent.name}'.",
+                    "lifecycle",
+                    self._remedy(RemedyKind.SET_RETENTION),
                 )
             promised = policy.horizon if policy else lifetime / 2
             for snapshot in precious:
@@ -251,7 +269,8 @@ class Checker:
 
     def _set_up(self) -> Iterator[Finding]:
         agent = self._agent
-        if all(is_path(address) or parse_url(address).place == agent.host for address in agent.vaults):
+        is_on_machine = all(is_path(address) or parse_url(address).place == agent.host for address in agent.vaults)
+        if is_on_machine and set(agent.vaults).isdisjoint(agent.check.off_machine):
             hint = f"Add one with 'lastgood vault add {agent.name} ssh://HOST/PATH'."
             remedy = self._remedy(RemedyKind.ADD_VAULT, "ssh://HOST/PATH")
             yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine", remedy)
@@ -259,7 +278,13 @@ class Checker:
         yield from other_user.findings(agent, newest.record if newest else None)
         if agent.host and newest and newest.record.settings not in ("", enrolled_agents.settings_hash(agent)):
             message = f"The settings have changed since {agent.host} took its last backup, and it may not have them."
-            yield Finding(Level.WARNING, message, f"Run 'lastgood backup {agent.name}' to send them.", "stale-settings", self._remedy(RemedyKind.BACKUP))
+            yield Finding(
+                Level.WARNING,
+                message,
+                f"Run 'lastgood backup {agent.name}' to send them.",
+                "stale-settings",
+                self._remedy(RemedyKind.BACKUP),
+            )
         if not has_scheduled_backup(self._ledger):
             hint = f"Run 'lastgood schedule install {agent.name}', then 'lastgood schedule prove {agent.name}'."
             remedy = self._remedy(RemedyKind.INSTALL_SCHEDULE)
@@ -267,5 +292,9 @@ class Checker:
                 remedy = self._remedy(RemedyKind.PROVE_SCHEDULE)
                 hint = f"Wait for the next one, or run 'lastgood schedule prove {agent.name}'."
             yield Finding(
-                Level.WARNING, "No scheduled backup has succeeded since the host was enrolled.", hint, "unscheduled", remedy
+                Level.WARNING,
+                "No scheduled backup has succeeded since the host was enrolled.",
+                hint,
+                "unscheduled",
+                remedy,
             )

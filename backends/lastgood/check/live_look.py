@@ -56,7 +56,9 @@ def look(session: Session, agent: Agent, expected: Expectation | None, deep: boo
     return _with_data(state, session, agent, expected, deep=deep)
 
 
-def _with_data(state: LiveState, session: Session, agent: Agent, expected: Expectation | None, *, deep: bool) -> LiveState:
+def _with_data(
+    state: LiveState, session: Session, agent: Agent, expected: Expectation | None, *, deep: bool
+) -> LiveState:
     host = _host_knowledge(session, agent)
     ids = PartIds(host.block_key, host.names) if host else PartIds(bytes(32))
     past = expected.past if expected and host else None

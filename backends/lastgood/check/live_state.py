@@ -72,5 +72,3 @@ class LiveState(msgspec.Struct, frozen=True, kw_only=True):
 def should_run(agent: Agent) -> bool:
     """A profile brings a probe even for an agent that is only used by hand, so that one alone says nothing."""
     return bool(agent.commands.start or (agent.commands.probe and agent.runtime == "generic"))
-
-

@@ -92,9 +92,15 @@ def _ping(address: str) -> str:
 
 def _write_textfile(path: Path, results: Sequence[Checked], undelivered: bool) -> str:
     gauges: dict[str, tuple[str, dict[str, float]]] = {
-        "check_status": ("0 ok, 1 warning, 2 critical, 3 unknown", {result.agent: int(result.code) for result in results}),
+        "check_status": (
+            "0 ok, 1 warning, 2 critical, 3 unknown",
+            {result.agent: int(result.code) for result in results},
+        ),
         "check_timestamp_seconds": ("When the check ran", {result.agent: text.now().timestamp() for result in results}),
-        "notification_failed": ("1 if a message did not get out", {result.agent: int(undelivered) for result in results}),
+        "notification_failed": (
+            "1 if a message did not get out",
+            {result.agent: int(undelivered) for result in results},
+        ),
         "last_good_timestamp_seconds": (
             "When the last good snapshot was taken",
             {result.agent: result.last_good_time.timestamp() if result.last_good_time else 0 for result in results},

@@ -58,7 +58,9 @@ def overview(access: ReadOnlyAccess) -> Overview:
         *kit_findings(access, settings),
     ]
     checked = Checker(access.assessment, history).run(*findings)
-    return Overview(checked, history, access.ledger.receipt_index.events, checklist(access, history), _expectation(access, checked))
+    return Overview(
+        checked, history, access.ledger.receipt_index.events, checklist(access, history), _expectation(access, checked)
+    )
 
 
 def _expectation(access: ReadOnlyAccess, checked: Checked) -> Expectation | None:
@@ -90,5 +92,8 @@ def _local_findings(access: ReadOnlyAccess) -> list[Finding]:
 def unfinished(restore: Restore) -> list[Finding]:
     if not restore.is_open:
         return []
-    message, remedy = f"A restore that began {text.age(restore.started)} is unfinished.", Remedy(RemedyKind.RESTORE, restore.agent)
+    message, remedy = (
+        f"A restore that began {text.age(restore.started)} is unfinished.",
+        Remedy(RemedyKind.RESTORE, restore.agent),
+    )
     return [Finding(Level.WARNING, message, f"Continue it with '{remedy.command}'.", "restoring", remedy)]

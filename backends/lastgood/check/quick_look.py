@@ -239,5 +239,7 @@ def _sample(connection: apsw.Connection) -> Reading:
             elif isinstance(first, int) and isinstance(last, int):
                 at_most[table] = last - first + 1
                 for row_id in range(first, last + 1, max(1, at_most[table] // _SAMPLED_ROWS)):
-                    connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE _rowid_ >= ? LIMIT 1", (row_id,)).fetchall()
+                    connection.execute(
+                        f"SELECT 1 FROM {quoted(table)} WHERE _rowid_ >= ? LIMIT 1", (row_id,)
+                    ).fetchall()
     return at_most, ""

@@ -9,16 +9,16 @@ import msgspec
 from lastgood.base import text
 from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.base.home import Home
-from lastgood.session import agents
 from lastgood.base.progress import Progress, silent
 from lastgood.check import checks
 from lastgood.check.checks import Checked
 from lastgood.check.live_state import Activity, LiveState, Soundness, should_run
 from lastgood.check.overview import Overview, overview_or_failure, unfinished
-from lastgood.restore.model import Restore
 from lastgood.config.settings import Agent
-from lastgood.errors import LastgoodError, Unreachable
+from lastgood.errors import LastgoodError
 from lastgood.ledger.history import Snapshot, State
+from lastgood.restore.model import Restore
+from lastgood.session import agents
 from lastgood.session.access import ReadOnlyAccess
 from lastgood.session.agent_summary import DAYS_SHOWN, AgentSummary
 from lastgood.session.catalogue import CatalogueReader
@@ -152,7 +152,9 @@ def of_bad_settings(name: str, error: LastgoodError) -> AgentStatus:
     return AgentStatus(name=name, checked=Checked(agent=name, status="unknown", findings=(problem,)), problem=problem)
 
 
-def look_at_host(access: ReadOnlyAccess, seen: Overview, *, deep: bool = False, progress: Progress = silent) -> LiveState | None:
+def look_at_host(
+    access: ReadOnlyAccess, seen: Overview, *, deep: bool = False, progress: Progress = silent
+) -> LiveState | None:
     from lastgood.check import live_look
 
     if access.agent.vault_only:
@@ -164,7 +166,13 @@ def look_at_host(access: ReadOnlyAccess, seen: Overview, *, deep: bool = False, 
         return LiveState.of_failure(error, access.agent)
 
 
-def weigh(agent: Agent, summary: AgentSummary | None, checked: Checked | None, state: LiveState | None, restore: Restore | None = None) -> AgentStatus:
+def weigh(
+    agent: Agent,
+    summary: AgentSummary | None,
+    checked: Checked | None,
+    state: LiveState | None,
+    restore: Restore | None = None,
+) -> AgentStatus:
     """The status, from whatever is known so far. It reads nothing, so a console can show each answer as it comes in.
 
     `restore` is this machine's latest, from a caller who may know it better than `checked` does.
@@ -205,7 +213,12 @@ def _urgency(finding: Finding) -> int:
 
 def _in_view_of(state: LiveState, finding: Finding, name: str) -> Finding:
     """A suspect snapshot calls for no restore once the live data is sound again."""
-    if finding.code == "suspect" and state.data is Soundness.SOUND and finding.remedy and finding.remedy.kind is RemedyKind.RESTORE:
+    if (
+        finding.code == "suspect"
+        and state.data is Soundness.SOUND
+        and finding.remedy
+        and finding.remedy.kind is RemedyKind.RESTORE
+    ):
         advice = "The live data is sound now, so only a fresh backup is missing."
         return Remedy(RemedyKind.BACKUP, name).for_finding(finding.level, finding.message, finding.code, advice)
     return finding
@@ -221,7 +234,9 @@ def _live_findings(
         yield _stopped_finding(agent, state)
     if state.obstacle_message:
         level = Level.WARNING if should_run(agent) and state.activity is Activity.UNKNOWN else Level.NOTE
-        yield Finding(level, state.obstacle_message, state.obstacle_hint, "host-down" if state.is_host_down else "live-unread")
+        yield Finding(
+            level, state.obstacle_message, state.obstacle_hint, "host-down" if state.is_host_down else "live-unread"
+        )
 
 
 def _damage_finding(name: str, summary: AgentSummary | None, state: LiveState, *, is_stopped: bool) -> Finding:
@@ -244,4 +259,6 @@ def _stopped_finding(agent: Agent, state: LiveState) -> Finding:
     if state.is_deep:
         return Finding(Level.WARNING, message, f"Its data is sound. {advice}", "stopped")
     deep_check = Remedy(RemedyKind.STATUS, agent.name, ("--deep",))
-    return deep_check.for_finding(Level.WARNING, message, "stopped", f"{advice} A deep check can rule out damage first.")
+    return deep_check.for_finding(
+        Level.WARNING, message, "stopped", f"{advice} A deep check can rule out damage first."
+    )

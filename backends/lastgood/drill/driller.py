@@ -30,6 +30,7 @@ from lastgood.validate.examiner import Contents, corruption
 
 _CHOOSE_ANOTHER = "Look at the live agent: if the fault is there too, restore last-good."
 _TOLERATE = "If that is normal for this agent, name it under 'tolerate' in the settings, and drill again."
+_WORST_FIRST = (DrillVerdict.FAILED, DrillVerdict.INCONCLUSIVE, DrillVerdict.PASSED)
 _DETAILS_KEPT = 200
 _BLEMISHES_SHOWN = 10
 
@@ -47,7 +48,7 @@ class DrillResult(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
     seq: int
     verdict: DrillVerdict
-    #: The snapshot's, afterwards.
+    #: The snapshot's state after the drill.
     state: State
     vaults: tuple[str, ...]
     checks: tuple[Check, ...]
@@ -65,18 +66,21 @@ class DrillResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def next_older(access: Access) -> Snapshot | None:
-    """The good snapshot whose turn it is, of those before the newest that this machine's key opens."""
+    """The older snapshot that is due for a drill: of the good ones that our key opens, that drilled longest ago."""
     ledger, mine = access.ledger, {encryption.recipient_of(identity) for identity in access.keyring().identities}
-    readable = {digest for digest, one in ledger.keys.log.sound.items() if mine.intersection(one.record.recipient_keys)}
+    readable = {
+        digest for digest, entry in ledger.keys.log.sound.items() if mine.intersection(entry.record.recipient_keys)
+    }
     older = [
-        one
-        for one in access.history().snapshots[:-1]
-        if one.is_good and ledger.chain.sound[one.digest or ""].record.keys in readable
+        snapshot
+        for snapshot in access.history().snapshots[:-1]
+        if snapshot.is_good and ledger.chain.sound[snapshot.digest or ""].record.keys in readable
     ]
     return min(older, key=lambda snapshot: snapshot.drilled or datetime.min.replace(tzinfo=UTC), default=None)
 
 
 def contents_of(reader: SnapshotReader, entries: list[Placed]) -> Contents:
+    """What the examination of a written-out copy needs to know about its snapshot."""
     root = reader.root
     return Contents(
         seq=reader.manifest.seq,
@@ -108,6 +112,8 @@ def restore_to_scratch(
 
 
 class Driller:
+    """One drill of one snapshot, from the first read to the signed receipt."""
+
     def __init__(self, access: Access, snapshot: Snapshot, venue: DrillPlace, progress: Progress) -> None:
         self._access = access
         self._agent = access.agent
@@ -177,9 +183,9 @@ class Driller:
             machine.connect(self._progress) as host,
         ):
             self._restore(reader, host)
-            found = host.run(scratch_copy.examine, self._agent)
+            report = host.run(scratch_copy.examine, self._agent)
             host.run(scratch_copy.clear)
-        self._judge_content(found)
+        self._judge_content(report)
 
     def _restore(self, reader: SnapshotReader, host: Connection) -> None:
         started = time.monotonic()
@@ -195,8 +201,8 @@ class Driller:
             bytes=sum(entry.content.size for entry in contents.files.values()),
         )
 
-    def _judge_content(self, found: scratch_copy.Findings) -> None:
-        seen = found.examination
+    def _judge_content(self, copy_report: scratch_copy.CopyReport) -> None:
+        seen = copy_report.examination
         if seen.altered:
             raise Refused(
                 f"The drill's copy changed after it was written: {text.some(seen.altered)}.", "Check that disk."
@@ -206,7 +212,7 @@ class Driller:
         self._note("files", DrillVerdict.PASSED, f"{text.count(seen.hashed, 'file')} read back")
         unmet = [f"the state lacks {name}, which is required" for name in seen.unmet]
         self._judge("required", unmet, "nothing required is missing", "something required is missing", _CHOOSE_ANOTHER)
-        whole = [corruption(name, one.problem) for name, one in found.mendings.items() if one.problem]
+        whole = [corruption(name, mending.problem) for name, mending in copy_report.mendings.items() if mending.problem]
         counted = f"{text.count(rows, 'row')} in {text.count(tables, 'table')}, as the backup recorded them"
         self._judge("databases", [*seen.corrupt.values(), *whole], counted, "a database is corrupt", _CHOOSE_ANOTHER)
         orphans = "some rows refer to nothing, as they did live" if seen.orphans else "every reference holds"
@@ -221,17 +227,18 @@ class Driller:
         if blemishes := [*seen.orphans, *seen.blemishes]:
             hint = "The agent lives with that, so the snapshot is none the worse. 'tolerate' in the settings hides it."
             shown = blemishes[:_BLEMISHES_SHOWN]
-            shown += [f"And {len(blemishes) - len(shown):,} more"] if len(blemishes) > len(shown) else []
+            if len(blemishes) > len(shown):
+                shown.append(f"And {len(blemishes) - len(shown):,} more")
             self._findings.append(Finding(Level.NOTE, f"{'. '.join(shown)}.", hint, "blemish"))
-        for fault in found.unreadable_queues:
+        for fault in copy_report.unreadable_queues:
             hint = "Mend that entry under 'queues' in the settings or the profile."
             self._findings.append(
                 Finding(Level.WARNING, f"A restore could not hold the work of {fault}.", hint, "queue")
             )
-        self._findings += self._index_findings(found)
+        self._findings += self._index_findings(copy_report)
 
-    def _index_findings(self, found: scratch_copy.Findings) -> Iterator[Finding]:
-        reports = [(name, report) for name, mending in found.mendings.items() for report in mending.indexes]
+    def _index_findings(self, copy_report: scratch_copy.CopyReport) -> Iterator[Finding]:
+        reports = [(name, report) for name, mending in copy_report.mendings.items() for report in mending.indexes]
         words = {
             IndexState.SOUND: "sound",
             IndexState.REBUILT: "damaged but rebuilt",
@@ -245,9 +252,8 @@ class Driller:
                 hint = "The records are sound. Say how to refill it, under 'indexes' in the settings."
                 yield Finding(Level.WARNING, f"In {name}, the search index {report}.", hint, "index")
             elif report.state is not IndexState.SOUND:
-                hint = "It is damaged in the snapshot. A restore rebuilds it too." * (
-                    report.state is IndexState.REBUILT
-                )
+                is_rebuilt = report.state is IndexState.REBUILT
+                hint = "It is damaged in the snapshot. A restore rebuilds it too." if is_rebuilt else ""
                 yield Finding(Level.NOTE, f"In the drill's copy of {name}, the search index {report}.", hint, "index")
 
     def _live_agent(self, salt: bytes) -> live_survey.RootIdentity | None:
@@ -274,12 +280,11 @@ class Driller:
     def _sign(self, scheduled: bool, dated: datetime | None) -> DrillResult:
         access, digest = self._access, self._event.snapshot
         verdicts = {check.verdict for check in self._checks}
-        verdict = next(
-            (one for one in (DrillVerdict.FAILED, DrillVerdict.INCONCLUSIVE) if one in verdicts), DrillVerdict.PASSED
-        )
+        verdict = min(verdicts, key=_WORST_FIRST.index)
         absent = access.assessment.absent_objects()[digest]
         hurt = {name for names in absent.values() for name in names}
-        findings = [*self._findings, *(one for one in access.history().findings if one.code.partition(":")[2] in hurt)]
+        findings = list(self._findings)
+        findings += [finding for finding in access.history().findings if finding.code.partition(":")[2] in hurt]
         findings += access.copies.findings()
         details = encryption.seal(
             msgspec.json.encode(findings[:_DETAILS_KEPT]), access.ledger.keys.current.recipient_keys
@@ -308,7 +313,7 @@ class Driller:
 
 
 def details_of(event: Drill, identities: Sequence[str]) -> list[Finding]:
-    """Empty for a reader whose key does not open them."""
+    """A drill's findings, which are sealed since they name files. Empty if none of the keys opens them."""
     with suppress(ValueError, msgspec.DecodeError):
         return msgspec.json.decode(
             encryption.unseal(base64.b64decode(event.details), identities) or b"[]", type=list[Finding]

@@ -19,7 +19,9 @@ from lastgood.validate.examiner import Contents, Examination, Mending
 WRITER = "drill"
 
 
-class Findings(msgspec.Struct, frozen=True):
+class CopyReport(msgspec.Struct, frozen=True):
+    """What reading the copy has found."""
+
     examination: Examination
     mendings: dict[str, Mending]
     unreadable_queues: list[str]
@@ -65,7 +67,7 @@ def in_use(session: Session) -> tuple[Path, Contents]:
 
 @command("drill.complete", LONG)
 def complete(session: Session, runnable: bool = False) -> None:
-    """The top folder stays private."""
+    """Finish the copy. Its top folder stays private, whatever mode the snapshot gives it."""
     with explained("write the drill's copy"):
         writer = writers(session).pop(WRITER)
         writer.complete()
@@ -75,7 +77,7 @@ def complete(session: Session, runnable: bool = False) -> None:
 
 
 @command("drill.examine", LONG)
-def examine(session: Session, agent: Agent) -> Findings:
+def examine(session: Session, agent: Agent) -> CopyReport:
     folder, contents = in_use(session)
     mendings = {}
 
@@ -88,7 +90,7 @@ def examine(session: Session, agent: Agent) -> Findings:
         queues = [] if examination.corrupt else list(unreadable_queues(agent, folder))
     except (apsw.FullError, apsw.IOError) as error:
         raise LastgoodError(f"Could not work in {folder}: {error}.", "Check that disk, and its free space.") from error
-    return Findings(examination, mendings, queues)
+    return CopyReport(examination, mendings, queues)
 
 
 @command("drill.clear", LONG)

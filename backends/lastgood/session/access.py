@@ -19,7 +19,6 @@ from lastgood.errors import Damaged, LastgoodError, WrongKey
 from lastgood.extract.workers import Workers
 from lastgood.format.manifest import Manifest, PackList
 from lastgood.format.receipts import Event, Receipt, Rejected
-from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.hosts.host import Host, NoHost, open_host
 from lastgood.ledger import replication, seen_heads
 from lastgood.ledger.assessment import Assessment
@@ -41,6 +40,8 @@ _SIGNING_PATIENCE = 120.0
 
 
 class ReadOnlyAccess:
+    """One agent's vaults, ledger and host, each opened when it is first used."""
+
     def __init__(self, home: Home, agent: Agent) -> None:
         self.home = home
         self.agent = agent
@@ -53,7 +54,7 @@ class ReadOnlyAccess:
         self._adopt(host)
 
     def _adopt(self, host: Host) -> None:
-        """Of the host, a reader keeps only the way to a read-only connection."""
+        """A reader does not keep the host, since that could give it a connection that writes."""
 
     @cached_property
     def copies(self) -> VaultSet[VaultReader]:
@@ -94,6 +95,8 @@ class ReadOnlyAccess:
 
 
 class Access(ReadOnlyAccess):
+    """An operator's access, which can also write, sign and decrypt."""
+
     host: Host
 
     def __init__(self, home: Home, agent: Agent, keyring: Callable[[], Keyring]) -> None:
@@ -116,7 +119,7 @@ class Access(ReadOnlyAccess):
         return self._resources.enter_context(Workers(self.home))
 
     def history(self) -> History:
-        """Also notes what was seen. A full disk here must not keep anyone from the vault."""
+        """The history, which is also saved in the catalogue. A full disk here must not keep anyone from the vault."""
         history = super().history()
         self._corrupt_when_saved = set(self.copies.corrupt)
         try:
@@ -130,7 +133,9 @@ class Access(ReadOnlyAccess):
     def corrupt_marks(self) -> list[tuple[str, str, float]]:
         held = self.copies.held
         return [
-            (at, name, held[at][name].arrived) for at, name in sorted(self.copies.corrupt) if name in held.get(at, ())
+            (vault, name, held[vault][name].arrived)
+            for vault, name in sorted(self.copies.corrupt)
+            if name in held.get(vault, ())
         ]
 
     @contextmanager
@@ -177,7 +182,7 @@ class Access(ReadOnlyAccess):
         self.ledger.memory = seen_heads.keep(self.home, self.agent, self.ledger.memory, self.ledger.remembered())
 
     def reject_snapshot(self, digest: str, restore_id: str) -> None:
-        """A snapshot that lacks a pack needs no mark: it is damaged for as long as that pack is."""
+        """Put on record that it failed a restore's validation. One that is damaged anyway needs no such mark."""
         snapshot = next((snapshot for snapshot in self.history().snapshots if snapshot.digest == digest), None)
         if snapshot and snapshot.state is not State.DAMAGED:
             try:

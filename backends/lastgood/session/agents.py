@@ -45,7 +45,7 @@ def find(home: Home, name: str) -> Agent:
 
 
 def require_settings(home: Home, name: str) -> None:
-    """Before work that stops, starts or changes the agent. An enrolment is enough to back it up, and no more."""
+    """Refuse to stop, start or change an agent whose settings are not here. An enrolment only allows backups."""
     if name not in settings_file.names(home.settings_file) and not _is_operated(home, name):
         raise Refused(
             f"This machine only backs up '{name}', and has no settings that say how to stop and start it.",

@@ -51,8 +51,8 @@ def failure(message: str, hint: str) -> None:
     line(hint, indent=2, err=True)
 
 
-def findings(found: Iterable["Finding"], *, err: bool = False) -> None:
-    for finding in found:
+def findings(findings: Iterable["Finding"], *, err: bool = False) -> None:
+    for finding in findings:
         line(finding.message, word=finding.level, err=err)
         if finding.hint:
             line(finding.hint, indent=2, err=err)
@@ -78,7 +78,7 @@ def _without_remedies(value: object) -> object:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A heading that starts with ">" makes its column flush right."""
+    """Print aligned columns. A heading that starts with ">" makes its column flush right."""
     lines = [[heading.removeprefix(">").upper() for heading in headings], *([*map(printable, row)] for row in rows)]
     widths = [max(len(cells[column]) for cells in lines) for column in range(len(headings) - 1)] + [0]
     for cells in lines:
@@ -105,20 +105,20 @@ def progress() -> Iterator["Progress"]:
         _bars.pop().hide()
 
 
-def outcome(words: str, found: "Sequence[Finding]", *, as_json: bool) -> int:
+def outcome(words: str, remarks: "Sequence[Finding]", *, as_json: bool) -> int:
     """The end of a command that did one thing. Since it was done, a fault found on the way gives status 1."""
     from lastgood.base.findings import exit_status
 
     if as_json:
-        json({"done": words, "findings": found})
+        json({"done": words, "findings": remarks})
     else:
         line(words)
-        findings(found, err=True)
-    return min(exit_status(found), 1)
+        findings(remarks, err=True)
+    return min(exit_status(remarks), 1)
 
 
 def document(content: str, file: Path | None) -> None:
-    """To standard output, or to a file that does not exist yet."""
+    """Write it to standard output, or to a file that does not exist yet."""
     if file is None:
         click.echo(content.encode(), nl=False)
         return

@@ -61,7 +61,9 @@ def drill(
                 lambda: operator.drill(name, selector, venue=venue, vault=vault, scheduled=scheduled, progress=progress)
             )
         if not as_json:
-            output.table(["check", "verdict", ""], [[check.name, check.verdict, check.summary] for check in result.checks])
+            output.table(
+                ["check", "verdict", ""], [[check.name, check.verdict, check.summary] for check in result.checks]
+            )
             output.findings(result.findings)
             output.line(result.status_line())
         return result

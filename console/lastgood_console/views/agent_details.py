@@ -69,7 +69,9 @@ def facts(reading: AgentReading) -> list[tuple[str, Content]]:
         rows.append(("Live data", wording.joined(wording.state("sound"), how)))
     good, proven = status.last_good, status.last_proven
     if good and good.time:
-        rows.append(("Last good", wording.joined(f"snapshot {good.seq}, {text.age(good.time)}, ", wording.state(good.state))))
+        rows.append(
+            ("Last good", wording.joined(f"snapshot {good.seq}, {text.age(good.time)}, ", wording.state(good.state)))
+        )
         if proven and proven.time and proven.seq != good.seq:
             rows.append(("Proven", wording.plain(f"snapshot {proven.seq}, {text.age(proven.time)}")))
         risk = f"the {text.span(text.now() - good.time)} since"
@@ -77,7 +79,14 @@ def facts(reading: AgentReading) -> list[tuple[str, Content]]:
             risk += f", in which {text.count(state.changed_files, 'file')} of {text.size(state.changed_bytes)} changed"
         rows.append(("At risk", wording.plain(risk)))
     if restore := reading.begun_restore:
-        rows.append(("Restore", wording.joined(wording.state(restore.status), f", begun {text.age(restore.started)} by {restore.actor}")))
+        rows.append(
+            (
+                "Restore",
+                wording.joined(
+                    wording.state(restore.status), f", begun {text.age(restore.started)} by {restore.actor}"
+                ),
+            )
+        )
     if not agent.vault_only:
         rows.append(("Lies in", wording.plain(f"{agent.root} on {agent.place}")))
     rows.append(("Vaults", wording.lines(agent.vaults)))

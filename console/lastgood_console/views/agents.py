@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from textual.app import ComposeResult
-from textual.containers import Container, Vertical
-from textual.content import Content
+from textual.containers import Vertical
 from textual.widgets import Static
 
 from lastgood.admin.checklist import ChecklistItem
@@ -105,12 +104,30 @@ class AgentsView(ListView[AgentReading]):
         return (
             Column("", 1, _mark, tone=_mark_tone),
             Column("name", 0, lambda row: row.agent.name, tone=lambda _: Tone.PLAIN),
-            Column("host", 10, lambda row: row.agent.host or ("" if row.agent.vault_only or row.settings_failure else "here"), from_width=_ROOMY),
-            Column("agent", 7, lambda row: "" if _is_awaited(row) else row.status.agent, tone=lambda word: _ACTIVITY_TONES.get(word, Tone.FAINT)),
+            Column(
+                "host",
+                10,
+                lambda row: row.agent.host or ("" if row.agent.vault_only or row.settings_failure else "here"),
+                from_width=_ROOMY,
+            ),
+            Column(
+                "agent",
+                7,
+                lambda row: "" if _is_awaited(row) else row.status.agent,
+                tone=lambda word: _ACTIVITY_TONES.get(word, Tone.FAINT),
+            ),
             Column("live data", _LIVE_CELLS, _live_cell, tone=lambda words: _LIVE_TONES.get(words, Tone.BAD)),
-            Column("backup", 8, lambda row: status_marks.age(row.status, row.brief and row.brief.newest), from_width=_ROOMY),
+            Column(
+                "backup", 8, lambda row: status_marks.age(row.status, row.brief and row.brief.newest), from_width=_ROOMY
+            ),
             Column("proof", 8, lambda row: status_marks.age(row.status, row.status.last_proven), from_width=_ROOMY),
-            Column("14 days", 14, lambda row: status_marks.days(row.status), tone=agent_details.day_tone, toned_by_character=True),
+            Column(
+                "14 days",
+                14,
+                lambda row: status_marks.days(row.status),
+                tone=agent_details.day_tone,
+                toned_by_character=True,
+            ),
             Column("at risk", 7, lambda row: status_marks.at_risk(row.status)),
             Column("next", 10, self._next_cell, from_width=_ROOMY),
         )
@@ -127,8 +144,7 @@ class AgentsView(ListView[AgentReading]):
         self.shared.is_stale = True
 
     def leave(self) -> None:
-        self.shared.pointed_at = None
-        if reading := self.rows.current:
+        if reading := self.shared.pointed_at:
             self.shared.choose(reading)
 
     def draw(self) -> None:
@@ -159,7 +175,9 @@ class AgentsView(ListView[AgentReading]):
                 "If you have a recovery kit, press : and type recover.",
             ], ()
         is_story_told = not self.shared.story or any(reading.is_restoring for reading in readings)
-        return [] if is_story_told else [self.shared.story], sorted(readings, key=lambda reading: reading.status.urgency)
+        return [] if is_story_told else [self.shared.story], sorted(
+            readings, key=lambda reading: reading.status.urgency
+        )
 
     def list_title(self) -> str:
         readings = self.shared.readings or []
@@ -197,12 +215,20 @@ class AgentsView(ListView[AgentReading]):
             return [self._set_up_action()]
         name = reading.agent.name
         remedy = self._remedy_action(reading)
-        usual = [shared.remedy_action(Remedy(kind, name)) for kind in (RemedyKind.RESTORE, RemedyKind.BACKUP, RemedyKind.DRILL, RemedyKind.STATUS, RemedyKind.CHECK)]
+        usual = [
+            shared.remedy_action(Remedy(kind, name))
+            for kind in (RemedyKind.RESTORE, RemedyKind.BACKUP, RemedyKind.DRILL, RemedyKind.STATUS, RemedyKind.CHECK)
+        ]
         actions = [
             remedy,
             *self._navigation(reading),
             *usual[:2],
-            shared.writing("S", "stop", "Stop it at once, if it is doing harm", lambda operator: stop_at_once(shared, operator, reading)),
+            shared.writing(
+                "S",
+                "stop",
+                "Stop it at once, if it is doing harm",
+                lambda operator: stop_at_once(shared, operator, reading),
+            ),
             self._undo_action(reading),
             *usual[2:],
             self._set_up_action(),
@@ -236,7 +262,9 @@ class AgentsView(ListView[AgentReading]):
         self.screen.set_focus(self._checklist)
 
     def _set_up_action(self) -> Action:
-        return self.shared.writing("s", "", "Set up an agent", lambda operator: SettingUp(self.shared, operator).begin())
+        return self.shared.writing(
+            "s", "", "Set up an agent", lambda operator: SettingUp(self.shared, operator).begin()
+        )
 
     def _undo_action(self, reading: AgentReading) -> Action | None:
         restore = reading.begun_restore
