@@ -19,10 +19,18 @@ def days(status: AgentStatus) -> str:
     return "".join(DAY_MARKS[state] for _, state in status.days) if status.summary else ""
 
 
-def age(status: AgentStatus, snapshot: Snapshot | None) -> str:
+def _age(status: AgentStatus, snapshot: Snapshot | None) -> str:
     if snapshot and snapshot.time:
         return f"{text.short_age(snapshot.time)} ago"
     return "never" if status.summary else ""
+
+
+def last_backup(status: AgentStatus) -> str:
+    return _age(status, status.summary.newest if status.summary else None)
+
+
+def last_proof(status: AgentStatus) -> str:
+    return _age(status, status.last_proven)
 
 
 def at_risk(status: AgentStatus) -> str:

@@ -1,4 +1,4 @@
-"""The part of the morning check that goes by what the vaults hold. The host's word can add to it, and clears nothing."""
+"""The part of the morning check that goes by what the vaults hold. The host's word can only add to it."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -249,8 +249,8 @@ class Checker:
                     yield Finding(
                         Level.DAMAGE,
                         f"The lifecycle rule of {address} reaches snapshot {snapshot.seq} on {text.stamp(dies)}.",
-                        "It spares neither pinned snapshots nor the last proven snapshot. Lengthen the rule, add a vault without "
-                        "one, or take and drill a new backup.",
+                        "It spares neither pinned snapshots nor the last proven snapshot. Lengthen the rule, "
+                        "add a vault without one, or take and drill a new backup.",
                         "lifecycle",
                     )
 
@@ -271,9 +271,14 @@ class Checker:
         agent = self._agent
         is_on_machine = all(is_path(address) or parse_url(address).place == agent.host for address in agent.vaults)
         if is_on_machine and set(agent.vaults).isdisjoint(agent.check.off_machine):
-            hint = f"Add one with 'lastgood vault add {agent.name} ssh://HOST/PATH'."
-            remedy = self._remedy(RemedyKind.ADD_VAULT, "ssh://HOST/PATH")
-            yield Finding(Level.WARNING, "No copy is off the agent's machine.", hint, "on-machine", remedy)
+            remedy = self._remedy(RemedyKind.ADD_VAULT, "ssh://HOST/PATH", "--authorize")
+            yield Finding(
+                Level.WARNING,
+                "No copy is off the agent's machine.",
+                f"Add one with '{remedy.command}'.",
+                "on-machine",
+                remedy,
+            )
         newest = self._ledger.chain.newest
         yield from other_user.findings(agent, newest.record if newest else None)
         if agent.host and newest and newest.record.settings not in ("", enrolled_agents.settings_hash(agent)):

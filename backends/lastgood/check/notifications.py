@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from lastgood.base import durable, text
-from lastgood.base.findings import Finding, Level
+from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.check.checks import Checked, CheckStatus
 from lastgood.config.settings import Notify
 
@@ -29,9 +29,9 @@ def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
     Addresses hold tokens, so only their scheme or host is ever shown.
     """
     if not (settings.command or settings.apprise or settings.ping or settings.textfile):
-        return [
-            Finding(Level.WARNING, "Nobody is told of this check.", "Add a [notify] table to the settings.", "notify")
-        ]
+        remedy = Remedy(RemedyKind.SET_ALARM, "", ("--to", "URL"))
+        advice = "The settings have no [notify] table."
+        return [remedy.for_finding(Level.WARNING, "Nobody is told of this check.", "notify", advice)]
     status = worst(results)
     title = f"lastgood {status.name}: {text.some([result.agent for result in results if result.code == status])}"
     body = "".join(

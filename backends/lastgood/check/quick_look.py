@@ -9,22 +9,27 @@ import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import apsw
-import msgspec
+from msgspec.structs import replace
 
 from lastgood.base import open_files, text
 from lastgood.base.home import Home
 from lastgood.base.nofollow import first_bytes
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
-from lastgood.format.measures import Fault, Measure, PartIds, PartKind, Reason
+from lastgood.format.blocks import EMPTY
+from lastgood.format.measures import Fault, Inventory, Measure, PartIds, PartKind, Reason
+from lastgood.format.tree import DatabaseFacts, Kind, entry_of
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import DAMAGE, SIDECARS, quoted
 from lastgood.state.discovery import find_places
 from lastgood.state.file_content import stamp
-from lastgood.state.kinds import documents, plain_files, sqlite
+from lastgood.state.kinds import sqlite
+from lastgood.state.kinds.interface import PartReader, Scan
+from lastgood.state.kinds.plain_files import PlainFiles
+from lastgood.state.kinds.schedules import Schedules
 from lastgood.state.ownership import Ownership, Whose
 from lastgood.state.places import ancestors
 from lastgood.state.selection import Treatment
@@ -37,11 +42,10 @@ _CHECKED_IN_FULL_BYTES = 32 << 20
 _SAMPLED_ROWS = 200
 _BUSY_SECONDS = 3
 
-#: The rows of each table, or at most how many there are, and what is wrong.
-Reading = tuple[dict[str, int], str]
-
 
 class QuickLook:
+    """One look. After `run`, its three public attributes hold what it has found."""
+
     def __init__(self, agent: Agent, home: Home, past: Baseline | None, ids: PartIds) -> None:
         """Without `past`, only the root and the databases can be judged."""
         #: What is certainly damaged, each with any detail.
@@ -53,7 +57,15 @@ class QuickLook:
         self._agent = agent
         self._home = home
         self._marks = past.marks if past else {}
+        self._previous = past.inventory if past else Inventory()
+        self._since = past.previous.time.timestamp() if past and past.previous else 0
         self._ids = ids
+        self._plain_files, self._schedules, self._databases = (
+            PlainFiles(agent),
+            Schedules(agent),
+            sqlite.Databases(agent),
+        )
+        self._access_lists = Matcher(pattern for pattern in agent.access_lists if ":" not in pattern)
         self._places = find_places(agent, home)
         self._ownership = Ownership(agent, self._places.outside.values(), self._places.aliases)
         self._files: dict[bytes, os.stat_result] = {}
@@ -113,7 +125,7 @@ class QuickLook:
 
     def _report_any_loss(self, part: str, kind: PartKind, now: Measure | None) -> None:
         if loss := loss_in(self._marks[part], now, self._agent.suspect):
-            self.faults.append((msgspec.structs.replace(loss.as_fault(part, kind, 0), is_gone=now is None), ""))
+            self.faults.append((replace(loss.as_fault(part, kind, 0), is_gone=now is None), ""))
 
     def _look_at(self, path: bytes, last: Measure | None) -> None:
         file, kind = self._places.file(path), last.kind if last else None
@@ -122,11 +134,8 @@ class QuickLook:
                 self._check_database(path)
             elif kind is PartKind.DATABASE or (kind is None and first_bytes(file, 100) == bytes(100)):
                 self._report(path, Reason.NO_HEADER)
-            elif kind is PartKind.FILE:
-                self._measure_file(path)
-            elif kind is PartKind.SCHEDULE:
-                jobs = plain_files.jobs_in(PurePath(os.fsdecode(path)), first_bytes(file, documents.LARGEST_BYTES))
-                self.has_doubts |= self._has_fallen(self._ids.peek(path), Measure(PartKind.SCHEDULE, jobs))
+            elif kind in (PartKind.FILE, PartKind.SCHEDULE):
+                self._measure_file(path, kind)
         except FileNotFoundError:
             # The agent is replacing it just now.
             return
@@ -147,31 +156,46 @@ class QuickLook:
                 # An upgrade may have renamed it.
                 self.has_doubts |= self._has_fallen(part, None)
 
-    def _measure_file(self, path: bytes) -> None:
-        start = first_bytes(self._places.file(path), plain_files.MEASURED_BYTES)
-        size = len(start) if len(start) < plain_files.MEASURED_BYTES else self._files[path].st_size
-        name, is_vital = PurePath(os.fsdecode(self._ownership.name_of(path))), self._ownership.is_named(path)
-        now = plain_files.PlainFiles(self._agent).measure(name, start, size, self._ids, is_vital=is_vital)
-        self._report_any_loss(self._ids.of(path), PartKind.FILE, now)
+    def _measures(self, reader: PartReader, path: bytes, facts: DatabaseFacts | None = None) -> dict[str, Measure]:
+        status = self._files[path]
+        entry = entry_of(os.path.basename(path), Kind.FILE, status, replace(EMPTY, size=status.st_size))
+        entries = {path: replace(entry, database=facts)}
+        scan = Scan(self._places, self._ownership, self._ids, entries, self._previous, self._marks.keys())
+        return dict(reader.measures(scan, path))
+
+    def _measure_file(self, path: bytes, kind: PartKind) -> None:
+        [(part, now)] = self._measures(self._plain_files if kind is PartKind.FILE else self._schedules, path).items()
+        if kind is PartKind.SCHEDULE or self._access_lists.file(path):
+            self.has_doubts |= self._has_fallen(part, now)
+        elif now.marker:
+            # One without a marker was being written, and could not be measured.
+            self._report_any_loss(part, kind, now)
 
     def _check_database(self, path: bytes) -> None:
-        databases = sqlite.Databases(self._agent)
+        file, database, now = self._places.file(path), self._ids.of(path), dict[str, Measure]()
         is_small = self._files[path].st_size <= _CHECKED_IN_FULL_BYTES
 
-        def read(connection: apsw.Connection) -> Reading:
-            if not is_small:
-                return _sample(connection)
+        def read_all(connection: apsw.Connection) -> str:
             facts, problem = sqlite.examine(connection)
-            return (facts.searchable | facts.rows | databases.ask(path, connection, 0).counts if facts else {}), problem
+            if facts:
+                self._databases.ask(path, connection, self._since)
+                now.update(self._measures(self._databases, path, facts))
+            return problem
 
-        rows, problem = _read_untouched(self._places.file(path), read, self._home.cache)
-        if problem:
+        def read_samples(connection: apsw.Connection) -> str:
+            for table, most_rows in _sample(connection).items():
+                if last := self._last(part := self._ids.of(path, table)):
+                    now[part] = replace(last, count=most_rows)
+            return ""
+
+        if problem := _read_untouched(file, read_all if is_small else read_samples, self._home.cache):
             self._report(path, Reason.CORRUPT, problem)
             return
-        database, counts = self._ids.peek(path), {self._ids.peek(path, table): count for table, count in rows.items()}
-        for part, [(last, _), *_] in self._marks.items():
-            if last.parent == database and (is_small or part in counts):
-                self.has_doubts |= self._has_fallen(part, msgspec.structs.replace(last, count=counts.get(part, 0)))
+        tables = {part for part, marks in self._marks.items() if marks[0].measure.parent == database}
+        for part in self._marks.keys() & ({*now, *tables} if is_small else now):
+            name = self._ids.names.get(part)
+            is_pruned = name is not None and part in now and self._databases.looks_pruned(path, name.within)
+            self.has_doubts |= self._has_fallen(part, now.get(part)) and not is_pruned
 
     def _count_folders(self) -> None:
         files: Counter[bytes] = Counter()
@@ -189,7 +213,7 @@ class QuickLook:
                 bytes_by_part[part] += sizes[folder]
         for part, [(last, _), *_] in self._marks.items():
             if last.kind is PartKind.FOLDER:
-                now = msgspec.structs.replace(last, count=files_by_part[part], bytes=bytes_by_part[part])
+                now = replace(last, count=files_by_part[part], bytes=bytes_by_part[part])
                 self.has_doubts |= self._has_fallen(part, now)
 
 
@@ -202,32 +226,29 @@ def _is_gone(file: Path) -> bool:
     return False
 
 
-def _read_untouched(file: Path, read: Callable[[apsw.Connection], Reading], scratch: Path) -> Reading:
-    """One that nothing has open is read without locks, so that not even a sidecar of it changes."""
+def _read_untouched(file: Path, read: Callable[[apsw.Connection], str], scratch: Path) -> str:
+    """Returns what is wrong. A database that nothing has open is read without locks, so not even a sidecar changes."""
 
     def stamps() -> list[object]:
         return [stamp(path.stat()) for path in (file, Path(f"{file}-wal")) if path.exists()]
 
-    try:
-        if open_files.identity(file.stat()) not in open_files.locks():
-            before = stamps()
-            reading = _unless_damaged(lambda: sqlite_files.read_as_it_lies(file, read, scratch))
-            if stamps() == before:
-                return reading
-        return sqlite_files.read_live(file, read, _BUSY_SECONDS)
-    except DAMAGE as error:
-        return {}, sqlite_files.unquoted(error)
+    if open_files.identity(file.stat()) not in open_files.locks():
+        before = stamps()
+        problem = _problem_of(lambda: sqlite_files.read_as_it_lies(file, read, scratch))
+        if stamps() == before:
+            return problem
+    return _problem_of(lambda: sqlite_files.read_live(file, read, _BUSY_SECONDS))
 
 
-def _unless_damaged(read: Callable[[], Reading]) -> Reading:
+def _problem_of(read: Callable[[], str]) -> str:
     try:
         return read()
     except DAMAGE as error:
-        return {}, sqlite_files.unquoted(error)
+        return sqlite_files.unquoted(error)
 
 
-def _sample(connection: apsw.Connection) -> Reading:
-    """Reads rows from all over each table. Each is a transaction of its own, so the agent never waits."""
+def _sample(connection: apsw.Connection) -> dict[str, int]:
+    """Read rows from all over each table, each in a short transaction. Returns the most rows that each can have."""
     at_most = {}
     for table in sqlite_files.record_tables(connection):
         # A table without rowids, or one that needs a function of the agent's own, is left to the deep examination.
@@ -242,4 +263,4 @@ def _sample(connection: apsw.Connection) -> Reading:
                     connection.execute(
                         f"SELECT 1 FROM {quoted(table)} WHERE _rowid_ >= ? LIMIT 1", (row_id,)
                     ).fetchall()
-    return at_most, ""
+    return at_most

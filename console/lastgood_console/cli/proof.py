@@ -122,7 +122,8 @@ def mark_bad(
     operator = invocation.operator()
     changed = trusting_new_hosts(lambda: operator.mark_bad(name, snapshots, note, undo=undo))
     verb = "no longer marked bad" if undo else "marked bad"
-    done = f"{name}: {verb}: snapshot {text.ranges(snapshot.seq for snapshot in changed)}. {operator.history(name).advice()}"
+    numbers = text.ranges(snapshot.seq for snapshot in changed)
+    done = f"{name}: {verb}: snapshot {numbers}. {operator.history(name).advice()}"
     return output.outcome(done, [], as_json=as_json)
 
 
@@ -147,8 +148,7 @@ def status(invocation: Invocation, name: str | None, deep: bool, as_json: bool) 
         rows = [
             [
                 *(agent.name, agent.agent, agent.live_in_short),
-                status_marks.age(agent, agent.summary and agent.summary.newest),
-                status_marks.age(agent, agent.last_proven),
+                *(status_marks.last_backup(agent), status_marks.last_proof(agent)),
                 *(status_marks.days(agent), status_marks.at_risk(agent)),
             ]
             for agent in statuses
@@ -186,9 +186,8 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
     if as_json:
         output.json({"status": verdict.name.lower(), "agents": results, "findings": failures})
         return verdict
-    output.line(
-        f"LASTGOOD {verdict.name} - {failures[0].message if verdict != worst(results) else results[0].status_line()}"
-    )
+    headline = failures[0].message if verdict > worst(results) else results[0].status_line()
+    output.line(f"LASTGOOD {verdict.name} - {headline}")
     for agent, findings in (("notify", failures), *((result.agent, result.findings) for result in results)):
         for finding in findings:
             output.line(

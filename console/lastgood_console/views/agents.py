@@ -117,10 +117,8 @@ class AgentsView(ListView[AgentReading]):
                 tone=lambda word: _ACTIVITY_TONES.get(word, Tone.FAINT),
             ),
             Column("live data", _LIVE_CELLS, _live_cell, tone=lambda words: _LIVE_TONES.get(words, Tone.BAD)),
-            Column(
-                "backup", 8, lambda row: status_marks.age(row.status, row.brief and row.brief.newest), from_width=_ROOMY
-            ),
-            Column("proof", 8, lambda row: status_marks.age(row.status, row.status.last_proven), from_width=_ROOMY),
+            Column("backup", 8, lambda row: status_marks.last_backup(row.status), from_width=_ROOMY),
+            Column("proof", 8, lambda row: status_marks.last_proof(row.status), from_width=_ROOMY),
             Column(
                 "14 days",
                 14,
@@ -169,10 +167,10 @@ class AgentsView(ListView[AgentReading]):
             return ["No agent is followed yet. Quit, then run:", "lastgood follow NAME --owner KEY --vault VAULT"], ()
         if not readings:
             return [
-                wording.strong("No agent is set up yet. Press s to protect one."),
+                wording.strong("No agent is set up yet. Press s to protect an agent."),
                 "",
                 "To practise on a staged incident first, quit and run: lastgood demo",
-                "If you have a recovery kit, press : and type recover.",
+                "With a recovery kit: press : and choose Recover.",
             ], ()
         is_story_told = not self.shared.story or any(reading.is_restoring for reading in readings)
         return [] if is_story_told else [self.shared.story], sorted(
