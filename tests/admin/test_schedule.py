@@ -1,11 +1,13 @@
 """The schedule, under a real cron daemon and systemd's own checker."""
 
+import os
 import plistlib
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from lastgood.errors import LastgoodError
 from lastgood.admin.schedule.schedulers import Launchd, Systemd, Task
 from support.machine import Machine
 from support.programs import program
@@ -114,3 +116,18 @@ def test_the_plist_parses_to_the_job():
         ["/bin/sh", "/a <b> & c.sh"],
         {"Hour": 2, "Minute": 30},
     )
+
+
+def test_with_no_cron_daemon_the_advice_is_to_start_one(site, same_process, monkeypatch):
+    crontab = site.folder / "programs/crontab"
+    site.folder.joinpath("programs").mkdir()
+    crontab.write_text('#!/bin/sh\ntouch "$0.lines"\nif [ "$1" = -l ]; then cat "$0.lines"; else cat > "$0.lines"; fi\n')
+    crontab.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{crontab.parent}:{os.environ['PATH']}")
+    monkeypatch.setattr("psutil.process_iter", lambda *_: [])
+
+    [[finding]] = [state.findings for state in site.operator.install_schedule("ada", ["backup"], scheduler="cron")]
+
+    assert (finding.message, finding.hint[:10]) == ("The backup will not run: no cron daemon is running.", "Start cron")
+    with pytest.raises(LastgoodError, match="no cron daemon is running"):
+        site.operator.prove_schedule("ada", ["backup"])

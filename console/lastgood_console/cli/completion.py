@@ -24,14 +24,14 @@ def _complete(context: click.Context, parameter: click.Parameter, start: str) ->
         if parameter.name in ("name", "confirm"):
             return [name for name in Auditor().agent_names() if name.startswith(start)]
         history = Auditor().catalogued_history(context.params.get("name") or "")
-        numbers = [str(one.seq) for one in history.newest_first] if history else []
-        words = ["last-good", "latest", *["live"] * (parameter.name == "new"), *numbers]
-        return [word for word in words if word.startswith(start)][:50]
+        numbers = [str(snapshot.seq) for snapshot in history.newest_first] if history else []
+        words = ["last-good", "latest", "live"] if parameter.name == "new" else ["last-good", "latest"]
+        return [word for word in (*words, *numbers) if word.startswith(start)][:50]
     return []
 
 
 def add_to(command: click.Command) -> None:
-    """These parameters mean the same in every command."""
+    """Complete agents and snapshots in this command and all below it. Those parameters mean the same in each."""
     for parameter in command.params:
         if parameter.name in ("name", "confirm", "snapshot", "old", "new"):
             parameter._custom_shell_complete = _complete

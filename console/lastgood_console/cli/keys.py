@@ -48,7 +48,8 @@ def recover(
     if host and here:
         raise BadSettings("--host and --here contradict each other.", "Give one of them.")
     changes: dict[str, Any] = {name: value for name, value in {"vaults": vaults, "root": root}.items() if value}
-    changes |= {"host": host} if host or here else {}
+    if host or here:
+        changes["host"] = host
     operator = invocation.operator()
     done = trusting_new_hosts(lambda: operator.recover(kit_file, **changes))
     if as_json:
@@ -93,7 +94,21 @@ def enrol(invocation: Invocation, name: str, as_json: bool) -> int:
 
 @lastgood.group()
 def kit() -> None:
-    """Try the recovery kit, or bring it up to date."""
+    """Write the recovery kit, try it, or bring it up to date."""
+
+
+@kit.command()
+@click.argument("name")
+@_KIT
+@passphrase_option
+@json_option
+@pass_invocation
+def write(invocation: Invocation, name: str, kit_file: Path, as_json: bool) -> int:
+    """Write the kit that a set-up left for later, and try it."""
+    operator, passphrase = invocation.operator(), invocation.new_passphrase()
+    seq = trusting_new_hosts(lambda: operator.write_kit(name, kit_file, passphrase))
+    tried = f"It opens snapshot {seq}." if seq else "After the first backup, run 'lastgood kit try KIT'."
+    return output.outcome(f"Wrote {kit_file}. {tried} Move it off this machine now.", [], as_json=as_json)
 
 
 @kit.command("try")

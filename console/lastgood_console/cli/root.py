@@ -11,14 +11,36 @@ import click
 
 from lastgood import __version__
 from lastgood.errors import ExitStatus, LastgoodError, Refused, explained, own_fault
-from lastgood_console.cli import output
+from lastgood_console.cli import default_name, help, output
 from lastgood_console.cli.invocation import Invocation, pass_invocation, passphrase_option
 
 #: What `check` exits with when it cannot tell.
 CHECK_UNKNOWN = 3
 
 
-@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+class GuidingCommand(click.Command):
+    """Every command is one of these: its help ends on an example, and the only agent's name may be left out."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, default_name.filled_in(ctx, args))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_epilog(ctx, formatter)
+        help.write_example(ctx, formatter)
+        if default_name.may_be_left_out(ctx):
+            formatter.write_paragraph()
+            formatter.write_text(default_name.rule(ctx))
+
+
+class GuidingGroup(click.Group):
+    command_class = GuidingCommand
+    group_class = type
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        help.write_commands(self, ctx, formatter)
+
+
+@click.group(cls=GuidingGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--audit", is_flag=True, help="Read-only: nothing can be changed, here or on any host or vault.")
 @passphrase_option
 @click.version_option(__version__, prog_name="lastgood")
@@ -26,7 +48,7 @@ CHECK_UNKNOWN = 3
 def lastgood(invocation: Invocation, audit: bool) -> None:
     """Bring a self-hosted AI agent back to its last known good state.
 
-    With no command, open the console. New here? Try 'lastgood demo'.
+    With no command, open the console, which also sets up your first agent. To practise, try 'lastgood demo'.
     """
     invocation.audit = audit
     if click.get_current_context().invoked_subcommand:

@@ -1,4 +1,4 @@
-"""`lastgood schedule`."""
+"""`lastgood schedule` and `lastgood alarm`: the nightly jobs, and how their result reaches a person."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from lastgood_console.cli import output
+from lastgood_console.cli.init import checked_ways
 from lastgood_console.cli.invocation import (
     Invocation,
     json_option,
@@ -17,6 +18,7 @@ from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
     from lastgood.admin.schedule.jobs import JobState
+    from lastgood.config.settings import Notify
 
 _JOBS = ("backup", "drill", "check")
 _job_option = click.option(
@@ -48,6 +50,8 @@ def install(
     as_json: bool,
 ) -> int:
     """Install the jobs, or replace them. They keep running this very release until you do so again."""
+    from lastgood.admin.schedule.jobs import WILL_NOT_RUN
+
     operator, file = invocation.operator(), invocation.passphrase_file
     states = trusting_new_hosts(
         lambda: operator.install_schedule(
@@ -55,7 +59,7 @@ def install(
         )
     )
     status = _print(states, as_json=as_json)
-    if not as_json:
+    if not as_json and not any(finding.code == WILL_NOT_RUN for state in states for finding in state.findings):
         output.line(f"Next: lastgood schedule prove {name}")
     return min(status, 1)
 
@@ -98,9 +102,51 @@ def _print(states: "list[JobState]", *, as_json: bool) -> int:
 
     if as_json:
         output.json(states)
-    for state in () if as_json else states:
-        output.line(state.status_line())
-        for words in state.last_output:
-            output.line(words, indent=4)
-        output.findings(state.findings)
+    else:
+        for state in states:
+            output.line(state.status_line())
+            for words in state.last_output:
+                output.line(words, indent=4)
+            output.findings(state.findings)
     return exit_status(finding for state in states for finding in state.findings)
+
+
+@lastgood.group()
+def alarm() -> None:
+    """Where the morning check's alarms go. They are the same for every agent of this machine."""
+
+
+@alarm.command("set")
+@click.option("--to", "addresses", multiple=True, metavar="URL", help="An Apprise address. Repeatable.")
+@click.option("--command", help="A shell command. It gets the message on standard input.")
+@click.option("--ping", metavar="URL", help="A dead man's switch, pinged by each check that is not critical.")
+@json_option
+@pass_invocation
+def set_alarm(
+    invocation: Invocation, addresses: tuple[str, ...], command: str | None, ping: str | None, as_json: bool
+) -> int:
+    """Test-fire these ways for an alarm, and keep them in place of the present ones if the test gets out."""
+    from lastgood.admin import alarms
+
+    operator = invocation.operator()
+    if not (addresses or command or ping):
+        raise click.UsageError("Give --to, --command or --ping.", click.get_current_context())
+    notify = checked_ways(alarms.without_ways(operator.alarm()), addresses, command, ping)
+    operator.set_alarm(notify)
+    return output.outcome(f"{_fired(notify)} Now run 'lastgood kit refresh KIT'.", [], as_json=as_json)
+
+
+@alarm.command("test")
+@json_option
+@pass_invocation
+def test_alarm(invocation: Invocation, as_json: bool) -> int:
+    """Send a test alarm by each way that is set."""
+    operator = invocation.operator()
+    operator.set_alarm(operator.alarm())
+    return output.outcome(_fired(operator.alarm()), [], as_json=as_json)
+
+
+def _fired(notify: "Notify") -> str:
+    from lastgood.admin import alarms
+
+    return f"A test alarm went out by: {', '.join(alarms.ways_of(notify))}. See that it arrives."

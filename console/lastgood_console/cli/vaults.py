@@ -9,6 +9,7 @@ import click
 
 from lastgood.base import text
 from lastgood_console.cli import output
+from lastgood_console.cli.init import install_option, installing
 from lastgood_console.cli.invocation import (
     Invocation,
     json_option,
@@ -64,13 +65,21 @@ def authorize(path: Path, agents: tuple[str, ...], role: str, quota: str | None,
 @vault.command()
 @click.argument("name")
 @click.argument("address", metavar="VAULT")
+@click.option("--authorize", is_flag=True, help="For ssh://: make its keys, and admit them over your own SSH login.")
+@install_option
 @passphrase_option
 @json_option
 @pass_invocation
-def add(invocation: Invocation, name: str, address: str, as_json: bool) -> int:
+def add(invocation: Invocation, name: str, address: str, authorize: bool, install: bool, as_json: bool) -> int:
     """Add a vault, or refill an emptied one, and copy the history to it."""
+    operator = invocation.operator()
+    if install and not authorize:
+        raise click.UsageError("--install goes with --authorize.", click.get_current_context())
     with output.progress() as progress:
-        findings = trusting_new_hosts(lambda: invocation.operator().add_vault(name, address, progress=progress))
+        if authorize:
+            agent, typed = operator.agent(name), address
+            address = installing(operator, install, lambda: operator.authorize_vault(name, agent, typed, progress))
+        findings = trusting_new_hosts(lambda: operator.add_vault(name, address, progress=progress))
     done = f"{name}: {address} holds the history. Now run 'lastgood kit refresh KIT', so that the kit knows of it."
     return output.outcome(done, findings, as_json=as_json)
 
@@ -86,9 +95,10 @@ def probe(invocation: Invocation, name: str, as_json: bool) -> int:
     results = trusting_new_hosts(lambda: invocation.operator().probe_vaults(name))
     if as_json:
         output.json(results)
-    for result in () if as_json else results:
-        output.line(result.status_line())
-        output.findings(result.findings)
+    else:
+        for result in results:
+            output.line(result.status_line())
+            output.findings(result.findings)
     return exit_status(finding for result in results for finding in result.findings)
 
 
@@ -110,13 +120,15 @@ def expire(
     results = list(expire_vault(address, names, dry_run=dry_run, owner=owner))
     if as_json:
         output.json(results)
-    for result in () if as_json else results:
-        for seq, reasons in result.kept.items() if dry_run else ():
-            output.line(f"keep {seq}: {', '.join(reasons)}")
-        if dry_run and result.expired:
-            output.line(f"expire {text.some([*map(str, result.expired)], 100)}")
-        output.line(result.status_line())
-        output.findings(result.findings, err=True)
+    else:
+        for result in results:
+            if dry_run:
+                for seq, reasons in result.kept.items():
+                    output.line(f"keep {seq}: {', '.join(reasons)}")
+                if result.expired:
+                    output.line(f"expire {text.some([*map(str, result.expired)], 100)}")
+            output.line(result.status_line())
+            output.findings(result.findings, err=True)
     return exit_status(finding for result in results for finding in result.findings)
 
 
@@ -205,12 +217,12 @@ def retention(
 @click.argument("name")
 @click.argument("snapshot")
 @note_option
-@click.option("--release", is_flag=True, help="End the hold.")
+@click.option("--release", is_flag=True, help="Unpin it.")
 @passphrase_option
 @json_option
 @pass_invocation
 def hold(invocation: Invocation, name: str, snapshot: str, note: str, release: bool, as_json: bool) -> int:
-    """Keep a snapshot from expiring."""
+    """Pin a snapshot, so that it never expires."""
     findings = trusting_new_hosts(lambda: invocation.operator().hold(name, snapshot, note, release=release))
-    done = f"{name}: snapshot {snapshot} is {'no longer ' * release}held."
+    done = f"{name}: snapshot {snapshot} is {'no longer pinned' if release else 'pinned'}."
     return output.outcome(done, findings, as_json=as_json)

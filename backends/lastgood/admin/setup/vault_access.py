@@ -20,6 +20,8 @@ from lastgood.hosts.ssh_link import SshLink
 from lastgood.vaults.address import Url, is_path, parse_url
 from lastgood.vaults.vault_server import Role
 
+_ALIAS_START = "vault-"
+
 
 def authorize(home: Home, name: str, settings: AgentSettings, address: str, progress: Progress) -> str:
     """Returns the address that uses the new keys. Any other kind of vault comes back as it is.
@@ -73,8 +75,11 @@ def _require_usable(url: Url, settings: AgentSettings) -> None:
 
 def _alias_for(name: str, url: Url) -> str:
     """A key is tied to one agent and one folder, so each such pair has an alias of its own."""
+    if re.fullmatch(rf"{_ALIAS_START}[a-z0-9.-]+-[0-9a-f]{{6}}", url.place):
+        # It has come back from the kit without its key. It keeps its name.
+        return url.place
     host = re.sub(r"[^a-z0-9.]+", "-", url.place.rpartition("@")[2].lower()).strip("-.")[:40]
-    return f"{host or 'vault'}-{hashlib.sha256(repr((name, url.place, url.path)).encode()).hexdigest()[:6]}"
+    return f"{_ALIAS_START}{host or 'host'}-{hashlib.sha256(repr((name, url.place, url.path)).encode()).hexdigest()[:6]}"
 
 
 def _require_admitted(alias: str, place: str) -> None:
