@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lastgood.errors import LastgoodError
 from lastgood.admin.schedule.schedulers import Launchd, Systemd, Task
+from lastgood.errors import LastgoodError
 from support.machine import Machine
 from support.programs import program
 from support.site import Site
@@ -121,7 +121,9 @@ def test_the_plist_parses_to_the_job():
 def test_with_no_cron_daemon_the_advice_is_to_start_one(site, same_process, monkeypatch):
     crontab = site.folder / "programs/crontab"
     site.folder.joinpath("programs").mkdir()
-    crontab.write_text('#!/bin/sh\ntouch "$0.lines"\nif [ "$1" = -l ]; then cat "$0.lines"; else cat > "$0.lines"; fi\n')
+    crontab.write_text(
+        '#!/bin/sh\ntouch "$0.lines"\nif [ "$1" = -l ]; then cat "$0.lines"; else cat > "$0.lines"; fi\n'
+    )
     crontab.chmod(0o755)
     monkeypatch.setenv("PATH", f"{crontab.parent}:{os.environ['PATH']}")
     monkeypatch.setattr("psutil.process_iter", lambda *_: [])

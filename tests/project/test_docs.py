@@ -35,7 +35,9 @@ def test_every_link_leads_somewhere():
             path = (page.parent / target).resolve() if target else page
             assert path.exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", PAGES.get(path, ""), re.MULTILINE)
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_example_settings_load(tmp_path):

@@ -41,6 +41,7 @@ def _off_machine(access: ReadOnlyAccess) -> ChecklistItem:
     agent = access.agent
     places = {address: parse_url(address).place for address in agent.vaults if not is_path(address)}
     away = {address: place for address, place in places.items() if place != agent.host}
+    away |= {address: address for address in agent.vaults if address in agent.check.off_machine}
     answering = [place for address, place in away.items() if address not in access.copies.failed]
     if answering:
         evidence = f"on {text.some(answering, 2)}"
