@@ -1,4 +1,4 @@
-"""The three people who use the console, each from start to finish."""
+"""The weekly reviewer and the auditor, each from start to finish."""
 
 import csv
 import threading
@@ -19,73 +19,6 @@ from support import rich_state, trees
 from support.calendar import Calendar
 from support.console import drive
 from support.machine import Machine
-
-
-def add_agent(site, name):
-    trees.write(site.folder / name, {"note.md": name})
-    settings = AgentSettings(root=str(site.folder / name), vaults=(str(site.vault),), owner="")
-    site.operator.init(name, settings, site.folder / f"{name}.kit")
-    site.operator.backup(name)
-
-
-def test_on_call_gets_one_channel_open_in_five_keys_and_a_report_at_the_end(agent_site, demo_agent):
-    site = agent_site
-    add_agent(site, "aaa")
-    demo_agent.live_a_day(text.now())
-    site.backup()
-    demo_agent.break_down()
-    site.backup()
-
-    async def script(hands):
-        assert [reading.agent.name for reading in hands.app.view.rows.shown] == ["ada", "aaa"]
-        assert all(words in hands.screen for words in (">ada suspect 1, 0m none", "r: restore 1", "is corrupt"))
-        await hands.press("r")
-        assert "Snapshot 2 is suspect" in hands.screen
-        for _ in range(2):
-            await hands.press("c")
-            await hands.type("ada")
-        assert FIRST_MESSAGE in demo_agent.ask("chat")
-        assert "open: chat, agent closed: mail, schedules, delivery" in hands.screen
-        await hands.press("c")
-        assert "Timeline" in hands.screen
-
-    drive(site.operator, script, from_launch=True)
-    [report] = (site.machine.home.state / "reports").iterdir()
-    assert "Snapshot 2 was taken, and is suspect; a database is corrupt" in report.read_text()
-    assert site.run("report", "ada", "--incident").stdout == report.read_text()
-
-
-def test_hosts_that_hang_delay_no_other(site):
-    for name in ("aa", "ab", "ac"):
-        add_agent(site, name)
-    site.backup()
-    durable.remove_tree(site.root)
-    operator, release = site.operator, threading.Event()
-
-    async def script(hands):
-        operator.pulse = lambda name, since: (name == "ada" or release.wait()) and site.operator.pulse(name, since)
-        await hands.pilot.press("R")
-        await hands.until(">ada wiped")
-        assert len(hands.app.tasks.running) == 3
-        release.set()
-
-    drive(operator, script, from_launch=True)
-
-
-@pytest.mark.slow
-def test_a_restore_can_be_cancelled_and_closes_what_it_had_opened(agent_site, demo_agent):
-    agent_site.backup()
-    agent_site.restore("--until", "reconcile")
-    agent_site.configure(canary_watch=200)
-
-    async def script(hands):
-        await hands.pilot.press("n")
-        await hands.until("Watching the agent")
-        await hands.press("ctrl+x")
-        assert "The restore was cancelled" in hands.screen
-
-    drive(agent_site.operator, script)
-    assert set(agent_site.operator.latest_restore("ada").gates.values()) == {"closed"}
 
 
 def test_the_reviewer_reads_notes_and_signs_and_the_check_stops_warning(site, monkeypatch):

@@ -1,4 +1,4 @@
-"""A small real agent, and an incident to recover it from.
+"""The demo: a few small, real agents with weeks of history, and an incident to recover one of them from.
 
 The tests use the same agent.
 """

@@ -28,17 +28,19 @@ _JOBS = {"kind": "job", "database": "agent.db", "table": "jobs", "describe": ["n
 
 
 class DemoAgent:
-    def __init__(self, root: Path, world: Path) -> None:
+    """Handles one copy of the program in `agent.py`. `world` is the file in which it notes all that it does."""
+
+    def __init__(self, root: Path, world: Path, seed: int | str = 7) -> None:
         self.root = root
         self.world = world
         self._has_task = False
-        self._random = random.Random(7)
+        self._random = random.Random(seed)
         # Bound but not listening, so that it is down until someone mends it.
         self._billing = socket.socket()
         self._billing.bind(("127.0.0.1", 0))
 
     def install(self) -> None:
-        """The parts that no backup holds: its code and its credentials."""
+        """Write the parts that no backup holds: its code and its credentials."""
         (self.root / "bin").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(agent.__file__, self.root / "bin" / "agent.py")
         shutil.copyfile(observations.__file__, self.root / "bin" / "observations.py")
@@ -66,6 +68,7 @@ class DemoAgent:
 
     def settings(self) -> dict[str, Any]:
         """What its operator would put into lastgood.toml. The agent that they start ends with this process."""
+        billing = {"key": "billing", "kind": "tcp", "target": f"127.0.0.1:{self._billing.getsockname()[1]}"}
         return {
             "exclude": ["/bin/"],
             "junk": ["/run/"],
@@ -86,8 +89,7 @@ class DemoAgent:
                 "hold_delivery": "bin/ctl close delivery",
                 "release_delivery": "bin/ctl open delivery",
             },
-            "probes": [{"key": "billing", "kind": "tcp", "target": f"127.0.0.1:{self._billing.getsockname()[1]}"}]
-            * self._has_task,
+            "probes": [billing] if self._has_task else [],
             "rehearsal": {"start": "bin/ctl start", "expose": [sys.prefix, sys.base_prefix]},
             "queues": [
                 {

@@ -1,73 +1,102 @@
-"""Staging the incident. Only the dates are made up: every snapshot is taken by the code that takes yours."""
+"""Staging the demo in a scratch folder, and leaving nothing of it behind."""
 
+import signal
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 
-from lastgood.backup.backup_order import Order, run_backup
-from lastgood.base import durable, text
+import psutil
+
+from lastgood.admin.schedule import jobs
+from lastgood.admin.schedule.job_hosts import JOBS
+from lastgood.base import durable
 from lastgood.base.home import Home
 from lastgood.base.progress import Progress, Tick, silent
-from lastgood.config.settings import AgentSettings
 from lastgood.demo.demo_agent import DemoAgent
-from lastgood.errors import explained
-from lastgood.hosts.local_host import LocalHost
+from lastgood.demo.stories import STORIES, Cast
+from lastgood.errors import LastgoodError, explained
 from lastgood.operator import Operator
-from lastgood.session import settings_file
 
-_DAYS = 14
-#: Days ago. A real schedule drills every night, but that would keep the demo waiting.
-_DRILLED = (7, 0)
+_PATIENCE_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Incident:
     operator: Operator
+    #: The agent that is to be restored.
     agent: DemoAgent
-    name: str = "demo"
-    story: str = "An upgrade has just corrupted this agent's database and deleted its drafts."
+    name: str
+    story: str = "An upgrade has just corrupted ada's database and deleted its drafts."
 
 
 @contextmanager
-def staged_incident(progress: Progress = silent) -> Iterator[Incident]:
+def staged_incident(progress: Progress = silent, *, alone: bool = False) -> Iterator[Incident]:
+    """Stage the demo for the length of the block. With `alone`, only the agent of the incident is set up."""
+    is_over = threading.Event()
+
+    def progress_until_over(tick: Tick) -> None:
+        if is_over.is_set():
+            raise KeyboardInterrupt
+        progress(tick)
+
+    earlier_threads = set(threading.enumerate())
     with explained("make a scratch folder for the demo"):
         folder = Path(tempfile.mkdtemp(prefix="lastgood-demo-")).resolve()
-    incident = Incident(Operator(Home.at(folder / "home")), DemoAgent(folder / "agent", folder / "world.log"))
+    casts: list[Cast] = []
+    staging = ThreadPoolExecutor(len(STORIES))
     try:
+        operator = Operator(Home.at(folder / "home"))
+        names = list(STORIES)[:1] if alone else list(STORIES)
+        casts += [Cast(operator, folder, name, progress_until_over) for name in names]
         with explained("stage the demo"):
-            _stage(incident, folder, progress)
-        yield incident
+            for story in as_completed([staging.submit(STORIES[cast.name], cast) for cast in casts]):
+                story.result()
+        staging.shutdown()
+        yield Incident(operator, casts[0].agent, casts[0].name)
     finally:
-        incident.agent.close()
-        durable.remove_tree(folder)
+        with _undisturbed():
+            is_over.set()
+            staging.shutdown()
+            _end_work(folder, set(threading.enumerate()) - earlier_threads)
+            for cast in casts:
+                _dismiss(cast)
+            durable.remove_tree(folder)
 
 
-def _stage(incident: Incident, folder: Path, progress: Progress) -> None:
-    operator, agent, name = incident.operator, incident.agent, incident.name
-    progress(Tick("Setting up the demo agent"))
-    agent.create()
-    agent.start()
-    wanted = AgentSettings(root=str(agent.root), vaults=(str(folder / "vault"),), owner="")
-    operator.init(name, wanted, folder / "kit.txt")
-    settings_file.put_agent(operator.home.settings_file, name, agent.settings())
-    # One connection for all the backups saves starting a process for each.
-    with LocalHost(operator.home).connect() as host:
-        for days_ago in reversed(range(_DAYS)):
-            progress(Tick(f"Backing up day {_DAYS - days_ago} of {_DAYS}"))
-            night = text.now() - timedelta(days=days_ago, hours=9)
-            agent.live_a_day(text.now() - timedelta(days=days_ago + 1))
-            if not days_ago:
-                agent.take_on_work()
-                agent.run_into_an_outage()
-                settings_file.put_agent(operator.home.settings_file, name, agent.settings())
-            host.run(run_backup, operator.agent(name), Order(dated=night, scheduled=True))
-            if days_ago in _DRILLED:
-                operator.drill(name, dated=night + timedelta(hours=2), scheduled=True)
-        agent.live_a_day(text.now())
-        agent.get_on_with_it()
-        agent.mend_billing()
-        agent.break_down()
-        host.run(run_backup, operator.agent(name), Order())
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A second Ctrl+C, or the second SIGHUP of a closing terminal, must not cut the cleaning short."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _end_work(folder: Path, threads: set[threading.Thread]) -> None:
+    """The console does not wait for its tasks when it quits. One that ran on would make the folder again."""
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if any(str(folder) in word for word in child.cmdline()):
+                    child.kill()
+        if time.monotonic() > give_up or not any(thread.is_alive() for thread in threads):
+            return
+        time.sleep(0.02)
+
+
+def _dismiss(cast: Cast) -> None:
+    """Stop the agent, and take out any scheduled job that the visitor has installed for it."""
+    with suppress(OSError):
+        cast.agent.close()
+    with suppress(LastgoodError):
+        if installed := [kind for kind in JOBS if jobs.is_installed(cast.operator.home, cast.name, kind)]:
+            cast.operator.remove_schedule(cast.name, installed)

@@ -1,5 +1,6 @@
 """`lastgood demo`."""
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from lastgood.base import text
@@ -20,8 +21,11 @@ def demo(invocation: Invocation) -> int:
     from lastgood.auditor import Auditor
     from lastgood.demo.incident import staged_incident
 
-    with output.progress() as progress, staged_incident(progress) as incident:
-        if not output.has_terminal():
+    is_watched = output.has_terminal()
+    with ExitStack() as stack:
+        with output.progress() as progress:
+            incident = stack.enter_context(staged_incident(progress, alone=not is_watched))
+        if not is_watched:
             if not invocation.audit:
                 return _play(incident)
             output.line(Auditor(incident.operator.home).verify(incident.name, deep=True).status_line())
@@ -34,6 +38,7 @@ def demo(invocation: Invocation) -> int:
 
 
 def _play(incident: "Incident") -> int:
+    """With no terminal, go through the restore as the operator would, and print what happens."""
     from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
 
     operator = incident.operator
