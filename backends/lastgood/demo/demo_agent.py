@@ -84,6 +84,7 @@ class DemoAgent:
                 "close_channel": 'bin/ctl close "$LASTGOOD_CHANNEL"',
                 "open_channel": 'bin/ctl open "$LASTGOOD_CHANNEL"',
                 "probe_channel": 'bin/ctl ask "$LASTGOOD_CHANNEL"',
+                "talk": 'bin/ctl ask "$LASTGOOD_CHANNEL" "$LASTGOOD_MESSAGE"',
                 "hold_schedules": "bin/ctl close schedules",
                 "release_schedules": "bin/ctl open schedules",
                 "hold_delivery": "bin/ctl close delivery",

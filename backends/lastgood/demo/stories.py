@@ -58,7 +58,9 @@ class Cast:
         self.progress(Tick(f"Setting up {self.name}"))
         self.agent.create()
         (self.agent.root / "MEMORY.md").write_text(_MEMORY)
-        places = {"root": str(self.agent.root), "vaults": [*map(str, vaults)], "owner": ""}
+        # The second vault stands for a share that is mounted from another machine.
+        check = {"off_machine": [str(self.second_vault)]} if self.second_vault in vaults else {}
+        places = {"root": str(self.agent.root), "vaults": [*map(str, vaults)], "owner": "set by init", "check": check}
         wanted = msgspec.convert(self.agent.settings() | places | settings, AgentSettings)
         with _SETTINGS_LOCK:
             self.operator.init(self.name, wanted, self.kit)
