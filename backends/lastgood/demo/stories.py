@@ -1,6 +1,6 @@
 """What has happened to each of the demo's agents.
 
-Only the dates and the schedule are made up. Every snapshot, drill and restore is done by the code that does yours.
+Only the dates are made up. Every snapshot, drill and restore is done by the code that does yours.
 """
 
 from collections.abc import Callable, Iterator
@@ -82,13 +82,6 @@ class Cast:
         dated = _night(days_ago) + timedelta(hours=2)
         self.operator.drill(self.name, dated=dated, scheduled=True, progress=self.progress)
 
-    def put_schedule_on_record(self, days_ago: int) -> None:
-        """No job is installed, since it would outlive the demo."""
-        night = _night(days_ago)
-        timing = Timing(hour=night.hour, minute=night.minute, budget="2h")
-        with self.operator._access(self.name) as access:
-            access.record(Scheduled(jobs=("backup", "drill", "check"), timing=timing), dated=night)
-
 
 def _night(days_ago: int) -> datetime:
     return text.now() - timedelta(days=days_ago, hours=7)
@@ -98,7 +91,6 @@ def _corrupted_by_an_upgrade(cast: Cast) -> None:
     """The incident. Since its last good snapshot it has done some of its pending work, and the world has changed."""
     agent = cast.agent
     with cast.set_up(cast.vault) as host:
-        cast.put_schedule_on_record(14)
         for days_ago in range(13, 0, -1):
             cast.live_a_day(days_ago)
             cast.back_up(host, days_ago)
@@ -122,7 +114,6 @@ def _well_kept(cast: Cast) -> None:
     """It has two vaults, a kit that was tried, a controlled restore on record, and a signed review."""
     operator, name = cast.operator, cast.name
     with cast.set_up(cast.vault, cast.second_vault, canary_watch=0) as host:
-        cast.put_schedule_on_record(14)
         for days_ago in range(13, -1, -1):
             cast.live_a_day(days_ago)
             if days_ago == 0:
@@ -141,7 +132,6 @@ def _well_kept(cast: Cast) -> None:
 def _leaking(cast: Cast) -> None:
     """A faulty clean-up job has been eating its messages, a few each night."""
     with cast.set_up(cast.vault) as host:
-        cast.put_schedule_on_record(14)
         for days_ago in range(13, -1, -1):
             if days_ago > 3:
                 cast.live_a_day(days_ago)
