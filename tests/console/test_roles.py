@@ -1,16 +1,12 @@
 """The weekly reviewer and the auditor, each from start to finish."""
 
 import csv
-import threading
 
 import click
 import pytest
 from click.testing import CliRunner
 
 from lastgood.auditor import Auditor
-from lastgood.base import durable, text
-from lastgood.config.settings import AgentSettings
-from lastgood.demo.demo_agent import FIRST_MESSAGE
 from lastgood.errors import LastgoodError
 from lastgood.format.receipts import Reviewed
 from lastgood_console.cli import lastgood

@@ -61,7 +61,7 @@ class DemoAgent:
         self.world.touch()
         with closing(sqlite3.connect(self.root / "agent.db")) as database:
             database.executescript(agent.SCHEMA)
-        self.execute("INSERT INTO messages VALUES (NULL, 0, 'chat', ?)", FIRST_MESSAGE)
+        self.execute("INSERT INTO messages VALUES (NULL, ?, 'chat', ?)", time.time() - 18 * _DAY_SECONDS, FIRST_MESSAGE)
         for name, days in (("morning digest", 1), ("weekly report", 7)):
             due = time.time() + _DAY_SECONDS / 2
             self.execute("INSERT INTO jobs (name, due, every) VALUES (?, ?, ?)", name, due, days * _DAY_SECONDS)

@@ -1,5 +1,6 @@
 """Staging the demo in a scratch folder, and leaving nothing of it behind."""
 
+import shlex
 import signal
 import tempfile
 import threading
@@ -17,6 +18,7 @@ from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.base import durable
 from lastgood.base.home import Home
 from lastgood.base.progress import Progress, Tick, silent
+from lastgood.config.settings import Notify
 from lastgood.demo.demo_agent import DemoAgent
 from lastgood.demo.stories import STORIES, Cast
 from lastgood.errors import LastgoodError, explained
@@ -51,6 +53,7 @@ def staged_incident(progress: Progress = silent, *, alone: bool = False) -> Iter
     staging = ThreadPoolExecutor(len(STORIES))
     try:
         operator = Operator(Home.at(folder / "home"))
+        operator.set_alarm(Notify(command=f"cat >> {shlex.quote(str(folder / 'alarms.log'))}"))
         names = list(STORIES)[:1] if alone else list(STORIES)
         casts += [Cast(operator, folder, name, progress_until_over) for name in names]
         with explained("stage the demo"):

@@ -16,7 +16,6 @@ from lastgood.base import text
 from lastgood.base.progress import Progress, Tick
 from lastgood.config.settings import AgentSettings
 from lastgood.demo.demo_agent import DemoAgent
-from lastgood.format.receipts import Scheduled, Timing
 from lastgood.hosts.connection import Connection
 from lastgood.hosts.local_host import LocalHost
 from lastgood.live.restore_terms import Step
