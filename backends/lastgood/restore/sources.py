@@ -13,7 +13,7 @@ from lastgood.drill.driller import contents_of
 from lastgood.errors import Damaged, Refused, explained
 from lastgood.extract.snapshot_reader import SnapshotReader
 from lastgood.extract.tree_writer import TreeWriter
-from lastgood.format.measures import OF_THE_WHOLE_STATE, Fault, PartIds, PartName, Reason
+from lastgood.format.measures import OF_THE_WHOLE_STATE, Fault, PartIds, Reason
 from lastgood.format.tree import Entry, Kind, Placed
 from lastgood.ledger.history import Snapshot, State
 from lastgood.restore.forward.access_lists import AccessLists
@@ -31,7 +31,7 @@ class Snapshots:
         self._access = access
         self._readers: dict[str, SnapshotReader] = {}
         self._entries: dict[str, list[Placed]] = {}
-        self._lists = AccessLists(access.agent)
+        self.access_lists = AccessLists(access.agent)
 
     @cached_property
     def block_key(self) -> bytes:
@@ -77,15 +77,6 @@ class Snapshots:
             )
         return None
 
-    def is_revocation(self, fault: Fault, name: PartName | None) -> bool:
-        """Whether this loss is only a list of who may use the agent that has shrunk, which is no damage."""
-        has_shrunk = fault.reason in (Reason.CONTENT, Reason.ROWS) and not fault.is_gone
-        is_emptied_document = (
-            name is not None and name.path.endswith(b".json") and fault.unit == "byte" and not fault.after
-        )
-        is_list = name is not None and self._lists.is_a_list(name.path, name.within.partition(".")[0])
-        return has_shrunk and is_list and not is_emptied_document
-
     def newest_with(self, path: bytes, among: Iterable[Snapshot]) -> Snapshot | None:
         """The first snapshot `among` these that holds a sound version of that file or folder."""
         for snapshot in among:
@@ -104,7 +95,7 @@ class Snapshots:
         self.ids.of(path)
         for fault in ledger.receipt_index.unaccepted(record.faults):
             name = self.ids.names.get(fault.part)
-            is_here = name is not None and name.path == path and not self.is_revocation(fault, name)
+            is_here = name is not None and name.path == path and not self.access_lists.is_revocation(fault, name)
             if is_here or is_of_the_whole_state(fault):
                 return False
         return True

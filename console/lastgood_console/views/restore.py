@@ -1,7 +1,6 @@
 """The one screen of a restore: its steps, what it changes, the pending work, and a chat with the agent."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -9,7 +8,6 @@ from textual.widgets import Static
 
 from lastgood.base import text
 from lastgood.base.findings import Finding
-from lastgood.errors import LastgoodError
 from lastgood.live.restore_terms import RestoreKind, RestoreStatus, Step, StepStatus
 from lastgood.restore import choices
 from lastgood.restore.choices import Choice
@@ -18,7 +16,6 @@ from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import SharedState
-from lastgood_console.tasks import Task
 from lastgood_console.tones import Tone
 from lastgood_console.views import restore_panels
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView
@@ -59,8 +56,6 @@ class RestoreView(ListView[StepRecord]):
         self._chat = CanaryChat(shared)
         #: The step that was last seen to have begun. The cursor moves on when that changes.
         self._followed: tuple[str, Step | None] | None = None
-        #: For each plan, by its id, the restore that came before it. That one can still be undone.
-        self._before_plan: dict[str, Restore | None] = {}
 
     @property
     def is_wide(self) -> bool:
@@ -127,7 +122,6 @@ class RestoreView(ListView[StepRecord]):
         self._switches.update(restore_panels.switches(restore))
         self._clock.update(restore_panels.clock(restore))
         self._follow(restore)
-        self._look_behind_plan(restore)
 
     def draw_preview(self) -> None:
         super().draw_preview()
@@ -149,7 +143,7 @@ class RestoreView(ListView[StepRecord]):
         if restore is None:
             return [planning(shared, reading), stopping(shared, reading)]
         row = self.rows.current
-        possible = Choices(shared, reading, restore, self._before_plan.get(restore.id))
+        possible = Choices(shared, reading, restore)
         return [
             *possible.step_actions(row),
             *self._chat.actions(),
@@ -183,18 +177,6 @@ class RestoreView(ListView[StepRecord]):
         if followed != self._followed:
             self._followed = followed
             self.rows.show(restore.records, newest)
-
-    def _look_behind_plan(self, restore: Restore) -> None:
-        def read(_: object) -> Restore | None:
-            with suppress(LastgoodError):
-                return self.shared.engine.latest_restore(restore.agent)
-            return None
-
-        if restore.status is RestoreStatus.PLANNED and restore.id not in self._before_plan:
-            self._before_plan = {restore.id: None}
-            self.shared.tasks.start(
-                Task("Reading the journal", read, lambda earlier: self._before_plan.update({restore.id: earlier}))
-            )
 
     def _marked_name(self, row: StepRecord) -> str:
         return f"{_MARKS[self._status(row)]} {row.step}"

@@ -39,13 +39,12 @@ _WHY = "Say why, for the record."
 
 
 class Choices:
-    """The actions on one restore. If that is only a plan, `earlier` is the restore that came before it."""
+    """The actions on the restore that is on screen."""
 
-    def __init__(self, shared: SharedState, reading: AgentReading, restore: Restore, earlier: Restore | None) -> None:
+    def __init__(self, shared: SharedState, reading: AgentReading, restore: Restore) -> None:
         self._shared = shared
         self._reading = reading
         self._restore = restore
-        self._earlier = earlier
         self._is_mine = not restore.is_open or shared.engine.is_mine(restore)
 
     def step_actions(self, row: StepRecord | None) -> list[Action]:
@@ -75,7 +74,7 @@ class Choices:
             offer(Choice.TAKE_OVER, "take over", "Take this restore from another operator", self._take_over),
             offer(Choice.OVERRIDE, "override", "Go past the check that blocks it", self._override),
             can_drop if is_planned else offer(Choice.ABORT, "abort", "Abort: the live state stays", self._abort),
-            self._undoing(self._earlier if is_planned and self._earlier else restore),
+            self._undoing(self._reading.begun_restore or restore),
             offer(Choice.START_AGAIN, "start it again", "Start the agent on its old state", self._reopen),
             offer(Choice.ROLL_BACK, "roll back all", "Return everything to the last good snapshot", self._roll_back),
             offer(Choice.KEEP_NEWER, "keep newer", "Keep newer files that are intact", self._keep),
@@ -110,7 +109,7 @@ class Choices:
         return lambda operator: _confirm_and_run(self._shared, operator, self._reading, self._restore, steps)
 
     def _drop_plan(self) -> None:
-        self._reading.restore = self._earlier
+        self._reading.restore = self._reading.begun_restore
         self._shared.redraw()
 
     def _roll_back(self, operator: Operator) -> None:
@@ -308,7 +307,7 @@ def start_upgrade(shared: SharedState, operator: Operator, reading: AgentReading
     """Asks for a migration, tries it on a copy, and shows the plan of the real upgrade."""
 
     def show(planned: Restore) -> None:
-        reading.restore = planned
+        reading.last_restore, reading.restore = reading.begun_restore, planned
         shared.open_view("restore")
         shared.read_history(reading)
 

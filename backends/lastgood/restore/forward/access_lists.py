@@ -12,6 +12,7 @@ from lastgood.base import durable, text
 from lastgood.base.permissions import writable
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
+from lastgood.format.measures import Fault, PartName, Reason
 from lastgood.restore.forward.editable_document import Editable, keys_in, name_of
 from lastgood.state.databases import sqlite_files, triggers
 from lastgood.state.databases.sqlite_files import quoted
@@ -55,6 +56,15 @@ class AccessLists:
         name = PurePath(os.fsdecode(path))
         is_readable = documents.is_document(name) or name.suffix in _PLAIN_ENDINGS
         return is_readable and self._files.file(path)
+
+    def is_revocation(self, fault: Fault, name: PartName | None) -> bool:
+        """Whether this loss is only a list of who may use the agent that has shrunk, which is no damage."""
+        has_shrunk = fault.reason in (Reason.CONTENT, Reason.ROWS) and not fault.is_gone
+        is_emptied_document = (
+            name is not None and name.path.endswith(b".json") and fault.unit == "byte" and not fault.after
+        )
+        is_list = name is not None and self.is_a_list(name.path, name.within.partition(".")[0])
+        return has_shrunk and is_list and not is_emptied_document
 
     def in_database(self, path: bytes, connection: apsw.Connection) -> list[Member]:
         return [member for table in self._tables(path, connection) for member, _ in _rows(connection, table)]

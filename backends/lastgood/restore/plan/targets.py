@@ -107,7 +107,9 @@ class Targeting:
             live_examination.examine_live, self._agent, past, names, key, enrolled_agents.settings_hash(self._agent)
         )
         ids.names |= {damage.fault.part: damage.name for damage in damages if damage.name}
-        return [damage for damage in damages if not self._snapshots.is_revocation(damage.fault, damage.name)]
+        return [
+            damage for damage in damages if not self._snapshots.access_lists.is_revocation(damage.fault, damage.name)
+        ]
 
     def _choose_source(self, damage: Damage) -> None:
         is_confined = damage.name is not None and bool(damage.name.path) and not is_of_the_whole_state(damage.fault)
