@@ -1,7 +1,6 @@
 """The header, the footer and the line of progress, which surround every view."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,8 +8,7 @@ from textual import events
 from textual.content import Content
 from textual.widgets import Static
 
-from lastgood.base import text
-from lastgood_console import wording
+from lastgood_console import status_marks, wording
 from lastgood_console.actions import Action
 
 if TYPE_CHECKING:
@@ -106,13 +104,8 @@ class Header(Bar):
             where = wording.joined(wording.strong(agent.name), f" on {agent.host}" if agent.host else "")
             parts.append(where.truncate(_LONGEST_AGENT_AND_HOST, ellipsis=True))
         if times := [reading.brief.read_at for reading in readings if reading.brief]:
-            parts.append(wording.faint(f"· {_age(min(times))} ago"))
+            parts.append(wording.faint(f"· {status_marks.short_age(min(times))} ago"))
         return wording.joined("", *parts, "", between=" ")
-
-
-def _age(moment: datetime) -> str:
-    seconds = (text.now() - moment).total_seconds()
-    return f"{max(0, seconds):.0f}s" if seconds < 60 else text.short_age(moment)
 
 
 class Activity(Bar):

@@ -1,5 +1,7 @@
 """An agent's status in marks and short words, alike in the console and on the command line."""
 
+from datetime import datetime
+
 from lastgood.base import text
 from lastgood.base.findings import Level
 from lastgood.check.status import AgentStatus
@@ -15,13 +17,18 @@ DAY_MARKS = {
 }
 
 
+def short_age(moment: datetime) -> str:
+    seconds = (text.now() - moment).total_seconds()
+    return f"{max(0, seconds):.0f}s" if seconds < 60 else text.short_age(moment)
+
+
 def days(status: AgentStatus) -> str:
     return "".join(DAY_MARKS[state] for _, state in status.days) if status.summary else ""
 
 
 def _age(status: AgentStatus, snapshot: Snapshot | None) -> str:
     if snapshot and snapshot.time:
-        return f"{text.short_age(snapshot.time)} ago"
+        return f"{short_age(snapshot.time)} ago"
     return "never" if status.summary else ""
 
 
@@ -36,7 +43,7 @@ def last_proof(status: AgentStatus) -> str:
 def at_risk(status: AgentStatus) -> str:
     good = status.last_good
     if good and good.time:
-        return text.short_age(good.time)
+        return short_age(good.time)
     return "all" if status.summary else ""
 
 

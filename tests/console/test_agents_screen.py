@@ -39,7 +39,7 @@ def test_damage_shows_by_itself_and_after_the_restore_undo_stays_in_reach(agent_
         assert "ada running sound" in hands.screen
         demo_agent.break_down()
         await hands.until("ada stopped agent.db corrupt")
-        assert "The live data is damaged, and the agent is not running." in hands.screen
+        assert "The database agent.db is corrupt, and the agent is not running." in hands.screen
         await hands.press("r", "c")
         await hands.type("ada")
         await hands.press("n", "escape", "1")

@@ -129,5 +129,14 @@ def _as_damage(agent: Agent, faults: list[tuple[Fault, str]], ids: PartIds) -> l
         otherwise = "{name} gone" if fault.is_gone else "{name} emptied" if is_wiped else "{name} has losses"
         shown = text.printable(name.path.rpartition(b"/")[2]) if name and name.path else "state"
         label = _LABELS.get(fault.reason, otherwise).format(name=shown)
-        damage.append(LiveDamage(label, words, is_wiped or fault.reason in _LABELS, fault.reason in OF_THE_WHOLE_STATE))
+        damage.append(
+            LiveDamage(
+                label,
+                fault_messages.describe(fault, ids.names),
+                words,
+                is_critical=is_wiped or fault.reason in _LABELS,
+                may_be_meant=fault.reason not in _LABELS,
+                is_of_the_whole_state=fault.reason in OF_THE_WHOLE_STATE,
+            )
+        )
     return sorted(damage, key=lambda part: not part.is_critical)

@@ -34,10 +34,13 @@ class Expectation(msgspec.Struct, frozen=True):
 class LiveDamage(msgspec.Struct, frozen=True):
     #: For a table's cell, such as "state.db corrupt".
     label: str
-    #: The same as a sentence.
+    #: The same as a sentence, and once more with all that is known.
+    sentence: str
     words: str
-    #: A part is corrupt, gone or emptied. Otherwise it has only lost much, which someone may have meant.
+    #: A part is corrupt, gone or emptied. Otherwise it has only lost much, and still works.
     is_critical: bool
+    #: It is a loss, which an operator can accept.
+    may_be_meant: bool
     #: It is not confined to some parts, so only a rollback mends it.
     is_of_the_whole_state: bool = False
 

@@ -48,6 +48,8 @@ class AgentStatus(msgspec.Struct, frozen=True, kw_only=True):
     checked: Checked | None = None
     #: The most urgent trouble, in one sentence. None if all is well.
     problem: Finding | None = None
+    #: The others, most urgent first.
+    more_problems: tuple[Finding, ...] = ()
 
     @property
     def agent(self) -> Activity:
@@ -193,14 +195,16 @@ def weigh(
         if finding.level is Level.DAMAGE or (finding.level is Level.WARNING and finding.code not in _OF_THE_CHECKLIST)
     ]
     # Whether or not it is meant to run, an operator wants to know first that its machine does not answer.
-    troubles += [finding for finding in findings if finding.code == "host-down"]
+    troubles += [finding for finding in findings if finding.code == "host-down" and finding.level is Level.NOTE]
+    troubles.sort(key=_urgency)
     return AgentStatus(
         name=agent.name,
         host=agent.host,
         state=state,
         summary=summary,
         checked=checked.with_findings(findings) if checked else None,
-        problem=min(troubles, key=_urgency, default=None),
+        problem=troubles[0] if troubles else None,
+        more_problems=tuple(troubles[1:]),
     )
 
 
@@ -242,14 +246,19 @@ def _live_findings(
 def _damage_finding(name: str, summary: AgentSummary | None, state: LiveState, *, is_stopped: bool) -> Finding:
     worst, more = state.damage[0], len(state.damage) - 1
     level = Level.DAMAGE if worst.is_critical else Level.WARNING
-    message = f"The live data is damaged{', and the agent is not running' if is_stopped else ''}. {worst.words}"
+    clauses = [worst.sentence.removesuffix(".")]
     if more:
-        message += f" {text.count(more, 'more part is', 'more parts are')} damaged too."
+        clauses.append(f"{text.count(more, 'more part is', 'more parts are')} damaged")
+    if is_stopped:
+        clauses.append("the agent is not running")
+    message = ", and ".join(clauses) + "."
     if summary and summary.newest is None:
         return Finding(level, message, "There is no snapshot to restore it from. Mend it by hand.", "live-damaged")
     is_whole = any(part.is_of_the_whole_state for part in state.damage)
     restore = Remedy(RemedyKind.RESTORE, name, ("--rollback",) if is_whole else ())
-    advice = "" if worst.is_critical else "If the loss was meant, take a backup and accept it."
+    advice = "A restore brings everything back." if is_whole else "A restore replaces what is damaged."
+    if worst.may_be_meant:
+        advice += " If the loss was meant, take a backup and accept it instead."
     return restore.for_finding(level, message, "live-damaged", advice)
 
 

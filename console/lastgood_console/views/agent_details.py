@@ -3,7 +3,6 @@
 from textual.content import Content
 
 from lastgood.base import text
-from lastgood.base.findings import Level
 from lastgood.check.live_state import Soundness
 from lastgood.check.status import AgentStatus
 from lastgood.ledger.history import State
@@ -74,7 +73,7 @@ def facts(reading: AgentReading) -> list[tuple[str, Content]]:
         )
         if proven and proven.time and proven.seq != good.seq:
             rows.append(("Proven", wording.plain(f"snapshot {proven.seq}, {text.age(proven.time)}")))
-        risk = f"the {text.span(text.now() - good.time)} since"
+        risk = f"{text.span(text.now() - good.time)} of work"
         if state and state.changed_files:
             risk += f", in which {text.count(state.changed_files, 'file')} of {text.size(state.changed_bytes)} changed"
         rows.append(("At risk", wording.plain(risk)))
@@ -90,7 +89,6 @@ def facts(reading: AgentReading) -> list[tuple[str, Content]]:
     if not agent.vault_only:
         rows.append(("Lies in", wording.plain(f"{agent.root} on {agent.place}")))
     rows.append(("Vaults", wording.lines(agent.vaults)))
-    findings = status.checked.findings if status.checked else ()
-    if others := [finding for finding in findings if finding is not status.problem and finding.level is not Level.NOTE]:
-        rows.append(("Also", wording.lines(finding.message for finding in others)))
+    if status.more_problems:
+        rows.append(("Also", wording.lines(finding.message for finding in status.more_problems)))
     return rows

@@ -69,6 +69,10 @@ class _Checklist(Rows[ChecklistItem]):
     def shows_cursor(self) -> bool:
         return self.has_focus
 
+    def on_rows_moved(self, event: Rows.Moved) -> None:
+        # The preview belongs to the agent, and drawing it again would move these rows again.
+        event.stop()
+
 
 class AgentsView(ListView[AgentReading]):
     TITLE = "Agents"
@@ -212,23 +216,24 @@ class AgentsView(ListView[AgentReading]):
         if reading.settings_failure:
             return [self._set_up_action()]
         name = reading.agent.name
-        remedy = self._remedy_action(reading)
-        usual = [
+        remedy, (enter, tab) = self._remedy_action(reading), self._navigation(reading)
+        restore, *others = [
             shared.remedy_action(Remedy(kind, name))
             for kind in (RemedyKind.RESTORE, RemedyKind.BACKUP, RemedyKind.DRILL, RemedyKind.STATUS, RemedyKind.CHECK)
         ]
         actions = [
             remedy,
-            *self._navigation(reading),
-            *usual[:2],
+            enter,
+            restore,
             shared.writing(
                 "S",
                 "stop",
                 "Stop it at once, if it is doing harm",
                 lambda operator: stop_at_once(shared, operator, reading),
             ),
+            tab,
             self._undo_action(reading),
-            *usual[2:],
+            *others,
             self._set_up_action(),
         ]
         by_key: dict[str, Action] = {}
