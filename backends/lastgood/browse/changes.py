@@ -1,7 +1,7 @@
 """How two states differ: file by file, and then line by line or row by row."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
 import msgspec
@@ -14,27 +14,33 @@ from lastgood.format.tree import Entry, Kind, from_root
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
+    """One file that differs between two states."""
+
     path: str
     #: "added", "removed" or "changed".
     change: str
     detail: str
+    #: The size of the larger of its two versions.
+    bytes: int
 
 
-def changes(old: Side, new: Side) -> Iterator[Change]:
-    for path in sorted(old.entries.keys() | new.entries.keys()):
-        then, now = (entry if entry and entry.kind is not Kind.FOLDER else None for entry in _at(path, old, new))
+def changes(old: Mapping[bytes, Entry], new: Mapping[bytes, Entry]) -> Iterator[Change]:
+    for path in sorted(old.keys() | new.keys()):
+        then, now = _unless_folder(old.get(path)), _unless_folder(new.get(path))
+        size = max(then.content.size if then else 0, now.content.size if now else 0)
         if then and now:
             if detail := _difference(then, now):
-                yield Change(os.fsdecode(path), "changed", detail)
-        elif entry := then or now:
-            yield Change(os.fsdecode(path), "added" if now else "removed", text.size(entry.content.size))
+                yield Change(os.fsdecode(path), "changed", detail, size)
+        elif then or now:
+            yield Change(os.fsdecode(path), "added" if now else "removed", text.size(size), size)
 
 
-def _at(path: bytes, *sides: Side) -> list[Entry | None]:
-    return [side.entries.get(path) for side in sides]
+def _unless_folder(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.kind is not Kind.FOLDER else None
 
 
 def _difference(then: Entry, now: Entry) -> str:
+    """In a few words. Empty if there is none."""
     if then.kind is Kind.DATABASE and then.database and not now.database:
         return "the database is corrupt"
     if then.kind != now.kind or then.target != now.target:
@@ -43,15 +49,18 @@ def _difference(then: Entry, now: Entry) -> str:
         return f"mode {then.mode:o} → {now.mode:o}" if then.mode != now.mode else ""
     before, after = (entry.database.rows if entry.database else {} for entry in (then, now))
     growth = {table: after.get(table, 0) - before.get(table, 0) for table in sorted(before | after)}
-    rows = [f"{table} {count:+,}" for table, count in growth.items() if count]
-    is_migrated = then.database and now.database and then.database.schema != now.database.schema
-    told = "; ".join([f"rows: {text.some(rows)}"] * bool(rows) + ["another schema"] * bool(is_migrated))
-    return told or f"{text.size(then.content.size)} → {text.size(now.content.size)}"
+    remarks = []
+    if rows := [f"{table} {count:+,}" for table, count in growth.items() if count]:
+        remarks.append(f"rows: {text.some(rows)}")
+    if then.database and now.database and then.database.schema != now.database.schema:
+        remarks.append("another schema")
+    return "; ".join(remarks) or f"{text.size(then.content.size)} → {text.size(now.content.size)}"
 
 
 def changes_in(old: Side, new: Side, typed: str) -> list[str]:
+    """The lines of one file that differ or, if it is a database on both sides, the rows."""
     path = from_root(typed)
-    entries = [entry if entry and entry.has_bytes else None for entry in _at(path, old, new)]
+    entries = [entry if entry and entry.has_bytes else None for entry in (old.entries.get(path), new.entries.get(path))]
     if not any(entries):
         hint = "Name one file, by its path from the agent's root. With no path, all that differ are listed."
         raise Refused(f"Neither side has a file '{text.printable(typed)}'.", hint)

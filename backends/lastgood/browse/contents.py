@@ -2,7 +2,9 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
@@ -17,10 +19,16 @@ MOST_LINES = 100_000
 _MOST_BYTES = 8 << 20
 _LONGEST_VALUE = 300
 _LONGEST_LINE = 2000
+_TIME_COLUMN = re.compile(
+    r"(?i:time|(?<!up)date|stamp|expir|created|updated|modified|(^|_)(at|ts|due|seen|since|until|run|active)(_?ms)?$)"
+    r"|[a-z]At(Ms)?$"
+)
+#: From 2001 to 2096.
+_EARLIEST_TIME, _LATEST_TIME = 1e9, 4e9
 
 
-def lines_of(file: Path | None) -> list[str] | None:
-    """Its start. None if it is no text."""
+def _lines_of(file: Path | None) -> list[str] | None:
+    """The first lines of a file, or None if it is not text."""
     if file is None:
         return []
     with open(file, "rb") as opened:
@@ -29,28 +37,31 @@ def lines_of(file: Path | None) -> list[str] | None:
 
 
 def text_of(file: Path) -> list[str]:
-    lines, size = lines_of(file), file.stat().st_size
+    lines, size = _lines_of(file), file.stat().st_size
     if lines is None:
-        return [f"It is no text, and has {text.size(size)}."]
-    more = ["(There is more. 'lastgood cat' prints it all.)"] * (size > _MOST_BYTES or len(lines) > MOST_LINES)
-    return [line[:_LONGEST_LINE].expandtabs(4) for line in lines[:MOST_LINES]] + more
+        return [f"This file of {text.size(size)} is not text."]
+    shown = [line[:_LONGEST_LINE].expandtabs(4) for line in lines[:MOST_LINES]]
+    if size > _MOST_BYTES or len(lines) > MOST_LINES:
+        shown.append("(There is more. 'lastgood cat' prints it all.)")
+    return shown
 
 
 def text_changes(old: Path | None, new: Path | None) -> list[str]:
-    before, after = lines_of(old), lines_of(new)
+    before, after = _lines_of(old), _lines_of(new)
     if before is None or after is None:
-        return ["It is no text, so no lines can be shown."]
+        return ["The file is not text, so no lines can be shown."]
     # Transcripts grow at the end, and difflib is slow on long files.
     same = max(0, _equal_start(before, after) - 3)
     lines = [*islice(difflib.unified_diff(before[same:], after[same:], lineterm=""), 2, MOST_LINES)]
-    is_cut = any(file and file.stat().st_size > _MOST_BYTES for file in (old, new))
-    more = [f"(Only the first {text.size(_MOST_BYTES)} were compared.)"] * is_cut
-    return [_renumbered(line, same)[:_LONGEST_LINE].expandtabs(4) for line in lines] + more
+    shown = [_renumbered(line, same)[:_LONGEST_LINE].expandtabs(4) for line in lines]
+    if any(file and file.stat().st_size > _MOST_BYTES for file in (old, new)):
+        shown.append(f"(Only the first {text.size(_MOST_BYTES)} were compared.)")
+    return shown
 
 
 def _equal_start(before: list[str], after: list[str]) -> int:
     pairs = enumerate(zip(before, after, strict=False))
-    return next((number for number, (one, other) in pairs if one != other), min(len(before), len(after)))
+    return next((number for number, (old, new) in pairs if old != new), min(len(before), len(after)))
 
 
 def _renumbered(line: str, skipped: int) -> str:
@@ -59,7 +70,18 @@ def _renumbered(line: str, skipped: int) -> str:
     return f"@@ line {int(line.split()[2][1:].partition(',')[0]) + skipped:,}"
 
 
-def _shown(value: object) -> str:
+def _as_time(column: str, value: object) -> str | None:
+    """A count of seconds or milliseconds since 1970 as a date, if the column's name says that it holds times."""
+    if isinstance(value, int | float) and _TIME_COLUMN.search(column):
+        for seconds in (value, value / 1000):
+            if _EARLIEST_TIME <= seconds < _LATEST_TIME:
+                return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return None
+
+
+def _shown(column: str, value: object) -> str:
+    if moment := _as_time(column, value):
+        return moment
     if isinstance(value, bytes):
         return f"<{text.size(len(value))}>"
     words = json.dumps(value, ensure_ascii=False)
@@ -67,7 +89,7 @@ def _shown(value: object) -> str:
 
 
 def _row(columns: list[str], values: tuple[object, ...]) -> str:
-    return "  ".join(f"{name}={_shown(value)}" for name, value in zip(columns, values, strict=True))
+    return "  ".join(f"{name}={_shown(name, value)}" for name, value in zip(columns, values, strict=True))
 
 
 def rows_of(file: Path, table: str) -> list[str]:
@@ -80,7 +102,9 @@ def rows_of(file: Path, table: str) -> list[str]:
             rows = [_row(columns, values) for values in connection.execute(query)]
     except (apsw.Error, UnicodeDecodeError) as error:
         raise Refused(f"The table cannot be read: {error}.", "'lastgood extract' gets the file as it is.") from error
-    return rows[:MOST_LINES] + ["(There is more. 'lastgood extract' gets it all.)"] * (len(rows) > MOST_LINES)
+    if len(rows) > MOST_LINES:
+        rows[MOST_LINES:] = ["(There is more. 'lastgood extract' gets it all.)"]
+    return rows
 
 
 def row_changes(old: Path, new: Path) -> list[str]:
@@ -90,15 +114,16 @@ def row_changes(old: Path, new: Path) -> list[str]:
         lines: list[str] = []
         for table in tables:
             try:
-                found = [*islice(_table_changes(before, after, table), MOST_LINES - min(MOST_LINES - 1, len(lines)))]
+                changed = [*islice(_table_changes(before, after, table), max(1, MOST_LINES - len(lines)))]
             except (apsw.Error, UnicodeDecodeError) as error:
-                found = [f"It cannot be compared: {error}"]
-            lines += [f"@@ table {table}", *found] if found else []
+                changed = [f"It cannot be compared: {error}"]
+            if changed:
+                lines += [f"@@ table {table}", *changed]
     return lines or ["No row differs."]
 
 
 def _table_changes(before: apsw.Connection, after: apsw.Connection, table: str) -> Iterator[str]:
-    then, now = (sqlite_files.stored_columns(one, table) if _has(one, table) else () for one in (before, after))
+    then, now = _columns(before, table), _columns(after, table)
     if not (then and now):
         count = (after if now else before).execute(f"SELECT count(*) FROM main.{quoted(table)}").get
         yield f"{'+' if now else '-'}the table, with {text.count(count, 'row')}"
@@ -115,7 +140,9 @@ def _table_changes(before: apsw.Connection, after: apsw.Connection, table: str) 
         if was := gone.pop(tuple(row[at] for at in key), None):
             which = _row([columns[at] for at in key], tuple(row[at] for at in key))
             changes = (
-                f"{name}: {_shown(a)} → {_shown(b)}" for name, a, b in zip(columns, was, row, strict=True) if a != b
+                f"{name}: {_shown(name, old_value)} → {_shown(name, new_value)}"
+                for name, old_value, new_value in zip(columns, was, row, strict=True)
+                if old_value != new_value
             )
             yield f"~{which}  {'  '.join(changes)}"
         else:
@@ -123,5 +150,5 @@ def _table_changes(before: apsw.Connection, after: apsw.Connection, table: str) 
     yield from (f"-{_row(columns, row)}" for row in gone.values())
 
 
-def _has(connection: apsw.Connection, table: str) -> bool:
-    return connection.table_exists("main", table)
+def _columns(connection: apsw.Connection, table: str) -> list[str]:
+    return list(sqlite_files.stored_columns(connection, table)) if connection.table_exists("main", table) else []

@@ -30,6 +30,8 @@ class Version(msgspec.Struct, kw_only=True):
 
 
 class FileMatch(msgspec.Struct, frozen=True):
+    """What a search has found."""
+
     #: By path, and newest first.
     versions: list[Version]
     #: The snapshots that could not be opened.
@@ -37,7 +39,7 @@ class FileMatch(msgspec.Struct, frozen=True):
 
 
 def find(access: Access, pattern: str, progress: Progress) -> FileMatch:
-    """A pattern with no wildcard or slash matches any name that holds it."""
+    """Search every snapshot. A pattern with no wildcard or slash matches any name that contains it."""
     pattern = pattern if set(pattern) & set("*?\\") else pattern.replace("[", "\\[")
     matcher = Matcher([pattern if set(pattern) & set("*?/") else f"*{pattern}*"])
     versions: dict[tuple[bytes, bytes], Version] = {}
@@ -49,16 +51,16 @@ def find(access: Access, pattern: str, progress: Progress) -> FileMatch:
         if (key := (path, folder.content.id)) not in seen:
             if next(visited) > MAX_ENTRIES:
                 raise malformed("it has too many entries")
-            found = []
+            matches = []
             for child in reader.listing(folder) if path.count(b"/") < MAX_DEPTH else ():
                 if child.kind is Kind.FOLDER:
-                    found += below(reader, join(path, child.name), child)
+                    matches += below(reader, join(path, child.name), child)
                 elif child.has_bytes and matcher.file(join(path, child.name)):
-                    found.append(Placed(join(path, child.name), child))
-            seen[key] = found
+                    matches.append(Placed(join(path, child.name), child))
+            seen[key] = matches
         return seen[key]
 
-    snapshots = [one for one in access.history().snapshots if one.state is not State.EXPIRED]
+    snapshots = [snapshot for snapshot in access.history().snapshots if snapshot.state is not State.EXPIRED]
     for snapshot in snapshots:
         progress(Tick(f"Searching snapshot {snapshot.seq} of {snapshots[-1].seq}"))
         with suppress(Damaged, WrongKey):
@@ -67,8 +69,8 @@ def find(access: Access, pattern: str, progress: Progress) -> FileMatch:
             for placed in below(reader, b"", reader.root.top):
                 _note(versions, placed, snapshot)
             searched.add(snapshot.seq)
-    ordered = sorted(versions.values(), key=lambda one: (os.fsencode(one.file.path), -one.seqs[-1]))
-    return FileMatch(ordered, [one.seq for one in snapshots if one.seq not in searched])
+    ordered = sorted(versions.values(), key=lambda version: (os.fsencode(version.file.path), -version.seqs[-1]))
+    return FileMatch(ordered, [snapshot.seq for snapshot in snapshots if snapshot.seq not in searched])
 
 
 def _note(versions: dict[tuple[bytes, bytes], Version], placed: Placed, snapshot: Snapshot) -> None:

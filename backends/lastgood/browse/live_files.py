@@ -4,7 +4,6 @@ import os
 import shlex
 import stat
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 import apsw
@@ -13,7 +12,6 @@ import msgspec
 from lastgood.base import durable, locks, text, xattrs
 from lastgood.base.nofollow import opened_file
 from lastgood.base.permissions import copy_owner
-from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
 from lastgood.errors import Refused, explained
 from lastgood.format.blocks import FILE_BLOCK_BYTES
@@ -29,67 +27,42 @@ from lastgood.state.discovery import find_places
 from lastgood.state.kinds import sqlite
 from lastgood.state.places import Places
 from lastgood.state.selection import Treatment
-from lastgood.state.state_users import find_holders, open_paths
+from lastgood.state.state_users import open_paths
 from lastgood.state.walk import selection_for, walk
 
 _CHUNK_BYTES = 8 << 20
-#: Anything larger goes back by a controlled restore, which streams it.
-LARGEST_SINGLE_FILE = 32 << 20
-
-
-class LiveSigns(msgspec.Struct, frozen=True, kw_only=True):
-    root_exists: bool
-    is_running: bool
-    #: What has changed since the time that was asked about.
-    files: int
-    bytes: int
-
-
-@query("live_files.pulse", 10 * MINUTE)
-def pulse(session: Session, agent: Agent, since: datetime) -> LiveSigns:
-    state, volatile, changed = find_places(agent, session.home), Matcher(agent.volatile), {}
-    for found in walk(state, selection_for(agent, session.home)):
-        status = found.status
-        if found.verdict is Treatment.KEEP and not isinstance(status, OSError) and stat.S_ISREG(status.st_mode):
-            is_newer = int(status.st_mtime) > since.timestamp() and status.st_size
-            if is_newer and not volatile.file(found.path) and not found.path.endswith(b"-shm"):
-                changed[found.path.removesuffix(b"-wal")] = status.st_size
-    running = bool(find_holders(Places(state.root)).found)
-    return LiveSigns(
-        root_exists=state.root.is_dir(), is_running=running, files=len(changed), bytes=sum(changed.values())
-    )
 
 
 @query("live_files.entries", LONG)
 def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key: bytes) -> dict[bytes, Entry]:
-    state, found_entries = find_places(agent, session.home), dict[bytes, Entry]()
-    for found in walk(state, selection_for(agent, session.home)):
-        status, file, then = found.status, state.file(found.path), known.get(found.path)
-        owner = (
-            found_entries.get(found.path.rpartition(b"-")[0]) if found.path.endswith(sqlite_files.SIDECARS) else None
-        )
-        if (
-            found.verdict is not Treatment.KEEP
-            or isinstance(status, OSError)
-            or (owner and owner.kind is Kind.DATABASE)
-        ):
+    """Describe the live state as a snapshot would. A file whose size and time are those in `known` is not read."""
+    state, live = find_places(agent, session.home), dict[bytes, Entry]()
+    for item in walk(state, selection_for(agent, session.home)):
+        status, file, then = item.status, state.file(item.path), known.get(item.path)
+        if item.verdict is not Treatment.KEEP or isinstance(status, OSError) or _is_sidecar(item.path, live):
             continue
+        is_unchanged = then and (then.kind, then.content.size, then.mtime_ns) == (
+            Kind.FILE,
+            status.st_size,
+            status.st_mtime_ns,
+        )
         with suppress(OSError):
             if stat.S_ISDIR(status.st_mode):
-                found_entries[found.path] = entry_of(found.name, Kind.FOLDER, status)
+                live[item.path] = entry_of(item.name, Kind.FOLDER, status)
             elif stat.S_ISLNK(status.st_mode):
-                link = entry_of(found.name, Kind.LINK, status)
-                found_entries[found.path] = msgspec.structs.replace(link, target=os.readlink(bytes(file)))
-            elif then and (then.kind, then.content.size, then.mtime_ns) == (
-                Kind.FILE,
-                status.st_size,
-                status.st_mtime_ns,
-            ):
-                found_entries[found.path] = then
+                link = entry_of(item.name, Kind.LINK, status)
+                live[item.path] = msgspec.structs.replace(link, target=os.readlink(bytes(file)))
+            elif then and is_unchanged:
+                live[item.path] = then
             elif stat.S_ISREG(status.st_mode):
-                _require_readable(state, found.path)
-                found_entries[found.path] = _read_entry(session, file, found.name, status, block_key)
-    return found_entries
+                _require_readable(state, item.path)
+                live[item.path] = _read_entry(session, file, item.name, status, block_key)
+    return live
+
+
+def _is_sidecar(path: bytes, seen: dict[bytes, Entry]) -> bool:
+    database = seen.get(path.rpartition(b"-")[0])
+    return path.endswith(sqlite_files.SIDECARS) and database is not None and database.kind is Kind.DATABASE
 
 
 def _read_entry(session: Session, file: Path, name: bytes, status: os.stat_result, key: bytes) -> Entry:
@@ -108,7 +81,7 @@ def _read_entry(session: Session, file: Path, name: bytes, status: os.stat_resul
 
 
 def _require_readable(state: Places, path: bytes) -> None:
-    """Outside the root, root shows only what the agent's owner may read."""
+    """Outside the agent's root, lastgood shows only what the agent's owner may read, even when it runs as root."""
     if state.place_of(path):
         with state.opened(path, opened_file(state.file(path))):
             return
@@ -126,6 +99,8 @@ def _saved_file(session: Session, agent: Agent, path: bytes, file: Path | None) 
 
 @query("live_files.read", LONG)
 def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
+    """One stretch of a live file. A database is read from a consistent copy."""
+
     def steady() -> Path:
         state = find_places(agent, session.home)
         file = _saved_file(session, agent, path, state.inside(path))
@@ -142,7 +117,7 @@ def read(session: Session, agent: Agent, path: bytes, offset: int) -> bytes:
 
 @command("live_files.put_back", 10 * MINUTE)
 def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: bytes, source: str) -> str | None:
-    """Returns where the file that it replaced now lies."""
+    """Write one file into the live state. Returns the quarantine entry of the file that it replaced, if any."""
     area, name, state = WorkArea(agent), text.printable(path), find_places(agent, session.home)
     file = _saved_file(session, agent, path, state.inside(path))
     lock = locks.exclusive(session.home.lock_file(agent.name, "state"), f"A backup or restore of '{agent.name}'")
@@ -157,20 +132,20 @@ def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: by
             "in use": file in open_paths(file.parent),
             "in a folder that the agent's owner may not write to": state.writable(path) is None,
         }
-        for words in filter(obstacles.get, obstacles):
-            raise Refused(f"{name} is {words}.", in_steps(agent.name, source, name))
+        if obstacle := next((words for words, applies in obstacles.items() if applies), None):
+            raise Refused(f"{name} is {obstacle}.", in_steps(agent.name, source, name))
         with explained(f"put {name} back"):
             replaced = (
                 _copy_to_quarantine(area, file, path, f"{name} was replaced from {source}.") if file.exists() else None
             )
-            owner = next(one for one in (file, *file.parents) if one.exists())
+            owner = next(nearest for nearest in (file, *file.parents) if nearest.exists())
             made = [folder for folder in file.parents if owner in folder.parents]
             status = owner.stat()
             durable.make_folders(file.parent, 0o755)
             durable.write(file, data, mode=entry.mode & 0o777)
             xattrs.write(file, entry.attributes)
-            for one in (file, *made):
-                copy_owner(status, one)
+            for created in (file, *made):
+                copy_owner(status, created)
         return replaced
 
 

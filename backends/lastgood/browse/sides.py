@@ -22,6 +22,8 @@ LIVE = "live"
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
+    """A file, folder or link of a snapshot, as it is listed."""
+
     path: str
     kind: Kind
     bytes: int
@@ -33,7 +35,8 @@ class File(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def of(cls, placed: Placed) -> "File":
         entry = placed.entry
-        size, tables = entry.content.size * entry.has_bytes, entry.database.rows if entry.database else None
+        size = entry.content.size if entry.has_bytes else 0
+        tables = entry.database.rows if entry.database else None
         seconds = entry.mtime_ns // 10**9
         return cls(os.fsdecode(placed.path), entry.kind, size, seconds, tables, os.fsdecode(entry.target))
 
@@ -43,6 +46,8 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
 
 class Side(ABC):
+    """One of the two states in a comparison."""
+
     name: str
 
     def __init__(self, access: Access, progress: Progress) -> None:
@@ -64,6 +69,8 @@ class Side(ABC):
 
 
 class Saved(Side):
+    """A snapshot."""
+
     def __init__(self, access: Access, selector: str, progress: Progress) -> None:
         super().__init__(access, progress)
         self.snapshot = access.history().pick(selector)
@@ -74,13 +81,21 @@ class Saved(Side):
     def entries(self) -> dict[bytes, Entry]:
         return {placed.path: placed.entry for placed in self.reader.entries()[1:]}
 
+    def files(self, typed: str) -> list[File]:
+        """Everything below a folder, parents first; or that one file."""
+        top, entries = from_root(typed), self.reader.entries([typed])
+        first = next(number for number, placed in enumerate(entries) if placed.path == top)
+        if entries[first].entry.kind is Kind.FOLDER:
+            first += 1
+        return [File.of(placed) for placed in entries[first:]]
+
     def file_at(self, typed: str) -> Placed:
-        found = next(one for one in self.reader.entries([typed]) if one.path == from_root(typed))
-        if not found.entry.has_bytes:
+        file = next(placed for placed in self.reader.entries([typed]) if placed.path == from_root(typed))
+        if not file.entry.has_bytes:
             raise Refused(
-                f"'{text.printable(typed)}' is a {found.entry.kind}.", "Name a file. 'lastgood ls' lists them."
+                f"'{text.printable(typed)}' is a {file.entry.kind}.", "Name a file. 'lastgood ls' lists them."
             )
-        return found
+        return file
 
     def _write(self, path: bytes, copy: Path) -> None:
         placed = self.file_at(os.fsdecode(path))
@@ -93,6 +108,8 @@ class Saved(Side):
 
 
 class Live(Side):
+    """The agent's state on its host, as it is now."""
+
     name = "the live state"
 
     def __init__(self, access: Access, like: Saved, progress: Progress) -> None:

@@ -132,7 +132,7 @@ def _leaking(cast: Cast) -> None:
     """A faulty clean-up job has been eating its messages, a few each night."""
     with cast.set_up(cast.vault) as host:
         for days_ago in range(13, -1, -1):
-            if days_ago > 3:
+            if days_ago > 2:
                 cast.live_a_day(days_ago)
             else:
                 cast.agent.execute("DELETE FROM messages WHERE id % 9 = ?", days_ago)

@@ -12,12 +12,16 @@ from lastgood.base.findings import Finding, Level
 from lastgood.format import receipts
 from lastgood.format.records import Header
 from lastgood.ledger.ledger import Ledger
+from lastgood.ledger.receipt_index import Signed
+from lastgood.review.restores import is_undo, what_came_back
 from lastgood.session import audit_log
 
 SIGNED, LOCAL = "signed", "local"
 
 
 class TrailEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """One thing that someone did."""
+
     #: Within its log.
     id: int
     time: datetime
@@ -31,11 +35,25 @@ class TrailEntry(msgspec.Struct, frozen=True, kw_only=True):
     digest: str
     more: tuple[str, ...] = ()
 
+    @property
+    def is_restore(self) -> bool:
+        """It put an earlier state, or one file of it, in place of the live one, or took that back."""
+        if self.source == SIGNED:
+            return self.action in ("restored", "undo")
+        return self.action == "bring back" and self.outcome == "done"
+
 
 class Trail(msgspec.Struct, frozen=True):
+    """The entries of both logs, and any sign that either was tampered with."""
+
     #: Oldest first.
     deeds: list[TrailEntry]
     findings: list[Finding]
+
+    @classmethod
+    def merged(cls, trails: "Sequence[Trail]") -> "Trail":
+        deeds = sorted((deed for part in trails for deed in part.deeds), key=lambda deed: deed.time)
+        return cls(deeds, list(dict.fromkeys(finding for part in trails for finding in part.findings)))
 
     def only(self, *, who: str = "", action: str = "", since: timedelta | None = None) -> "Trail":
         chosen = [
@@ -49,21 +67,21 @@ class Trail(msgspec.Struct, frozen=True):
 
 
 def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledgers: Sequence[Ledger]) -> Trail:
-    """`machine` is what this machine calls itself in receipts."""
+    """Merge the local `events` with the signed records. `machine` is what this machine calls itself in receipts."""
     deeds = [
         TrailEntry(
-            id=one.id,
-            time=one.time,
-            actor=one.actor,
-            agent=one.agent,
-            action=one.action,
-            outcome=one.outcome,
-            detail=one.detail,
+            id=event.id,
+            time=event.time,
+            actor=event.actor,
+            agent=event.agent,
+            action=event.action,
+            outcome=event.outcome,
+            detail=event.detail,
             source=LOCAL,
-            digest=one.digest,
+            digest=event.digest,
         )
-        for one in events
-        if name in (None, one.agent)
+        for event in events
+        if name in (None, event.agent)
     ]
     findings = list(_edits(events, machine, ledgers))
     for ledger in ledgers:
@@ -105,16 +123,21 @@ def _signed(ledger: Ledger) -> Iterator[TrailEntry]:
 
     for digest, keys in ledger.keys.log.sound.items():
         yield deed(keys.record, digest, "keys", "done", keys.record.note)
-    for digest, one in ledger.chain.sound.items():
-        outcome = "suspect" if one.record.suspect else "done"
-        yield deed(one.record, digest, "backup", outcome, "; ".join((f"snapshot {one.link.seq}", *one.record.suspect)))
+    for digest, sound in ledger.chain.sound.items():
+        record = sound.record
+        outcome = "suspect" if record.suspect else "done"
+        yield deed(record, digest, "backup", outcome, "; ".join((f"snapshot {record.seq}", *record.suspect)))
     for signed in ledger.receipt_index.events:
-        outcome, detail, more = _described(signed.event, ledger)
-        action = str(signed.event.__struct_config__.tag)
+        outcome, detail, more = _described(signed, ledger)
+        action = "undo" if is_undo(signed) else str(signed.event.__struct_config__.tag)
         yield deed(signed.receipt, signed.digest, action, outcome, f"{detail}; {signed.receipt.note}", *more)
 
 
-def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[str]]:
+def _described(signed: Signed[receipts.Event], ledger: Ledger) -> tuple[str, str, list[str]]:
+    """A receipt's outcome, its subject in a few words, and further lines about it."""
+    event = signed.event
+    if isinstance(event, receipts.Restored) or is_undo(signed):
+        return "done", what_came_back([signed], ledger), []
     sound = ledger.chain.sound.get(getattr(event, "snapshot", ""))
     which = f"snapshot {sound.link.seq}" if sound else ""
     match event:
@@ -123,7 +146,7 @@ def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[st
         case receipts.Rehearsal():
             return "passed" if event.passed else "failed", f"{which}, {event.seconds:.1f} s", []
         case receipts.Reviewed():
-            yes = sum(one.answer == "yes" for one in event.answers)
+            yes = sum(answer.answer == "yes" for answer in event.answers)
             return "done", f"{yes} of {len(event.answers)} answers are yes", [*map(str, event.answers)]
         case receipts.Override():
             return "done", f"{event.what}, in restore {event.restore}", []
@@ -132,10 +155,14 @@ def _described(event: receipts.Event, ledger: Ledger) -> tuple[str, str, list[st
         case receipts.Hold():
             return "done" if event.held else "lifted", which, []
         case receipts.MarkedBad():
-            numbers = (one.link.seq for digest, one in ledger.chain.sound.items() if digest in event.snapshots)
+            numbers = (marked.link.seq for digest, marked in ledger.chain.sound.items() if digest in event.snapshots)
             return "done" if event.bad else "lifted", f"snapshot {text.ranges(numbers)}", []
         case receipts.Scheduled():
             return "done" if event.timing else "removed", ", ".join(event.jobs), []
+        case receipts.KitUsed():
+            return "done", "tried on a snapshot" if event.tried else "written", []
+        case receipts.Released():
+            return "done", text.count(len(event.items), "item") + " of held work", []
         case receipts.FaultsAccepted():
             return "done", text.some(event.codes), []
     return "done", which, []
@@ -145,7 +172,7 @@ def as_csv(deeds: Sequence[TrailEntry]) -> str:
     def cell(value: object) -> str:
         words = text.printable(value.isoformat() if isinstance(value, datetime) else str(value))
         # A spreadsheet would take it for a formula.
-        return "'" * words.lstrip().startswith(("=", "+", "-", "@")) + words
+        return f"'{words}" if words.lstrip().startswith(("=", "+", "-", "@")) else words
 
     fields, table = ("time", "actor", "agent", "action", "outcome", "detail", "source", "digest"), io.StringIO()
     csv.writer(table).writerows([fields, *([cell(getattr(deed, field)) for field in fields] for deed in deeds)])

@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+import msgspec
+
 from lastgood import __version__
 from lastgood.base import text, versioned_json
 from lastgood.base.findings import Finding
@@ -17,9 +19,17 @@ from lastgood.vaults import layout
 from lastgood.vaults.interface import Stored, VaultReader
 from lastgood.vaults.vault_set import VaultSet
 
+#: A report is checked by writing it again, so each change to its text makes a new edition.
+#: The second lists restores, and counts the time before the first backup as time at risk.
+EDITION = 2
+
 
 class Evidence(versioned_json.Versioned, frozen=True, kw_only=True):
+    """All that a report's text follows from."""
+
     release: str = __version__
+    #: Reports of the first edition do not state it.
+    edition: int | msgspec.UnsetType = msgspec.UNSET
     agent: str
     owner: str
     since: datetime
@@ -43,13 +53,16 @@ def signed_records(ledger: Ledger) -> dict[str, str]:
     for log in ledger.logs:
         for digest, sound in log.sound.items():
             name = layout.record(log.folder, sound.link.seq)
-            records[layout.record(log.folder, sound.link.seq, digest) if name in records else name] = (
-                sound.link.data.decode()
-            )
+            if name in records:
+                # The chain forks here.
+                name = layout.record(log.folder, sound.link.seq, digest)
+            records[name] = sound.link.data.decode()
     return records
 
 
 class _Enclosed(VaultReader):
+    """The records inside a report, read as if they were a vault."""
+
     address = "the report"
 
     def __init__(self, records: dict[str, str]) -> None:
@@ -63,6 +76,7 @@ class _Enclosed(VaultReader):
 
 
 def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> Evidence:
+    """Gather it for a period that ends now, or for the newest drill of the snapshot `drilled`."""
     seen, ledger, name = overview(access), access.ledger, access.agent.name
     receipt = None
     if drilled is not None and seen.history:
@@ -75,7 +89,9 @@ def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> E
                 f"Snapshot {snapshot.seq} has never been drilled.", f"Run 'lastgood drill {name} {snapshot.seq}'."
             )
         receipt = receipts[-1]
+    snapshots = seen.history.snapshots if seen.history else ()
     return Evidence(
+        edition=EDITION,
         agent=name,
         owner=ledger.keys.owner,
         since=text.now() - since,
@@ -83,8 +99,6 @@ def evidence(access: ReadOnlyAccess, since: timedelta, drilled: str | None) -> E
         drill=receipt,
         objectives=access.agent.check,
         findings=seen.checked.findings,
-        damaged=tuple(
-            one.seq for one in (seen.history.snapshots if seen.history else ()) if one.state is State.DAMAGED
-        ),
+        damaged=tuple(snapshot.seq for snapshot in snapshots if snapshot.state is State.DAMAGED),
         records=signed_records(ledger),
     )

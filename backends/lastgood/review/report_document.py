@@ -35,9 +35,10 @@ def as_markdown(document: Document) -> str:
     blocks = [f"# {escaped(document.title)}"]
     for section in document.sections:
         rows = [f"| {' | '.join(map(escaped, row))} |" for row in section.table]
-        rule = ["|" + "---|" * len(row) for row in section.table[:1]]
+        if rows:
+            rows.insert(1, "|" + "---|" * len(section.table[0]))
         points = [f"- {escaped(point)}" for point in section.points]
-        blocks += [f"## {escaped(section.title)}", "\n".join(points), "\n".join([*rows[:1], *rule, *rows[1:]])]
+        blocks += [f"## {escaped(section.title)}", "\n".join(points), "\n".join(rows)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -16,18 +16,19 @@ def timeline(restore: Restore, history: History | None, held: Sequence[Item]) ->
     moments = sorted(_moments(restore, history), key=lambda moment: moment[0])
     began, ended = steps[0].started if steps else None, steps[-1].started if steps else None
     took = text.span(ended - began + timedelta(seconds=steps[-1].seconds or 0)) if began and ended else "no time"
-    summary = (
+    summary = [
         restore.status_line(),
         f"{restore.actor} ran it. From the stop to the last step it took {took}.",
         f"The state went back by {text.span(restore.started - restore.snapshot.time)}.",
-        *[f"What it replaced is in {restore.quarantine_path}."] * bool(restore.quarantine_path),
-    )
-    warnings = [str(one) for record in steps for one in record.evidence if one.level is not Level.NOTE]
+    ]
+    if restore.quarantine_path:
+        summary.append(f"What it replaced is in {restore.quarantine_path}.")
+    warnings = [str(finding) for record in steps for finding in record.evidence if finding.level is not Level.NOTE]
     overrides = [f"The check '{check}' was overridden by {why}" for check, why in restore.overrides.items()]
-    work = [(one.queue, one.summary, one.verdict, one.fate) for one in held if one.restore == restore.id]
+    work = [(item.queue, item.summary, item.verdict, item.fate) for item in held if item.restore == restore.id]
     times = [(f"{moment:%Y-%m-%d %H:%M:%S}", words) for moment, words in moments]
     sections = (
-        ReportSection(title="Summary", points=summary),
+        ReportSection(title="Summary", points=tuple(summary)),
         ReportSection(title="Timeline", table=(("UTC", "What happened"), *times)),
         ReportSection(title="What came back, was kept and was lost", points=tuple(map(str.strip, restore.overview()))),
         ReportSection(title="Held work", table=(("Queue", "Item", "Verdict", "Fate"), *work) if work else ()),
@@ -36,8 +37,8 @@ def timeline(restore: Restore, history: History | None, held: Sequence[Item]) ->
         ),
         ReportSection(title="Warnings and overrides", points=(*warnings, *overrides)),
         *(
-            ReportSection(title=f"Evidence: {one.step}", points=tuple(map(str, one.evidence)))
-            for one in (restore.preparation, *restore.steps)
+            ReportSection(title=f"Evidence: {record.step}", points=tuple(map(str, record.evidence)))
+            for record in (restore.preparation, *restore.steps)
         ),
     )
     return Document(
@@ -48,9 +49,9 @@ def timeline(restore: Restore, history: History | None, held: Sequence[Item]) ->
 
 def _moments(restore: Restore, history: History | None) -> Iterator[tuple[datetime, str]]:
     yield restore.snapshot.time, f"{restore.source.capitalize()} was taken. It is the one restored."
-    for one in history.snapshots if history else ():
-        if one.time and one.seq > restore.snapshot.seq and restore.snapshot.time <= one.time <= restore.started:
-            yield one.time, f"Snapshot {one.seq} was taken, and is {'; '.join((one.state, *one.reasons))}."
+    for later in history.snapshots if history else ():
+        if later.time and later.seq > restore.snapshot.seq and restore.snapshot.time <= later.time <= restore.started:
+            yield later.time, f"Snapshot {later.seq} was taken, and is {'; '.join((later.state, *later.reasons))}."
     if restore.losses and restore.losses.newest_change:
         yield restore.losses.newest_change, "The replaced state was last written to."
     for record in (restore.preparation, *restore.steps):

@@ -28,17 +28,17 @@ from lastgood_console.cli.root import lastgood
 @pass_invocation
 def ls(invocation: Invocation, name: str, snapshot: str, path: str, recursive: bool, as_json: bool) -> None:
     """List a folder of a snapshot, or the tables of a database."""
-    found = trusting_new_hosts(lambda: invocation.operator().files(name, snapshot, path))
-    depth = found[0].path.count("/") if found else 0
-    files = [file for file in found if recursive or file.path.count("/") == depth]
+    below = trusting_new_hosts(lambda: invocation.operator().files(name, snapshot, path))
+    depth = below[0].path.count("/") if below else 0
+    files = [file for file in below if recursive or file.path.count("/") == depth]
     if as_json:
-        return output.json(files)
-    rows = [[file.kind, text.size(file.bytes) * bool(file.bytes), file.modified, file.path] for file in files]
+        output.json(files)
+        return
+    rows = [[file.kind, text.size(file.bytes) if file.bytes else "", file.modified, file.path] for file in files]
     output.table(["kind", ">size", "modified", "path"], rows)
-    for file in (file for file in files if file.tables and file.path == path.strip("/")):
+    if files and files[0].tables and files[0].path == path.strip("/"):
         output.line()
-        output.table([">rows", "table"], [[f"{count:,}", table] for table, count in (file.tables or {}).items()])
-    return None
+        output.table([">rows", "table"], [[f"{count:,}", table] for table, count in files[0].tables.items()])
 
 
 @lastgood.command()
@@ -76,14 +76,19 @@ def diff(invocation: Invocation, name: str, old: str, new: str, path: str | None
     operator = invocation.operator()
     if path:
         lines = trusting_new_hosts(lambda: operator.diff_file(name, old, new, path))
-        for line in () if as_json else lines:
-            output.line(line)
-        return output.json(lines) if as_json else None
+        if as_json:
+            output.json(lines)
+        else:
+            for line in lines:
+                output.line(line)
+        return
     changes = trusting_new_hosts(lambda: operator.diff(name, old, new))
     if as_json:
-        return output.json(changes)
-    rows = [[one.change, one.path, one.detail] for one in changes]
-    return output.table(["change", "path", ""], rows) if rows else output.line("No file differs.")
+        output.json(changes)
+    elif changes:
+        output.table(["change", "path", ""], [[change.change, change.path, change.detail] for change in changes])
+    else:
+        output.line("No file differs.")
 
 
 @lastgood.command()
@@ -95,19 +100,20 @@ def diff(invocation: Invocation, name: str, old: str, new: str, path: str | None
 def find(invocation: Invocation, name: str, pattern: str, as_json: bool) -> int:
     """List each version of the files that match, across all snapshots. PATTERN is part of a name, or a pattern."""
     with output.progress() as progress:
-        found = trusting_new_hosts(lambda: invocation.operator().find(name, pattern, progress=progress))
+        matches = trusting_new_hosts(lambda: invocation.operator().find(name, pattern, progress=progress))
     rows = [
-        [text.ranges(one.seqs), text.size(one.file.bytes), one.file.modified, one.file.path] for one in found.versions
+        [text.ranges(version.seqs), text.size(version.file.bytes), version.file.modified, version.file.path]
+        for version in matches.versions
     ]
     if as_json:
-        output.json(found)
+        output.json(matches)
     elif rows:
         output.table(["snapshots", ">size", "modified", "path"], rows)
     else:
         output.line("No snapshot has such a file.")
-    if found.skipped:
-        output.line(f"Snapshot {text.ranges(found.skipped)} could not be searched.", word="warning", err=True)
-    return ExitStatus.ATTENTION if found.skipped else ExitStatus.GOOD
+    if matches.skipped:
+        output.line(f"Snapshot {text.ranges(matches.skipped)} could not be searched.", word="warning", err=True)
+    return ExitStatus.ATTENTION if matches.skipped else ExitStatus.GOOD
 
 
 @lastgood.command("bring-back")

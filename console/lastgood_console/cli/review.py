@@ -32,20 +32,21 @@ def review(invocation: Invocation, name: str, answer: tuple[str, ...], sign: str
     """The weekly review: it drills a snapshot picked at random, and answers seven questions from the evidence."""
     operator, answers = invocation.operator(), [*map(_parsed_answer, answer)]
     with output.progress() as progress:
-        found = trusting_new_hosts(lambda: operator.begin_review(name, progress=progress))
+        weekly = trusting_new_hosts(lambda: operator.begin_review(name, progress=progress))
     for number, given, note in answers:
-        found.questions[number - 1].answer, found.questions[number - 1].note = given, note
+        weekly.questions[number - 1].answer, weekly.questions[number - 1].note = given, note
     if not as_json:
-        _print_review(found)
+        _print_review(weekly)
     if sign is None and output.can_prompt() and not as_json:
         sign = output.prompt("A note, to sign the review with (Enter leaves it unsigned)") or None
     if sign is not None:
-        operator.sign_review(found, sign)
+        operator.sign_review(weekly, sign)
     if as_json:
-        output.json(found)
+        output.json(weekly)
     else:
-        output.line("Signed, and stored in the vault." if found.signed else "Not signed. To sign, add: --sign NOTE")
-    return ExitStatus.ATTENTION if any(one.answer in ("no", "unknown") for one in found.questions) else ExitStatus.GOOD
+        output.line("Signed, and stored in the vault." if weekly.signed else "Not signed. To sign, add: --sign NOTE")
+    has_doubts = any(asked.answer in ("no", "unknown") for asked in weekly.questions)
+    return ExitStatus.ATTENTION if has_doubts or not weekly.is_well else ExitStatus.GOOD
 
 
 def _parsed_answer(typed: str) -> tuple[int, str, str]:
@@ -58,17 +59,17 @@ def _parsed_answer(typed: str) -> tuple[int, str, str]:
     return int(number), answer.lower(), note
 
 
-def _print_review(found: "Review") -> None:
-    for words in (*found.week, found.drill):
+def _print_review(weekly: "Review") -> None:
+    for words in (weekly.now, *weekly.week, weekly.drill):
         output.line(words)
-    for sample in found.samples:
+    for sample in weekly.samples:
         output.line(f"Restored {sample.path}:")
         for words in sample.lines[:3]:
             output.line(words[:110], indent=4)
-    for number, one in enumerate(found.questions, 1):
-        output.line(f"{number}. {one.question}")
-        output.line(one.evidence, word=one.answer, indent=4)
-        for words in filter(None, (*one.details, one.note)):
+    for number, asked in enumerate(weekly.questions, 1):
+        output.line(f"{number}. {asked.question}")
+        output.line(asked.evidence, word=asked.answer, indent=4)
+        for words in filter(None, (*asked.details, asked.note)):
             output.line(words, indent=4)
 
 
@@ -87,9 +88,9 @@ def follow(invocation: Invocation, name: str, owner: str, vaults: tuple[str, ...
 
 @lastgood.command()
 @click.argument("name", required=False)
-@click.option("--who", default="", metavar="TEXT", help="Only what someone did whose name holds this.")
-@click.option("--action", default="", metavar="TEXT", help="Only this, such as override, review or restore.")
-@click.option("--since", metavar="TIME", help="Only this far back, such as 30d.")
+@click.option("--who", default="", metavar="TEXT", help="Only what someone did whose name contains this.")
+@click.option("--action", default="", metavar="TEXT", help="Only this, such as restored, undo, override or review.")
+@click.option("--since", metavar="TIME", help="Only this far back, such as 30d or 2026-12-01.")
 @click.option("--local", is_flag=True, help="Only this machine's log. No vault is read.")
 @click.option("--csv", "file", type=click.Path(path_type=Path), help="Write it to this new file.")
 @json_option
@@ -98,8 +99,9 @@ def log(invocation: Invocation, /, name: str | None, as_json: bool, **given: Any
     """Show who did what, from the vault's signed records and this machine's log, and check that neither is edited."""
     from lastgood.base.findings import exit_status
     from lastgood.review.audit_trail import as_csv
+    from lastgood.review.period import parse_since
 
-    since = text.parse_duration(given["since"]) if given["since"] else None
+    since = parse_since(given["since"]) if given["since"] else None
     whole = trusting_new_hosts(lambda: invocation.engine().trail(name, signed=not given["local"]))
     deeds = whole.only(who=given["who"], action=given["action"], since=since).deeds
     if given["file"]:
@@ -107,7 +109,10 @@ def log(invocation: Invocation, /, name: str | None, as_json: bool, **given: Any
     elif as_json:
         output.json(deeds)
     else:
-        rows = [[text.stamp(d.time), d.source, d.actor, d.agent, d.action, d.outcome, d.detail] for d in deeds]
+        rows = [
+            [text.stamp(deed.time), deed.source, deed.actor, deed.agent, deed.action, deed.outcome, deed.detail]
+            for deed in deeds
+        ]
         output.table(["time", "source", "who", "agent", "action", "outcome", ""], rows)
     output.findings(whole.findings, err=True)
     return exit_status(whole.findings)

@@ -1,0 +1,29 @@
+"""Bringing one plain file back from a snapshot while the agent runs on."""
+
+from lastgood.base import text
+from lastgood.base.progress import Progress
+from lastgood.browse import live_files
+from lastgood.browse.sides import Saved
+from lastgood.errors import Refused
+from lastgood.session.access import Access
+
+#: Anything larger goes back by a controlled restore, which streams it.
+_LARGEST_BYTES = 32 << 20
+
+
+def require_confirmation(name: str, confirm: str | None) -> None:
+    if confirm != name:
+        raise Refused("This replaces a live file, and was not confirmed.", f"Add: --confirm {name}")
+
+
+def bring_back(access: Access, snapshot: str, path: str, progress: Progress) -> str:
+    """Put the file in place, and say in words what was done."""
+    saved = Saved(access, snapshot, progress)
+    placed = saved.file_at(path)
+    if placed.entry.content.size > _LARGEST_BYTES:
+        hint = live_files.in_steps(access.agent.name, saved.name, path)
+        raise Refused(f"{text.printable(path)} is larger than {text.size(_LARGEST_BYTES)}.", hint)
+    with saved.copy_of(placed.path) as copy, access.host.connect() as host:
+        replaced = host.run(live_files.put_back, access.agent, placed.path, placed.entry, copy.read_bytes(), saved.name)
+    done = f"{path} is back from {saved.name}."
+    return f"{done} The file that it replaced is in {replaced}." if replaced else done
