@@ -42,7 +42,8 @@ class Restic(Other):
     def __init__(self, root, store, host=None):
         super().__init__(root, store)
         self._restic = ["restic", "--repo", f"sftp:{host}:{store}" if host else store]
-        self._restic += ["--option", f"sftp.args=-F {Path.home()}/.ssh/config"] * bool(host)
+        if host:
+            self._restic += ["--option", f"sftp.args=-F {Path.home()}/.ssh/config"]
         run(*self._restic, "init")
 
     def _save(self):
@@ -102,8 +103,9 @@ def main():
     parser = options(__doc__)
     parser.add_argument("--local", action="store_true", help="Leave SSH out.")
     given, figures = parser.parse_args(), defaultdict(lambda: defaultdict(list))
-    for program in (program for program in ("restic", "borg", "sqlite3") if not shutil.which(program)):
-        sys.exit(f"{program} is not installed.")
+    for program in ("restic", "borg", "sqlite3"):
+        if not shutil.which(program):
+            sys.exit(f"{program} is not installed.")
     os.environ |= {"RESTIC_PASSWORD": "bench", "BORG_PASSPHRASE": "bench"}
     with scratch() as folder, ExitStack() as stack:
         place_state(given.state, root := folder / "state")

@@ -80,9 +80,9 @@ def memory_of(process):
     """Resident megabytes of a process and all below it. What they share counts once for each."""
     total = 0
     with suppress(psutil.Error):
-        for one in (process, *process.children(recursive=True)):
+        for member in (process, *process.children(recursive=True)):
             with suppress(psutil.Error):
-                total += one.memory_info().rss
+                total += member.memory_info().rss
     return total / 1e6
 
 

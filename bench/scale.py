@@ -61,7 +61,7 @@ def memory(folder, given, scales=(1,), reached_by=""):
     for (scale, label), runs in figures.items():
         seconds, peaks = zip(*runs, strict=True)
         medians[label].append(median := (statistics.median(seconds), statistics.median(peaks)))
-        each = ", ".join(f"{one:.2f}" for one in seconds)
+        each = ", ".join(f"{figure:.2f}" for figure in seconds)
         print(f"{label}, times {scale}: {median[0]:.2f} s ({each}), {median[1]:.0f} MB", flush=True)
     return medians
 

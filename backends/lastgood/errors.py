@@ -9,6 +9,8 @@ from typing import Self
 
 
 class ExitStatus(IntEnum):
+    """The exit statuses of the command line."""
+
     GOOD = 0
     ATTENTION = 1
     FAILED = 2
@@ -80,6 +82,7 @@ class NewerFormat(LastgoodError):
 
 
 def require_format(what: str, found: int, known: int) -> None:
+    """Raise NewerFormat if `what` has a format that this release cannot read."""
     if found > known:
         raise NewerFormat(
             f"{what} has format {found}, and this lastgood reads formats up to {known}.",
@@ -88,6 +91,7 @@ def require_format(what: str, found: int, known: int) -> None:
 
 
 def own_fault(error: BaseException) -> LastgoodError:
+    """Wrap an exception that nobody expected, which is a bug in lastgood."""
     return LastgoodError(f"lastgood met a fault of its own: {type(error).__name__}: {error}.", "Please report it.")
 
 
@@ -105,7 +109,7 @@ _HINTS = {
 
 
 def explain(action: str, error: OSError) -> LastgoodError:
-    """`action` completes the words "Could not"."""
+    """Turn an OSError into a message and a hint. `action` completes the words "Could not"."""
     path = os.fsdecode(error.filename) if isinstance(error.filename, str | bytes) else ""
     where = f" ({path})" if path and path not in action else ""
     return LastgoodError(
@@ -116,6 +120,7 @@ def explain(action: str, error: OSError) -> LastgoodError:
 
 @contextmanager
 def explained(action: str) -> Iterator[None]:
+    """Within the block, an OSError is raised as `explain` words it."""
     try:
         yield
     except OSError as error:

@@ -104,7 +104,7 @@ def sealed(plain):
 
 PACK = (
     b"lastgood\0\0\0\1\0\0\0\2"
-    + b"".join(packs.ROW.pack(blocks.block_ids(KEY, [one]), 3) for one in (b"one", b"two"))
+    + b"".join(packs.ROW.pack(blocks.block_ids(KEY, [block]), 3) for block in (b"one", b"two"))
     + b"onetwo"
 )
 
@@ -165,7 +165,7 @@ def test_requests_to_a_vault_server(tmp_path, requests):
         "--role=read",
     ]
     served = subprocess.run(
-        command, input=b"".join(len(one).to_bytes(4) + one for one in requests), capture_output=True
+        command, input=b"".join(len(request).to_bytes(4) + request for request in requests), capture_output=True
     )
     assert (served.returncode, served.stderr, served.stdout.count(b"failure")) == (0, b"", 50)
     assert b"fault of its own" not in served.stdout

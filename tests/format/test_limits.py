@@ -84,7 +84,7 @@ def test_a_record_and_a_pack_of_100_gb_in_the_vault(three_snapshots):
     site = three_snapshots
     for file in (site.record(3), site.packs()[0]):
         os.truncate(file, 10**11)
-    found = refusal_of(lambda: [one.message for one in site.operator.verify("ada", deep=True).findings])
+    found = refusal_of(lambda: [finding.message for finding in site.operator.verify("ada", deep=True).findings])
     assert all(words in found for words in ("record 3", "is corrupt"))
 
 

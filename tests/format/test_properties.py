@@ -136,13 +136,13 @@ def test_whatever_expiry_removes_no_reader_ever_calls_damage(monkeypatch, nights
         retention.Aged(str(seq), arrived, min(arrived, arrived + error), sound, sound or seq > len(nights) // 2)
         for seq, (arrived, (_, error, sound)) in enumerate(zip(arrivals, nights, strict=True))
     ]
-    sound = {one.digest for one in every if one.looked_sound}
-    standing = SimpleNamespace(holds={}, ever_proven=set(), is_good=sound.__contains__, is_proven=lambda digest: False)
+    sound = {snapshot.digest for snapshot in every if snapshot.looked_sound}
+    receipts = SimpleNamespace(holds={}, ever_proven=set(), is_good=sound.__contains__, is_proven=lambda digest: False)
     keys = SimpleNamespace(current=SimpleNamespace(retention=policy), policies=[(policy, None)])
-    ledger, removed = SimpleNamespace(keys=keys, receipt_index=standing, chain=SimpleNamespace(newest=None)), set()
+    ledger, removed = SimpleNamespace(keys=keys, receipt_index=receipts, chain=SimpleNamespace(newest=None)), set()
     for count, now in enumerate(arrivals, 1):
         monkeypatch.setattr(retention, "aged", lambda *_, count=count: every[:count])
-        present = {one.digest for one in every[:count]} - removed
+        present = {snapshot.digest for snapshot in every[:count]} - removed
         assert removed <= retention.may_be_gone(ledger, "", now)
         removed |= present - retention.to_keep(ledger, "", now, present).keys()
         assert every[count - 1].digest not in removed

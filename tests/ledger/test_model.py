@@ -24,7 +24,7 @@ class Life(RuleBasedStateMachine):
     def teardown(self):
         self._resources.close()
 
-    @rule(operation=st.sampled_from([one for one in Rig.OPERATIONS if one != "repair"]))
+    @rule(operation=st.sampled_from([name for name in Rig.OPERATIONS if name != "repair"]))
     def operate(self, operation):
         self.rig.prepare(operation)
         self.rig.finish(operation)

@@ -99,7 +99,7 @@ def test_a_hold_and_the_last_proven_snapshot_are_spared(month):
     with site.operator._access("ada") as access:
         access.record(Drill(snapshot=site.history().pick("5").digest, seq=5, vaults=(), verdict=DrillVerdict.PASSED))
     kept = expire(site).kept
-    assert (kept[2], kept[5]) == (["held"], ["last proven"])
+    assert (kept[2], kept[5]) == (["pinned"], ["last proven"])
     site.run("hold", "ada", "2", "--release", "--note", "the upgrade went well")
     assert expire(site).expired == (2,)
     assert "nothing to hold" in site.run("hold", "ada", "2", "--note", "too late", status=2).stderr

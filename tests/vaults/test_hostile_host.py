@@ -95,7 +95,7 @@ def test_the_probe_reports_what_each_vault_really_stops(served, host, start_sshd
     for address in (f"sftp://storage{tmp_path}/sftp", f"ssh://storage{tmp_path}/shell", tmp_path / "folder"):
         site.run("vault", "add", "ada", address)
     results = site.run("vault", "probe", "ada", "--json", status=1).json
-    assert [(one["stops_delete"], one["stops_overwrite"], one["create_only"]) for one in results] == [
+    assert [(vault["stops_delete"], vault["stops_overwrite"], vault["create_only"]) for vault in results] == [
         (True, True, True),
         *[(False, False, True)] * 3,
     ]

@@ -130,7 +130,9 @@ def test_a_fork_is_reported_both_branches_restore_and_the_operator_picks_one(pai
             site.backup()
     assert "The chain forks" in site.run("verify", "ada", status=2).stdout
     assert "has 2 snapshots numbered 2" in site.run("extract", "ada", "2", "out", status=2).stderr
-    rivals = {(site.extract(one.selector) / "branch").read_text(): one for one in site.history().snapshots[1:]}
+    rivals = {
+        (site.extract(snapshot.selector) / "branch").read_text(): snapshot for snapshot in site.history().snapshots[1:]
+    }
     assert "--branch" in site.run("vault", "accept", "ada", "--note", "x", status=2).stderr
     site.run("vault", "accept", "ada", "--branch", rivals["left"].selector, "--note", "right was a clone")
     assert site.history().last_good.digest == rivals["left"].digest

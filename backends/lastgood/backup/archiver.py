@@ -55,6 +55,8 @@ _NO_ROOT = Entry(name=b"", kind=Kind.FOLDER, mode=0o700, uid=os.getuid(), gid=os
 
 @dataclass
 class _Pass:
+    """What one pass over the state has stored."""
+
     scan: Scan
     census: Census
     root_found: bool
@@ -69,6 +71,7 @@ class _Pass:
 
 
 def back_up(session: Session, agent: Agent, order: Order) -> BackupResult:
+    """Take one snapshot of an agent that lives on this machine."""
     home, budget = session.home, Budget(order.seconds)
     with ExitStack() as stack:
         stack.enter_context(
@@ -156,7 +159,8 @@ class _Backup:
 
     def _read_ledger(self) -> Ledger:
         ledger = Ledger(self._copies, self._agent, seen_heads.recall(self._session.home, self._agent))
-        if self._signer not in (host.key for host in ledger.keys.current.hosts[-1:]):
+        hosts = ledger.keys.current.hosts
+        if not hosts or hosts[-1].key != self._signer:
             raise WrongKey(
                 f"This host's signing key for '{self._agent.name}' is revoked, or was never enrolled.",
                 f"If the host is to be trusted, run 'lastgood enrol {self._agent.name}' on the operator's machine.",
@@ -164,7 +168,7 @@ class _Backup:
         return ledger
 
     def _store_state(self) -> tuple[_Pass, str, list[str]]:
-        """Returns the digest of the pack list too, and the vaults that hold all of it.
+        """Send the state to the vaults. Returns the pass, the digest of its pack list, and the vaults that have it all.
 
         One pass is the rule. Another follows if something was moved, a pack went missing, or most of the state was
         deleted.
@@ -188,23 +192,24 @@ class _Backup:
         )
 
     def _whole_vaults(self, sizes: dict[str, int]) -> list[str]:
-        """If each vault lacks some pack that another has, the first is given the rest."""
+        """The vaults that have all these packs. If each lacks one that another has, the first is given the rest."""
         copies = self._copies
         holders = {name: copies.holders(name, size) for name, size in sizes.items()}
-        whole = [address for address in copies.held if all(address in found for found in holders.values())]
+        whole = [address for address in copies.held if all(address in addresses for addresses in holders.values())]
         if whole or not all(holders.values()):
             return whole
         first = copies.working[0]
+        lacking = [name for name in sizes if first.address not in holders[name]]
         with suppress(Damaged, AlreadyExists):
-            for name in (name for name in sizes if first.address not in holders[name]):
+            for name in lacking:
                 self._budget.check()
                 store_in(copies, first, name, copies.fetch(name))
             return [first.address]
-        self._hints.forget_packs(name.rpartition("/")[2] for name in sizes if first.address not in holders[name])
+        self._hints.forget_packs(name.rpartition("/")[2] for name in lacking)
         return []
 
     def _catch_up(self) -> list[Finding]:
-        """Only now, so that a vault which is far behind cannot cost the others today's snapshot."""
+        """Bring lagging vaults up to date. This comes last, so that it cannot cost the others today's snapshot."""
         if len(self._copies.working) < 2:
             return []
         advance = counter(self._session.progress, "Bringing a vault up to date")
@@ -268,7 +273,9 @@ class _Backup:
         if before >> 20 != self._done_bytes >> 20:
             newest = self._ledger.chain.newest
             expected = newest.record.totals.bytes if newest else 0
-            self._session.progress(Tick("Backing up", self._done_bytes, expected * (expected >= self._done_bytes)))
+            self._session.progress(
+                Tick("Backing up", self._done_bytes, expected if expected >= self._done_bytes else 0)
+            )
 
     def _store_pack_list(self, result: _Pass) -> str:
         sizes = sorted((use.pack.is_tree, use.pack.name, use.pack.size) for use in result.uses)
@@ -339,5 +346,5 @@ class _Backup:
 
 
 def _worth_resending(use: PackUse) -> bool:
-    """With a quarter dead. Waiting for half left a restore after a year two fifths more to read."""
+    """Whether a quarter of a pack is no longer used. At half, a restore after a year would read two fifths more."""
     return use.total_bytes - use.live_bytes > max(use.total_bytes // 4, _TOLERATED_DEAD_BYTES // 16)

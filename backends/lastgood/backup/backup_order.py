@@ -12,6 +12,8 @@ from lastgood.hosts.operations import LONG, Session, command
 
 
 class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
+    """What one backup saved, and what it found."""
+
     agent: str
     seq: int
     state: str
@@ -32,6 +34,8 @@ class BackupResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):
+    """How the caller wants one backup run."""
+
     #: It replaces the host's clock.
     dated: datetime | None = None
     #: The time budget.

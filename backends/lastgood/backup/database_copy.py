@@ -23,6 +23,8 @@ AskProfile = Callable[[apsw.Connection], str]
 
 
 class Examined(NamedTuple):
+    """What SQLite's checks and the agent's profile made of a database."""
+
     facts: DatabaseFacts | None
     problem: str
     #: What the profile does not know about it.
@@ -30,13 +32,15 @@ class Examined(NamedTuple):
 
 
 class Pages(NamedTuple):
+    """A database as it was stored, with one block for each page."""
+
     ids: bytes
     size: int
     page_size: int
 
 
 class DatabaseCopy:
-    """SQLite copies it, and then checks the copy, on a thread of its own. That needs no GIL, so the scan goes on."""
+    """Copies a database and checks the copy, on a thread of its own. SQLite needs no GIL, so the scan goes on."""
 
     def __init__(self, live: Path, copy: Path, ask_profile: AskProfile, busy_seconds: float | None) -> None:
         self._live = live
@@ -60,7 +64,10 @@ class DatabaseCopy:
         return pages
 
     def read_without_copy(self, put: Put) -> tuple[Pages, Examined]:
-        """Nearly all pages are sent first, with no lock held. So the transaction does not wait for the network."""
+        """Save the live database when there is no room for a copy.
+
+        Nearly all pages are sent first, with no lock held. So the transaction does not wait for the network.
+        """
         page_size = _read_pages(self._live, put).page_size
 
         def read(source: apsw.Connection) -> tuple[Pages, Examined]:

@@ -45,7 +45,7 @@ class FileRead(NamedTuple):
 
 @dataclass
 class BegunDatabase:
-    """One that has been found, and may still be being copied."""
+    """A database that the scan has met, and whose copy may still be under way."""
 
     found: Found
     status: os.stat_result
@@ -59,6 +59,8 @@ class BegunDatabase:
 
 
 class FileReader:
+    """Reads files and databases into the packers, and makes their entries."""
+
     def __init__(
         self,
         census: Census,
@@ -95,7 +97,7 @@ class FileReader:
         return entry_of(name, Kind.FILE, read.reading.status, content, read.attributes)
 
     def as_it_lies(self, found: Found, folder: int) -> tuple[list[tuple[Found, Entry]], bool]:
-        """A database that SQLite cannot read, with its sidecars. True if all of them held still meanwhile."""
+        """Save a database that SQLite cannot read as plain files, with its sidecars. Also tells if all held still."""
 
         def members() -> list[Found]:
             present = []
@@ -142,12 +144,12 @@ class FileReader:
         return begun
 
     def read_if_copied(self, begun: BegunDatabase) -> None:
-        """By the end of its folder, a large copy may have left the page cache."""
+        """Store a database's copy as soon as it is ready. By the end of its folder, it may have left the page cache."""
         if begun.copying and begun.copying.is_copied:
             self._pages_of(begun, begun.copying)
 
     def finish_database(self, begun: BegunDatabase) -> list[tuple[Found, Entry]]:
-        """Its entry. Where SQLite cannot give a copy, the file and its sidecars are saved as they lie."""
+        """Wait for a database, and make its entry. If SQLite cannot copy it, it is saved as plain files instead."""
         remark, detail = Remark.UNCERTAIN, begun.doubt
         try:
             if begun.copying:
@@ -192,7 +194,7 @@ class FileReader:
         return begun.pages
 
     def _scratch_trouble(self, found: Found, error: Exception) -> LastgoodError:
-        """It must not pass for a database that cannot be read."""
+        """A fault of our own disk ends the backup. It must not pass for a database that cannot be read."""
         causes: dict[type[Exception], str] = {apsw.FullError: "that disk is full", apsw.IOError: "a disk has failed"}
         cause = causes.get(type(error), error)
         return LastgoodError(

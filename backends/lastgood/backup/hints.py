@@ -34,6 +34,8 @@ class SentPack(NamedTuple):
 
 
 class Hints:
+    """A cache of the packs that were sent, and of the block ids of each file as it was last read."""
+
     def __init__(self, folder: Path | None) -> None:
         """With no `folder`, they start empty and are not kept."""
         self._path = folder / _FILE_NAME if folder else Path(":memory:")
@@ -46,7 +48,7 @@ class Hints:
                 self._database = self._open()
 
     def packs(self, *, is_tree: bool) -> Iterator[tuple[SentPack, bytes]]:
-        """Newest first, each with its table. Those are fetched one at a time, since together they can be large."""
+        """The sent packs with their tables, newest first. Tables are fetched one by one: together they can be large."""
         for (name,) in self._run("SELECT name FROM packs WHERE is_tree = ? ORDER BY rowid DESC", is_tree):
             for *pack, table in self._run("SELECT * FROM packs WHERE name = ?", name):
                 yield SentPack(*pack), table

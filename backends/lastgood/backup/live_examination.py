@@ -23,6 +23,8 @@ from lastgood.world.environment import observe_environment
 
 
 class Damage(msgspec.Struct, frozen=True):
+    """One fault in the live state, with a sentence that describes it."""
+
     fault: Fault
     #: None for a part that is gone, and whose name no snapshot has told.
     name: PartName | None
@@ -33,7 +35,7 @@ class Damage(msgspec.Struct, frozen=True):
 def examine_live(
     session: Session, agent: Agent, past: Baseline, names: dict[str, PartName], block_key: bytes, settings: str
 ) -> list[Damage]:
-    """`names` are those of the parts in `past`, and `settings` is the hash of those in force."""
+    """Find what is damaged or lost since `past`, whose parts have these `names`. `settings` is a `settings_hash`."""
     selection, hasher = selection_for(agent, session.home), Hasher(block_key)
     census = Census(agent, find_places(agent, session.home), PartIds(block_key, names), past)
     with (
@@ -55,5 +57,5 @@ def examine_live(
 
 @query("examination.agent_version", LONG)
 def agent_version(session: Session, agent: Agent) -> str | None:
-    """As a backup would note it now."""
+    """The agent's version, as a backup would note it now."""
     return observe_environment(agent, Places(real_root(agent)), ()).get("agent version")

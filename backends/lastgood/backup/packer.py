@@ -19,6 +19,8 @@ from lastgood.vaults.vault_set import VaultSet, store
 
 @dataclass
 class PackUse:
+    """A pack that a snapshot needs, and how much of it the snapshot uses."""
+
     pack: SentPack
     #: The numbers that its blocks have in the `Packer`.
     numbers: slice
@@ -31,7 +33,7 @@ class PackUse:
 
 
 class Sender:
-    """Seals on threads. zstd is most of that work and needs no GIL, so processes would only add copying."""
+    """Seals packs and stores them, on threads. zstd is most of that work and needs no GIL."""
 
     def __init__(self, copies: VaultSet[Vault], hints: Hints, recipients: list[str]) -> None:
         self.recipients = " ".join(recipients)
@@ -73,7 +75,10 @@ class Sender:
 
 
 class Packer:
-    """Data blocks and tree blocks each have one, so that listing a snapshot needs none of its data."""
+    """Takes blocks, leaves out those that are already stored, and sends the rest in packs.
+
+    File data and listings each have a packer, so that listing a snapshot needs none of its data.
+    """
 
     def __init__(
         self, sender: Sender, block_key: bytes, stored: Iterable[tuple[SentPack, bytes]], *, is_tree: bool
@@ -99,7 +104,7 @@ class Packer:
         self._pending_bytes = 0
 
     def put(self, batch: list[bytes]) -> bytes:
-        """Returns their ids, joined."""
+        """Make these blocks part of the snapshot. Returns their ids, joined."""
         ids = blocks.block_ids(self.block_key, batch)
         for block_id, block in zip(blocks.each_id(ids), batch, strict=True):
             if (number := self._index.get(block_id)) is not None:
@@ -113,7 +118,7 @@ class Packer:
         return blocks.fold(ids, len(data), blocks.FILE_BLOCK_BYTES, self.put)
 
     def reuse(self, ids: bytes) -> bool:
-        """Lean on a file's blocks without reading it. False if any of them is not stored."""
+        """Make stored blocks part of the snapshot without reading their file. False if any of them is not stored."""
         numbers = []
         for block_id in blocks.each_id(ids):
             if (number := self._index.get(block_id)) is not None:

@@ -47,6 +47,8 @@ _CLOCK_TICK_NS = 20_000_000
 
 @dataclass
 class _Folder:
+    """A folder that is being scanned. `known` is its hint from the last run, and `learned` the one for the next."""
+
     path: bytes
     descriptor: int
     is_in_repository: bool
@@ -64,6 +66,8 @@ class _Folder:
 
 
 class Scan:
+    """Walks the places of a state, stores each file and folder, and notes what it could not save."""
+
     def __init__(
         self,
         census: Census,
@@ -97,7 +101,7 @@ class Scan:
         self._database: tuple[BegunDatabase, _Folder] | None = None
 
     def run(self) -> Entry | None:
-        """The entry of the root, or None if it is not there."""
+        """Scan everything. Returns the entry of the root, or None if the root is not there."""
         with explained(f"read the root {self._places.root}"):
             try:
                 return self._folder(b"", b"", bytes(self._places.root), None)
@@ -109,14 +113,13 @@ class Scan:
                     self._database[0].copying.close()
 
     def may_have_missed_a_move(self) -> bool:
-        """What moves from a folder that is yet to be read into one that is done would be saved under neither name."""
+        """Whether something moved into a folder that was already read. It would be saved under neither name."""
         if self._has_lost_a_database:
             return True
         for path, changed_ns in self.folders.items():
             with suppress(OSError):
-                if (folder := self._places.file(path)).stat().st_mtime_ns != changed_ns and any(
-                    self._moved_into(path, folder)
-                ):
+                folder = self._places.file(path)
+                if folder.stat().st_mtime_ns != changed_ns and any(self._moved_into(path, folder)):
                     return True
         return False
 
@@ -287,7 +290,7 @@ class Scan:
         self._add_file(found, folder, self._reader.file_entry(found.name, read))
 
     def _foreign_database(self, found: Found, folder: _Folder) -> None:
-        """One that is encrypted, is another engine's, or has lost its header."""
+        """Save a database that is encrypted, is another engine's, or has lost its header."""
         self._take_sidecars(found, folder)
         saved, held_still = self._reader.as_it_lies(found, folder.descriptor)
         if not held_still:
@@ -305,7 +308,7 @@ class Scan:
                 self._add_file(found, folder, entry)
 
     def _take_sidecars(self, database: Found, folder: _Folder) -> None:
-        """They are not saved on their own. A database that is only named like one is."""
+        """Keep a database's sidecars from being saved as files, unless one is itself a database or a folder."""
         for name in (database.name + suffix for suffix in sqlite_files.SIDECARS):
             file = self._places.file(database.path).with_name(os.fsdecode(name))
             with suppress(OSError):
@@ -323,7 +326,7 @@ class Scan:
                 self._has_lost_a_database |= isinstance(error, FileNotFoundError)
 
     def _read_ahead(self, folder: _Folder, found: Found) -> None:
-        """If it will be read. Closing a file that SQLite has open, under any name, would drop its locks."""
+        """Prefetch a file that will be read. Never one that SQLite may have open: closing it would drop the locks."""
         _, name, status, verdict, opened_as = found
         if verdict is not Treatment.KEEP or isinstance(status, OSError) or not stat.S_ISREG(status.st_mode):
             return

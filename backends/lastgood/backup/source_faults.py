@@ -33,6 +33,8 @@ class SourceFaults(NamedTuple):
 
 
 class SourceJudge:
+    """Decides whether a scanned state is suspect, by the scan's notes and by comparison with earlier snapshots."""
+
     def __init__(self, agent: Agent, census: Census, notes: list[Note], past: Baseline, seq: int) -> None:
         self._agent = agent
         self._census = census
@@ -43,7 +45,7 @@ class SourceJudge:
         self._details: dict[str, str] = {}
 
     def run(self, selection: Selection, settings: str, *, has_root: bool, is_host_rolled_back: bool) -> SourceFaults:
-        """`settings` is the hash of those in force."""
+        """Find every fault. `settings` is the hash of the settings in force."""
 
         def is_left_out(name: PartName, kind: PartKind) -> bool:
             verdict = selection.verdict(name.path, kind in (PartKind.FOLDER, PartKind.REPOSITORY))
@@ -85,14 +87,18 @@ class SourceJudge:
             self._details[fault.key] = text.printable(detail)
 
     def _is_own(self, path: bytes) -> bool:
-        """For a path that may be a file or a folder. One in the agent's own git history counts too."""
+        """Whether a file or folder is the agent's own. One in its own git history counts too."""
         ownership = self._census.ownership
-        is_history = any(is_within(path, one) for one in self._census.repositories if ownership.is_own_repository(one))
+        is_history = any(
+            is_within(path, repository)
+            for repository in self._census.repositories
+            if ownership.is_own_repository(repository)
+        )
         is_folder = os.path.isdir(self._census.places.file(path))
         return is_history or ownership.is_own(path, is_folder=is_folder)
 
     def _missing_places(self) -> Iterator[str]:
-        """Each is a fault when it first goes missing, so one acceptance settles it."""
+        """The ids of needed places that are not there. Each is a fault only at first, so one acceptance settles it."""
         ownership = self._census.ownership
         for note in self._notes:
             part = self._census.ids.peek(note.path)

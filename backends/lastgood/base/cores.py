@@ -1,4 +1,4 @@
-"""How much of this machine is put to work."""
+"""How many threads and processes lastgood may use on this machine."""
 
 import os
 
@@ -13,5 +13,5 @@ def core_count() -> int:
 
 
 def worker_count() -> int:
-    """The processes that open packs."""
+    """How many processes open packs side by side."""
     return min(_MOST_WORKERS, core_count())

@@ -11,11 +11,11 @@ _MOST_RESERVE_BYTES = 256 << 20
 
 
 class NoRoom(OSError):
-    """Nothing has been written yet."""
+    """A write was not begun, because it would leave too little room."""
 
 
 def require(folder: Path, size: int, *, is_avoidable: bool = False) -> None:
-    """Raises NoRoom unless `size` bytes fit with a reserve to spare. What can be done without has to leave more."""
+    """Raise NoRoom unless `size` bytes fit with a reserve to spare. A write that `is_avoidable` must leave more."""
     usage = shutil.disk_usage(folder)
     reserve = min(int(_RESERVE_SHARE * usage.total), _MOST_RESERVE_BYTES)
     if is_avoidable:

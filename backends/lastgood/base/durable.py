@@ -26,7 +26,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def sync_file_system(folder: Path) -> None:
-    """One flush for a whole tree, which is far quicker than one for each file."""
+    """Flush the whole file system that `folder` lies on, which is far quicker than flushing each file of a tree."""
     if sys.platform != "linux":
         os.sync()
         return
@@ -64,6 +64,7 @@ def flushing(folder: Path) -> Iterator[None]:
 
 
 def make_folders(folder: Path, mode: int = 0o700) -> None:
+    """Like `mkdir -p`, and each new folder survives a power cut."""
     if not folder.is_dir():
         make_folders(folder.parent, mode)
         try:
@@ -94,9 +95,10 @@ def write(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -
 
 
 def rewrite(path: Path, data: bytes) -> None:
-    """For a file that nothing else writes. The next try removes the draft that a kill has left."""
+    """Replace the content of a file that nothing else writes, and keep its owner, mode and attributes."""
     draft = path.with_name(f"{TEMPORARY_PREFIX}draft")
     try:
+        # A kill may have left one.
         draft.unlink(missing_ok=True)
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
@@ -106,7 +108,7 @@ def rewrite(path: Path, data: bytes) -> None:
 
 
 def supersede(path: Path, draft: Path) -> None:
-    """`draft` takes the file's place, with its owner, mode and attributes."""
+    """Put `draft` in the place of the file at `path`, with that file's owner, mode and attributes."""
     status = path.stat()
     with open(draft, "rb") as file:
         if os.geteuid() == 0:

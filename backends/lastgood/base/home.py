@@ -7,6 +7,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Home:
+    """lastgood's three folders, and the paths of the files in them."""
+
     config: Path
     state: Path
     cache: Path

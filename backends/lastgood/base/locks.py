@@ -16,6 +16,7 @@ _PATIENCE_SECONDS = 3.0
 
 @contextmanager
 def exclusive(path: Path, activity: str, patience: float = _PATIENCE_SECONDS) -> Iterator[None]:
+    """Hold the lock at `path` for the block. If it stays taken for `patience` seconds, refuse, and name `activity`."""
     with explained(f"take the lock {path}"), rights.own_rights_if_own(path):
         durable.make_folders(path.parent)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

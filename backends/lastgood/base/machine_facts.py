@@ -17,6 +17,7 @@ def user_name() -> str:
 
 
 def describe(root: Path) -> dict[str, str]:
+    """The host, user and root, for a snapshot to record and a restore to compare."""
     # A backup stays root, and a restore that works as the agent's user must not take that for a change.
     login = "root" if rights.is_taken_on() else user_name()
     return {"host": socket.gethostname(), "user": login, "root": printable(bytes(root))}

@@ -11,7 +11,7 @@ def opened_folder(name: bytes | Path, parent: int | None = None) -> AbstractCont
 
 
 def opened_file(name: bytes | Path, parent: int | None = None) -> AbstractContextManager[int]:
-    """A pipe that has taken its place makes nobody wait."""
+    """Open a file for reading, and never through a link. If a pipe has taken its place, this does not wait."""
     return _opened(name, parent, os.O_NONBLOCK)
 
 

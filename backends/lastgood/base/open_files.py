@@ -19,15 +19,15 @@ def identity(status: os.stat_result) -> FileIdentity:
 
 def locks() -> dict[FileIdentity, set[int]]:
     """The processes that hold a lock on each file. Linux shows those of every user, and other systems none."""
-    found: dict[FileIdentity, set[int]] = defaultdict(set)
+    holders: dict[FileIdentity, set[int]] = defaultdict(set)
     with suppress(FileNotFoundError):
         for pid, major, minor, inode in re.findall(r" (-?\d+) (\w+):(\w+):(\d+) ", _LOCK_TABLE.read_text()):
-            found[os.makedev(int(major, 16), int(minor, 16)), int(inode)].add(int(pid))
-    return dict(found)
+            holders[os.makedev(int(major, 16), int(minor, 16)), int(inode)].add(int(pid))
+    return dict(holders)
 
 
 def of_process(pid: int) -> Iterator[str]:
-    """With deleted files, which psutil leaves out. An agent whose root was wiped has only those."""
+    """The paths of a process's open files. Unlike psutil it lists deleted ones: a wiped agent has only those."""
     if not _LOCK_TABLE.exists():
         import psutil
 

@@ -17,6 +17,8 @@ _KEPT_BYTES = 8192
 
 
 class Ended(NamedTuple):
+    """How a program ended, and the start and end of its output."""
+
     #: None if it ran out of time.
     status: int | None
     first_line: str
@@ -40,15 +42,18 @@ def run(
     *,
     as_root: bool = False,
 ) -> Ended:
-    """Where root works for an agent's user, it runs as that user, unless the settings leave it to root.
+    """Run a program for an agent, and kill it with its children after `seconds`.
 
-    Root may also name a `user`.
+    Where root works for an agent's user, the program runs as that user, unless the settings leave it to root. Root may
+    also name another `user`.
     """
     mandate = rights.mandate()
     if as_root or (mandate and any(list(command) == ["/bin/sh", "-c", line] for line in mandate.roots_lines)):
         environment, identity = dict(os.environ), rights.options_as_root()
+    elif user:
+        environment, identity = rights.environment(), rights.options_as(user)
     else:
-        environment, identity = rights.environment(), rights.options_as(user) if user else rights.options_as_agent()
+        environment, identity = rights.environment(), rights.options_as_agent()
     # A file and not a pipe: an agent that this starts may keep it open long after we have gone.
     with tempfile.TemporaryFile() as output:
         try:

@@ -6,7 +6,7 @@ import msgspec
 
 
 class Tick(msgspec.Struct, frozen=True):
-    """`done` and `total` count bytes. A total of 0 means that it is not known."""
+    """One report of progress. `done` and `total` count bytes, and a total of 0 means that it is not known."""
 
     label: str
     done: int = 0
@@ -21,7 +21,7 @@ def silent(tick: Tick) -> None:
 
 
 def counter(progress: Progress, label: str, total: int = 0) -> Callable[[int], None]:
-    """A function that takes each further stretch of bytes."""
+    """Make a function that adds up the bytes it is told of, and reports each new sum to `progress`."""
     done = 0
 
     def advance(byte_count: int) -> None:

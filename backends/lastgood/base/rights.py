@@ -29,6 +29,8 @@ _HARMLESS_VARIABLES = ("LANG", "LANGUAGE", "TZ", "TERM")
 
 @dataclass(frozen=True)
 class User:
+    """A user of this machine, who need not have an account on it."""
+
     uid: int
     #: It counts only for a user who has no account here, such as a container's.
     gid: int
@@ -41,18 +43,18 @@ class User:
 
     @cached_property
     def groups(self) -> list[int]:
-        """The primary one comes first."""
+        """The user's groups, with the primary one first."""
         if self.account is None:
             return [self.gid]
         return list(dict.fromkeys([self.account.pw_gid, *os.getgrouplist(self.account.pw_name, self.account.pw_gid)]))
 
     def __str__(self) -> str:
-        """As the setting `user` takes it."""
+        """The form that the setting `user` takes."""
         return self.account.pw_name if self.account else f"{self.uid}:{self.gid}"
 
     @contextmanager
     def opening_files(self) -> Iterator[None]:
-        """For root. Within the block this thread opens files as the user, and the other threads stay root's."""
+        """Within the block, this thread of root's opens files as the user. The other threads keep root's rights."""
         if sys.platform != "linux":
             raise PermissionError(errno.EACCES, "on this system, only the agent's own user can read its other places")
         # The groups hold for every thread. Root has no use for its own, so they are not changed back.
@@ -97,11 +99,12 @@ _PROCESS = _Process()
 
 
 def is_root() -> bool:
-    """Also while it has taken on another user's rights."""
+    """Whether this process is root's, even if it has taken on another user's rights for now."""
     return _PROCESS.is_taken_on or os.geteuid() == 0
 
 
 def is_taken_on() -> bool:
+    """Whether root has become the agent's user, by `take_on`."""
     return _PROCESS.is_taken_on
 
 
@@ -110,7 +113,7 @@ def mandate() -> Mandate | None:
 
 
 def work_for(new: Mandate | None) -> None:
-    """The process is root afterwards."""
+    """Say whom root works for from now on, if anyone. A process that had taken on a user's rights is root again."""
     if _PROCESS.is_taken_on:
         _become_root()
         _PROCESS.is_taken_on, tempfile.tempdir = False, None
@@ -118,7 +121,7 @@ def work_for(new: Mandate | None) -> None:
 
 
 def take_on(user: User) -> None:
-    """For root. It holds for every thread, until the next `work_for`."""
+    """Make this process of root's the user's, in every thread, until the next `work_for`."""
     if PathFinder in sys.meta_path:
         sys.meta_path[sys.meta_path.index(PathFinder)] = _OwnCodeFinder
     _PROCESS.is_taken_on, tempfile.tempdir = True, None
@@ -138,7 +141,7 @@ def _become_root() -> None:
 
 @contextmanager
 def trying_as(user: User) -> Iterator[None]:
-    """For root, while no other thread is at work: a look at what the user can do."""
+    """Be the user for the length of the block, to see what they can do. Only for root, with no other thread at work."""
     before = _PROCESS.mandate
     try:
         take_on(user)
@@ -148,8 +151,10 @@ def trying_as(user: User) -> Iterator[None]:
 
 
 def variables_of(user: User) -> dict[str, str]:
-    """As a login would set them."""
-    variables = {name: value for name, value in os.environ.items() if name in _HARMLESS_VARIABLES or name[:3] == "LC_"}
+    """The environment that a login would give the user, with none of root's secrets."""
+    variables = {
+        name: value for name, value in os.environ.items() if name in _HARMLESS_VARIABLES or name.startswith("LC_")
+    }
     variables["HOME"] = user.account.pw_dir if user.account else "/"
     if user.account:
         variables |= {"USER": user.account.pw_name, "LOGNAME": user.account.pw_name, "SHELL": user.account.pw_shell}
@@ -164,7 +169,7 @@ def variables_of(user: User) -> dict[str, str]:
 
 
 def environment() -> dict[str, str]:
-    """That of a program which is started for the agent."""
+    """The environment of a program that is started for the agent."""
     return dict(_PROCESS.mandate.variables if _PROCESS.mandate else os.environ)
 
 
@@ -183,7 +188,7 @@ def options_as_root() -> dict[str, Any]:
 
 
 def reading_for_agent() -> AbstractContextManager[None]:
-    """For opening a file of the agent's in a process that has to stay root, as a backup's does for the vault."""
+    """Open files as the agent's user, in a process that must otherwise stay root, as a backup must for its vaults."""
     given = _PROCESS.mandate
     if given and not (given.is_shut_out or _PROCESS.is_taken_on) and sys.platform == "linux":
         return given.user.opening_files()
@@ -192,9 +197,9 @@ def reading_for_agent() -> AbstractContextManager[None]:
 
 @contextmanager
 def own_rights() -> Iterator[None]:
-    """Root's again, for what is not the agent's: lastgood's code and locks, and the table of processes.
+    """Take back root's rights for what is not the agent's: lastgood's code and locks, and the table of processes.
 
-    Never for a path that the agent can lay a link on.
+    Never use it for a path that the agent can lay a link on.
     """
     if not _PROCESS.is_taken_on:
         yield
@@ -218,7 +223,7 @@ def own_rights() -> Iterator[None]:
 
 
 def own_rights_if_own(path: Path) -> AbstractContextManager[None]:
-    """Root's for a file in lastgood's own folder, and the agent's for any other."""
+    """Use root's rights for a file in lastgood's own folder, and the agent's for any other."""
     folder = _PROCESS.mandate.own_folder if _PROCESS.mandate else None
     return own_rights() if folder and path.is_relative_to(folder) else nullcontext()
 
@@ -249,7 +254,7 @@ class _OwnCodeFinder(PathFinder):
 
 
 def set_owner(path: Path | bytes, uid: int, gid: int, folder: int | None = None) -> None:
-    """As far as it is ours to say. Only root gives a file away, and the owner keeps the group of its own files."""
+    """Set a file's owner and group, as far as allowed. Only root gives a file away; an owner can set the group."""
     if os.geteuid() == 0:
         os.chown(path, uid, gid, dir_fd=folder, follow_symlinks=False)
     elif uid == os.geteuid():

@@ -9,8 +9,6 @@ from itertools import groupby
 
 from lastgood.errors import BadSettings
 
-_SHORT_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
-
 
 def printable(text: str | bytes) -> str:
     """Escape whatever a terminal would act on or hide: control characters, bidi overrides, stray bytes."""
@@ -25,10 +23,12 @@ def _escaped(character: str) -> str:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """A number with its noun, such as "1 file" or "2,000 files"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, such as "a, b and 3 more"."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
 
@@ -42,6 +42,7 @@ def size(byte_count: float) -> str:
 
 
 def span(duration: timedelta) -> str:
+    """A length of time in its largest fitting unit, such as "3 hours"."""
     seconds = abs(duration.total_seconds())
     for noun, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * length:
@@ -61,7 +62,9 @@ def parse_size(typed: str) -> int:
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", typed.strip().lower())
     if not match:
         raise BadSettings(f"'{typed}' is not a size.", "Write it like 500MB, 20GB or 1TiB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    number, prefix, is_binary = match.groups()
+    power = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}[prefix]
+    return int(float(number) * (1024 if is_binary else 1000) ** power)
 
 
 def now() -> datetime:
@@ -78,6 +81,7 @@ def stamp(moment: datetime) -> str:
 
 
 def suggestion(typed: str, valid: Iterable[str]) -> str:
+    """A hint for a mistyped word: the nearest valid one, or else all of them."""
     choices = sorted(valid)
     if nearest := difflib.get_close_matches(typed.lower(), choices, n=1, cutoff=0.5):
         return f"Did you mean '{nearest[0]}'?"
@@ -85,13 +89,15 @@ def suggestion(typed: str, valid: Iterable[str]) -> str:
 
 
 def short_age(moment: datetime) -> str:
+    """An age for a narrow column, such as "5m", "3h" or "12d"."""
     seconds = max(0, (now() - moment).total_seconds())
-    return next(
-        f"{seconds // length:.0f}{unit}" for unit, length in _SHORT_UNITS if seconds >= 2 * length or length == 60
-    )
+    for unit, length in (("d", 86400), ("h", 3600)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{seconds // 60:.0f}m"
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """Such as 1-4, 7."""
+    """Ascending numbers with their runs joined, such as "1-4, 7"."""
     runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
     return some([str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs], 8)

@@ -13,12 +13,14 @@ _MAX_RESERVE_SECONDS = 30.0
 
 
 class Budget:
+    """The time that a backup may still take. With None for `seconds` there is no limit."""
+
     def __init__(self, seconds: float | None) -> None:
         self._end = None if seconds is None else time.monotonic() + seconds
 
     @property
     def working_seconds(self) -> float | None:
-        """What is left, less the reserve."""
+        """The seconds that are left for work, after a reserve for ending in good order."""
         if self._end is None:
             return None
         left = self._end - time.monotonic()
@@ -34,7 +36,7 @@ class Budget:
 
     @contextmanager
     def enforced(self, cut: Callable[[], None]) -> Iterator[None]:
-        """For work that is stuck where it cannot look at the clock."""
+        """Call `cut` when the time is up, for work that may be stuck where it cannot look at the clock."""
         if self._end is None:
             yield
             return

@@ -19,6 +19,7 @@ Document = TypeVar("Document", bound=Versioned)
 
 
 def decode(data: bytes, kind: type[Document], what: str, hint: str) -> Document:
+    """Parse a document, and refuse a newer format. `what` names it in an error, and `hint` says what to do then."""
     try:
         require_format(what, msgspec.json.decode(data, type=Versioned).format, FORMAT)
         return msgspec.json.decode(data, type=kind)
@@ -27,6 +28,7 @@ def decode(data: bytes, kind: type[Document], what: str, hint: str) -> Document:
 
 
 def load(path: Path, kind: type[Document], hint: str) -> Document | None:
+    """Read a document from a file. None if there is no such file."""
     with explained(f"read {path}"):
         try:
             data = path.read_bytes()

@@ -16,17 +16,17 @@ _LABEL = b"security.selinux"
 
 
 def read(file: int | Path) -> Attributes:
-    found = []
+    attributes = []
     if sys.platform == "linux":
         with suppress(OSError):
             for name in sorted(map(os.fsencode, os.listxattr(file))):
                 with suppress(OSError):
-                    found.append((name, os.getxattr(file, name)))
-    return tuple(pair for pair in found if pair[0] != _LABEL)
+                    attributes.append((name, os.getxattr(file, name)))
+    return tuple(pair for pair in attributes if pair[0] != _LABEL)
 
 
 def write(file: int | Path, attributes: Attributes) -> list[bytes]:
-    """Returns the names of those that could not be set, or that it would not be safe to set."""
+    """Set a file's attributes. Returns the names of those that could not be set, or would not be safe to set."""
     refused = []
     # Setting an ACL can take away the right to set any other attribute.
     for name, value in sorted(attributes, key=lambda pair: pair[0] == ACCESS_ACL):
@@ -39,7 +39,7 @@ def write(file: int | Path, attributes: Attributes) -> list[bytes]:
 
 
 def drop_acls(file: int | Path) -> None:
-    """For a new file or folder, which has inherited those of the folder that it was made in."""
+    """Remove the ACLs that a new file or folder has inherited from the folder it was made in."""
     if sys.platform == "linux":
         for name in (ACCESS_ACL, _DEFAULT_ACL):
             with suppress(OSError):

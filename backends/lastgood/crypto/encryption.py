@@ -74,10 +74,12 @@ def unseal(data: bytes, identities: Sequence[str]) -> bytes | None:
 
 
 def lock(text: str, passphrase: str) -> str:
+    """Encrypt text with a passphrase, into age's printable form."""
     return cast(bytes, pyrage.passphrase.encrypt(text.encode(), passphrase, armored=True)).decode()
 
 
 def unlock(armored: str, passphrase: str) -> str | None:
+    """The text that `lock` was given, or None if the passphrase is wrong or the text is damaged."""
     try:
         return cast(bytes, pyrage.passphrase.decrypt(armored.encode(), passphrase)).decode()
     except (pyrage.DecryptError, OSError):

@@ -19,6 +19,8 @@ _UNFINISHED = ".lastgood-unfinished"
 
 
 class Extraction(msgspec.Struct, frozen=True, kw_only=True):
+    """What `extract` wrote."""
+
     seq: int
     destination: str
     files: int
@@ -35,7 +37,10 @@ def check_destination(destination: Path) -> None:
 def write_out(
     entries: Sequence[Placed], write: Callable[[TreeWriter], None], destination: Path
 ) -> tuple[Path, list[Finding]]:
-    """Files get their own names only once all are on the disk. Returns the real path, and what `finish` does."""
+    """Fill `destination` with a tree, whose bytes `write` supplies. No file gets its name until all are on disk.
+
+    Returns the real path, and notes on what could not be as it was.
+    """
     destination = destination.resolve()
     existed = destination.exists()
     with explained(f"extract into {destination}"):

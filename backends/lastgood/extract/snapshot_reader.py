@@ -35,6 +35,8 @@ from lastgood.vaults.vault_set import VaultSet
 
 
 class Decryption(NamedTuple):
+    """The keys that open packs and check their blocks. They stay out of tracebacks."""
+
     identities: list[str]
     block_key: bytes
 
@@ -52,6 +54,8 @@ class TreeBlocks:
 
 
 class SnapshotReader:
+    """Lists a snapshot's files, and reads their bytes from whichever vault has them."""
+
     def __init__(
         self,
         copies: VaultSet[VaultReader],
@@ -77,13 +81,14 @@ class SnapshotReader:
             raise malformed("its root is not a folder")
 
     def expect_all(self) -> None:
+        """Say that all of the data will be read, so that the workers can start meanwhile."""
         self._workers.expect(sum(self._needs.data.values()))
 
     def entries(self, paths: Sequence[str] = ()) -> list[Placed]:
-        """Parents first, from the root itself. With `paths`: only those, what they hold, and the folders above."""
+        """Every entry, parents first. With `paths`: only those, what they hold, and the folders above them."""
         wanted = set(map(from_root, paths)) or {b""}
         above = {path[:index] for path in wanted for index, byte in enumerate(path) if byte == ord("/")}
-        found: list[Placed] = []
+        listed: list[Placed] = []
         listings: dict[Content, list[Entry]] = {}
         weights: dict[Content, tuple[int, int]] = {}
 
@@ -100,14 +105,16 @@ class SnapshotReader:
                 raise malformed("a path is too deep")
             if entry.content not in weights:
                 below = [weigh(child, depth + 1) for child in children(entry)]
-                weights[entry.content] = 1 + sum(one[0] for one in below), sum(one[1] for one in below)
+                weights[entry.content] = 1 + sum(count for count, _ in below), sum(count for _, count in below)
             return weights[entry.content]
 
         def visit(path: bytes, entry: Entry, chosen: bool) -> None:
             if path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
                 raise malformed("a path is too long or too deep")
-            found.append(Placed(path, entry))
-            for child in children(entry) if entry.kind is Kind.FOLDER else ():
+            listed.append(Placed(path, entry))
+            if entry.kind is not Kind.FOLDER:
+                return
+            for child in children(entry):
                 child_path = join(path, child.name)
                 if chosen or child_path in wanted or child_path in above:
                     if not chosen and child_path in wanted:
@@ -117,12 +124,12 @@ class SnapshotReader:
         if b"" in wanted:
             _require_bearable(*weigh(self.root.top, 0))
         visit(b"", self.root.top, b"" in wanted)
-        if missing := wanted.difference(placed.path for placed in found):
-            raise self._not_held(min(missing))
-        return found
+        if missing := wanted.difference(placed.path for placed in listed):
+            raise self._no_such_path(min(missing))
+        return listed
 
     def block_ids(self, content: Content) -> bytes:
-        """Joined."""
+        """The ids of the blocks of some content, joined."""
         return blocks.unfold(content, self._tree_block)
 
     def disk_bytes(self, entries: Sequence[Placed]) -> int:
@@ -174,8 +181,8 @@ class SnapshotReader:
         tables |= {name: pack.table for name, pack in self._open_packs([*self._needs.data.keys() - tables.keys()])}
         data = {}
         for name, size in self._needs.data.items():
-            if held := wanted.intersection(packs.ids_in(tables.get(name, b""))):
-                wanted -= held
+            if useful := wanted.intersection(packs.ids_in(tables.get(name, b""))):
+                wanted -= useful
                 data[name] = size
         if wanted:
             raise self._incomplete(text.count(len(wanted), "block"))
@@ -208,14 +215,11 @@ class SnapshotReader:
     def _open_pack(self, name: str) -> packs.Plain:
         # Packs of listings count as small, so this process opens them while the workers are still starting.
         size, (identities, block_key) = self._needs.data.get(name, 0), self.keys
-        first = next(iter(self._copies.to_ask_for(layout.pack(name))), None)
-        file = first.file_of(layout.pack(name)) if first else None
-        if (
-            first
-            and file
-            and (pack := self._workers.ask(size, packs.open_pack_file, name, bytes(file), identities, block_key))
-        ):
-            self._copies.sources.add(first.address)
+        vaults = self._copies.to_ask_for(layout.pack(name))
+        file = vaults[0].file_of(layout.pack(name)) if vaults else None
+        pack = self._workers.ask(size, packs.open_pack_file, name, bytes(file), identities, block_key) if file else None
+        if pack:
+            self._copies.sources.add(vaults[0].address)
             return pack
         sealed = packs.Sealed(name, self._copies.fetch(layout.pack(name)))
         return self._workers.ask(size, packs.open_pack, sealed, identities, block_key)
@@ -255,7 +259,7 @@ class SnapshotReader:
             "Choose another snapshot, or extract only the paths that are not affected.",
         )
 
-    def _not_held(self, path: bytes) -> Refused:
+    def _no_such_path(self, path: bytes) -> Refused:
         for note in self.root.notes:
             if path == note.path or path.startswith(note.path + b"/"):
                 hint = f"The backup left it out ({note.remark})."
@@ -266,5 +270,7 @@ class SnapshotReader:
 
 
 def _require_bearable(entries: int, block_count: int) -> None:
-    if entries > MAX_ENTRIES or block_count > blocks.MAX_BLOCKS:
-        raise malformed(f"it has too many {'entries' if entries > MAX_ENTRIES else 'blocks'}")
+    if entries > MAX_ENTRIES:
+        raise malformed("it has too many entries")
+    if block_count > blocks.MAX_BLOCKS:
+        raise malformed("it has too many blocks")

@@ -21,6 +21,8 @@ from lastgood.format.tree import Entry, Kind, Placed, is_plain_name
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
+    """Some bytes of one file."""
+
     #: An index into the list of entries.
     number: int
     offset: int
@@ -46,6 +48,8 @@ def _hard_links(entries: Sequence[Placed]) -> dict[int, int]:
 
 
 class TreeWriter:
+    """Makes the folders at once. Then call `write` with the pieces in any order, `complete`, and `finish`."""
+
     def __init__(self, folder: Path, entries: Sequence[Placed]) -> None:
         """`folder` must not exist yet."""
         _check_paths(entries)
@@ -96,26 +100,26 @@ class TreeWriter:
         """Set owners, modes, attributes and times, and flush. Returns what could not be as it was."""
         disarmed, refused = self._set_attributes()
         durable.sync_file_system(self.folder)
-        found = []
+        findings = []
         if disarmed:
             message = f"The set-user-id or set-group-id bit was not restored on: {text.some(disarmed)}."
-            found.append(Finding(Level.NOTE, message, "Set it yourself if you trust the file.", "set-id"))
+            findings.append(Finding(Level.NOTE, message, "Set it yourself if you trust the file.", "set-id"))
         if refused:
             message = f"These ACLs or extended attributes were not restored: {text.some(refused)}."
             hint = "This disk takes none, or they grant rights. A file without its ACL is closed to its group."
-            found.append(Finding(Level.NOTE, message, hint, "attributes"))
+            findings.append(Finding(Level.NOTE, message, hint, "attributes"))
         top = self._entries[0].entry
         others = [text.printable(placed.path) for placed in self._entries if placed.entry.uid != top.uid]
         if others and rights.is_taken_on():
             message = f"These belonged to someone else, and come back as the agent's own: {text.some(others)}."
-            found.append(Finding(Level.NOTE, message, "Give them back with chown, if that matters.", "owners"))
-        return found
+            findings.append(Finding(Level.NOTE, message, "Give them back with chown, if that matters.", "owners"))
+        return findings
 
     def _set_attributes(self) -> tuple[list[str], list[str]]:
         disarmed, refused, is_root = [], [], rights.is_root()
         with opened_folder(self.folder) as top:
             is_done = {*_hard_links(self._entries), *(n for n, finished in enumerate(self._is_finished) if finished)}
-            for placed in reversed([one for number, one in enumerate(self._entries) if number not in is_done]):
+            for placed in reversed([placed for number, placed in enumerate(self._entries) if number not in is_done]):
                 entry, path = placed.entry, placed.path or b"."
                 if not placed.path or (entry.uid, entry.gid) != self._made_as:
                     rights.set_owner(path, entry.uid, entry.gid, top)
@@ -124,10 +128,11 @@ class TreeWriter:
                     mode = _disarmed(entry) if is_root else entry.mode
                     if mode != entry.mode:
                         disarmed.append(text.printable(placed.path))
-                    for name in _write_attributes(top, path, entry) if entry.attributes else ():
+                    for name in _write_attributes(top, path, entry):
                         refused.append(f"{text.printable(name)} on {text.printable(path)}")
                         # Under an ACL the group's bits are its mask, and would open the file to the whole group.
-                        mode &= ~stat.S_IRWXG if name == xattrs.ACCESS_ACL else mode
+                        if name == xattrs.ACCESS_ACL:
+                            mode &= ~stat.S_IRWXG
                     os.chmod(path, mode, dir_fd=top)
         return disarmed, refused
 
@@ -160,6 +165,8 @@ class TreeWriter:
 
 
 def _write_attributes(top: int, path: bytes, entry: Entry) -> list[bytes]:
+    if not entry.attributes:
+        return []
     with opened_file(path, top) as descriptor:
         return xattrs.write(descriptor, entry.attributes)
 

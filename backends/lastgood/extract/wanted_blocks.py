@@ -15,15 +15,18 @@ from lastgood.format.tree import Placed
 
 
 class _Stretch(msgspec.Struct, gc=False):
-    """Blocks that follow each other both in a pack and among the places."""
+    """Blocks that follow each other both in a pack and among the positions."""
 
-    place: int
+    position: int
     row: int
     count: int
 
 
 class WantedBlocks:
-    """A place is the number of a block among those of all the files, end to end."""
+    """Tells where each block of an opened pack must be written, and which files still lack a block.
+
+    A "position" is the number of a block among those of all the files, laid end to end.
+    """
 
     def __init__(
         self, entries: Sequence[Placed], get_list: Callable[[bytes], bytes], only: Mapping[int, bytes] | None = None
@@ -31,7 +34,7 @@ class WantedBlocks:
         """`only` gives the files that are wanted, by number, each with its block ids. An id of zeros is not."""
         self.total_bytes = 0
         self._entries = entries
-        #: For each file with bytes: its number among the entries, and its first place.
+        #: For each file with bytes: its number among the entries, and its first position.
         self._files, self._starts = array("i"), array("i", [0])
         ids = bytearray()
         for number in first_of_each_link_group(entries) if only is None else only:
@@ -40,22 +43,23 @@ class WantedBlocks:
                 ids += blocks.unfold(content, get_list) if only is None else only[number]
                 self._files.append(number)
                 self._starts.append(len(ids) // ID_BYTES)
-        self._places = BlockIndex(ids)
-        #: Only a block's first place waits. Its repeats are filled along with that.
-        self._is_waiting = self._places.is_first.copy()
-        if (hole := self._places.get(ZERO_ID)) is not None:
+        self._positions = BlockIndex(ids)
+        #: Only a block's first position waits. Its repeats are filled along with that.
+        self._is_waiting = self._positions.is_first.copy()
+        if (hole := self._positions.get(ZERO_ID)) is not None:
             self._is_waiting[hole] = False
 
     def is_in(self, table: bytes) -> bool:
-        return any(self._places.get(block_id) is not None for block_id in packs.ids_in(table))
+        """Whether the pack with this table holds any block of the files."""
+        return any(self._positions.get(block_id) is not None for block_id in packs.ids_in(table))
 
     def incomplete_paths(self) -> list[bytes]:
         if True not in self._is_waiting:
             return []
         is_lacking = self._is_waiting.copy()
-        for first, repeats in self._places.repeats.items():
-            for place in repeats:
-                is_lacking[place] = is_lacking[first]
+        for first, repeats in self._positions.repeats.items():
+            for position in repeats:
+                is_lacking[position] = is_lacking[first]
         spans = zip(self._files, pairwise(self._starts), strict=True)
         return [self._entries[number].path for number, span in spans if is_lacking.count(True, *span)]
 
@@ -74,43 +78,30 @@ class WantedBlocks:
         yield pieces
 
     def _claim(self, table: bytes) -> list[_Stretch]:
-        """The first places of the blocks that are waited for. They wait no longer."""
+        """The first positions of the blocks that are waited for. They wait no longer."""
         claimed: list[_Stretch] = []
-        ids, row = b"".join(packs.ids_in(table)), 0
-        while block_id := ids[row * ID_BYTES : (row + 1) * ID_BYTES]:
-            if (place := self._places.get(block_id)) is None or not self._is_waiting[place]:
-                row += 1
+        for row, block_id in enumerate(packs.ids_in(table)):
+            if (position := self._positions.get(block_id)) is None or not self._is_waiting[position]:
                 continue
-            count = self._length_of_stretch(ids, row, place)
-            self._is_waiting[place : place + count] = bytes(count)
-            claimed.append(_Stretch(place, row, count))
-            row += count
+            self._is_waiting[position] = False
+            if claimed and (last := claimed[-1]).position + last.count == position and last.row + last.count == row:
+                last.count += 1
+            else:
+                claimed.append(_Stretch(position, row, 1))
         return claimed
 
-    def _length_of_stretch(self, ids: bytes, row: int, place: int) -> int:
-        """Most blocks lie in a pack as they do in the files, so they are compared in steps that double."""
-        count = step = 1
-        while step:
-            in_pack, in_files, length = (row + count) * ID_BYTES, (place + count) * ID_BYTES, step * ID_BYTES
-            all_wait = self._is_waiting.count(True, place + count, place + count + step) == step
-            if all_wait and ids[in_pack : in_pack + length] == self._places.ids[in_files : in_files + length]:
-                count, step = count + step, 2 * step
-            else:
-                step //= 2
-        return count
-
     def _repeats_of(self, claimed: list[_Stretch]) -> Iterator[_Stretch]:
-        repeats = self._places.repeats
-        for stretch in claimed if repeats else ():
-            for first in filter(repeats.__contains__, range(stretch.place, stretch.place + stretch.count)):
-                for place in repeats[first]:
-                    yield _Stretch(place, stretch.row + first - stretch.place, 1)
+        repeats = self._positions.repeats
+        for stretch in claimed:
+            for first in filter(repeats.__contains__, range(stretch.position, stretch.position + stretch.count)):
+                for position in repeats[first]:
+                    yield _Stretch(position, stretch.row + first - stretch.position, 1)
 
     def _by_file(self, stretch: _Stretch, edges: list[int], data: memoryview) -> Iterator[Piece]:
         """`edges` are where the pack's blocks start, and where the last one ends."""
         row, last_row = stretch.row, stretch.row + stretch.count
-        file = bisect_right(self._starts, stretch.place) - 1
-        passed = stretch.place - self._starts[file]
+        file = bisect_right(self._starts, stretch.position) - 1
+        passed = stretch.position - self._starts[file]
         while row < last_row:
             content = self._entries[number := self._files[file]].entry.content
             offset, start = passed * content.block_size, edges[row]

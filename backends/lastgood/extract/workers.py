@@ -1,4 +1,4 @@
-"""Processes that open packs, started when first needed. Checking each block takes the GIL, so threads would not do."""
+"""Processes that open packs, started when first needed. pyrage holds the GIL, so threads would not do."""
 
 import queue
 from collections import deque
@@ -14,7 +14,7 @@ from lastgood.hosts.local_host import LocalHost
 from lastgood.hosts.operations import P, Query, R, Session
 
 Item = TypeVar("Item")
-#: For one pack, and for all of a run's packs together.
+#: A smaller pack is not sent to a worker, and none is started until the packs add up to the second figure.
 _WORTH_A_MESSAGE_BYTES = 512 << 10
 _WORTH_A_PROCESS_BYTES = 16 << 20
 #: With one for each worker, these are the packs in flight, which is what bounds memory.
@@ -22,6 +22,8 @@ _ON_THEIR_WAY = 2
 
 
 class Workers:
+    """A few worker processes, and the threads that keep them fed."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._asked_bytes = 0
@@ -41,7 +43,7 @@ class Workers:
             return worker.ask(query, *args, **kwargs)
 
     def expect(self, size: int) -> None:
-        """That much is about to come, so the processes can start while the caller gets ready."""
+        """Say that `size` bytes are about to come, so that the processes can start while the caller gets ready."""
 
         def start() -> None:
             with self._process():

@@ -1,4 +1,4 @@
-"""Block ids, numbered in order, in a fifth of the memory that a dict would take."""
+"""A table from block ids to their numbers. It takes a fifth of the memory of a dict, which counts for large states."""
 
 from array import array
 from collections import defaultdict
@@ -25,7 +25,7 @@ class BlockIndex:
         return len(self.ids) // ID_BYTES
 
     def get(self, block_id: bytes) -> int | None:
-        """Its first number. Most ids are asked for in the order they have here, so the next one is tried first."""
+        """The first number of a block. Ids are mostly asked for in their order here, so the next one is tried first."""
         number = self._after_last_found
         is_next = self.ids.startswith(block_id, number * ID_BYTES) and self.is_first[number]
         if not is_next and (number := self._slots[self._slot_of(block_id)]) == _FREE:
@@ -34,7 +34,7 @@ class BlockIndex:
         return number
 
     def add(self, block_id: bytes) -> None:
-        """One that is not there yet."""
+        """Give the next number to an id that is not in the table yet."""
         self._slots[self._slot_of(block_id)] = count = len(self)
         self.ids += block_id
         self.is_first.append(True)
@@ -42,7 +42,7 @@ class BlockIndex:
             self._make_room(4)
 
     def _slot_of(self, block_id: bytes) -> int:
-        """The one that holds it, or else the one that would."""
+        """The slot that holds the id, or else the free one that would."""
         slot = hash(block_id) % len(self._slots)
         while (number := self._slots[slot]) != _FREE and not self.ids.startswith(block_id, number * ID_BYTES):
             # Below zero, it goes on from the end.

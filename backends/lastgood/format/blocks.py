@@ -24,7 +24,10 @@ _ID = struct.Struct(f"{ID_BYTES}s")
 
 
 class Content(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """`id` is that of the only block, or of the top list of a tree whose depth follows from the size."""
+    """A reference to some bytes in a snapshot, such as a file's.
+
+    `id` is that of the only block, or of the top list in a tree of id lists, whose depth follows from the size.
+    """
 
     size: Annotated[int, msgspec.Meta(ge=0)]
     block_size: Annotated[int, msgspec.Meta(ge=512, le=FILE_BLOCK_BYTES)]
@@ -41,7 +44,7 @@ Put = Callable[[list[bytes]], bytes]
 
 
 def block_ids(key: bytes, blocks: Iterable[bytes | memoryview]) -> bytes:
-    """Joined. They share one hasher, since making one costs a quarter of what hashing a page does."""
+    """The ids of some blocks, joined. They share a hasher, since making one costs a quarter of hashing a page."""
     hasher, ids = blake3(key=key), []
     for block in blocks:
         hasher.reset()
@@ -80,10 +83,11 @@ def unfold(content: Content, get_list: Callable[[bytes], bytes]) -> bytes:
 
 
 def join_blocks(ids: bytes, size: int, block_size: int, get: Callable[[bytes], bytes]) -> bytes:
+    """Put content together from its blocks, which `get` fetches by id."""
     parts = []
-    for start, one_id in zip(range(0, size, block_size), split(ids, ID_BYTES), strict=True):
+    for start, block_id in zip(range(0, size, block_size), split(ids, ID_BYTES), strict=True):
         length = min(block_size, size - start)
-        block = bytes(length) if one_id == ZERO_ID else get(one_id)
+        block = bytes(length) if block_id == ZERO_ID else get(block_id)
         if len(block) != length:
             raise malformed("a block has the wrong length")
         parts.append(block)

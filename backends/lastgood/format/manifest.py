@@ -13,6 +13,8 @@ from lastgood.format.records import Count, Digest, Header
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
+    """The figures of one snapshot."""
+
     files: Count = 0
     databases: Count = 0
     rows: Count = 0
@@ -23,6 +25,8 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Manifest(Header, frozen=True, kw_only=True):
+    """The signed record of one snapshot, which leads to its packs and its files."""
+
     KIND = "snapshot"
     kind: str = KIND
 
@@ -51,6 +55,7 @@ class Manifest(Header, frozen=True, kw_only=True):
     directory: Content
 
     def inventory(self) -> Inventory:
+        """The measures of the snapshot's parts. Empty if they cannot be read."""
         try:
             if self.format == 1:
                 return format1_measures.converted(self.measures)

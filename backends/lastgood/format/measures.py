@@ -54,6 +54,8 @@ class Shape(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Measure(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """How much one part holds, in figures that can be compared from one snapshot to the next."""
+
     kind: PartKind
     #: Its rows, files, commits, entries or values.
     count: Count = 0
@@ -88,6 +90,8 @@ def each_hash(joined: str) -> set[str]:
 
 
 class Inventory(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The measures of all the agent's own parts in one state, by part id."""
+
     parts: dict[str, Measure] = {}
     #: Bystanders' files too, so that a folder which has moved can be told from one that has gone.
     all_files: Count = 0
@@ -125,8 +129,14 @@ class Reason(StrEnum):
 #: These are about one backup, and leave it blind to some parts. All others are losses, which stand until they are
 #: undone or accepted.
 ABOUT_ONE_BACKUP = (
-    *(Reason.NO_ROOT, Reason.EMPTY_ROOT, Reason.REQUIRED, Reason.CORRUPT),
-    *(Reason.LOCKED, Reason.NO_HEADER, Reason.INCOMPLETE, Reason.RESTORING),
+    Reason.NO_ROOT,
+    Reason.EMPTY_ROOT,
+    Reason.REQUIRED,
+    Reason.CORRUPT,
+    Reason.LOCKED,
+    Reason.NO_HEADER,
+    Reason.INCOMPLETE,
+    Reason.RESTORING,
 )
 #: These say that a part could not be read, and nothing of what it holds.
 NOT_DAMAGE = (Reason.LOCKED, Reason.INCOMPLETE, Reason.RESTORING)
@@ -137,6 +147,8 @@ BEYOND_ACCEPTANCE = (Reason.NO_ROOT, Reason.CORRUPT, Reason.NO_HEADER, Reason.RE
 
 
 class Fault(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One reason why a snapshot is suspect, and the part that it concerns."""
+
     part: str
     reason: Reason
     #: The snapshot that first had it. Later ones repeat it unchanged, so one acceptance covers them all.
@@ -156,6 +168,8 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class PartName(NamedTuple):
+    """A part's name in the clear."""
+
     #: From the root. The root's own is empty.
     path: bytes
     #: A table, or TABLE.COLUMN.
@@ -173,22 +187,23 @@ class PartIds:
         self._key = blake3(block_key, derive_key_context="lastgood 1 measures").digest()
 
     def peek(self, path: bytes, within: str = "") -> str:
-        """Without remembering the name."""
+        """The id of a part, without remembering its name."""
         return self.hash(path + b"\0" + within.encode(), 16)
 
     def of(self, path: bytes, within: str = "") -> str:
+        """The id of a part. Its name is remembered."""
         self.names[part := self.peek(path, within)] = PartName(path, within)
         return part
 
     def learn(self, entries: Iterable[Placed]) -> None:
-        """The name of each part that a snapshot with these entries may have."""
+        """Remember the name of each part that a snapshot with these entries may have."""
         for placed in entries:
             self.of(placed.path)
-            facts = placed.entry.database
-            for table in (*facts.rows, *facts.searchable) if facts else ():
-                self.of(placed.path, table)
-                for column in facts.columns.get(table, ()) if facts else ():
-                    self.of(placed.path, f"{table}.{column}")
+            if facts := placed.entry.database:
+                for table in (*facts.rows, *facts.searchable):
+                    self.of(placed.path, table)
+                    for column in facts.columns.get(table, ()):
+                        self.of(placed.path, f"{table}.{column}")
 
     def hash(self, data: bytes, digits: int = SAMPLE_DIGITS) -> str:
         return blake3(data, key=self._key).hexdigest(digits // 2)

@@ -30,12 +30,16 @@ _LENGTH_OF_ROW = struct.Struct(f">{ID_BYTES}xI")
 
 
 class Plain(msgspec.Struct, array_like=True):
+    """An opened pack."""
+
     #: One `ROW` for each block.
     table: bytes
     blocks: memoryview
 
 
 class Sealed(msgspec.Struct, array_like=True):
+    """A pack as it lies in a vault, with the digest that it is named by."""
+
     name: str
     data: bytes
 
@@ -55,13 +59,13 @@ def lengths_in(table: bytes) -> Iterator[int]:
 def rows_of(table: bytes) -> Iterator[tuple[bytes, int, int]]:
     """Each block's id, start and length."""
     start = 0
-    for one_id, length in ROW.iter_unpack(table):
-        yield one_id, start, length
+    for block_id, length in ROW.iter_unpack(table):
+        yield block_id, start, length
         start += length
 
 
 def seal(table: bytes, blocks: list[bytes], recipients: list[str]) -> Sealed:
-    """Empties `blocks`, and keeps no stage longer than it must: several packs are sealed at once."""
+    """Compress and encrypt blocks into a pack. It empties `blocks` to free them, as several are sealed at once."""
     data = b"".join((_HEADER.pack(_MAGIC, FORMAT, len(blocks)), table, *blocks))
     blocks.clear()
     data = zstandard.compress(data, _ZSTD_LEVEL)

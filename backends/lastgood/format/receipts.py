@@ -13,6 +13,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
 
 
 class FaultsAccepted(Event, frozen=True, kw_only=True, tag="faults accepted"):
+    """An operator knows of some damage to the ledger or the vaults, and has decided to live with it."""
+
     #: The codes of the findings.
     codes: tuple[str, ...]
     #: A snapshot on the branch of a forked chain that goes on.
@@ -20,6 +22,8 @@ class FaultsAccepted(Event, frozen=True, kw_only=True, tag="faults accepted"):
 
 
 class SnapshotAccepted(Event, frozen=True, kw_only=True, tag="snapshot accepted"):
+    """An operator says that the losses in a suspect snapshot were meant."""
+
     snapshot: Digest
     #: The keys of the faults that are accepted, in whichever snapshot they stand. A record of format 1 lists none.
     faults: tuple[str, ...] = ()
@@ -40,18 +44,24 @@ class Rejected(Event, frozen=True, kw_only=True, tag="rejected"):
 
 
 class Hold(Event, frozen=True, kw_only=True, tag="hold"):
+    """A snapshot was pinned by `lastgood hold`, so that it does not expire, or was released."""
+
     snapshot: Digest
     held: bool
-    #: The hold ends by itself once a snapshot after this one is proven.
+    #: The pin ends by itself once a snapshot after this one is proven.
     until_proven_after: Count | None = None
 
 
 class Repair(Event, frozen=True, kw_only=True, tag="repair"):
+    """Snapshots that lacked packs were pointed at other packs that hold the same blocks."""
+
     #: For each snapshot, the pack list that replaces the one in its record.
     lists: dict[Digest, Digest]
 
 
 class KitUsed(Event, frozen=True, kw_only=True, tag="kit"):
+    """The recovery kit was written or tried."""
+
     #: It opened a snapshot.
     tried: bool
     #: A hash of the settings that it holds.
@@ -92,6 +102,8 @@ class Check(msgspec.Struct, frozen=True):
 
 
 class Drill(Event, frozen=True, kw_only=True, tag="drill"):
+    """The result of a drill."""
+
     snapshot: Digest
     seq: Count
     #: Those that it read from.
@@ -140,6 +152,8 @@ class Override(Event, frozen=True, kw_only=True, tag="override"):
 
 
 class Confirmed(Event, frozen=True, kw_only=True, tag="confirmed"):
+    """The briefing was confirmed, which opens the gate."""
+
     briefing: str
     #: "agent", or "operator" for one who signed in its place.
     by: str
@@ -153,6 +167,8 @@ class Rehearsal(Event, frozen=True, kw_only=True, tag="rehearsal"):
 
 
 class Answer(msgspec.Struct, frozen=True):
+    """One question of the weekly review, as it was answered."""
+
     question: str
     #: By the evidence, and by the reviewer.
     suggested: str
@@ -161,7 +177,7 @@ class Answer(msgspec.Struct, frozen=True):
     note: str
 
     def __str__(self) -> str:
-        against = f", though the evidence says {self.suggested}" * (self.answer != self.suggested)
+        against = "" if self.answer == self.suggested else f", though the evidence says {self.suggested}"
         return f"{self.question} {self.answer.capitalize()}{against}. {self.evidence} {self.note}".rstrip()
 
 
@@ -192,6 +208,8 @@ KnownEvent = (
 
 
 class Receipt(Header, frozen=True, kw_only=True):
+    """A signed record of one event, in the log of the operator who signed it."""
+
     KIND = "receipt"
     kind: str = KIND
 
@@ -203,7 +221,7 @@ class Receipt(Header, frozen=True, kw_only=True):
     log_end: str = ""
 
     def known_event(self) -> KnownEvent | None:
-        """A later release may add kinds of event. One that an older release must heed raises the format."""
+        """The event, or None for a kind that a later release added. One that must be heeded raises the format."""
         try:
             event: KnownEvent = msgspec.json.decode(self.event, type=KnownEvent)
         except msgspec.DecodeError:

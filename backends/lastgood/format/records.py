@@ -36,7 +36,7 @@ Record = TypeVar("Record", bound=Header)
 
 
 class Invalid(Exception):
-    """The message completes the words "The record"."""
+    """A record fails a check. The message completes the words "The record"."""
 
 
 def sign(record: Header, secret: bytes) -> bytes:
@@ -45,6 +45,7 @@ def sign(record: Header, secret: bytes) -> bytes:
 
 
 def open_record(data: bytes, kind: type[Record], agent: str, seq: int, trusts: Callable[[str], bool]) -> Record:
+    """Check a record's signature and its place in the log, and parse it. `trusts` is asked about its signer."""
     body, _, rest = data.partition(b"\n")
     try:
         header = msgspec.json.decode(body, type=Header)

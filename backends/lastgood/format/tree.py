@@ -39,6 +39,8 @@ _WITH_BYTES = (Kind.FILE, Kind.DATABASE)
 
 
 class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """What the backup found in a database, for a drill and later backups to compare with."""
+
     #: For each ordinary table. Search indexes are derived data, and are not counted.
     rows: dict[str, int]
     #: A hash of the table definitions, since a column can be added while the version stays.
@@ -60,6 +62,8 @@ class DatabaseFacts(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One file, database, folder or link, as its folder's listing has it."""
+
     name: bytes
     kind: Kind
     mode: Annotated[int, msgspec.Meta(ge=0, le=0o7777)]
@@ -80,6 +84,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
 
 
 class Remark(StrEnum):
+    """What a backup has to say about a path that it left out, or could not save as usual."""
+
     CREDENTIAL = "credential"
     EXCLUDED = "excluded"
     SPECIAL = "special"
@@ -142,6 +148,8 @@ class Place(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Root(versioned_json.Versioned, frozen=True, kw_only=True):
+    """The top document of a snapshot."""
+
     top: Entry
     notes: tuple[Note, ...]
     #: What the agent takes for granted: host, user and so on.
@@ -154,6 +162,8 @@ class Root(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 class Directory(versioned_json.Versioned, frozen=True, kw_only=True):
+    """Which blocks each pack holds, so that a reader can skip the packs that it does not need."""
+
     #: The table of each data pack, by the pack's name.
     tables: dict[str, Content]
 
@@ -174,7 +184,7 @@ def is_plain_name(name: bytes) -> bool:
 
 
 def decoded_listing(data: bytes) -> list[Entry]:
-    """Raises ValueError for one that cannot be used."""
+    """Parse a folder's listing. Raises ValueError if it is malformed or unsafe."""
     try:
         children = msgspec.json.decode(data or b"[]", type=list[Entry])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -186,7 +196,7 @@ def decoded_listing(data: bytes) -> list[Entry]:
 
 
 def encoded_listing(path: bytes, entries: list[Entry]) -> bytes:
-    """It is read back at once, so that no backup stores a tree that a reader would refuse."""
+    """Encode a folder's listing. It is read back at once, so that no backup stores what a reader would refuse."""
     data = msgspec.json.encode(sorted(entries, key=lambda entry: entry.name))
     try:
         if len(data) > MAX_DOCUMENT_BYTES:
@@ -216,5 +226,5 @@ def entry_of(
 
 
 def from_root(typed: str) -> bytes:
-    """A path as a person gives it, as a snapshot has it."""
+    """Turn a path as a person types it into the form that a snapshot has."""
     return os.fsencode("/".join(PurePosixPath("/", typed).parts[1:]))

@@ -18,7 +18,7 @@ _MOST_LINKS = 40
 
 
 def user_of(agent: Agent) -> User | None:
-    """None for an agent that is root's own."""
+    """The user whose rights root should work with for this agent. None if the agent is root's own."""
     typed = Path(agent.root).expanduser().absolute()
     root = Path(os.path.realpath(typed))
     if agent.user:
@@ -49,7 +49,7 @@ def user_of(agent: Agent) -> User | None:
 
 
 def user_to_propose(root: Path) -> str | None:
-    """For `init`. The settings then say it, even when the root is gone."""
+    """The value of `user` that `init` offers. The settings then name the user even when the root is gone."""
     owner = _owner_of(root)
     return str(owner) if owner and owner.uid and rights.is_root() else None
 
@@ -70,7 +70,7 @@ def is_shut_out(user: User, root: Path) -> bool:
 
 
 def is_vacant(root: Path) -> bool:
-    """An empty folder of root's, such as Docker makes where the source of a mount is missing."""
+    """Whether this is an empty folder of root's, such as Docker makes where the source of a mount is missing."""
     owner = _owner_of(root)
     return owner is not None and owner.uid == 0 and root.is_dir() and set(os.listdir(root)) <= {"lost+found"}
 
@@ -83,7 +83,8 @@ def _named(name: str, root: Path) -> User:
     uid, _, gid = name.partition(":")
     if uid.isdigit():
         owner = _owner_of(root)
-        return User(int(uid), int(gid) if gid else owner.gid if owner and owner.uid == int(uid) else int(uid))
+        usual_gid = owner.gid if owner and owner.uid == int(uid) else int(uid)
+        return User(int(uid), int(gid) if gid else usual_gid)
     try:
         account = pwd.getpwnam(name)
     except KeyError:

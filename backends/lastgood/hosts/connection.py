@@ -1,4 +1,4 @@
-"""The calling side of the wire."""
+"""Calling operations in a serving process, one at a time, each with a deadline."""
 
 import threading
 import time
@@ -25,6 +25,8 @@ class NotStarted(Exception):
 
 
 class ReadOnlyConnection:
+    """A connection that can only ask queries. After one call has failed on the link, so do all later ones."""
+
     def __init__(self, stream: wire.Stream, place: str, progress: Progress = silent, *, is_vault: bool = False) -> None:
         self.place = place
         self._is_vault = is_vault
@@ -46,6 +48,7 @@ class ReadOnlyConnection:
         return self._broken is not None
 
     def cut(self) -> None:
+        """End the connection at once, from any thread."""
         self._stream.cut()
 
     def close(self) -> None:
@@ -126,5 +129,7 @@ class ReadOnlyConnection:
 
 
 class Connection(ReadOnlyConnection):
+    """A connection that can also run commands."""
+
     def run(self, command: Command[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._call(command, command.arguments(*args, **kwargs))

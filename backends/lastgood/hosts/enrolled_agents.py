@@ -19,6 +19,8 @@ _ENROL_AGAIN = "Enrol this host again from the operator's machine: lastgood enro
 
 
 class Enrolment(versioned_json.Versioned, frozen=True, kw_only=True):
+    """What a host needs in order to back up one agent."""
+
     agent: Agent
     signing_secret: bytes
     block_key: bytes
@@ -56,7 +58,7 @@ def names(home: Home) -> list[str]:
 
 
 def follow(home: Home, agent: Agent) -> Enrolment:
-    """The enrolment, brought up to date with the operator's settings, which scheduled backups then use too."""
+    """Update an agent's enrolment with the operator's settings, which scheduled backups then use too, and return it."""
     enrolment = find(home, agent.name)
     if enrolment is None or enrolment.agent.owner != agent.owner:
         raise WrongKey(
@@ -70,7 +72,7 @@ def follow(home: Home, agent: Agent) -> Enrolment:
 
 
 def settings_hash(agent: Agent) -> str:
-    """Of the settings that say what a backup saves, where to, and how it judges that."""
+    """A hash of the settings that say what a backup saves, where to, and how it judges that."""
     names = (*Knowledge.__struct_fields__, "root", "vaults", "places", "ignore_places", "suspect")
     return hashlib.sha256(msgspec.json.encode([getattr(agent, name) for name in names])).hexdigest()[:16]
 
@@ -93,7 +95,7 @@ def surroundings(session: Session, name: str, root: str, vault_paths: list[str])
 
 @command("enrolment.enrol", MINUTE)
 def enrol(session: Session, agent: Agent, block_key: bytes) -> HostIdentity:
-    """The signing key is made here, and never leaves."""
+    """Set this host up to back up an agent. Its signing key is made here, and never leaves."""
     secret = signing.new_secret()
     enrolment = Enrolment(agent=_as_host_sees(agent), signing_secret=secret, block_key=block_key)
     versioned_json.save(_file_of(session.home, agent.name), enrolment)
@@ -102,7 +104,7 @@ def enrol(session: Session, agent: Agent, block_key: bytes) -> HostIdentity:
 
 @command("enrolment.adopt_routes", 5 * MINUTE)
 def adopt_routes(session: Session, routes: dict[str, Route]) -> None:
-    """A new host has never heard of the vaults. If this fails, its first backup names the one that it cannot reach."""
+    """Teach a new host how to reach the vaults. If that fails, its first backup names the one it cannot reach."""
     ssh_routes.adopt(routes)
 
 

@@ -57,7 +57,7 @@ class Host(ABC):
 
 
 class NoHost(Host):
-    """That of an agent which is followed by its vault alone."""
+    """Stands in for the host of an agent that this machine follows by its vault alone."""
 
     place = "no host"
 
@@ -72,7 +72,7 @@ class NoHost(Host):
 
 
 def open_host(home: Home, destination: str | None, program: str) -> Host:
-    """Nothing is reached until the first connection."""
+    """The host at an SSH destination, or this machine for None. Nothing is reached until the first connection."""
     if destination is None:
         from lastgood.hosts.local_host import LocalHost
 

@@ -23,6 +23,8 @@ class HostKey:
 
 
 class UnknownHostKey(Refused):
+    """No known_hosts file lists the host. Once a person has checked its key, `accept` adds it."""
+
     def __init__(self, config: SshConfig, key: HostKey) -> None:
         super().__init__(
             f"The host {config.destination} ({config.known_as}) is not known. It shows the {key.kind} key "
@@ -38,7 +40,7 @@ class UnknownHostKey(Refused):
 
 
 def add(config: SshConfig, keys: Sequence[HostKey]) -> Path:
-    """Returns the known_hosts file that now lists them."""
+    """Trust these keys for a host from now on. Returns the known_hosts file that now lists them."""
     file = config.known_hosts_files[0]
     lines = "".join(f"{config.known_as} {key.kind} {key.blob}\n" for key in keys)
     with explained(f"add the host key to {file}"):
@@ -51,6 +53,8 @@ def add(config: SshConfig, keys: Sequence[HostKey]) -> Path:
 
 
 class KnownKeys:
+    """The keys that the known_hosts files list for one host."""
+
     def __init__(self, config: SshConfig) -> None:
         self._config = config
         self._trusted: dict[HostKey, Path] = {}

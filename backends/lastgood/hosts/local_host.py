@@ -32,6 +32,8 @@ class LocalHost(Host):
 
 
 class ProcessStream:
+    """A `wire.Stream` to a child process."""
+
     def __init__(self, command_line: list[str]) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:

@@ -90,6 +90,8 @@ class Session:
 
 
 class Operation(Generic[P, R]):
+    """A function that can be called over a connection. `deadline` is the most seconds that the caller waits."""
+
     def __init__(self, name: str, deadline: float, function: Callable[Concatenate[Session, P], R]) -> None:
         self.name = name
         self.deadline = deadline
@@ -130,6 +132,7 @@ def command(name: str, deadline: float) -> Callable[[Callable[Concatenate[Sessio
 
 
 def find(name: str) -> Operation[..., Any] | None:
+    """The operation of that name, once its module has been imported."""
     if module := _MODULES.get(name.partition(".")[0]):
         importlib.import_module(module)
     return _DEFINED.get(name)

@@ -1,4 +1,4 @@
-"""The serving side of the wire, on standard input and output."""
+"""Answering the requests of another lastgood process, on standard input and output."""
 
 import os
 import threading
@@ -59,6 +59,7 @@ class Server:
     def _answer_until_the_end(self) -> None:
         while True:
             try:
+                # In a list, so that `_answer` can be handed the only reference, and free the message early.
                 inbox = [wire.read_frame(lambda buffer: os.readv(0, [buffer]), self._request_limit)]
             except (EOFError, ConnectionError):
                 return

@@ -40,6 +40,7 @@ class SshConfig:
 
 
 def openssh(program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run one of OpenSSH's programs, and capture its output."""
     path = shutil.which(program) or shutil.which(program, path=os.defpath)
     if path is None:
         raise LastgoodError(
@@ -55,7 +56,7 @@ def openssh(program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def resolve(destination: str) -> SshConfig:
-    """`destination` is [user@]host[:port], where host may be an alias."""
+    """Ask `ssh` how it would reach `destination`, which is [user@]host[:port]. The host may be an alias."""
     with_port = re.fullmatch(r"(?:[^@]*@)?(?:\[.*\](?::\d+)?|[^:]*:\d+)", destination)
     result = openssh("ssh", "-G", "-T", *_config_option(), "--", f"ssh://{destination}" if with_port else destination)
     if result.returncode:

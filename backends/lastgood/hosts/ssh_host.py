@@ -20,6 +20,8 @@ _LAUNCHER = 'PATH="$PATH:$HOME/.local/bin"; exec "$@"'
 
 
 class SshHost(Host):
+    """Runs `program` on another machine for each connection. They all share one SSH login."""
+
     def __init__(self, destination: str, program: str, command: Sequence[str] = ("host", "serve")) -> None:
         self.place = destination
         self._command = command
@@ -77,6 +79,8 @@ class SshHost(Host):
 
 
 class ChannelStream:
+    """A `wire.Stream` to a command on an SSH channel."""
+
     def __init__(self, transport: paramiko.Transport, command_line: str) -> None:
         self._transport = transport
         self._channel = transport.open_session(timeout=connection.SILENCE_SECONDS)
@@ -121,7 +125,7 @@ class Watchdog:
     def __init__(self, transport: paramiko.Transport) -> None:
         self._transport = transport
         self._fed = True
-        self._barked = False
+        self._has_fired = False
         self._finished = threading.Event()
 
     def feed(self) -> None:
@@ -133,7 +137,7 @@ class Watchdog:
 
     def __exit__(self, *_: object) -> None:
         self._finished.set()
-        if self._barked:
+        if self._has_fired:
             raise TimeoutError("timed out")
 
     def _watch(self) -> None:
@@ -141,5 +145,5 @@ class Watchdog:
             self._fed = False
             if self._finished.wait(connection.SILENCE_SECONDS):
                 return
-        self._barked = True
+        self._has_fired = True
         self._transport.close()

@@ -146,6 +146,7 @@ class SshLink:
 
 
 def trust(destination: str, fingerprint: str) -> str:
+    """Add a host to known_hosts if its key has this fingerprint. Returns a sentence that says what was done."""
     try:
         SshLink(destination).close()
     except UnknownHostKey as unknown:

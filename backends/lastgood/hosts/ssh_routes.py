@@ -30,7 +30,7 @@ class Route(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def collect(destinations: Iterable[str]) -> dict[str, Route]:
-    """Of those destinations, and of their jump hosts, whose host keys this machine knows."""
+    """The routes to those destinations, and to their jump hosts, whose host keys this machine knows."""
     routes: dict[str, Route] = {}
     waiting = list(destinations)
     while waiting:
@@ -50,7 +50,7 @@ def collect(destinations: Iterable[str]) -> dict[str, Route]:
 
 
 def leading_to(destinations: Iterable[str], routes: Mapping[str, Route]) -> dict[str, Route]:
-    """The routes of those destinations, and of their jump hosts."""
+    """Pick from `routes` those of the given destinations and of their jump hosts."""
     chosen: dict[str, Route] = {}
     waiting = list(destinations)
     while waiting:
@@ -104,7 +104,7 @@ def _name_in(destination: str) -> str:
     """The host of [user@]host[:port]."""
     host = destination.rpartition("@")[2]
     with_port = re.fullmatch(r"\[(.*)\](?::\d+)?|([^:]*):\d+", host)
-    return with_port[1] or with_port[2] if with_port else host
+    return (with_port[1] or with_port[2]) if with_port else host
 
 
 def _add_to_config(name: str, route: Route) -> Path:

@@ -22,11 +22,13 @@ _LONGEST_GAP_LISTED = 1000
 
 
 class Assessment:
+    """Compares what each snapshot needs with what the vaults hold, and makes the history from that."""
+
     def __init__(self, ledger: Ledger, rejected: Container[str], now: float | None = None) -> None:
         """`rejected` are the snapshots that a restore on this machine refused, and that no vault has heard of."""
         self.ledger = ledger
         self._copies = ledger.copies
-        self._standing = ledger.receipt_index
+        self._receipts = ledger.receipt_index
         self._rejected = rejected
         #: For each vault, the snapshots whose packs it need not hold.
         self.may_be_gone = {
@@ -46,7 +48,7 @@ class Assessment:
         ]
         findings = [
             *self.ledger.findings(),
-            *map(self._standing.softened, self._object_findings(absent)),
+            *map(self._receipts.softened, self._object_findings(absent)),
             *self._copies.findings(),
             *self._lag_findings(),
             *self._clock_findings(),
@@ -60,6 +62,7 @@ class Assessment:
         )
 
     def open(self, snapshot: Snapshot) -> tuple[Manifest, PackList]:
+        """A snapshot's record and its list of packs. Raises if it has expired, or that list is lost."""
         digest = snapshot.digest or ""
         if snapshot.state is State.EXPIRED:
             raise Refused(f"Snapshot {snapshot.seq} has expired under the retention policy.", "Choose another.")
@@ -79,11 +82,11 @@ class Assessment:
         """By snapshot and then by vault: the objects that it needs, and of which that vault has no sound copy."""
         absent: dict[str, dict[str, set[str]]] = defaultdict(dict)
         prefix = layout.pack("")
-        for address, held in self._copies.held.items():
-            sound_names = held.keys() - {name for where, name in self._copies.corrupt if where == address}
-            packs = {(name.removeprefix(prefix), held[name].size) for name in sound_names if name.startswith(prefix)}
+        for address, listing in self._copies.held.items():
+            sound_names = listing.keys() - {name for where, name in self._copies.corrupt if where == address}
+            packs = {(name.removeprefix(prefix), listing[name].size) for name in sound_names if name.startswith(prefix)}
             for digest in self.ledger.chain.sound:
-                needs, pack_list = self.needs.get(digest), layout.pack_list(self._standing.pack_list_of(digest))
+                needs, pack_list = self.needs.get(digest), layout.pack_list(self._receipts.pack_list_of(digest))
                 names = {layout.pack(name) for name, _ in needs.all.items() - packs} if needs else set()
                 if needs is None or pack_list not in sound_names:
                     names.add(pack_list)
@@ -101,14 +104,14 @@ class Assessment:
                 vaults=tuple(link.vaults),
             )
         state, reasons = self._state(link.digest, manifest, absent[link.digest])
-        drill = self._standing.drills.get(link.digest)
+        drill = self._receipts.drills.get(link.digest)
         return Snapshot(
             seq=link.seq,
             state=state,
             reasons=tuple(reasons),
-            held=link.digest in self._standing.holds,
-            marked_bad=link.digest in self._standing.marked_bad or link.digest in self._standing.rejected,
-            superseded=link.digest in self._standing.superseded,
+            held=link.digest in self._receipts.holds,
+            marked_bad=link.digest in self._receipts.marked_bad or link.digest in self._receipts.rejected,
+            superseded=link.digest in self._receipts.superseded,
             drilled=drill.receipt.time if drill else None,
             time=manifest.time,
             totals=manifest.totals,
@@ -120,32 +123,32 @@ class Assessment:
         )
 
     def _state(self, digest: str, manifest: Manifest, absent: dict[str, set[str]]) -> tuple[State, list[str]]:
-        standing = self._standing
+        receipts = self._receipts
         lost = set.intersection(*absent.values())
-        is_corrupt = any(name in held for name in lost for held in self._copies.held.values())
+        is_corrupt = any(name in listing for name in lost for listing in self._copies.held.values())
         if lost and not is_corrupt and all(digest in allowed for allowed in self.may_be_gone.values()):
             return State.EXPIRED, []
         damage = [f"{text.count(len(lost), 'piece')} missing or corrupt"] if lost else []
-        if standing.is_condemned(digest):
-            checks = standing.drills[digest].event.checks
+        if receipts.is_condemned(digest):
+            checks = receipts.drills[digest].event.checks
             damage += [f"drill: {check.summary}" for check in checks if check.verdict is DrillVerdict.FAILED]
-        if digest in standing.rejected:
-            damage.append(f"it failed validation in a restore {standing.rejected[digest].remark}")
-        elif digest in self._rejected and not standing.is_proven(digest):
+        if digest in receipts.rejected:
+            damage.append(f"it failed validation in a restore {receipts.rejected[digest].remark}")
+        elif digest in self._rejected and not receipts.is_proven(digest):
             damage.append("it failed validation in a restore from this machine")
         reasons = [*damage, *manifest.suspect]
-        if acceptance := standing.acceptance(digest):
+        if acceptance := receipts.acceptance(digest):
             reasons.append(f"accepted {acceptance.remark}")
-        if digest in standing.marked_bad:
-            reasons.append(f"marked bad {standing.marked_bad[digest].remark}")
-        if digest in standing.superseded:
+        if digest in receipts.marked_bad:
+            reasons.append(f"marked bad {receipts.marked_bad[digest].remark}")
+        if digest in receipts.superseded:
             reasons.append("on a branch that was passed over")
-        if damage or standing.is_condemned(digest):
+        if damage or receipts.is_condemned(digest):
             state = State.DAMAGED
-        elif standing.is_suspect(digest):
+        elif receipts.is_suspect(digest):
             state = State.SUSPECT
         else:
-            state = State.PROVEN if standing.is_proven(digest) else State.UNPROVEN
+            state = State.PROVEN if receipts.is_proven(digest) else State.UNPROVEN
         return state, [*map(text.printable, reasons)]
 
     def _object_findings(self, absent: dict[str, dict[str, set[str]]]) -> Iterator[Finding]:
@@ -172,7 +175,7 @@ class Assessment:
                 yield Finding(
                     Level.WARNING,
                     f"The vault {address} is {text.count(behind, 'record')} behind the others.",
-                    f"The next backup brings it the snapshots, and 'lastgood repair {self.ledger.agent.name}' all.",
+                    f"Run 'lastgood repair {self.ledger.agent.name}'. The next backup would copy only the snapshots.",
                     "behind",
                 )
 
@@ -190,8 +193,8 @@ class Assessment:
             ceiling = min(ceiling, sound.record.time)
 
     def _stray_findings(self) -> Iterator[Finding]:
-        for address, held in self._copies.held.items():
-            if strays := sorted(name for name in held if not layout.is_known(name)):
+        for address, listing in self._copies.held.items():
+            if strays := sorted(name for name in listing if not layout.is_known(name)):
                 yield Finding(
                     Level.NOTE,
                     f"{address} holds {text.count(len(strays), 'stray file')}: {text.some(strays)}.",
@@ -201,10 +204,11 @@ class Assessment:
 
 
 def read_pack_lists(ledger: Ledger, digests: Iterable[str]) -> dict[str, PackList]:
+    """The pack list of each of these snapshots, less those that are missing or unreadable."""
     names = {digest: layout.pack_list(ledger.receipt_index.pack_list_of(digest)) for digest in digests}
-    found = ledger.copies.fetch_many(names.values())
+    fetched = ledger.copies.fetch_many(names.values())
     lists = {}
     for digest, name in names.items():
         with suppress(KeyError, Damaged, NewerFormat):
-            lists[digest] = versioned_json.decode(found[name], PackList, name, "")
+            lists[digest] = versioned_json.decode(fetched[name], PackList, name, "")
     return lists

@@ -4,7 +4,6 @@ import functools
 import re
 from datetime import datetime
 from enum import StrEnum
-from itertools import takewhile
 
 import msgspec
 
@@ -35,7 +34,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     previous: str | None = None
     signer: str | None = None
     vaults: tuple[str, ...] = ()
-    #: Expiry spares it.
+    #: It is pinned by `lastgood hold`, so expiry spares it.
     held: bool = False
     #: An operator has marked it so, or a restore has rejected it.
     marked_bad: bool = False
@@ -55,6 +54,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    """All of one agent's snapshots as they were last read, and what is wrong with its vaults."""
+
     agent: str
     read_at: datetime
     #: Oldest first, by sequence number and never by clock.
@@ -67,7 +68,10 @@ class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @functools.cached_property
     def last_proven(self) -> Snapshot | None:
-        return next((one for one in reversed(self.snapshots) if one.is_good and one.state is State.PROVEN), None)
+        return next(
+            (snapshot for snapshot in reversed(self.snapshots) if snapshot.is_good and snapshot.state is State.PROVEN),
+            None,
+        )
 
     @functools.cached_property
     def newest_first(self) -> tuple[Snapshot, ...]:
@@ -79,14 +83,14 @@ class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if good is None:
             return "No snapshot is good." if self.snapshots else "There is no snapshot yet."
         taken = f", taken {text.age(good.time)}" if good.time else ""
-        later = [*takewhile(lambda snapshot: snapshot.seq > good.seq, reversed(self.snapshots))][::-1]
+        later = [snapshot for snapshot in self.snapshots if snapshot.seq > good.seq]
         if not later:
             return f"Last good is the newest snapshot, {good.seq}{taken}."
         why = f"{later[0].seq} is {later[0].state}: {'; '.join(later[0].reasons)}"
         return f"Last good is snapshot {good.seq}{taken}. Snapshot {why}."
 
     def pick(self, selector: str) -> Snapshot:
-        """`selector` is a sequence number, "latest" or "last-good"."""
+        """The snapshot that a person means by a sequence number, "latest" or "last-good"."""
         listing = f"'lastgood snapshots {self.agent}' lists them."
         if selector not in ("latest", "last-good") and not re.fullmatch(r"[0-9]+(-[0-9a-f]{8})?", selector):
             raise BadSettings(f"'{selector}' names no snapshot.", "Give a sequence number, 'latest' or 'last-good'.")
@@ -100,11 +104,13 @@ class History(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                     f"Every snapshot of '{self.agent}' is suspect or damaged.", f"Name one yourself: {listing}"
                 )
             return self.last_good
-        found = [one for one in self.snapshots if selector.lstrip("0") in (str(one.seq), one.selector)]
-        found = [one for one in found if not one.superseded] or found
-        if len(found) > 1:
-            choices = " or ".join(one.selector for one in found)
-            raise Refused(f"The chain forks, and has {len(found)} snapshots numbered {selector}.", f"Give {choices}.")
-        if not found:
+        matches = [
+            snapshot for snapshot in self.snapshots if selector.lstrip("0") in (str(snapshot.seq), snapshot.selector)
+        ]
+        matches = [snapshot for snapshot in matches if not snapshot.superseded] or matches
+        if len(matches) > 1:
+            choices = " or ".join(snapshot.selector for snapshot in matches)
+            raise Refused(f"The chain forks, and has {len(matches)} snapshots numbered {selector}.", f"Give {choices}.")
+        if not matches:
             raise Refused(f"'{self.agent}' has no snapshot {selector}.", listing)
-        return found[0]
+        return matches[0]

@@ -28,6 +28,8 @@ class Key(msgspec.Struct, frozen=True):
 
 
 class Retention(msgspec.Struct, frozen=True, kw_only=True):
+    """A retention policy: how many days, weeks and months each keep a snapshot."""
+
     daily: Slots = 0
     weekly: Slots = 0
     monthly: Slots = 0
@@ -40,8 +42,10 @@ class Retention(msgspec.Struct, frozen=True, kw_only=True):
         return max(longest, timedelta(seconds=self.min_age_seconds)) + timedelta(days=2)
 
     def __str__(self) -> str:
-        young = f", and everything younger than {text.span(timedelta(seconds=self.min_age_seconds))}"
-        return f"{self.daily} daily, {self.weekly} weekly, {self.monthly} monthly" + young * bool(self.min_age_seconds)
+        words = f"{self.daily} daily, {self.weekly} weekly, {self.monthly} monthly"
+        if self.min_age_seconds:
+            words += f", and everything younger than {text.span(timedelta(seconds=self.min_age_seconds))}"
+        return words
 
 
 class Keys(Header, frozen=True, kw_only=True):
@@ -67,10 +71,13 @@ class Keys(Header, frozen=True, kw_only=True):
 
 
 def vouched(digest: str) -> str:
+    """The start of a record's digest, as `Keys.retired` lists it."""
     return digest[:_VOUCHED_DIGITS]
 
 
 class KeyLog:
+    """The key log as read and checked. `current` has the keys in force."""
+
     def __init__(
         self, copies: VaultSet[VaultReader], agent: str, owner: str, remembered: Iterable[tuple[int, bytes]]
     ) -> None:
@@ -104,6 +111,7 @@ class KeyLog:
         ]
 
     def allows(self, holders: Sequence[Key], signer: str, digest: str) -> bool:
+        """Whether a record's signer is among `holders`, or signed that record before the key was retired."""
         return any(signer == holder.key for holder in holders) or (signer, vouched(digest)) in self._retired
 
     def block_key(self, identities: Sequence[str]) -> bytes:

@@ -25,6 +25,8 @@ from lastgood.vaults.vault_set import VaultSet, store_in
 
 
 class Ledger:
+    """The key log, the chain and the receipts. Making one reads them from the vaults."""
+
     def __init__(self, copies: VaultSet[VaultReader], agent: Agent, memory: SeenHeads) -> None:
         self.copies = copies
         self.agent = agent
@@ -82,15 +84,17 @@ class Ledger:
             except LastgoodError as error:
                 if isinstance(error, AlreadyExists) and not stored:
                     raise
-                copies.drop(vault.address, failure := error)
+                failure = error
+                copies.drop(vault.address, error)
         if failure and not stored:
             raise failure
         return log.add(record, data, stored)
 
     def findings(self) -> Iterator[Finding]:
+        """Everything that is wrong with the logs: rollbacks, gaps, invalid records and forks."""
         rollbacks = list(self._rollbacks())
-        told = {finding.code for finding in rollbacks}
-        gaps = [finding for log in self.logs for finding in log.gap_findings() if finding.code not in told]
+        rollback_codes = {finding.code for finding in rollbacks}
+        gaps = [finding for log in self.logs for finding in log.gap_findings() if finding.code not in rollback_codes]
         if self.copies.failed:
             gaps = [
                 Finding(Level.WARNING, gap.message, "The vault that is down may hold it.", gap.code) for gap in gaps
@@ -99,7 +103,7 @@ class Ledger:
         return map(self.receipt_index.softened, (*rollbacks, *gaps, *flaws, *self._forks()))
 
     def remembered(self) -> SeenHeads:
-        """The memory, moved on to what the vaults hold now. The mark of a lost record stays until that is accepted."""
+        """What this machine should remember from now on. The mark of a lost record stays until the loss is accepted."""
         marks = {address: dict(self.memory.marks.get(address, {})) for address in self.agent.vaults}
         lost = {(address, log.folder): (mark, code) for address, log, mark, code in self._lost_marks()}
         for log in self.logs:
@@ -124,9 +128,9 @@ class Ledger:
         for vault in self.copies.working:
             for log in self.logs:
                 mark = self.memory.marks.get(vault.address, {}).get(log.folder)
-                held = [link for link in log.links if vault.address in link.vaults]
-                if mark and not any(link.digest == mark.digest for link in held):
-                    first = max((link.seq for link in held if link.seq < mark.seq), default=0) + 1
+                in_vault = [link for link in log.links if vault.address in link.vaults]
+                if mark and not any(link.digest == mark.digest for link in in_vault):
+                    first = max((link.seq for link in in_vault if link.seq < mark.seq), default=0) + 1
                     yield vault.address, log, mark, f"lost:{log.folder}:{first}-{mark.seq}"
 
     def _rollbacks(self) -> Iterator[Finding]:

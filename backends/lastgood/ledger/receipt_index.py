@@ -30,6 +30,8 @@ Wanted = TypeVar("Wanted", bound=Event)
 
 
 class Signed(NamedTuple, Generic[Kind]):
+    """An event, with the receipt that carries it."""
+
     event: Kind
     receipt: Receipt
     #: The name of its signer.
@@ -42,6 +44,8 @@ class Signed(NamedTuple, Generic[Kind]):
 
 
 class ReceiptIndex:
+    """The receipts of all operators, in one order, looked up by the digest of a snapshot's record."""
+
     def __init__(self, chain: Log[Manifest], receipts: Iterable[SoundRecord[Receipt]], names: dict[str, str]) -> None:
         self._chain = chain
         in_order = sorted(receipts, key=lambda sound: (sound.record.order, sound.record.time))
@@ -65,11 +69,12 @@ class ReceiptIndex:
             signed.event.snapshot for signed in conclusive if signed.event.verdict is DrillVerdict.PASSED
         }
         self.superseded = self._superseded()
-        self.holds = self._holds()
+        #: The snapshots that are pinned now.
+        self.holds = self._pins()
         self._accepted_faults = {code: signed for signed in self.of(FaultsAccepted) for code in signed.event.codes}
 
     def of(self, kind: type[Wanted]) -> list[Signed[Wanted]]:
-        """Oldest first."""
+        """All events of one kind, oldest first."""
         return [Signed(event, *rest) for event, *rest in self.events if isinstance(event, kind)]  # type: ignore[arg-type]
 
     def is_suspect(self, digest: str) -> bool:
@@ -77,23 +82,28 @@ class ReceiptIndex:
         return digest in self.marked_bad or (looked_wrong and self.acceptance(digest) is None)
 
     def unaccepted(self, faults: Iterable[Fault]) -> list[Fault]:
-        return [one for one in faults if one.reason in BEYOND_ACCEPTANCE or one.key not in self._accepted_losses]
+        return [
+            fault for fault in faults if fault.reason in BEYOND_ACCEPTANCE or fault.key not in self._accepted_losses
+        ]
 
     def acceptance(self, digest: str) -> Signed[SnapshotAccepted] | None:
-        """The one that cleared the last of a snapshot's faults."""
+        """The receipt that accepted the last of a snapshot's faults. None while any of them stands."""
         faults = self._chain.sound[digest].record.faults
-        if not faults or self.unaccepted(faults):
-            return None if faults else self._accepted_whole.get(digest)
+        if not faults:
+            return self._accepted_whole.get(digest)
+        if self.unaccepted(faults):
+            return None
         return max((self._accepted_losses[fault.key] for fault in faults), key=lambda signed: signed.receipt.order)
 
     def is_proven(self, digest: str) -> bool:
         return digest in self.drills and self.drills[digest].event.verdict is DrillVerdict.PASSED
 
     def is_condemned(self, digest: str) -> bool:
+        """Whether its newest drill failed for a fault of the snapshot itself, which no repair of a vault can mend."""
         return digest in self.drills and not self.is_proven(digest) and not self.drills[digest].event.storage_fault
 
     def is_good(self, digest: str) -> bool:
-        """As far as the signed records can tell."""
+        """Whether a snapshot is fit to restore, as far as the signed records can tell."""
         is_damaged = self.is_condemned(digest) or digest in self.rejected
         return not (is_damaged or self.is_suspect(digest) or digest in self.superseded)
 
@@ -104,7 +114,7 @@ class ReceiptIndex:
         return next((signed for known, signed in self._accepted_faults.items() if _covers(known, code)), None)
 
     def softened(self, finding: Finding) -> Finding:
-        """A fault that an operator has accepted stays on show, as a note."""
+        """Turn a finding that an operator has accepted into a note, which stays on show."""
         if finding.level is Level.NOTE or not (acceptance := self.acceptance_of(finding.code)):
             return finding
         return msgspec.structs.replace(finding, level=Level.NOTE, hint=f"Accepted {acceptance.remark}")
@@ -123,7 +133,7 @@ class ReceiptIndex:
                     self.marked_bad.pop(digest, None)
                     self.rejected.pop(digest, None)
 
-    def _holds(self) -> dict[str, Signed[Hold]]:
+    def _pins(self) -> dict[str, Signed[Hold]]:
         proven = [
             sound.link.seq for key, sound in self._chain.sound.items() if self.is_proven(key) and self.is_good(key)
         ]
@@ -140,28 +150,28 @@ class ReceiptIndex:
         picks = [signed.event.branch for signed in self.of(FaultsAccepted) if signed.event.branch]
         if not picks:
             return set()
-        sound = self._chain.sound
+        chain = self._chain.sound
         children = defaultdict(list)
-        for digest, one in sound.items():
-            children[one.record.previous].append(digest)
+        for digest, sound in chain.items():
+            children[sound.record.previous].append(digest)
         passed_over: set[str] = set()
         for pick in picks:
             line: set[str] = set()
             ancestor: str | None = pick
-            while ancestor in sound:
+            while ancestor in chain:
                 line.add(ancestor)
-                ancestor = sound[ancestor].record.previous
-            rivals = {rival for digest in line for rival in children[sound[digest].record.previous]}
+                ancestor = chain[ancestor].record.previous
+            rivals = {rival for digest in line for rival in children[chain[digest].record.previous]}
             passed_over = (passed_over | rivals) - line
-        for digest, one in sound.items():
-            if one.record.previous in passed_over:
+        for digest, sound in chain.items():
+            if sound.record.previous in passed_over:
                 passed_over.add(digest)
         return passed_over
 
 
 def _covers(accepted: str, code: str) -> bool:
     """Machines remember different ends of a log, so a loss within an accepted one is accepted too."""
-    outer, inner = (re.fullmatch(r"(lost:.*):(\d+)-(\d+)", one) for one in (accepted, code))
+    outer, inner = (re.fullmatch(r"(lost:.*):(\d+)-(\d+)", either) for either in (accepted, code))
     if outer and inner:
         return outer[1] == inner[1] and int(outer[2]) <= int(inner[2]) and int(inner[3]) <= int(outer[3])
     return accepted == code

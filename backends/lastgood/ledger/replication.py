@@ -17,18 +17,19 @@ Advance = Callable[[int], None]
 
 
 def level_operators_records(copies: VaultSet[Vault], ledger: Ledger) -> None:
-    """The key log and the receipts, which a host may not write."""
+    """Give each vault the key records and receipts that it lacks. A host may not write those."""
 
     def level(vault: Vault) -> None:
         for log in ledger.logs:
-            for sound in () if log is ledger.chain else log.sound.values():
-                _copy_record(copies, vault, log, sound.link)
+            if log is not ledger.chain:
+                for sound in log.sound.values():
+                    _copy_record(copies, vault, log, sound.link)
 
     copies.each(level)
 
 
 def level_snapshots(copies: VaultSet[Vault], assessment: Assessment, advance: Advance) -> dict[str, int]:
-    """Returns how many objects each vault was given.
+    """Give each vault the snapshots that it lacks. Returns how many objects each was given.
 
     The newest snapshot goes first: it matters most, and expiry spares what arrives after it.
     """
@@ -47,8 +48,9 @@ def level_snapshots(copies: VaultSet[Vault], assessment: Assessment, advance: Ad
             raise
         except LastgoodError as error:
             copies.drop(vault.address, error)
-        given[vault.address] = len(copies.held.get(vault.address, ())) - before if vault in copies.working else 0
-    return {address: count for address, count in given.items() if count}
+        if vault in copies.working and (count := len(copies.held[vault.address]) - before):
+            given[vault.address] = count
+    return given
 
 
 def _copy_object(copies: VaultSet[Vault], vault: Vault, name: str, advance: Advance) -> None:
@@ -72,7 +74,7 @@ def _copy_object(copies: VaultSet[Vault], vault: Vault, name: str, advance: Adva
 
 def _copy_record(copies: VaultSet[Vault], vault: Vault, log: Log[Any], link: Link[Any]) -> None:
     if vault.address not in link.vaults:
-        held, name = copies.held[vault.address], layout.record(log.folder, link.seq)
-        name = layout.record(log.folder, link.seq, link.digest) if name in held else name
+        listing, name = copies.held[vault.address], layout.record(log.folder, link.seq)
+        name = layout.record(log.folder, link.seq, link.digest) if name in listing else name
         store_in(copies, vault, name, link.data)
-        link.vaults[vault.address] = held[name].arrived
+        link.vaults[vault.address] = listing[name].arrived

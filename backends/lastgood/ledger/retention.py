@@ -19,6 +19,8 @@ _SLOTS: dict[str, Callable[[datetime], Hashable]] = {
 
 
 class Aged(NamedTuple):
+    """What retention needs to know of one snapshot in one vault."""
+
     digest: str
     #: By the vault's clock.
     arrived: float
@@ -30,13 +32,13 @@ class Aged(NamedTuple):
 
 
 def aged(ledger: Ledger, address: str) -> list[Aged]:
-    """In order of number. A record that the vault lacks is taken to arrive there now."""
-    found = []
+    """Every snapshot with its age in one vault, in order. A record that the vault lacks counts as arriving now."""
+    snapshots = []
     for digest, sound in ledger.chain.sound.items():
         arrived = sound.link.vaults.get(address, float("inf"))
         dated, looked_sound = min(arrived, sound.record.time.timestamp()), not sound.record.suspect
-        found.append(Aged(digest, arrived, dated, looked_sound, looked_sound or sound.record.format > 1))
-    return found
+        snapshots.append(Aged(digest, arrived, dated, looked_sound, looked_sound or sound.record.format > 1))
+    return snapshots
 
 
 def may_be_gone(ledger: Ledger, address: str, now: float) -> set[str]:
@@ -47,30 +49,40 @@ def may_be_gone(ledger: Ledger, address: str, now: float) -> set[str]:
         end = min(now, replaced.timestamp()) if replaced else now
         known = [snapshot for snapshot in snapshots if snapshot.dated <= end]
         allowed |= {snapshot.digest for snapshot in known} - dict(_promised(policy, known, end)).keys()
-    proven = [one.digest for one in snapshots if one.looked_sound and one.digest in ledger.receipt_index.ever_proven]
+    proven = [
+        snapshot.digest
+        for snapshot in snapshots
+        if snapshot.looked_sound and snapshot.digest in ledger.receipt_index.ever_proven
+    ]
     return allowed - {*ledger.receipt_index.holds, *proven[-1:]}
 
 
 def to_keep(ledger: Ledger, address: str, now: float, whole: set[str]) -> dict[str, list[str]]:
     """For each snapshot that expiry must keep, the reasons. `whole` are those that have all their packs."""
-    policy, standing = ledger.keys.current.retention, ledger.receipt_index
+    policy, receipts = ledger.keys.current.retention, ledger.receipt_index
     assert policy is not None
     snapshots = aged(ledger, address)
-    good = [snapshot for snapshot in snapshots if snapshot.digest in whole and standing.is_good(snapshot.digest)]
-    proven = [snapshot for snapshot in good if standing.is_proven(snapshot.digest)]
-    ever_proven = [one for one in snapshots if one.looked_sound and one.digest in standing.ever_proven]
+    good = [snapshot for snapshot in snapshots if snapshot.digest in whole and receipts.is_good(snapshot.digest)]
+    proven = [snapshot for snapshot in good if receipts.is_proven(snapshot.digest)]
+    ever_proven = [
+        snapshot for snapshot in snapshots if snapshot.looked_sound and snapshot.digest in receipts.ever_proven
+    ]
     # Age counts from the newest snapshot at most, so a clock that is far ahead removes no more than a right one.
-    latest_date = min(now, max((one.dated for one in snapshots), default=now))
-    latest_arrival = min(now, max((one.arrived for one in snapshots), default=now))
+    latest_date = min(now, max((snapshot.dated for snapshot in snapshots), default=now))
+    latest_arrival = min(now, max((snapshot.arrived for snapshot in snapshots), default=now))
     reasons: dict[str, list[str]] = {}
     for digest, reason in (
-        *((digest, "held") for digest in standing.holds if digest in ledger.chain.sound),
+        *((digest, "pinned") for digest in receipts.holds if digest in ledger.chain.sound),
         *((snapshot.digest, "last proven") for snapshot in (*proven[-1:], *ever_proven[-1:])),
         *((snapshot.digest, "last good") for snapshot in good[-1:]),
         *((digest, "holds what went missing") for digest in _holders(ledger) if digest in whole),
         *_promised(policy, snapshots, latest_date),
         *_slot_winners(policy, good, lambda snapshot: snapshot.arrived),
-        *((one.digest, "young") for one in snapshots if latest_arrival - one.arrived < policy.min_age_seconds),
+        *(
+            (snapshot.digest, "young")
+            for snapshot in snapshots
+            if latest_arrival - snapshot.arrived < policy.min_age_seconds
+        ),
     ):
         if reason not in reasons.setdefault(digest, []):
             reasons[digest].append(reason)
@@ -78,7 +90,7 @@ def to_keep(ledger: Ledger, address: str, now: float, whole: set[str]) -> dict[s
 
 
 def _holders(ledger: Ledger) -> list[str]:
-    """Of each loss that is neither undone nor accepted, and of each part that is shrinking."""
+    """The snapshots that still hold what an unresolved loss took, or what a shrinking part once had."""
     newest = ledger.chain.newest
     if newest is None:
         return []
@@ -88,14 +100,16 @@ def _holders(ledger: Ledger) -> list[str]:
 
 
 def foundations(snapshots: list[Aged]) -> list[Aged]:
-    """The newest, and the newest that looked sound. They are always kept, so a backup may lean on their packs."""
+    """The newest snapshot, and the newest that looked sound. Both always stay, so a backup may reuse their packs."""
     return [*[snapshot for snapshot in snapshots if snapshot.looked_sound][-1:], *snapshots[-1:]]
 
 
 def _promised(policy: Retention, snapshots: list[Aged], now: float) -> Iterator[tuple[str, str]]:
     yield from ((snapshot.digest, "newest") for snapshot in foundations(snapshots))
-    yield from _slot_winners(policy, [one for one in snapshots if one.takes_a_slot], lambda snapshot: snapshot.dated)
-    yield from ((one.digest, "young") for one in snapshots if now - one.dated < policy.min_age_seconds)
+    yield from _slot_winners(
+        policy, [snapshot for snapshot in snapshots if snapshot.takes_a_slot], lambda snapshot: snapshot.dated
+    )
+    yield from ((snapshot.digest, "young") for snapshot in snapshots if now - snapshot.dated < policy.min_age_seconds)
 
 
 def _slot_winners(

@@ -27,13 +27,14 @@ def file_of(home: Home, name: str) -> Path:
 
 
 def recall(home: Home, agent: Agent) -> SeenHeads:
+    """What this machine last saw of an agent's logs. Empty if it saw another owner's."""
     path = file_of(home, agent.name)
     memory = versioned_json.load(path, SeenHeads, "Delete that file. lastgood then takes the vault as it stands.")
     return memory if memory and memory.owner == agent.owner else SeenHeads(owner=agent.owner)
 
 
 def keep(home: Home, agent: Agent, before: SeenHeads, after: SeenHeads) -> SeenHeads:
-    """A reader that finds the file changed under it gives way: the other writer has seen the vault since."""
+    """Save `after`, unless the file no longer holds `before`: then another process has seen the vault since."""
     if after != before and (not file_of(home, agent.name).exists() or recall(home, agent) == before):
         versioned_json.save(file_of(home, agent.name), after)
     return after

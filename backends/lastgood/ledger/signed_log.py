@@ -19,6 +19,8 @@ _MAX_JUMP = 1_000_000
 
 
 class Health(StrEnum):
+    """How one record stands in its log."""
+
     OK = "ok"
     MISSING = "missing"
     INVALID = "invalid"
@@ -28,6 +30,8 @@ class Health(StrEnum):
 
 @dataclass
 class Link(Generic[Record]):
+    """One record as the vaults hold it. `record` is None if it is invalid."""
+
     seq: int
     data: bytes
     digest: str
@@ -49,6 +53,8 @@ class SoundRecord(Generic[Record]):
 
 
 class Log(Generic[Record]):
+    """One log: the key log, the chain, or an operator's receipts. `noun` is what messages call its records."""
+
     def __init__(self, folder: str, noun: str, kind: type[Record], agent: str) -> None:
         self.folder = folder
         self.noun = noun
@@ -67,7 +73,7 @@ class Log(Generic[Record]):
         trusts: Callable[[str, Link[Record]], bool],
         remembered: Iterable[tuple[int, bytes]] = (),
     ) -> None:
-        """`trusts` is asked about each record's signer in order of number, and may look at `self.sound`."""
+        """Read and check the records. `trusts` is asked about each signer in order, and may look at `self.sound`."""
         self.links = self._gather(copies, remembered)
         for link in self.links:
             self._judge(link, trusts)
@@ -91,6 +97,7 @@ class Log(Generic[Record]):
         return seq
 
     def gaps(self) -> Iterator[range]:
+        """The runs of numbers that no vault has a record for."""
         newest = self.newest.link.seq if self.newest else 0
         before = 0
         for seq in sorted({link.seq for link in self.links if link.seq <= newest and link.vaults}):
@@ -122,11 +129,11 @@ class Log(Generic[Record]):
 
     def _gather(self, copies: VaultSet[VaultReader], remembered: Iterable[tuple[int, bytes]]) -> list[Link[Record]]:
         def read_records(vault: VaultReader) -> list[tuple[int, bytes, float]]:
-            held = copies.held[vault.address]
-            numbers = {name: seq for name in held if (seq := layout.record_seq(self.folder, name)) is not None}
-            found = vault.read_many([name for name in numbers if held[name].size <= MAX_RECORD_BYTES])
+            listing = copies.held[vault.address]
+            numbers = {name: seq for name in listing if (seq := layout.record_seq(self.folder, name)) is not None}
+            contents = vault.read_many([name for name in numbers if listing[name].size <= MAX_RECORD_BYTES])
             return [
-                (seq, found.get(name, b""), held[name].arrived)
+                (seq, contents.get(name, b""), listing[name].arrived)
                 for name, seq in sorted(numbers.items(), key=_plain_names_first)
             ]
 

@@ -17,6 +17,8 @@ _READS_AT_ONCE = 4
 
 
 class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of `verify`."""
+
     agent: str
     deep: bool
     records: int
@@ -44,7 +46,7 @@ def hash_packs(assessment: Assessment, progress: Progress) -> None:
     """Read every copy of every needed pack. The hashing happens here, so a vault's own word counts for nothing."""
     copies = assessment.ledger.copies
     needed = needed_packs(assessment)
-    total = sum(size for held in copies.held.values() for name, size in needed.items() if name in held)
+    total = sum(size for listing in copies.held.values() for name, size in needed.items() if name in listing)
     done = 0
 
     def hash_vault(vault: VaultReader) -> None:
@@ -54,7 +56,10 @@ def hash_packs(assessment: Assessment, progress: Progress) -> None:
                 sound = layout.matches(name, vault.read(name))
             except NotFound:
                 sound = False
-            (copies.corrupt.discard if sound else copies.corrupt.add)((vault.address, name))
+            if sound:
+                copies.corrupt.discard((vault.address, name))
+            else:
+                copies.corrupt.add((vault.address, name))
             done += needed[name]
             progress(Tick("Hashing packs", done, total))
 

@@ -22,6 +22,8 @@ _FORMS = "Give a folder's path, ssh://HOST/PATH, sftp://HOST/PATH or s3://BUCKET
 
 @dataclass(frozen=True)
 class Url:
+    """The parts of a vault's address, for any vault that is not a folder."""
+
     scheme: str
     #: [user@]host[:port], or a bucket.
     place: str
@@ -50,7 +52,8 @@ def parse_url(address: str) -> Url:
     if not parts.hostname or parts.netloc.endswith(":"):
         raise BadSettings(f"The vault '{address}' names no host or bucket, or has a colon too many.", _FORMS)
     options, known = dict(parse_qsl(parts.query, keep_blank_values=True)), _KINDS[parts.scheme][0]
-    for option in options.keys() - known:
+    if unknown := options.keys() - known:
+        option = min(unknown)
         hint = text.suggestion(option, known) if known else "It takes none."
         raise BadSettings(f"The vault '{address}' has no option '{option}'.", hint)
     return Url(parts.scheme, parts.netloc, unquote(parts.path).removeprefix("/~/"), options)
@@ -76,7 +79,7 @@ def pack_lifetime(address: str) -> timedelta | None:
 
 
 def open_vault_reader(address: str, agent: str) -> VaultReader:
-    """As seen from this machine. Nothing is reached until the first call."""
+    """Open a vault for reading, as this machine sees it. Nothing is reached until the first call."""
     return _open(address, agent, "Reader")
 
 

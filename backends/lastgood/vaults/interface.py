@@ -4,7 +4,6 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -18,6 +17,8 @@ MAX_DEPTH = 3
 
 
 class Stored(msgspec.Struct, frozen=True, array_like=True):
+    """One object in a vault's listing."""
+
     #: The path from the agent's folder, such as "packs/3f9a...".
     name: str
     size: int
@@ -26,6 +27,8 @@ class Stored(msgspec.Struct, frozen=True, array_like=True):
 
 
 class VaultReader(ABC):
+    """One agent's folder in a vault, for reading only."""
+
     address: str
 
     @abstractmethod
@@ -34,17 +37,17 @@ class VaultReader(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes:
-        """Raises NotFound."""
+        """The bytes of one object. Raises NotFound."""
 
     def read_many(self, names: Sequence[str]) -> dict[str, bytes]:
-        """Small objects in bulk, less those that are missing. Kinds with a round trip do better than this."""
-        found = {}
+        """Read small objects in bulk, and leave out those that are missing. Kinds with a round trip override this."""
+        objects = {}
         for name in names:
             try:
-                found[name] = self.read(name)
+                objects[name] = self.read(name)
             except NotFound:
                 continue
-        return found
+        return objects
 
     def file_of(self, name: str) -> Path | None:
         """Where another process on this machine can read the object, with `read_file`."""
@@ -68,6 +71,8 @@ class VaultReader(ABC):
 
 
 class Vault(VaultReader):
+    """A vault that can also be added to. It has no way to remove or change an object."""
+
     def prepare(self) -> None:
         """Make a new vault ready. Nothing else does, so that an unmounted disk is never taken for an empty vault."""
 
@@ -77,9 +82,11 @@ class Vault(VaultReader):
 
     def set_aside(self, name: str) -> None:
         """Free the name of an object for a sound copy. It is hashed first, and a sound one stays."""
-        is_corrupt = layout.is_named_by_hash(name)
-        with suppress(NotFound):
-            is_corrupt = is_corrupt and not layout.matches(name, self.read(name))
+        try:
+            is_corrupt = layout.is_named_by_hash(name) and not layout.matches(name, self.read(name))
+        except NotFound:
+            # It is listed, yet cannot be read, as with a bad sector.
+            is_corrupt = True
         if not is_corrupt:
             raise Refused(f"{name} in the vault {self.address} is not corrupt.", "It stays where it is.")
         self._move_aside(name)
@@ -89,7 +96,7 @@ class Vault(VaultReader):
 
 
 class Keeper(Vault):
-    """All that the storage itself allows. Only expiry and the probe open a vault this way."""
+    """A vault with all that its storage allows, removal included. Only expiry and the probe open one this way."""
 
     @abstractmethod
     def clock(self) -> float:

@@ -36,7 +36,7 @@ def pack_list(name: str) -> str:
 
 
 def record(folder: str, seq: int, rival_digest: str = "") -> str:
-    """A record whose number is taken by another in some vault is stored there with its digest in its name."""
+    """The name of a signed record. Where another has taken its number, `rival_digest` sets it apart."""
     return f"{folder}/{seq:012}{'-' + rival_digest[:16] if rival_digest else ''}.json"
 
 
@@ -54,16 +54,17 @@ def is_named_by_hash(name: str) -> bool:
 
 
 def matches(name: str, data: bytes) -> bool:
+    """Whether an object that is named by its hash is sound."""
     return name.endswith(digest(data))
 
 
 def is_operators(name: str) -> bool:
-    """A host may read these, and not write them."""
+    """Whether only an operator may write an object of this name. A host may read it."""
     return name.startswith((f"{KEYS}/", f"{RECEIPTS}/"))
 
 
 def is_leftover(name: str) -> bool:
-    """The temporary file of a write that was killed."""
+    """Whether this is the temporary file of a write that was killed."""
     return re.fullmatch(rf"(?:[a-z0-9]+/){{0,2}}{re.escape(TEMPORARY_PREFIX)}{_SHORT}", name) is not None
 
 

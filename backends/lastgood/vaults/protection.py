@@ -23,6 +23,8 @@ _REMEDIES = {
 
 
 class Protection(msgspec.Struct, frozen=True, kw_only=True):
+    """What one vault was seen to stop the agent's host from doing. None stands for a thing that was not tried."""
+
     vault: str
     #: A second create of one name fails. Without this, two writers could replace each other's records.
     create_only: bool | None = None
@@ -32,7 +34,7 @@ class Protection(msgspec.Struct, frozen=True, kw_only=True):
 
     def status_line(self) -> str:
         def verdict(stopped: bool | None) -> str:
-            return "not tried" if stopped is None else "stopped" if stopped else "NOT stopped"
+            return {None: "not tried", True: "stopped", False: "NOT stopped"}[stopped]
 
         return (
             f"{self.vault}: delete {verdict(self.stops_delete)}, overwrite {verdict(self.stops_overwrite)}, "
@@ -42,14 +44,14 @@ class Protection(msgspec.Struct, frozen=True, kw_only=True):
 
 @command("probe.vaults", LONG)
 def probe_vaults(session: Session, agent: Agent) -> list[Protection]:
-    found = []
+    protections = []
     for address in agent.vaults:
         try:
             with closing(open_keeper(address, agent.name)) as vault:
-                found.append(_probe(vault))
+                protections.append(_probe(vault))
         except LastgoodError as error:
-            found.append(Protection(vault=address, findings=(Finding(Level.DAMAGE, error.message, error.hint),)))
-    return found
+            protections.append(Protection(vault=address, findings=(Finding(Level.DAMAGE, error.message, error.hint),)))
+    return protections
 
 
 def _probe(vault: Keeper) -> Protection:

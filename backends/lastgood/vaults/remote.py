@@ -44,13 +44,13 @@ def _read(session: Session, path: str, agent: str, name: str) -> bytes:
 def _read_some(session: Session, path: str, agent: str, names: list[str]) -> tuple[dict[str, bytes], list[str]]:
     """As many as make a reply of bounded size, and the names that are left."""
     vault, size = _served(session, path, agent), 0
-    found: dict[str, bytes] = {}
+    objects: dict[str, bytes] = {}
     for done, name in enumerate(names):
         if size > _BYTES_AT_ONCE:
-            return found, names[done:]
-        found |= vault.read_many([name])
-        size += len(found.get(name, b""))
-    return found, []
+            return objects, names[done:]
+        objects |= vault.read_many([name])
+        size += len(objects.get(name, b""))
+    return objects, []
 
 
 @command("vault.prepare", MINUTE)
@@ -69,6 +69,8 @@ def _set_aside(session: Session, path: str, agent: str, name: str) -> None:
 
 
 class RemoteReader(Networked, VaultReader, Generic[Link]):
+    """A folder vault on another machine. `connect` starts the process there, and is called again if the link fails."""
+
     def __init__(self, address: str, path: str, agent: str, connect: Callable[[], Link]) -> None:
         self.address = address
         self._where = path, agent
@@ -87,15 +89,15 @@ class RemoteReader(Networked, VaultReader, Generic[Link]):
         return self._use(lambda link: link.ask(_read, *self._where, name))
 
     def read_many(self, names: Sequence[str]) -> dict[str, bytes]:
-        found: dict[str, bytes] = {}
+        objects: dict[str, bytes] = {}
         wanted = list(names)
         while wanted:
             batch, wanted = wanted[:_NAMES_AT_ONCE], wanted[_NAMES_AT_ONCE:]
             some, left = self._read_some(batch)
-            found |= some
+            objects |= some
             # Whatever the other side claims, each round leaves fewer names.
             wanted = batch[max(1, len(batch) - len(left)) :] + wanted
-        return found
+        return objects
 
     def close(self) -> None:
         with self._connecting:

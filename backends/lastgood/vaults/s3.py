@@ -56,7 +56,7 @@ class S3Reader(Networked, VaultReader):
     def listing(self) -> list[Stored]:
         versions = self._versions("")
         disputed = {layout.set_aside_as(name) for name in versions}
-        chosen = {name: self._choose(name, found, name in disputed) for name, found in versions.items()}
+        chosen = {name: self._choose(name, its_versions, name in disputed) for name, its_versions in versions.items()}
         self._counting = {name: version for name, version in chosen.items() if version}
         return [version.stored for version in self._counting.values()]
 
@@ -71,7 +71,7 @@ class S3Reader(Networked, VaultReader):
         threads = ThreadPoolExecutor(_READS_AT_ONCE)
         try:
             singles = threads.map(lambda name: VaultReader.read_many(self, [name]), names)
-            return {name: data for found in singles for name, data in found.items()}
+            return {name: data for single in singles for name, data in single.items()}
         finally:
             threads.shutdown(cancel_futures=True)
 
@@ -99,22 +99,22 @@ class S3Reader(Networked, VaultReader):
         return {"Bucket": self._bucket, "Key": self._prefix + name, **which}
 
     def _versions(self, prefix: str) -> dict[str, list[_Version]]:
-        """Of each object, oldest first."""
-        found: dict[str, list[_Version]] = defaultdict(list)
+        """The versions of each object whose name starts with `prefix`, oldest first."""
+        versions: dict[str, list[_Version]] = defaultdict(list)
         with self._answering("list"):
             for item in self._items(self._prefix + prefix):
                 name, version = text.printable(item["Key"].removeprefix(self._prefix)), item.get("VersionId")
                 stored = Stored(name, item["Size"], item["LastModified"].timestamp())
                 is_plain = version is None or (version == "null" and item.get("IsLatest"))
                 if name and not name.endswith("/"):
-                    found[name].insert(0, _Version(None if is_plain else version, stored))
-        return found
+                    versions[name].insert(0, _Version(None if is_plain else version, stored))
+        return versions
 
     def _items(self, prefix: str) -> list[Any]:
         def pages(operation: Any, field: str) -> list[Any]:
             paginator = self._client.get_paginator(operation)
-            found = paginator.paginate(Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": PAGE_SIZE})
-            return [item for page in found for item in page.get(field, ())]
+            answers = paginator.paginate(Bucket=self._bucket, Prefix=prefix, PaginationConfig={"PageSize": PAGE_SIZE})
+            return [item for page in answers for item in page.get(field, ())]
 
         try:
             return pages("list_object_versions", "Versions")

@@ -50,9 +50,10 @@ class SftpReader(Networked, VaultReader):
             return list(self._files_below(sftp, "", MAX_DEPTH))
 
     def read(self, name: str) -> bytes:
-        for data in self._read_together([name]).values():
-            return data
-        raise self._not_found(name)
+        objects = self._read_together([name])
+        if name not in objects:
+            raise self._not_found(name)
+        return objects[name]
 
     def read_many(self, names: Sequence[str]) -> dict[str, bytes]:
         batches = (names[start : start + _FILES_AT_ONCE] for start in range(0, len(names), _FILES_AT_ONCE))
@@ -96,8 +97,7 @@ class SftpReader(Networked, VaultReader):
                 sftp = _open_session(transport)
             yield sftp
         except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
-            is_answer = isinstance(error, OSError) and not isinstance(error, TimeoutError)
-            if isinstance(error, OSError) and is_answer and sftp and not _is_closed(sftp):
+            if isinstance(error, OSError) and not isinstance(error, TimeoutError) and sftp and not _is_closed(sftp):
                 failure = explain(f"{action} the vault {self.address}", error)
                 # SFTP has one code, "Failure", for a full disk and for all else that it has no word for.
                 hint = failure.hint if error.errno else "Check that it has room left, then run the command again."

@@ -15,6 +15,8 @@ SLICE_BYTES = 32_768
 
 
 class _Batch:
+    """Sends all the requests at once, and then waits for all the replies."""
+
     def __init__(self, sftp: Any, requests: Sequence[tuple[object, ...]]) -> None:
         self._sftp = sftp
         self._replies: dict[int, tuple[int, paramiko.Message]] = {}
@@ -41,12 +43,10 @@ def read_files(sftp: paramiko.SFTPClient, paths: Sequence[str], limit: int) -> d
         with suppress(FileNotFoundError):
             handles[path] = opened.reply(index).get_binary()
     statuses = _Batch(sftp, [(CMD_FSTAT, handle) for handle in handles.values()])
-    slices = [
-        (path, start, min(SLICE_BYTES, size - start))
-        for index, path in enumerate(handles)
-        for size in [min(_size_in(statuses.reply(index)), limit)]
-        for start in range(0, size, SLICE_BYTES)
-    ]
+    slices = []
+    for index, path in enumerate(handles):
+        size = min(_size_in(statuses.reply(index)), limit)
+        slices += [(path, start, min(SLICE_BYTES, size - start)) for start in range(0, size, SLICE_BYTES)]
     reads = _Batch(sftp, [(CMD_READ, handles[path], int64(start), length) for path, start, length in slices])
     parts: dict[str, list[bytes]] = {path: [] for path in handles}
     for index, (path, start, length) in enumerate(slices):
@@ -60,7 +60,7 @@ def read_files(sftp: paramiko.SFTPClient, paths: Sequence[str], limit: int) -> d
 
 
 def flush_to_disk(sftp: paramiko.SFTPClient, file: paramiko.SFTPFile) -> None:
-    """OpenSSH's extension. Other servers may lack it."""
+    """Have the server fsync a file, by OpenSSH's extension. A server that lacks it is let off."""
     try:
         _Batch(sftp, [(CMD_EXTENDED, "fsync@openssh.com", file.handle)]).reply(0)
     except OSError as error:

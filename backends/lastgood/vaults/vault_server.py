@@ -28,12 +28,16 @@ _RECOUNT_SECONDS = 2.0
 
 
 class Role(StrEnum):
+    """What an SSH key may do at the vault: read, also add snapshots, or also add receipts and key records."""
+
     READ = "read"
     APPEND = "append"
     OPERATOR = "operator"
 
 
 class GuardedVault(FolderVault):
+    """A folder vault that holds its client to a role and a quota."""
+
     def __init__(self, path: str, agent: str, role: Role, quota: int | None) -> None:
         super().__init__(path, agent)
         self._role = role
@@ -102,7 +106,10 @@ def serve_vault(folder: Path, agents: Sequence[str], role: Role, quota: int | No
             )
         # Two addresses must never pass for two copies.
         if path.strip("/") and os.path.realpath(path) != str(real):
-            raise Refused(f"This SSH key is tied to the vault {real}, and not to {path}.", "Mend the address.")
+            raise Refused(
+                f"This SSH key is tied to the vault {real}, and not to {path}.",
+                "Correct the path in the vault's address.",
+            )
         return vaults[agent]
 
     session = Session(Home.at(real))
@@ -113,8 +120,11 @@ def serve_vault(folder: Path, agents: Sequence[str], role: Role, quota: int | No
 def authorized_keys_line(
     program: Sequence[str], folder: Path, agents: Sequence[str], role: Role, quota: int | None, public_key: str
 ) -> str:
+    """The line for authorized_keys that ties a key to `vault serve`, so that it can do nothing else."""
     words = [*program, "vault", "serve", f"--path={folder.expanduser().resolve()}", f"--role={role}"]
-    words += [f"--agent={check_name(agent)}" for agent in agents] + [f"--quota={quota}"] * (quota is not None)
+    words += [f"--agent={check_name(agent)}" for agent in agents]
+    if quota is not None:
+        words.append(f"--quota={quota}")
     command = shlex.join(words)
     if not command.isprintable() or "\\" in command:
         raise BadSettings(f"The path {folder} cannot stand in an authorized_keys file.", "Use a plainer one.")

@@ -15,6 +15,8 @@ R = TypeVar("R")
 
 
 class VaultSet(Generic[V_co]):
+    """Reads from and writes to several vaults as one, and remembers what each holds and which have failed."""
+
     def __init__(self, vaults: Sequence[V_co]) -> None:
         self.all = vaults
         self.failed: dict[str, LastgoodError] = {}
@@ -51,16 +53,18 @@ class VaultSet(Generic[V_co]):
         return {vault.address: results[vault.address] for vault in vaults if vault.address in results}
 
     def refresh(self) -> None:
+        """List every working vault anew."""
         self.held = self.each(lambda vault: {stored.name: stored for stored in vault.listing()})
 
     def mark_corrupt(self, marks: Iterable[tuple[str, str, float]]) -> None:
-        """A mark gives vault, name and time of arrival. So it lapses when a sound copy takes the object's place."""
+        """Note objects found corrupt earlier, by vault, name and time of arrival. A replaced one no longer counts."""
         for address, name, arrived in marks:
-            found = self.held.get(address, {}).get(name)
-            if found and found.arrived == arrived:
+            stored = self.held.get(address, {}).get(name)
+            if stored and stored.arrived == arrived:
                 self.corrupt.add((address, name))
 
     def holders(self, name: str, size: int | None = None) -> list[str]:
+        """The addresses of the vaults that list an object, and whose copy is not known to be corrupt."""
         return [
             address
             for address, objects in list(self.held.items())
@@ -68,7 +72,7 @@ class VaultSet(Generic[V_co]):
         ]
 
     def to_ask_for(self, name: str) -> list[V_co]:
-        """Those that are known to hold it come first."""
+        """The vaults to ask for an object. Those that are known to hold it come first."""
         asked = [vault for vault in self.working if self.only_source in (None, vault.address)]
         return sorted(asked, key=lambda vault: vault.address not in self.holders(name))
 
@@ -98,10 +102,10 @@ class VaultSet(Generic[V_co]):
         wanted = set(names)
 
         def sound_copies(vault: VaultReader) -> dict[str, bytes]:
-            found = vault.read_many(sorted(wanted & self.held[vault.address].keys()))
-            return {name: data for name, data in found.items() if self._is_sound(vault.address, name, data)}
+            objects = vault.read_many(sorted(wanted & self.held[vault.address].keys()))
+            return {name: data for name, data in objects.items() if self._is_sound(vault.address, name, data)}
 
-        return {name: data for found in self.each(sound_copies).values() for name, data in found.items()}
+        return {name: data for objects in self.each(sound_copies).values() for name, data in objects.items()}
 
     def findings(self) -> list[Finding]:
         """One warning for each vault that was left out."""
@@ -121,6 +125,7 @@ class VaultSet(Generic[V_co]):
         return sound
 
     def drop(self, address: str, error: LastgoodError) -> None:
+        """Give up on a vault for the rest of this task."""
         self.failed.setdefault(address, error)
         self.held.pop(address, None)
 
@@ -143,11 +148,11 @@ def store(copies: VaultSet[Vault], name: str, data: bytes) -> None:
 
 
 def store_in(copies: VaultSet[Vault], vault: Vault, name: str, data: bytes) -> None:
-    held = copies.held.get(vault.address, {})
+    listing = copies.held.get(vault.address, {})
     try:
         vault.create(name, data)
     except AlreadyExists:
         # A retry may find that its first attempt got through.
         if vault.read(name) != data:
             raise
-    held[name] = Stored(name, len(data), time.time())
+    listing[name] = Stored(name, len(data), time.time())

@@ -53,19 +53,14 @@ def snapshots(invocation: Invocation, name: str, as_json: bool) -> None:
     if as_json:
         output.json(history.snapshots)
     elif history.snapshots:
-        last_good = history.last_good
-        rows = [
-            [
-                str(snapshot.seq),
-                snapshot.state,
-                text.stamp(snapshot.time) if snapshot.time else "",
-                f"{snapshot.totals.files:,}",
-                text.size(snapshot.totals.bytes),
-                text.size(snapshot.totals.sent_bytes),
-                "; ".join(["last-good"] * (snapshot is last_good) + ["held"] * snapshot.held + [*snapshot.reasons]),
-            ]
-            for snapshot in history.snapshots
-        ]
+        rows = []
+        for snapshot in history.snapshots:
+            remarks = ["last-good"] if snapshot is history.last_good else []
+            if snapshot.held:
+                remarks.append("pinned")
+            taken, totals = text.stamp(snapshot.time) if snapshot.time else "", snapshot.totals
+            figures = f"{totals.files:,}", text.size(totals.bytes), text.size(totals.sent_bytes)
+            rows.append([str(snapshot.seq), snapshot.state, taken, *figures, "; ".join([*remarks, *snapshot.reasons])])
         output.table([">seq", "state", "taken", ">files", ">size", ">sent", ""], rows)
     else:
         output.line(f"{name} has no snapshot yet. Take one with 'lastgood backup {name}'.")

@@ -17,6 +17,8 @@ R = TypeVar("R")
 
 
 class Invocation:
+    """One run of the command line: whether it is read-only, and where its passphrase comes from."""
+
     def __init__(self) -> None:
         self.audit = False
         self.passphrase_file: Path | None = None
@@ -24,7 +26,7 @@ class Invocation:
         self.failure_status: int | None = None
 
     def engine(self, *, may_prompt: bool = True) -> "Auditor":
-        """For commands that read. Under --audit the object has no method that writes."""
+        """The engine for a command that only reads. Under --audit it has no method that writes."""
         if not self.audit:
             return self.operator(may_prompt=may_prompt)
         from lastgood.auditor import Auditor
@@ -32,6 +34,7 @@ class Invocation:
         return Auditor()
 
     def operator(self, *, may_prompt: bool = True) -> "Operator":
+        """The engine for a command that writes or decrypts, which --audit refuses."""
         self.refuse_under_audit()
         from lastgood.operator import Operator
 
@@ -72,7 +75,7 @@ class Invocation:
 
 
 def trusting_new_hosts(action: Callable[[], R]) -> R:
-    """At a terminal, show each unknown host key and ask, as ssh does."""
+    """Run `action`. At a terminal, show each unknown host key that it meets and ask, as ssh does."""
     from lastgood.hosts.known_hosts import UnknownHostKey
 
     while True:

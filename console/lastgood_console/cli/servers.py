@@ -44,7 +44,7 @@ def rebuild(invocation: Invocation, as_json: bool) -> None:
     """Throw the catalogue away, and read it anew from the vaults."""
     histories = trusting_new_hosts(invocation.operator().rebuild_catalogue)
     if as_json:
-        return output.json([{"agent": history.agent, "snapshots": len(history.snapshots)} for history in histories])
-    for history in histories:
-        output.line(f"{history.agent}: {text.count(len(history.snapshots), 'snapshot')}")
-    return None
+        output.json([{"agent": history.agent, "snapshots": len(history.snapshots)} for history in histories])
+    else:
+        for history in histories:
+            output.line(f"{history.agent}: {text.count(len(history.snapshots), 'snapshot')}")
