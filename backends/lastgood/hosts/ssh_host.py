@@ -68,6 +68,7 @@ class SshHost(Host):
         return LastgoodError(
             f"lastgood is not installed on {self.place}: its shell does not find '{self._program}'.",
             "Install it there with 'pipx install WHEEL_OR_GIT_URL', from the same source as on this machine. "
+            "'init --protect' and 'vault add --authorize' do that for you if you add --install. "
             "If it is installed off the PATH, give its full path with --host-program or the setting host_program, "
             "or for a vault with ?program=PATH.",
         )

@@ -28,6 +28,18 @@ class Route(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __str__(self) -> str:
         return f"{self.user}@{self.hostname}, port {self.port}"
 
+    def config_lines(self, name: str) -> list[str]:
+        """The block for ~/.ssh/config that leads `name` this way."""
+        options = {
+            "HostName": self.hostname.replace("%", "%%"),
+            "Port": str(self.port),
+            "User": f'"{self.user}"',
+            "ProxyJump": ",".join(self.jumps),
+            "ProxyCommand": (self.proxy_command or "").replace("%", "%%"),
+            "HostKeyAlias": self.host_key_alias,
+        }
+        return [f"Host {name}", *(f"  {option} {value}" for option, value in options.items() if value)]
+
 
 def collect(destinations: Iterable[str]) -> dict[str, Route]:
     """The routes to those destinations, and to their jump hosts, whose host keys this machine knows."""
@@ -108,16 +120,7 @@ def _name_in(destination: str) -> str:
 
 
 def _add_to_config(name: str, route: Route) -> Path:
-    options = {
-        "HostName": route.hostname.replace("%", "%%"),
-        "Port": str(route.port),
-        "User": f'"{route.user}"',
-        "ProxyJump": ",".join(route.jumps),
-        "ProxyCommand": (route.proxy_command or "").replace("%", "%%"),
-        "HostKeyAlias": route.host_key_alias,
-    }
-    lines = ["", "# Added by lastgood.", f"Host {name}"]
-    lines += [f"  {option} {value}" for option, value in options.items() if value]
+    lines = ["", "# Added by lastgood.", *route.config_lines(name)]
     file = Path.home() / ".ssh" / "config"
     with explained(f"add {name} to {file}"):
         durable.make_folders(file.parent)
