@@ -102,7 +102,7 @@ def test_a_hold_and_the_last_proven_snapshot_are_spared(month):
     assert (kept[2], kept[5]) == (["pinned"], ["last proven"])
     site.run("hold", "ada", "2", "--release", "--note", "the upgrade went well")
     assert expire(site).expired == (2,)
-    assert "nothing to hold" in site.run("hold", "ada", "2", "--note", "too late", status=2).stderr
+    assert "nothing to pin" in site.run("hold", "ada", "2", "--note", "too late", status=2).stderr
 
 
 def test_a_flood_of_junk_with_any_dates_pushes_out_no_real_history(month):
