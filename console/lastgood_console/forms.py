@@ -38,10 +38,11 @@ class Form(Dialog[None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "leave"),
-        Binding("enter", "submit"),
         Binding("ctrl+x", "cancel", priority=True),
-        Binding("down", "move(1)"),
-        Binding("up", "move(-1)"),
+        # With priority the focus moves before the next key is looked at, so fast typing lands in the right field.
+        Binding("enter", "go_on", priority=True),
+        Binding("down,tab", "move(1)", priority=True),
+        Binding("up,shift+tab", "move(-1)", priority=True),
     ]
 
     def __init__(
@@ -103,19 +104,20 @@ class Form(Dialog[None]):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         event.stop()
+        self._failure = None
         if event.value:
             self._touched.add(self._inputs.index(event.input))
         self._draw()
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        event.stop()
-        number = self._inputs.index(event.input)
-        self._touched.add(number)
-        if self._problem(number):
-            self._draw()
-        elif event.input is self._inputs[-1]:
+    def action_go_on(self) -> None:
+        field = self.focused
+        if not isinstance(field, Input):
             self.action_submit()
+        elif field is self._inputs[-1]:
+            # By way of the field's own queue, so that it has first taken in what was typed.
+            field.call_later(self.call_later, self.action_submit)
         else:
+            self._touched.add(self._inputs.index(field))
             self.action_move(1)
 
     def action_move(self, step: int) -> None:
@@ -179,6 +181,8 @@ class Form(Dialog[None]):
                 f"Install lastgood on {error.place}?", [error.message, error.offer], "Type yes.", expected="yes"
             )
             self._shared.ask(offer, lambda _: self._install(operator, error.place))
+        elif filled := [field for field in self._inputs if field.value]:
+            self.set_focus(filled[0])
         self._draw_foot()
 
     def _install(self, operator: Operator, place: str) -> None:
@@ -210,6 +214,8 @@ class Form(Dialog[None]):
             if self._failure:
                 lines = [wording.plain(f"✗ {self._failure.message}", "$text-error"), self._failure.hint]
             enter = " tries again   " if self._failure else " goes on   "
+            if self.focused in self._inputs[:-1]:
+                enter = " next field   "
             lines.append(wording.joined(wording.key("Enter"), enter, wording.key("Esc"), f" {self._escape_words}"))
         self._foot.update(wording.lines(lines))
 

@@ -21,13 +21,14 @@ from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice
 from lastgood_console.export_dialog import write_new
 from lastgood_console.forms import Form, Lines, with_findings
+from lastgood_console.setup_wizard import Framing
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Task
 
 if TYPE_CHECKING:
     from lastgood.admin.schedule.jobs import JobState
 
-_REFRESH_THE_KIT = "Now refresh the recovery kit, so that it knows of this."
+_REFRESH_THE_KIT = "The recovery kit must know of this too: the Protection list says what it needs."
 
 
 def commands(shared: SharedState) -> list[Action]:
@@ -145,8 +146,12 @@ class _Jobs:
         self._shared.show(Notice(title, lines))
 
     def _tell(self, title: str, lines: Lines) -> None:
-        """After a change: the settings and the vaults are read again."""
-        self._shared.start()
+        """After a change. If the agent's settings are as they were, the screen behind stays where it is."""
+        reading = self._shared.reading_of(self._name)
+        if reading and self._engine.agents_or_mistakes().get(self._name) == reading.agent:
+            self._shared.read_history(reading)
+        else:
+            self._shared.start()
         self._show(title, lines)
 
     def _option(self, flag: str, default: str) -> str:
@@ -158,7 +163,7 @@ class _Jobs:
 
     def _set_alarm(self, operator: Operator) -> None:
         told = partial(self._tell, "Alarms", [f"Alarms reach you. {_REFRESH_THE_KIT}"])
-        setup_wizard.ask_alarm(self._shared, operator, told, "Alarms", keeps_present=False)
+        setup_wizard.ask_alarm(self._shared, operator, told, Framing("Alarms"), keeps_present=False)
 
     def _test_alarm(self, operator: Operator) -> None:
         def work(*_: object) -> Lines:
@@ -169,7 +174,7 @@ class _Jobs:
 
     def _write_kit(self, operator: Operator) -> None:
         title = "The recovery kit"
-        setup_wizard.ask_kit(self._shared, operator, self._name, partial(self._tell, title), title)
+        setup_wizard.ask_kit(self._shared, operator, self._name, partial(self._tell, title), Framing(title))
 
     def _try_kit(self, operator: Operator) -> None:
         def work(answers: list[str], progress: Progress) -> Lines:
@@ -270,7 +275,8 @@ class _Jobs:
     def _install_schedule(self, operator: Operator) -> None:
         title = f"Schedule {self._name}"
         told = partial(self._tell, title, ["The jobs are installed, and the scheduler has run the backup once."])
-        setup_wizard.ask_schedule(self._shared, operator, self._name, told, title, at=self._option("--at", ""))
+        at, budget = self._option("--at", ""), self._option("--budget", "2h")
+        setup_wizard.ask_schedule(self._shared, operator, self._name, told, Framing(title), at, budget)
 
     def _prove_schedule(self, operator: Operator) -> None:
         def work(_: list[str], progress: Progress) -> Lines:

@@ -1,9 +1,11 @@
 """The set-up in the console, from finding the agent to a green check. The questions and the work are the engine's."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from textual.content import Content
@@ -28,9 +30,17 @@ from lastgood_console.tasks import Task
 from lastgood_console.tones import Tone
 
 _STEPS = ("The agent", "The vault", "First backup and drill", "The schedule", "The alarm", "The recovery kit")
+_WELCOME = "These steps protect an agent, in a few minutes. To use a recovery kit instead, press Esc, and find Recover under ':'."
 Then = Callable[[], object]
 Escape = tuple[str, Then]
-_CANCEL: Escape = ("cancels", lambda: None)
+
+
+class Framing(NamedTuple):
+    """What differs between a form as a step of the set-up, and the same form from the palette."""
+
+    title: str
+    first_lines: Lines = ()
+    escape: Escape = ("cancels", lambda: None)
 
 
 class SettingUp:
@@ -68,7 +78,8 @@ class SettingUp:
 
         question = questions.root(self._installed)
         asked = replace(question, default=self._typed_root or question.default, explanation=())
-        self._show(1, question.explanation, [asked], reach, lambda _: self._ask_name())
+        body = [_WELCOME, "", *question.explanation]
+        self._show(1, body, [asked], reach, lambda _: self._ask_name())
 
     def _ask_name(self) -> None:
         def look(answers: list[str], progress: Progress) -> Proposal:
@@ -84,7 +95,7 @@ class SettingUp:
 
     def _show_proposal(self, proposal: Proposal) -> None:
         back = ("goes back", self._ask_name)
-        body = [*proposal.lines()]
+        body = [wording.strong("This is what a backup will save. Nothing is changed yet."), *proposal.lines()]
         self._show(1, body, [], lambda *_: proposal, self._ask_vault, writes=False, escape=back)
 
     def _ask_vault(self, proposal: Proposal) -> None:
@@ -101,24 +112,35 @@ class SettingUp:
         def work(_: list[str], progress: Progress) -> None:
             first_run.back_up_and_drill(self._operator, self._name, progress)
 
+        def proven(_: None) -> None:
+            self._schedule("The first backup is in the vault, and a drill has proven it.")
+
         self._shared.start()
         body = [
             "A backup counts once it has been restored. So the first one is restored to a scratch folder, and read."
         ]
-        self._show(3, body, [], work, lambda _: self._schedule(), at_once=True, escape=_skip_to(self._schedule))
+        self._show(3, body, [], work, proven, at_once=True, escape=_skip_to(self._schedule))
 
-    def _schedule(self) -> None:
-        ask_schedule(self._shared, self._operator, self._name, self._alarm, _title(4), _skip_to(self._alarm))
+    def _schedule(self, news: str = "") -> None:
+        then = partial(self._alarm, "The jobs are installed, and the scheduler has run a backup.")
+        ask_schedule(self._shared, self._operator, self._name, then, self._framing(4, news, self._alarm))
 
-    def _alarm(self) -> None:
-        ask_alarm(self._shared, self._operator, self._kit, _title(5), _skip_to(self._kit), keeps_present=True)
+    def _alarm(self, news: str = "") -> None:
+        then = partial(self._kit, "Alarms reach you.")
+        ask_alarm(self._shared, self._operator, then, self._framing(5, news, self._kit), keeps_present=True)
 
-    def _kit(self) -> None:
-        ask_kit(self._shared, self._operator, self._name, self._end, _title(6), _skip_to(lambda: self._end([])))
+    def _kit(self, news: str = "") -> None:
+        ask_kit(self._shared, self._operator, self._name, self._end, self._framing(6, news, lambda: self._end([])))
+
+    def _framing(self, step: int, news: str, next_step: Then) -> Framing:
+        """Also has the screen behind the form catch up with the step that has just ended."""
+        if reading := self._shared.reading_of(self._name):
+            self._shared.read_history(reading, in_turn=True)
+        return Framing(_title(step), [wording.toned(f"✓ {news}", Tone.GOOD)] if news else [], _skip_to(next_step))
 
     def _end(self, about_the_kit: Lines) -> None:
         def look(_: Progress) -> tuple[list[ChecklistItem], Checked]:
-            return self._operator.protection(self._name), self._operator.check([self._name])[0]
+            return self._operator.checklist(self._name), self._operator.check([self._name])[0]
 
         def show(result: tuple[list[ChecklistItem], Checked]) -> None:
             items, checked = result
@@ -157,12 +179,23 @@ def _checklist_line(item: ChecklistItem) -> Content:
     return wording.joined(mark, item.title.ljust(24), wording.faint(item.evidence))
 
 
+def _show(
+    shared: SharedState,
+    framing: Framing,
+    body: Lines,
+    asked: Sequence[Question],
+    work: Work,
+    done: Callable[[Any], object],
+) -> None:
+    shared.show(Form(shared, framing.title, [*framing.first_lines, *body], asked, work, done, escape=framing.escape))
+
+
 def ask_schedule(
-    shared: SharedState, operator: Operator, name: str, then: Then, title: str, escape: Escape = _CANCEL, at: str = ""
+    shared: SharedState, operator: Operator, name: str, then: Then, framing: Framing, at: str = "", budget: str = "2h"
 ) -> None:
     def work(answers: list[str], progress: Progress) -> None:
         try:
-            first_run.schedule(operator, name, questions.time_of_day(answers[0]), progress)
+            first_run.schedule(operator, name, questions.time_of_day(answers[0]), progress, budget=budget)
         except PassphraseNeeded as error:
             hint = f"Run: lastgood schedule install {name} --passphrase-file FILE"
             raise Refused("Your key has a passphrase, which the nightly drill must read from a file.", hint) from error
@@ -170,15 +203,14 @@ def ask_schedule(
     question = questions.backup_time()
     body = ["The machine's own scheduler gets the jobs, and runs the backup once now to show that it can."]
     asked = [replace(question, default=at or question.default)]
-    shared.show(Form(shared, title, body, asked, work, lambda _: then(), escape=escape))
+    _show(shared, framing, body, asked, work, lambda _: then())
 
 
 def ask_alarm(
     shared: SharedState,
     operator: Operator,
     then: Then,
-    title: str,
-    escape: Escape = _CANCEL,
+    framing: Framing,
     *,
     keeps_present: bool,
     typed: Sequence[str] = ("", "", ""),
@@ -204,21 +236,26 @@ def ask_alarm(
             return arrived == ["yes"]
 
         def again() -> None:
-            ask_alarm(shared, operator, then, title, escape, keeps_present=keeps_present, typed=answers)
+            ask_alarm(shared, operator, then, framing, keeps_present=keeps_present, typed=answers)
+
+        def answered(has_arrived: bool) -> None:
+            if has_arrived:
+                then()
+            else:
+                again()
 
         body = [f"A test alarm went out by: {', '.join(alarms.ways_of(notify))}."]
         asked = [forms.choice("Did it arrive?", ("yes", "no"))]
-        back = ("goes back", again)
-        shared.show(Form(shared, title, body, asked, keep, lambda is_kept: then() if is_kept else again(), escape=back))
+        _show(shared, Framing(framing.title, (), ("goes back", again)), body, asked, keep, answered)
 
     present = operator.alarm()
-    body = ["The morning check tells you when something is wrong. Give one way or more, and it is test-fired."]
+    body = ["How shall the morning check reach you? One way is enough."]
     if ways := ", ".join(alarms.ways_of(present)):
         fate = "Leave all three empty to test that." if keeps_present else "Your answers replace that."
         body.append(f"This machine's alarms go out by: {ways}. {fate}")
     blank = (questions.alarm_address(), questions.alarm_command(), questions.alarm_ping())
     asked = [replace(question, default=answer) for question, answer in zip(blank, typed, strict=True)]
-    shared.show(Form(shared, title, body, asked, fire, ask_whether_it_arrived, escape=escape))
+    _show(shared, framing, body, asked, fire, ask_whether_it_arrived)
 
 
 def ask_kit(
@@ -226,8 +263,7 @@ def ask_kit(
     operator: Operator,
     name: str,
     then: Callable[[Lines], object],
-    title: str,
-    escape: Escape = _CANCEL,
+    framing: Framing,
 ) -> None:
     """`then` is given what the operator must be told about the kit."""
 
@@ -239,10 +275,10 @@ def ask_kit(
         seq = operator.write_kit(name, Path(file), passphrase or None)
         tried = f"It opened snapshot {seq}." if seq else "There is no snapshot to try it on yet."
         return [
-            wording.strong(f"Move {file} off this machine now."),
+            wording.strong(f"Move {os.path.abspath(os.path.expanduser(file))} off this machine now."),
             f"{tried} Once this machine is lost, nothing else opens the backups.",
         ]
 
     repeat = Question("The passphrase once more", is_optional=True, is_secret=True)
     asked = [questions.kit(name, operator.agent(name)), questions.kit_passphrase(), repeat]
-    shared.show(Form(shared, title, [], asked, write, then, escape=escape))
+    _show(shared, framing, [], asked, write, then)

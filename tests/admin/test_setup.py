@@ -21,7 +21,7 @@ def protect(site, *more, vault=None, **options):
 
 
 def undone(site):
-    return [item.title for item in site.operator.protection("ada") if not item.is_done]
+    return [item.title for item in site.operator.checklist("ada") if not item.is_done]
 
 
 def login_to(server, machine, alias):

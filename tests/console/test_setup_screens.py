@@ -10,6 +10,8 @@ from support.console import drive
 @pytest.mark.slow
 def test_with_no_agent_the_console_guides_through_the_set_up(machine):
     async def script(hands):
+        assert "Set up, 1 of 6" in hands.screen
+        await hands.press("escape")
         assert "No agent is set up yet" in hands.screen
         for key in "23456789":
             await hands.press(key)
@@ -24,7 +26,7 @@ def test_with_no_agent_the_console_guides_through_the_set_up(machine):
         assert "Set up, 4 of 6: The schedule" in hands.screen
         await hands.press("escape", "enter", *"false", "enter", "enter")
         assert "the command exited 1" in hands.screen
-        await hands.press("up", *"cat >~/alarm", "enter", "enter")
+        await hands.press(*"cat >~/alarm", "enter", "enter")
         assert "This is a test" in (machine.folder / "alarm").read_text()
         await hands.type("yes")
         await hands.press("enter", "enter", "enter")

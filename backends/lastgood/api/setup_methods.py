@@ -12,7 +12,6 @@ from lastgood.config.settings import AgentSettings, Notify
 from lastgood.session import settings_file
 
 if TYPE_CHECKING:
-    from lastgood.admin.checklist import ChecklistItem
     from lastgood.admin.manual_commands import ManualCommand
     from lastgood.admin.removal import Removed
     from lastgood.admin.setup.first_run import Wishes
@@ -64,12 +63,6 @@ class SetupMethods(VaultMethods, ProofMethods):
         from lastgood.admin.setup import first_run
 
         return first_run.protect(self, name, wishes, progress)
-
-    def protection(self, name: str) -> "list[ChecklistItem]":
-        from lastgood.admin.checklist import checklist
-
-        with self._access(name) as access:
-            return checklist(access, access.history())
 
     def write_kit(self, name: str, kit_file: Path, passphrase: str | None = None) -> int | None:
         """Write the kit that `init` left waiting. Returns the snapshot that it was tried on, if there is one."""

@@ -278,7 +278,7 @@ def _protect(operator: "Operator", name: str, wishes: "Wishes", json_facts: dict
 
     with output.progress() as progress:
         failures = operator.protect(name, wishes, progress)
-    items, kit = operator.protection(name), wishes.kit_file if wishes.kit_file.exists() else None
+    items, kit = operator.checklist(name), wishes.kit_file if wishes.kit_file.exists() else None
     if json_facts is not None:
         output.json(json_facts | {"kit": kit and str(kit), "checklist": items, "findings": failures})
     else:

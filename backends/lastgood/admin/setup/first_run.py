@@ -28,7 +28,7 @@ class Steps(Protocol):
     def drill(self, name: str, snapshot: str, *, progress: Progress) -> "DrillResult": ...
 
     def install_schedule(
-        self, name: str, *, at: time, scheduler: str | None, passphrase_file: Path | None
+        self, name: str, *, at: time, budget: str, scheduler: str | None, passphrase_file: Path | None
     ) -> list[JobState]: ...
 
     def prove_schedule(self, name: str, kinds: Sequence[str], progress: Progress) -> list[JobState]: ...
@@ -70,10 +70,11 @@ def schedule(
     progress: Progress,
     scheduler: str | None = None,
     passphrase_file: Path | None = None,
+    budget: str = "2h",
 ) -> None:
     """Install the jobs, and have the real scheduler run the backup once. Raises if a job will not run."""
     progress(Tick("Installing the jobs"))
-    states = operator.install_schedule(name, at=at, scheduler=scheduler, passphrase_file=passphrase_file)
+    states = operator.install_schedule(name, at=at, budget=budget, scheduler=scheduler, passphrase_file=passphrase_file)
     _require_sound(states, WILL_NOT_RUN)
     _require_sound(operator.prove_schedule(name, ("backup",), progress), "")
 

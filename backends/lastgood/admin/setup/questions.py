@@ -60,7 +60,7 @@ def root(installed: Sequence[InstalledAgent], host: str | None = None) -> Questi
             raise BadSettings(f"{place.root} is not a folder on this machine.", "Give the folder of the agent's state.")
 
     listed = [f"{number}. {agent.title} in {agent.root}" for number, agent in enumerate(installed, 1)]
-    explanation = listed or [f"No known agent was found on {host or 'this machine'}."]
+    explanation = listed or [f"No agent that still needs setting up was found on {host or 'this machine'}."]
     if host is None:
         explanation.append("For an agent on another machine, type SSH_HOST:FOLDER.")
     if installed:
