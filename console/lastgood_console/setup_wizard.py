@@ -30,7 +30,7 @@ from lastgood_console.tasks import Task
 from lastgood_console.tones import Tone
 
 _STEPS = ("The agent", "The vault", "First backup and drill", "The schedule", "The alarm", "The recovery kit")
-_WELCOME = "These steps protect an agent, in a few minutes. To use a recovery kit instead, press Esc, and find Recover under ':'."
+_WELCOME = "These steps protect an agent. If you have its recovery kit, press Esc and ':', and choose Recover."
 Then = Callable[[], object]
 Escape = tuple[str, Then]
 

@@ -32,7 +32,7 @@ def make(session: Session, alias: str, route: Route) -> str:
             )
             durable.write(key_file, private, replace=False)
         public_key = serialization.load_ssh_private_key(key_file.read_bytes(), None).public_key()
-        lines = _host_block(alias, route)
+        lines = [*route.config_lines(alias), f"  IdentityFile ~/.ssh/lastgood/{alias}", "  IdentitiesOnly yes"]
         durable.write(folder / f"{alias}.conf", "".join(f"{line}\n" for line in lines).encode())
         _include_first(folder)
     config = ssh_config.resolve(alias)
@@ -40,20 +40,6 @@ def make(session: Session, alias: str, route: Route) -> str:
         known_hosts.add(config, route.host_keys)
     public = public_key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
     return f"{public.decode()} {alias}"
-
-
-def _host_block(alias: str, route: Route) -> list[str]:
-    options = {
-        "HostName": route.hostname.replace("%", "%%"),
-        "Port": str(route.port),
-        "User": f'"{route.user}"',
-        "ProxyJump": ",".join(route.jumps),
-        "ProxyCommand": (route.proxy_command or "").replace("%", "%%"),
-        "HostKeyAlias": route.host_key_alias,
-        "IdentityFile": f"~/.ssh/lastgood/{alias}",
-        "IdentitiesOnly": "yes",
-    }
-    return [f"Host {alias}", *(f"  {option} {value}" for option, value in options.items() if value)]
 
 
 def _include_first(folder: Path) -> None:
