@@ -95,7 +95,7 @@ class SettingUp:
 
     def _show_proposal(self, proposal: Proposal) -> None:
         back = ("goes back", self._ask_name)
-        body = [wording.strong("This is what a backup will save. Nothing is changed yet."), *proposal.lines()]
+        body: Lines = [wording.strong("This is what a backup will save. Nothing is changed yet."), *proposal.lines()]
         self._show(1, body, [], lambda *_: proposal, self._ask_vault, writes=False, escape=back)
 
     def _ask_vault(self, proposal: Proposal) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from lastgood.auditor import Auditor
+from lastgood_console import palette
 from support import trees
 from support.console import drive
 
@@ -76,3 +77,28 @@ def test_an_auditors_palette_only_reads(furnished, same_process):
         assert "operator" in hands.screen
 
     drive(Auditor(furnished.machine.home), script, from_launch=True)
+
+
+@pytest.mark.slow
+def test_the_palette_stops_and_starts_the_agent_and_each_of_its_forms_opens(agent_site):
+    async def script(hands):
+        await hands.command("Stop the agent: ada")
+        await hands.type("ada")
+        await hands.press("escape")
+        await hands.command("Probe the agent")
+        assert "The command 'probe' exited" in hands.screen
+        await hands.press("escape")
+        await hands.command("Start the agent")
+        await hands.type("ada")
+        assert "It exited 0" in hands.screen
+        await hands.press("escape")
+        for action in palette.commands(hands.app.shared):
+            # With nothing installed, these only ask: none touches this machine's scheduler.
+            hands.app.perform(action)
+            await hands.settle()
+            assert "Esc " in hands.screen, action.help
+            assert "fault of its own" not in hands.screen, action.help
+            await hands.press("escape")
+
+    agent_site.backup()
+    drive(agent_site.operator, script, from_launch=True)
