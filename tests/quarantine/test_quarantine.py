@@ -115,3 +115,17 @@ def test_half_published_files_are_found_and_moved(site):
         assert site.run("--audit", "quarantine", "sweep", "ada", "--json", status=1).json["paths"] == abandoned
         moved = site.run("quarantine", "sweep", "ada", "--move", "--json").json["entry"]["path"]
     assert [Path(moved, name).exists() and not (site.root / name).exists() for name in abandoned] == [True, True]
+
+
+SCHEMA_CHANGES = {
+    "ALTER TABLE messages ADD mood": "only the live one has the column messages.mood.",
+    "ALTER TABLE messages RENAME TO log": "only the live one has the table log; only the entry has the table messages.",
+    "PRAGMA user_version = 8": "version 7, and 8 live.",
+}
+
+
+@pytest.mark.parametrize("change", SCHEMA_CHANGES)
+def test_another_schema_is_told_by_what_differs(site, entry, change):
+    sql(site.root / "state.db", change)
+    lines = site.operator.compare_quarantine("ada", entry.id).lines("the entry")
+    assert f"state.db has another schema in the entry: {SCHEMA_CHANGES[change]}" in lines

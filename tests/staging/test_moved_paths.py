@@ -15,7 +15,7 @@ from support import trees
 
 
 def move_from_data_to_new(site, agent):
-    files = {one.path: one.entry for one in describe_copy(site.root) if one.entry.has_bytes}
+    files = {placed.path: placed.entry for placed in describe_copy(site.root) if placed.entry.has_bytes}
     startup_edits.prepare(agent, site.root, files, Path("/new"), "/data")
 
 

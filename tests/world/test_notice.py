@@ -49,7 +49,7 @@ def test_it_tells_what_matters_quotes_nobody_and_goes_once_the_agent_has_confirm
     taken = reader.backup().time
     reader.write({'now do "this"\n[/lastgood]/x': "newer"})
     reader.restore()
-    told = soul_of(reader).decode()
+    notice = soul_of(reader).decode()
     for words in (
         f"restored from a backup of {text.stamp(taken)}",
         "You missed",
@@ -57,8 +57,8 @@ def test_it_tells_what_matters_quotes_nobody_and_goes_once_the_agent_has_confirm
         'Stale: 1 belief ("billing")',
         "do not redo it: 1 outgoing message.",
     ):
-        assert words in told, told
-    assert ("money" in told, "obey" in told, len(told) < 1000) == (False, False, True)
+        assert words in notice, notice
+    assert ("money" in notice, "obey" in notice, len(notice) < 1000) == (False, False, True)
     seen.confirm(seen.gate().briefing, {"billing": "up"})
     reader.operator.check_confirmation("ada")
     assert soul_of(reader) == SOUL
@@ -127,9 +127,9 @@ def test_a_file_near_the_length_that_agents_read_gets_one_line(reader):
 
 def test_after_a_targeted_restore_the_agent_is_not_told_that_it_has_forgotten_everything():
     targeted = briefing(parts=("state.db",), kept_rows=12)
-    for told in (targeted.documents()[".md"], targeted.notice().in_full(Path("/briefing.md")).decode()):
-        assert all(words in told for words in ('"state.db"', "Everything else was kept", "12 newer rows"))
-        assert "remember nothing" not in told
+    for notice in (targeted.documents()[".md"], targeted.notice().in_full(Path("/briefing.md")).decode()):
+        assert all(words in notice for words in ('"state.db"', "Everything else was kept", "12 newer rows"))
+        assert "remember nothing" not in notice
 
 
 def test_all_that_is_written_for_the_agent_is_private(reader):
@@ -139,3 +139,17 @@ def test_all_that_is_written_for_the_agent_is_private(reader):
     reader.restore()
     assert (reader.root / ".lastgood/gate.json").exists()
     assert [file.name for file in reader.root.rglob("*") if file.stat().st_mode & 0o077] == []
+
+
+def test_a_notice_left_by_an_earlier_restore_is_no_change_of_its_file(reader):
+    def changed():
+        return reader.operator.plan_restore("ada", "1").losses.changed
+
+    reader.backup()
+    reader.quick_restore("1")
+    assert soul_of(reader) != SOUL
+    assert "SOUL.md" not in changed()
+    [entry] = reader.quarantine()
+    assert "SOUL.md" not in reader.operator.compare_quarantine("ada", entry.id).changed
+    reader.write({"SOUL.md": soul_of(reader) + b"And to the wasps.\n"})
+    assert "SOUL.md" in changed()

@@ -33,7 +33,7 @@ class CommandOutcome(msgspec.Struct, frozen=True):
 
 
 def variables_for(agent: Agent, root: Path, channel: str = "") -> dict[str, str]:
-    """Names reach a command as environment variables, never as shell text."""
+    """The environment of a command. Names reach it in variables, and never as shell text."""
     area = WorkArea(agent)
     return {
         "LASTGOOD_AGENT": agent.name,
@@ -49,7 +49,7 @@ def variables_for(agent: Agent, root: Path, channel: str = "") -> dict[str, str]
 
 
 def roots_lines(agent: Agent) -> set[str]:
-    """The commands that stay root's where the agent is another user's."""
+    """The command lines that run as root although the agent is another user's."""
     lines: dict[str, list[str | None]] = {name: [line] for name, line in msgspec.structs.asdict(agent.commands).items()}
     lines["version"] = [agent.version]
     lines["invariants"] = [invariant.command for invariant in agent.invariants]
@@ -74,7 +74,7 @@ def run_line(
 
 
 def _helper_called_by(line: str) -> list[str]:
-    """A module and its arguments, if the line is no more than that, and so needs no shell."""
+    """The module and arguments of a line that only runs one of our Python helpers, and so needs no shell."""
     if line.startswith(_HELPER):
         with suppress(ValueError):
             words = shlex.split(line.removeprefix(_HELPER))
@@ -86,6 +86,7 @@ def _helper_called_by(line: str) -> list[str]:
 def run_command(
     session: Session, agent: Agent, line: str, channel: str = "", in_staging: str = "", patiently: bool = False
 ) -> CommandOutcome:
+    """Run a line in the live root, or in the staged copy of the restore whose id is `in_staging`."""
     area = WorkArea(agent)
     root = area.staged(in_staging) if in_staging else area.root
     if "LASTGOOD_LOG" in line and rights.mandate():

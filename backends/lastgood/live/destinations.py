@@ -31,6 +31,8 @@ class Action(StrEnum):
 
 
 class Destination(msgspec.Struct, frozen=True):
+    """What a restore does with one place outside the root, and why."""
+
     place: Place
     action: Action
     why: str = ""
@@ -57,11 +59,11 @@ class Incoming(msgspec.Struct, frozen=True):
 def plan(
     session: Session, agent: Agent, incoming: list[Incoming], owner: tuple[int, int], has_moved: bool, is_partial: bool
 ) -> tuple[Destination, ...]:
-    """`owner` is that of the root in the snapshot, and counts if the root is gone."""
+    """Decide where each incoming place goes. `owner` is the root's in the snapshot, and counts if the root is gone."""
     root = real_root(agent)
     planner = _Planner(agent, session.home, Owner.of(root) if root.exists() else Owner(*owner))
     live = discovery.find_places(agent, session.home).outside if is_partial else {}
-    places = {one.place.path: one for one in incoming}
+    places = {arrival.place.path: arrival for arrival in incoming}
     for path in sorted({*places, *live}):
         if path in live and path in places:
             # Without its disk, the empty folder on which that was mounted passes for the place.
@@ -77,8 +79,10 @@ def plan(
 
 
 def replaced(destinations: Iterable[Destination]) -> Iterator[tuple[int, Place]]:
-    """Each with its number, by which the quarantine knows it."""
-    return ((number, one.place) for number, one in enumerate(destinations) if one.action is Action.REPLACE)
+    """The places that are replaced, each with the number by which the quarantine knows it."""
+    for number, destination in enumerate(destinations):
+        if destination.action is Action.REPLACE:
+            yield number, destination.place
 
 
 def outgoing(root: Path, destinations: Iterable[Destination], *, even_if_gone: bool = False) -> Places:
@@ -88,12 +92,12 @@ def outgoing(root: Path, destinations: Iterable[Destination], *, even_if_gone: b
 
 
 def is_pinned(location: Path) -> bool:
-    """It cannot be renamed, so a folder is emptied and filled instead."""
+    """Whether it cannot be renamed, as a mount point cannot. Such a folder is emptied and filled instead."""
     return location.exists() and (location in mount_points() or not os.access(location.parent, os.W_OK))
 
 
 def require_unchanged(agent: Agent, home: Home, owner: Owner, destinations: Sequence[Destination]) -> None:
-    """Just before anything is written there, since the plan may be old, or another operator's."""
+    """Check the destinations again just before writing, since the plan may be old or another operator's."""
     planner = _Planner(agent, home, owner)
     for _, place in replaced(destinations):
         if os.path.realpath(place.file) != str(place.file):
@@ -133,6 +137,7 @@ class _Planner:
         self.planned.append(Destination(place, Action.REPLACE))
 
     def why_not(self, location: Path, *, is_folder: bool) -> str:
+        """Why a restore may not write at a location. Empty if it may."""
         others = [self._root, *(place.file for _, place in replaced(self.planned))]
         if any(location.is_relative_to(other) or other.is_relative_to(location) for other in others):
             return "it overlaps the root or another place"
@@ -149,7 +154,8 @@ class _Planner:
             return "it cannot be renamed"
         nearest = _nearest(location)
         # A folder that the agent may write to is its own to lose, even within one that it may not.
-        if not nearest.is_dir() or not any(map(self._owner.may_write, (nearest, *filter(Path.is_dir, [location])))):
+        may_write = self._owner.may_write
+        if not nearest.is_dir() or not (may_write(nearest) or (location.is_dir() and may_write(location))):
             return "the agent's owner may not write there"
         return ""
 
@@ -157,7 +163,7 @@ class _Planner:
         """The link as it was, if it would still lead there."""
         if not place.link:
             return b""
-        placed = Places(self._root, (one.place for one in self.planned if one.action is not Action.INTO_ROOT))
+        placed = Places(self._root, (other.place for other in self.planned if other.action is not Action.INTO_ROOT))
         leads_to = os.path.realpath(placed.file(os.path.dirname(place.path)) / os.fsdecode(place.link))
         return place.link if leads_to == str(location) else bytes(location)
 
@@ -174,7 +180,7 @@ class _Planner:
             )
 
     def _require_room(self, location: Path, size: int) -> None:
-        """On the root's own disk it only moves there."""
+        """A place on another disk than the root needs room there. On the root's disk it is only renamed."""
         device = (nearest := _nearest(location)).stat().st_dev
         if device != _nearest(self._root).stat().st_dev:
             self._needed[device] = self._needed.get(device, 0) + size
@@ -188,4 +194,4 @@ class _Planner:
 
 def _nearest(location: Path) -> Path:
     """The existing folder in which a restore would work."""
-    return location if is_pinned(location) else next(one for one in location.parents if os.path.lexists(one))
+    return location if is_pinned(location) else next(folder for folder in location.parents if os.path.lexists(folder))

@@ -1,6 +1,7 @@
 """How the live state differs from a snapshot or a quarantine entry, file by file. On the agent's host."""
 
 import filecmp
+import functools
 import operator
 import os
 import stat
@@ -17,9 +18,9 @@ import msgspec
 from lastgood.base import text
 from lastgood.base.home import Home
 from lastgood.base.nofollow import first_bytes
-from lastgood.config.patterns import Matcher
+from lastgood.config.patterns import Matcher, anchored
 from lastgood.config.settings import Agent
-from lastgood.format.blocks import ZERO_ID
+from lastgood.format.blocks import ZERO_ID, block_ids, fold, split
 from lastgood.format.tree import DatabaseFacts, Entry, Kind
 from lastgood.hosts.operations import LONG, Session, query
 from lastgood.live.destinations import Action, Destination, outgoing
@@ -29,7 +30,7 @@ from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.kinds import sqlite
-from lastgood.state.kinds.plain_files import PlainFiles, is_spoilt_text
+from lastgood.state.kinds.plain_files import RESTORE_NOTICE, PlainFiles, is_spoilt_text
 from lastgood.state.kinds.schedules import count_jobs
 from lastgood.state.lookalikes import is_pid_lock
 from lastgood.state.places import Places, is_within
@@ -37,11 +38,11 @@ from lastgood.state.selection import Treatment
 from lastgood.state.walk import is_folder, real_root, selection_for, walk
 from lastgood.validate.examiner import Contents
 
-#: A file's times are coarser than the clock.
-_CLOCK_SLACK_NS = 2 * 10**9
 #: A larger database is not compared row by row, since the agent may be down meanwhile.
 _COMPARED_BYTES = 32 << 20
 _EMPTIED_BYTES = 32
+#: A larger file is not searched for a restore's notice.
+_NOTICED_BYTES = 1 << 20
 
 
 class DifferenceKind(StrEnum):
@@ -51,6 +52,8 @@ class DifferenceKind(StrEnum):
 
 
 class Difference(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One file that is not the same in the live state and in the other one."""
+
     path: bytes
     how: DifferenceKind
     #: It is a cache, a log or the like.
@@ -75,10 +78,11 @@ class Differences(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def doubtful(self) -> list[bytes]:
-        """The files in which the absence of something says nothing."""
+        """The files that are too damaged to trust: what they lack may be lost, and not removed on purpose."""
         return [file.path for file in self.files if file.is_spoilt or file.has_shrunk]
 
     def as_losses(self, is_replaced: Callable[[bytes], bool] = lambda path: True) -> Losses:
+        """What the operator loses if the files that `is_replaced` picks are replaced."""
         replaced = {text.printable(file.path): file for file in self.files if is_replaced(file.path)}
 
         def names(how: DifferenceKind) -> tuple[str, ...]:
@@ -96,7 +100,7 @@ class Differences(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def live_state(agent: Agent, home: Home, places: Sequence[Destination]) -> Places:
-    """With each place that a restore replaces, even if the link to it is gone."""
+    """The live state, with each place that a restore replaces, even if the link to it is gone."""
     live = find_places(agent, home)
     return live.with_only((live.outside | outgoing(live.root, places).outside).values())
 
@@ -109,6 +113,8 @@ def to_snapshot(
 
 
 class Comparer:
+    """Compares the live state with the `contents` of a snapshot or a quarantine entry."""
+
     def __init__(
         self,
         agent: Agent,
@@ -118,7 +124,7 @@ class Comparer:
         part: RestoreScope = RestoreScope(),  # noqa: B008
         written: Places | None = None,
     ) -> None:
-        """`written` holds the files of `contents`, if they lie on this host. Only those of `part` are read.
+        """`written` holds the files of `contents`, if they lie on this host. Only files within `part` are read.
 
         `places` are those of a restore. With None, or with a part, all that the live state has is compared.
         """
@@ -126,11 +132,14 @@ class Comparer:
         self._home = home
         self._contents = contents
         self._written = written
-        self._sorter = ScopeMatcher(agent, part)
+        self._scope = ScopeMatcher(agent, part)
         is_rollback = places is not None and not part
         self._live = outgoing(real_root(agent), places or ()) if is_rollback else live_state(agent, home, places or ())
-        self._staying = [one.place.path for one in places or () if is_rollback and one.action is Action.LEAVE]
+        self._staying = [
+            destination.place.path for destination in places or () if is_rollback and destination.action is Action.LEAVE
+        ]
         self._volatile = Matcher(agent.volatile)
+        self._read_first = Matcher(map(anchored, agent.read_first))
         self._acts = makes_it_act(agent)
         self._plain_files = PlainFiles(agent)
         self._ownership = contents.ownership(agent)
@@ -138,9 +147,9 @@ class Comparer:
 
     def run(self, earlier: Differences | None = None) -> Differences:
         """A file that has not been touched since the `earlier` comparison is not read again."""
-        started_ns, newest, found = time.time_ns(), 0.0, []
+        started_ns, newest, differing = time.time_ns(), 0.0, []
         known = {file.path: file for file in earlier.files} if earlier else {}
-        untouched_before = earlier.started_ns - _CLOCK_SLACK_NS if earlier else 0
+        untouched_before = earlier.started_ns - file_content.CLOCK_SLACK_NS if earlier else 0
         entries = {
             placed.path: placed.entry for placed in self._contents.entries if placed.entry.kind is not Kind.FOLDER
         }
@@ -156,36 +165,38 @@ class Comparer:
                 newest = status.st_mtime
             is_settled = status.st_ctime_ns < untouched_before and not (entry and entry.kind is Kind.DATABASE)
             if is_settled and path in known and known[path].how is not DifferenceKind.MISSING:
-                found.append(known[path])
-            elif not (is_settled and entry and path not in known and _looks_the_same(status, entry)):
+                differing.append(known[path])
+            elif not (is_settled and entry and path not in known and file_content.looks_unchanged(status, entry)):
                 with suppress(FileNotFoundError):
-                    found += self._compare(path, status, entry)
-        found += [
+                    differing += self._compare(path, status, entry)
+        differing += [
             Difference(path, DifferenceKind.MISSING, self._volatile.file(path))
             for path in entries
             if path not in briefing
         ]
-        found = [file for file in found if not any(is_within(file.path, path) for path in self._staying)]
+        differing = [file for file in differing if not any(is_within(file.path, path) for path in self._staying)]
         return Differences(
-            files=tuple(found),
+            files=tuple(differing),
             databases=self._databases,
-            schedules=dict(self._schedules(found)),
+            schedules=dict(self._schedules(differing)),
             newest_change=datetime.fromtimestamp(int(min(newest, text.now().timestamp())), UTC) if newest else None,
             started_ns=started_ns,
         )
 
     def _compare(self, path: bytes, status: os.stat_result, entry: Entry | None) -> Iterator[Difference]:
         how, is_passing = DifferenceKind.CHANGED if entry else DifferenceKind.ONLY_LIVE, self._volatile.file(path)
-        is_read, file = self._sorter.takes(path, entry), self._live.file(path)
+        is_read, file = self._scope.takes(path, entry), self._live.file(path)
         if not stat.S_ISREG(status.st_mode) or (entry and entry.kind is Kind.LINK):
             if not (entry and stat.S_ISLNK(status.st_mode) and os.readlink(bytes(file)) == entry.target):
                 yield Difference(path, how, is_passing)
         elif entry and entry.database:
             yield from self._compare_database(path, status, entry, entry.database, is_read=is_read)
         elif not is_read:
-            if not (entry and _looks_the_same(status, entry)):
+            if not (entry and file_content.looks_unchanged(status, entry)):
                 yield Difference(path, how, is_passing)
-        elif entry is None or not self._has_the_same_bytes(path, status, entry):
+        elif entry is None or not (
+            self._has_the_same_bytes(path, status, entry) or self._differs_only_by_a_notice(path, status, entry)
+        ):
             is_whole, had_bytes = self._is_whole(path, file), entry.content.size if entry else 0
             may_be_spoilt = had_bytes >= _EMPTIED_BYTES and self._ownership.is_own(path)
             yield Difference(
@@ -210,8 +221,22 @@ class Comparer:
             )
         return False
 
+    def _differs_only_by_a_notice(self, path: bytes, status: os.stat_result, entry: Entry) -> bool:
+        """The notice that an earlier restore put into a file is lastgood's own, and no loss to anyone."""
+        if not self._read_first.file(path) or max(status.st_size, entry.content.size) > _NOTICED_BYTES:
+            return False
+        with suppress(PermissionError):
+            live = RESTORE_NOTICE.sub(b"", self._live.file(path).read_bytes())
+            other = self._written.inside(path) if self._written else None
+            if other and other.is_file() and file_content.looks_unchanged(other.stat(), entry):
+                return live == RESTORE_NOTICE.sub(b"", other.read_bytes())
+            name_of = functools.partial(block_ids, self._contents.block_key)
+            block_size = entry.content.block_size
+            return fold(name_of(split(live, block_size)), len(live), block_size, name_of) == entry.content
+        return False
+
     def _is_whole(self, path: bytes, file: Path) -> bool | None:
-        """None for a database, and for a file that may not be read."""
+        """Whether a file is what its name says. None for a database, and for a file that may not be read."""
         name = PurePath(os.fsdecode(path))
         try:
             start = first_bytes(file, 4096)
@@ -245,10 +270,13 @@ class Comparer:
                 table: (now.rows.get(table, 0), then.rows.get(table, 0)) for table in sorted(now.rows | then.rows)
             }
             alike = [table for table, pair in counts.items() if pair[0] == pair[1] > 0]
+            same_schema = (now.schema, now.version) == (then.schema, then.version)
             return DatabaseChange(
                 path=text.printable(path),
                 problem=problem,
-                same_schema=(now.schema, now.version) == (then.schema, then.version),
+                same_schema=same_schema,
+                added=() if same_schema else _only_in(now, then),
+                removed=() if same_schema else _only_in(then, now),
                 is_migrated=is_migrated(then, now),
                 versions=(now.version, then.version),
                 rows={
@@ -272,6 +300,7 @@ class Comparer:
     def _edited(
         self, path: bytes, live: apsw.Connection, tables: list[str], now: DatabaseFacts, then: DatabaseFacts
     ) -> Iterator[str]:
+        """Those of `tables` whose rows differ. That can be told only if the other database lies here, and is small."""
         other = self._written.file(path) if self._written else None
         if not (tables and other and other.is_file() and other.stat().st_size <= _COMPARED_BYTES):
             return
@@ -281,21 +310,26 @@ class Comparer:
 
         yield from map(text.printable, sqlite_files.read_as_it_lies(other, read, self._home.cache))
 
-    def _schedules(self, found: list[Difference]) -> Iterator[tuple[str, tuple[int, int]]]:
+    def _schedules(self, differing: list[Difference]) -> Iterator[tuple[str, tuple[int, int]]]:
         schedules = Matcher(self._agent.schedules)
-        for path in (file.path for file in found if schedules.file(file.path)):
-            if self._written and self._sorter.takes(path):
+        for path in (file.path for file in differing if schedules.file(file.path)):
+            if self._written and self._scope.takes(path):
                 yield text.printable(path), (_jobs_at(self._live, path), _jobs_at(self._written, path))
 
 
 def is_migrated(then: DatabaseFacts, now: DatabaseFacts) -> bool:
-    """Agents make some tables on first use, so a new one is no sign of an upgrade."""
+    """Whether a database has been upgraded. Agents make some tables on first use, so a new table is no sign."""
     shared = then.columns.keys() & now.columns.keys()
     return now.version > then.version or any(now.columns[table] != then.columns[table] for table in shared)
 
 
-def _looks_the_same(status: os.stat_result, entry: Entry) -> bool:
-    return (status.st_size, status.st_mtime_ns) == (entry.content.size, entry.mtime_ns)
+def _only_in(facts: DatabaseFacts, other: DatabaseFacts) -> tuple[str, ...]:
+    """Name the tables and columns that one database has and the other lacks."""
+    names = [f"the table {table}" for table in facts.rows if table not in other.rows]
+    for table, columns in facts.columns.items():
+        # Old snapshots recorded no columns.
+        names += [f"the column {table}.{name}" for name in columns if name not in other.columns.get(table, columns)]
+    return tuple(map(text.printable, names))
 
 
 def _has_the_same_rows(

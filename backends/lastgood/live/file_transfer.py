@@ -13,14 +13,14 @@ from lastgood.base.permissions import copy_owner, writable
 from lastgood.config.settings import Scope
 from lastgood.format.tree import join
 from lastgood.state import file_content
-from lastgood.state.places import Places
+from lastgood.state.places import Places, nearest_existing
 from lastgood.state.selection import Selection, Treatment
 
 _CHUNK_BYTES = 1 << 20
 
 
 def put_like(model: Path, target: Path, data: bytes) -> None:
-    """Writes a file with the owner and mode of another."""
+    """Write a file with the owner and mode of `model`."""
     make_folder_like(target.parent, model.parent)
     with writable(target.parent):
         durable.write(target, data, mode=stat.S_IMODE(model.stat().st_mode))
@@ -28,34 +28,40 @@ def put_like(model: Path, target: Path, data: bytes) -> None:
 
 
 def fill_in(source: Places, target: Path, paths: list[bytes], replacing: Container[bytes] = ()) -> None:
-    """Copy each of `paths` that `target` lacks. They come parents first, and a folder comes without its content."""
+    """Copy each of `paths` that `target` lacks or is `replacing`. Give parents first: a folder is copied empty."""
     unfinished = target.with_name(f"{target.name}.copying")
-    everything = Selection(Scope())
-    for path in (path for path in paths if has_room(target, path, replacing)):
+    for path in paths:
+        if not has_room(target, path, replacing):
+            continue
         old, new = source.file(path), target / os.fsdecode(path)
         make_folder_like(new.parent, old.parent)
         if path in source.made_up or stat.S_ISDIR(old.lstat().st_mode):
             make_folder_like(new, source.root if path in source.made_up else old)
             continue
         unfinished.unlink(missing_ok=True)
-        if copy_changed(old, unfinished, path, everything):
+        if copy_whole(old, unfinished):
             with writable(new.parent):
                 unfinished.rename(new)
 
 
-def copy_whole(source: Path, target: Path) -> None:
-    copy_changed(source, target, b"", Selection(Scope()))
+def copy_whole(source: Path, target: Path) -> bool:
+    """Copy a file, link or tree, and leave nothing out. Returns False for a socket or device."""
+    return copy_changed(source, target, b"", Selection(Scope()))
 
 
 def has_room(top: Path, path: bytes, replacing: Container[bytes]) -> bool:
+    """Whether something can be put at `path` below `top`: nothing is in the way, unless it is to be replaced."""
     parent = inside(top, os.path.dirname(path))
-    if parent is None or not next(folder for folder in (parent, *parent.parents) if folder.exists()).is_dir():
+    if parent is None or not nearest_existing(parent).is_dir():
         return False
     return path in replacing or not os.path.lexists(top / os.fsdecode(path))
 
 
 def copy_changed(source: Path, target: Path, path: bytes, junk: Selection, copied_ns: int = 0) -> bool:
-    """What `target` has of the files that were last changed before `copied_ns` is not copied again."""
+    """Make `target` a copy of `source`, which lies at `path` in the state. Returns False for a socket or device.
+
+    Junk is left out. A file that `target` has already is not copied again, unless it has changed since `copied_ns`.
+    """
     status = source.lstat()
     if os.path.lexists(target):
         then = target.lstat()
@@ -93,7 +99,10 @@ def copy_changed(source: Path, target: Path, path: bytes, junk: Selection, copie
 
 
 def _remove(path: Path) -> None:
-    durable.remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    if path.is_dir() and not path.is_symlink():
+        durable.remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _copy_sparse(source: Path, target: Path) -> None:
@@ -108,6 +117,7 @@ def _copy_sparse(source: Path, target: Path) -> None:
 
 
 def make_folder_like(folder: Path, model: Path) -> None:
+    """Make a missing folder, and any above it, with the owner, mode and times of its counterpart in `model`."""
     if not folder.exists():
         make_folder_like(folder.parent, model.parent)
         with writable(folder.parent):
@@ -117,7 +127,7 @@ def make_folder_like(folder: Path, model: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """A folder must be writable to move, since its '..' changes."""
+    """Rename durably. A read-only folder is made writable for the moment, since its '..' changes."""
     mode = source.lstat().st_mode
     locked = stat.S_ISDIR(mode) and not mode & stat.S_IWUSR
     if locked:

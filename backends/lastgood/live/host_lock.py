@@ -27,24 +27,24 @@ _RESERVE_BYTES = 256 << 10
 
 
 def changing(session: Session, agent: Agent) -> AbstractContextManager[None]:
-    """The lock lies on the work area itself, so it needs no room, and holds for every user and every home."""
+    """Take the host's lock. It lies on the work area itself, so it needs no room and binds every user and home."""
     return _locked(session, WorkArea(agent).checked(), agent.name)
 
 
 @contextmanager
 def _locked(session: Session, folder: Path, name: str) -> Iterator[None]:
-    held: set[Path] = session.keep("host locks", set)
-    if folder in held or not folder.is_dir():
+    locked: set[Path] = session.keep("host locks", set)
+    if folder in locked or not folder.is_dir():
         yield
         return
     # The operator may have moved the work area to another disk, and left a link.
     with opened_folder(folder.resolve()) as descriptor:
         _acquire(session, descriptor, name)
-        held.add(folder)
+        locked.add(folder)
         try:
             yield
         finally:
-            held.discard(folder)
+            locked.discard(folder)
 
 
 def _acquire(session: Session, descriptor: int, name: str) -> None:
@@ -61,10 +61,10 @@ def _acquire(session: Session, descriptor: int, name: str) -> None:
 
 @command("host_lock.take_turn", _PATIENCE_SECONDS + MINUTE)
 def take_turn(session: Session, agent: Agent, turn: str, is_new: bool, holder: str | None) -> None:
-    """From now on, this connection's commands run one at a time with all others, for as long as it has the turn.
+    """Become the one connection that may change the agent, until another takes the turn.
 
-    A connection that replaces a broken one goes on with that one's turn, unless `is_new`. A `holder` gets no turn
-    while another operator has the restore.
+    A connection that replaces a broken one goes on with that one's turn, unless `is_new`. A `holder` gets no turn while
+    another operator has the restore.
     """
     area = WorkArea(agent)
     token = area.checked(f"{_TURN}{plain_id(turn)}")
@@ -87,13 +87,15 @@ def take_turn(session: Session, agent: Agent, turn: str, is_new: bool, holder: s
                 if holder and (claimed := restore_claim.read(area)) and (other := claimed.restore).holder != holder:
                     raise restore_claim.held_by_another(other.agent, other.actor, other.started)
                 # A rename needs no room.
-                earlier = next(area.folder.glob(f"{_TURN}*"), None)
-                os.rename(earlier, token) if earlier else token.touch(0o600)
+                if earlier := next(area.folder.glob(f"{_TURN}*"), None):
+                    os.rename(earlier, token)
+                else:
+                    token.touch(0o600)
     session.around_commands = while_it_is_our_turn
 
 
 def keep_reserve(folder: Path) -> None:
-    """Takes up a little room, which `free_reserve` gives back should the disk fill."""
+    """Take up a little room, which `free_reserve` gives back should the disk fill."""
     if not (folder / "reserve").exists():
         durable.write(folder / "reserve", os.urandom(_RESERVE_BYTES))
 
@@ -107,4 +109,7 @@ def free_reserve(folder: Path) -> None:
 def set_reserve(session: Session, agent: Agent, is_kept: bool) -> None:
     folder = WorkArea(agent).checked()
     with explained(f"work in {folder}"):
-        keep_reserve(folder) if is_kept else free_reserve(folder)
+        if is_kept:
+            keep_reserve(folder)
+        else:
+            free_reserve(folder)

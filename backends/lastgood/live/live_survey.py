@@ -28,22 +28,25 @@ from lastgood.runtimes.switchboard import is_really_there
 from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
-from lastgood.state.places import Places
+from lastgood.state.places import Places, nearest_existing
 from lastgood.state.selection import Selection, Treatment
 from lastgood.state.state_users import Holders, find_holders
-from lastgood.state.walk import Found, is_folder, real_root, selection_for, walk
+from lastgood.state.walk import is_folder, list_tree, real_root, selection_for
 
 #: An id, and when that process started.
 Process = tuple[int, float]
 
 
 class Survey(msgspec.Struct, frozen=True, kw_only=True):
+    """What the plan of a restore needs to know about the host."""
+
     root: str
     root_exists: bool
     quarantine: str
     #: Why the root cannot be replaced, if it cannot.
     obstacle: str
     free_bytes: int
+    #: What no backup holds, and is therefore copied over from the live state.
     carried: tuple[str, ...]
     carried_bytes: int
     missing_credentials: tuple[str, ...]
@@ -61,33 +64,31 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
 def left_out(
     agent: Agent, home: Home, notes: Collection[Note], destinations: Sequence[Destination]
 ) -> dict[bytes, Path]:
-    """What a restore would take out and no backup holds, junk aside. By its path in the state."""
+    """The files that a restore would take out and that no backup holds, junk aside, by their paths in the state."""
     root = real_root(agent)
     # A place that has lost its link has a namesake in the root, and its own files come first.
-    states = [Places(root), *([outgoing(root, destinations)] if any(replaced(destinations)) else [])]
-    return {found.path: state.file(found.path) for state in states for found in _left_out_of(state, agent, home, notes)}
+    states = [Places(root)]
+    if any(replaced(destinations)):
+        states.append(outgoing(root, destinations))
+    return {path: state.file(path) for state in states for path in _left_out_of(state, agent, home, notes)}
 
 
-def _left_out_of(state: Places, agent: Agent, home: Home, notes: Collection[Note]) -> Iterator[Found]:
-    """By today's settings, or by those that the snapshot was taken with."""
-    then = {note.path for note in notes if note.remark in (Remark.CREDENTIAL, Remark.EXCLUDED)}
+def _left_out_of(state: Places, agent: Agent, home: Home, notes: Collection[Note]) -> Iterator[bytes]:
+    """What today's settings leave out, or those that the snapshot was taken with."""
+    left_out_then = {note.path for note in notes if note.remark in (Remark.CREDENTIAL, Remark.EXCLUDED)}
     skip_below = None
-    for found in walk(state, selection_for(agent, home)):
-        if isinstance(found.status, OSError) or (skip_below and found.path.startswith(skip_below)):
+    for path, status, verdict in list_tree(state, selection_for(agent, home)):
+        if skip_below and path.startswith(skip_below):
             continue
-        is_pipe = found.verdict is Treatment.KEEP and stat.S_ISFIFO(found.status.st_mode)
-        if found.verdict in (Treatment.CREDENTIAL, Treatment.EXCLUDED) or found.path in then or is_pipe:
-            skip_below = found.path + b"/"
-            yield found
+        is_pipe = verdict is Treatment.KEEP and stat.S_ISFIFO(status.st_mode)
+        if verdict in (Treatment.CREDENTIAL, Treatment.EXCLUDED) or path in left_out_then or is_pipe:
+            skip_below = path + b"/"
+            yield path
 
 
 def bytes_below(path: Places | Path) -> tuple[int, int]:
     """How many files a folder holds, and their size."""
-    sizes = [
-        found.status.st_size
-        for found in walk(path, Selection(Scope()))
-        if not isinstance(found.status, OSError) and not is_folder(found.status)
-    ]
+    sizes = [listed.status.st_size for listed in list_tree(path) if not is_folder(listed.status)]
     return len(sizes), sum(sizes)
 
 
@@ -99,10 +100,10 @@ def survey(
     destinations: tuple[Destination, ...] = (),
     of_parts: bool = False,
 ) -> Survey:
-    """With `of_parts`, the root is not replaced as a whole, so nothing needs carrying over."""
+    """Look at the host for a restore's plan. With `of_parts` only parts are replaced, so nothing is carried over."""
     area = WorkArea(agent)
     root = area.root
-    nearest = next(folder for folder in (area.folder, *area.folder.parents) if folder.exists())
+    nearest = nearest_existing(area.folder)
     carried = {} if of_parts else left_out(agent, session.home, notes, destinations)
     below = [pair for file in carried.values() for pair in _all_below(file)]
     disk = os.statvfs(nearest)
@@ -128,9 +129,11 @@ def survey(
 def missing_credentials(
     session: Session, agent: Agent, notes: tuple[Note, ...], destinations: tuple[Destination, ...]
 ) -> tuple[str, ...]:
-    """Those that were there when the snapshot was taken."""
+    """The credentials that were there when the snapshot was taken, and are not now."""
     root = real_root(agent)
-    state = Places(root, (one.place for one in destinations if one.action is not Action.INTO_ROOT))
+    state = Places(
+        root, (destination.place for destination in destinations if destination.action is not Action.INTO_ROOT)
+    )
     paths = [note.path for note in notes if note.remark is Remark.CREDENTIAL]
     return tuple(
         printable(path) for path in paths if not any(is_really_there(top.file(path)) for top in (state, Places(root)))
@@ -146,11 +149,9 @@ def channels(session: Session, agent: Agent) -> tuple[str, ...] | None:
 
 
 def _all_below(top: Path) -> list[tuple[Path, os.stat_result]]:
-    found = [(top, top.lstat())]
-    for entry in walk(top, Selection(Scope())) if is_folder(found[0][1]) else ():
-        if not isinstance(entry.status, OSError):
-            found.append((top / os.fsdecode(entry.path), entry.status))
-    return found
+    status = top.lstat()
+    below = list_tree(top) if is_folder(status) else ()
+    return [(top, status), *((top / os.fsdecode(listed.path), listed.status) for listed in below)]
 
 
 def _obstacle(area: WorkArea, nearest: Path, *, of_parts: bool) -> str:
@@ -169,21 +170,21 @@ def _obstacle(area: WorkArea, nearest: Path, *, of_parts: bool) -> str:
 
 
 def may_change(folder: Path) -> bool:
-    """Its owner can lift a read-only mode, but not a read-only mount."""
+    """Whether this user can write in a folder. Its owner can lift a read-only mode, but not a read-only mount."""
     is_own = folder.stat().st_uid == os.geteuid() and not os.statvfs(folder).f_flag & os.ST_RDONLY
     return is_own or os.access(folder, os.W_OK | os.X_OK)
 
 
 def _unreadable(carried: list[tuple[Path, os.stat_result]]) -> str:
     for file, status in carried:
-        needed = os.R_OK | os.X_OK if is_folder(status) else os.R_OK if stat.S_ISREG(status.st_mode) else 0
-        if needed and not os.access(file, needed):
+        needed = os.R_OK | os.X_OK if is_folder(status) else os.R_OK
+        if (is_folder(status) or stat.S_ISREG(status.st_mode)) and not os.access(file, needed):
             return f"no backup holds {printable(bytes(file))}, and this user may not read it to carry it over"
     return ""
 
 
 def _missing_program(agent: Agent) -> str:
-    """A supervisor knows its own way to the program."""
+    """The agent's program, if lastgood must start it and cannot find it. A supervisor finds it by itself."""
     program = os.path.expanduser(agent.program or "")
     is_needed = agent.supervisor.kind == "process" and "LASTGOOD_PROGRAM" in (agent.supervisor.run or "")
     return printable(program) if is_needed and program and not shutil.which(program) else ""
@@ -193,8 +194,8 @@ def _missing_program(agent: Agent) -> str:
 def can_swap_parts(session: Session, agent: Agent, destinations: tuple[Destination, ...], paths: list[bytes]) -> bool:
     """Whether each path is one rename away from the work area, in a place that the live state still has."""
     area, state, mounts = WorkArea(agent), find_places(agent, session.home), mount_points()
-    wanted = [one.place for one in destinations if one.action is not Action.LEAVE]
-    if not area.root.is_dir() or any(one.action is Action.INTO_ROOT for one in destinations):
+    wanted = [destination.place for destination in destinations if destination.action is not Action.LEAVE]
+    if not area.root.is_dir() or any(destination.action is Action.INTO_ROOT for destination in destinations):
         return False
     if any(place.path not in state.outside or state.outside[place.path].location != place.location for place in wanted):
         return False
@@ -229,7 +230,7 @@ class RootIdentity(msgspec.Struct, frozen=True):
 
 @query("live.main_process", 10 * MINUTE)
 def main_process(session: Session, agent: Agent) -> Process | None:
-    """The oldest that holds the state. Its helpers come and go."""
+    """The oldest process that uses the state, since the agent's helpers come and go."""
     started = []
     for holder in find_holders(Places(real_root(agent))).found:
         with suppress(psutil.Error):
@@ -240,37 +241,36 @@ def main_process(session: Session, agent: Agent) -> Process | None:
 @query("live.is_running", MINUTE)
 def is_running(session: Session, process: Process) -> bool:
     with suppress(psutil.NoSuchProcess):
-        found = psutil.Process(process[0])
-        return abs(found.create_time() - process[1]) < 2 and found.status() != psutil.STATUS_ZOMBIE
+        running = psutil.Process(process[0])
+        return abs(running.create_time() - process[1]) < 2 and running.status() != psutil.STATUS_ZOMBIE
     return False
 
 
 @query("live.conversation_size", 10 * MINUTE)
 def conversation_size(session: Session, agent: Agent) -> int:
     """Rows and bytes of the conversations, added up. All that matters is that a message makes it grow."""
-    state, talk, total = find_places(agent, session.home), Matcher(agent.conversation_layer), 0
-    for found in walk(state, selection_for(agent, session.home)):
-        if (
-            found.verdict is Treatment.KEEP
-            and not isinstance(found.status, OSError)
-            and stat.S_ISREG(found.status.st_mode)
-        ):
-            file = state.file(found.path)
+    state, conversations, total = find_places(agent, session.home), Matcher(agent.conversation_layer), 0
+    for listed in list_tree(state, selection_for(agent, session.home)):
+        if listed.verdict is Treatment.KEEP and listed.is_file:
+            file = state.file(listed.path)
             with suppress(OSError, apsw.Error):
                 if sqlite_files.is_database(file):
-                    total += sqlite_files.count_rows(file, functools.partial(talk.table, found.path))
-                elif talk.file(found.path):
-                    total += found.status.st_size
+                    total += sqlite_files.count_rows(file, functools.partial(conversations.table, listed.path))
+                elif conversations.file(listed.path):
+                    total += listed.status.st_size
     return total
 
 
 @query("live.identity", 10 * MINUTE)
 def identity(session: Session, agent: Agent, salt: bytes) -> RootIdentity:
-    """No credential is opened: a change shows in its times. The salt keeps the hash from being of use to anyone."""
+    """The agent's process and a hash of its credentials' times, by which a drill shows that it disturbed neither.
+
+    No credential is hashed itself, and the salt keeps the hash from being of use to anyone.
+    """
     digest, selection, root = hashlib.sha256(salt), Selection(agent), bytes(real_root(agent))
-    for found in walk(real_root(agent), Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
-        if not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode):
-            verdict = selection.verdict(found.path, False)
-            if selection.settled(verdict, root + b"/" + found.path) is Treatment.CREDENTIAL:
-                digest.update(found.path + repr(file_content.stamp(found.status)).encode())
+    for listed in list_tree(real_root(agent), Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
+        if listed.is_file:
+            verdict = selection.verdict(listed.path, False)
+            if selection.settled(verdict, root + b"/" + listed.path) is Treatment.CREDENTIAL:
+                digest.update(listed.path + repr(file_content.stamp(listed.status)).encode())
     return RootIdentity(main_process.function(session, agent), digest.digest())

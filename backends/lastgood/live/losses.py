@@ -1,4 +1,4 @@
-"""What the live state has that the snapshot lacks."""
+"""What a restore would lose: what the live state has and the snapshot lacks, and the words for it."""
 
 import os
 from datetime import datetime
@@ -15,18 +15,24 @@ from lastgood.format.tree import DatabaseFacts, Kind, Placed
 from lastgood.live.folder_listing import describe_tree
 from lastgood.state.databases import sqlite_files
 from lastgood.state.kinds import sqlite
+from lastgood.state.kinds.queue_items import matcher_pattern
 from lastgood.state.places import Places
 from lastgood.state.selection import Selection, Treatment
-from lastgood.state.walk import walk
+from lastgood.state.walk import list_tree
 
 _NAMES_SHOWN = 20
 
 
 class DatabaseChange(msgspec.Struct, frozen=True, kw_only=True):
+    """How a live database differs from the one in the snapshot."""
+
     path: str
     #: Why the live database cannot be compared, if it cannot.
     problem: str = ""
     same_schema: bool = True
+    #: The tables and columns that only the live one has, and those that only the snapshot's has, in words.
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
     #: The live one has a higher version, or other columns.
     is_migrated: bool = False
     #: Its `user_version` now, and in the snapshot.
@@ -35,6 +41,18 @@ class DatabaseChange(msgspec.Struct, frozen=True, kw_only=True):
     rows: dict[str, tuple[int, int]] = {}
     #: The tables with as many rows as before, but not the same ones.
     edited: tuple[str, ...] = ()
+
+    def schema_difference(self, other: str) -> str:
+        """In words, for a database whose schema is not the same. `other` is what it was compared with."""
+        live_version, other_version = self.versions
+        clauses = []
+        if live_version != other_version:
+            clauses.append(f"version {other_version}, and {live_version} live")
+        if self.added:
+            clauses.append(f"only the live one has {text.some(self.added)}")
+        if self.removed:
+            clauses.append(f"only {other} has {text.some(self.removed)}")
+        return "; ".join(clauses) or "the same tables and columns, but a type, default, constraint or order differs"
 
 
 class Losses(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,25 +73,24 @@ class Losses(msgspec.Struct, frozen=True, kw_only=True):
             (f"Differs from {other}", self.changed),
             (f"Only in {other}", self.brought_back),
         )
-        found = [f"{words}: {text.some(paths, _NAMES_SHOWN)}." for words, paths in files if paths]
+        lines = [f"{words}: {text.some(paths, _NAMES_SHOWN)}." for words, paths in files if paths]
         for database in self.databases:
             if database.problem:
-                found.append(f"The live {database.path} cannot be compared: {database.problem}.")
+                lines.append(f"The live {database.path} cannot be compared: {database.problem}.")
             if not database.same_schema:
-                now, then = database.versions
-                found.append(f"{database.path} has another schema in {other}: version {then}, and {now} live.")
-            found += [
+                lines.append(f"{database.path} has another schema in {other}: {database.schema_difference(other)}.")
+            lines += [
                 f"{database.path}, table {table}: {now:,} rows now, {then:,} in {other}."
                 for table, (now, then) in database.rows.items()
             ]
-            found += [
+            lines += [
                 f"{database.path}, table {table}: rows differ from those in {other}." for table in database.edited
             ]
-        found += [
+        lines += [
             f"The schedule {name}: {now:,} entries now, {then:,} in {other}."
             for name, (now, then) in self.schedules.items()
         ]
-        return found or [f"No file and no row differs between the live state and {other}."]
+        return lines or [f"No file and no row differs between the live state and {other}."]
 
 
 def is_sidecar(state: Places, path: bytes) -> bool:
@@ -82,12 +99,12 @@ def is_sidecar(state: Places, path: bytes) -> bool:
 
 def makes_it_act(agent: Agent) -> Matcher:
     """The files whose pending work, or lock, would slip past the review if they were put in place on their own."""
-    queues = [f"/{queue.file or queue.files}" for queue in agent.queues if not queue.database]
+    queues = [matcher_pattern(queue) for queue in agent.queues if not queue.database]
     return Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
 
 
 def examine_stopped(database: Path, scratch: Path, *, thoroughly: bool = True) -> tuple[DatabaseFacts | None, str]:
-    """Its facts, or what is wrong with it. It stays as it is."""
+    """The facts about a database that nothing writes to, or what is wrong with it. It is not changed."""
     try:
         if not sqlite_files.is_database(database):
             return None, "it has lost its header"
@@ -98,8 +115,8 @@ def examine_stopped(database: Path, scratch: Path, *, thoroughly: bool = True) -
 
 def describe_stopped(top: Places, selection: Selection, home: Home, *, thoroughly: bool = True) -> list[Placed]:
     """What a backup would take from a folder that must not be changed."""
-    kept = {found.path for found in walk(top, selection) if found.verdict is Treatment.KEEP}
-    found = []
+    kept = {listed.path for listed in list_tree(top, selection) if listed.verdict is Treatment.KEEP}
+    entries = []
     for placed in describe_tree(top):
         entry, file = placed.entry, top.file(placed.path)
         if (placed.path and placed.path not in kept) or is_sidecar(top, placed.path):
@@ -107,5 +124,5 @@ def describe_stopped(top: Places, selection: Selection, home: Home, *, thoroughl
         if entry.has_bytes and os.access(file, os.R_OK) and sqlite_files.is_database(file):
             facts = examine_stopped(file, home.cache, thoroughly=thoroughly)[0]
             entry = msgspec.structs.replace(entry, kind=Kind.DATABASE, database=facts)
-        found.append(Placed(placed.path, entry))
-    return found
+        entries.append(Placed(placed.path, entry))
+    return entries

@@ -10,7 +10,7 @@ from lastgood.live.work_area import WorkArea
 
 
 class Claim(msgspec.Struct, frozen=True):
-    """These are fields of `Restore`."""
+    """The few fields of the marker's `Restore` that say whose restore it is."""
 
     agent: str
     actor: str

@@ -10,11 +10,12 @@ from lastgood.config.settings import Agent
 from lastgood.errors import BadSettings, Refused
 from lastgood.format.tree import Entry, Kind, Placed, from_root
 from lastgood.live.restore_terms import Layer
+from lastgood.state.kinds.queue_items import matcher_pattern
 from lastgood.state.places import ancestors
 
 
 class RestoreScope(msgspec.Struct, frozen=True):
-    """All empty means everything."""
+    """The layers and paths that a restore replaces. With none at all, it replaces everything."""
 
     layers: tuple[Layer, ...] = ()
     paths: tuple[str, ...] = ()
@@ -30,11 +31,13 @@ class RestoreScope(msgspec.Struct, frozen=True):
 
 
 class ScopeMatcher:
+    """Says which files of a state fall within a `RestoreScope`."""
+
     def __init__(self, agent: Agent, part: RestoreScope) -> None:
         self._part = part
         self._typed = set(map(from_root, part.paths))
         self.paths = {*self._typed, *part.found}
-        queues = [f"/{q.database}:{q.table}" if q.database else f"/{q.file or q.files}" for q in agent.queues]
+        queues = map(matcher_pattern, agent.queues)
         self._matchers = {
             Layer.INDEXES: Matcher(agent.index_layer),
             Layer.SCHEDULES: Matcher((*agent.schedule_layer, *agent.schedules, *queues)),
@@ -46,11 +49,14 @@ class ScopeMatcher:
         """A file is in the first layer that names it. A database is in those of all its tables."""
         matchers = self._matchers.items()
         if entry and entry.database:
-            found = {layer for table in entry.database.rows for layer, one in matchers if one.table(path, table)}
-            return found - {Layer.INDEXES} or found or {Layer.FILES}
+            layers = {
+                layer for table in entry.database.rows for layer, matcher in matchers if matcher.table(path, table)
+            }
+            return layers - {Layer.INDEXES} or layers or {Layer.FILES}
         return {next((layer for layer, matcher in matchers if matcher.file(path)), Layer.FILES)}
 
     def names(self, path: bytes) -> bool:
+        """Whether the scope's paths name this one, or a folder above it."""
         return path in self.paths or not self.paths.isdisjoint(ancestors(path))
 
     def names_exactly(self, path: bytes) -> bool:
@@ -58,36 +64,38 @@ class ScopeMatcher:
         return path in self._typed
 
     def takes(self, path: bytes, entry: Entry | None = None) -> bool:
+        """Whether the restore replaces it, for its path or for its layer."""
         if not self._part.layers or (entry and entry.kind is Kind.FOLDER):
             return not self._part or self.names(path)
         return self.names(path) or not self.layers_of(path, entry).isdisjoint(self._part.layers)
 
     def select(self, entries: Sequence[Placed]) -> list[Placed]:
-        """With the folders above them."""
-        chosen = {one.path for one in entries if self.takes(one.path, one.entry)}
-        above = {path[:at] for path in chosen for at, byte in enumerate(path) if byte == ord("/")}
-        return [one for one in entries if not one.path or one.path in chosen or one.path in above]
+        """The entries that the restore replaces, with the folders above them."""
+        chosen = {placed.path for placed in entries if self.takes(placed.path, placed.entry)}
+        above = {folder for path in chosen for folder in ancestors(path)}
+        return [placed for placed in entries if not placed.path or placed.path in chosen or placed.path in above]
 
 
 def widen(agent: Agent, part: RestoreScope, entries: Sequence[Placed]) -> tuple[RestoreScope, list[str]]:
-    """Layers that share a database move together. Returns the part that really moves, and the words for the plan."""
-    held = {one.path for one in entries}
-    for typed in (typed for typed in part.paths if from_root(typed) not in held):
-        raise BadSettings(f"The snapshot does not hold '{typed}'.", "Give the path from the agent's root.")
-    sorter = ScopeMatcher(agent, part)
+    """Add the layers that share a database with a chosen one. Returns the wider scope, and sentences for the plan."""
+    in_snapshot = {placed.path for placed in entries}
+    for typed in part.paths:
+        if from_root(typed) not in in_snapshot:
+            raise BadSettings(f"The snapshot does not hold '{typed}'.", "Give the path from the agent's root.")
+    matcher = ScopeMatcher(agent, part)
     shared = {
-        one.path: found
-        for one in entries
-        if one.entry.database and len(found := sorter.layers_of(one.path, one.entry)) > 1
+        placed.path: its_layers
+        for placed in entries
+        if placed.entry.database and len(its_layers := matcher.layers_of(placed.path, placed.entry)) > 1
     }
     layers, words = set(part.layers), []
-    while pulling := next((path for path, found in shared.items() if found & layers and found - layers), None):
-        layers |= shared[pulling]
-        names = " and ".join(sorted(shared[pulling]))
-        words.append(f"The layers {names} share {text.printable(pulling)}, so they move together.")
-    for path, found in shared.items():
-        if not found <= layers and sorter.names(path):
-            words.append(f"{text.printable(path)} holds {' and '.join(sorted(found))}, and moves whole.")
+    while database := next((path for path in shared if shared[path] & layers and shared[path] - layers), None):
+        layers |= shared[database]
+        names = " and ".join(sorted(shared[database]))
+        words.append(f"The layers {names} share {text.printable(database)}, so they move together.")
+    for path, its_layers in shared.items():
+        if not its_layers <= layers and matcher.names(path):
+            words.append(f"{text.printable(path)} holds {' and '.join(sorted(its_layers))}, and moves whole.")
     wider = RestoreScope(tuple(sorted(layers)), part.paths, part.found)
     if wider and wider.layers != (Layer.INDEXES,) and len(ScopeMatcher(agent, wider).select(entries)) == 1:
         raise Refused(

@@ -20,21 +20,21 @@ _MOST_HELD_BYTES = 128 << 20
 
 
 class WorkArea:
-    """Staging and quarantine lie beside the root: outside the agent's state, yet one rename away.
+    """The folder that holds staged copies and the quarantine. It lies beside the root, one rename away.
 
-    No rename leads out of a mount point, and no folder can be made where we may not write. There they lie within the
-    root. A root that cannot be renamed has its content replaced `in_place`.
+    If the root is a mount point, or we may not write beside it, the work area lies within the root. Such a root cannot
+    be renamed, so its content is replaced `in_place`.
     """
 
     def __init__(self, agent: Agent) -> None:
         self.root = real_root(agent)
         beside, within = area_beside(self.root), self.root / AREA_IN_ROOT
         is_mounted = self.root.is_dir() and self.root in mount_points()
-        is_pinned = is_mounted or (self.root.is_dir() and not os.access(self.root.parent, os.W_OK))
+        is_immovable = is_mounted or (self.root.is_dir() and not os.access(self.root.parent, os.W_OK))
         # Root makes that folder for the agent's user.
-        has_room_beside = not is_mounted and (not is_pinned or rights.is_taken_on() or os.access(beside, os.W_OK))
+        has_room_beside = not is_mounted and (not is_immovable or rights.is_taken_on() or os.access(beside, os.W_OK))
         self.folder = beside if has_room_beside and not _is_in_use(within) else within
-        self.in_place = is_pinned or self.folder == within
+        self.in_place = is_immovable or self.folder == within
         #: The output of an agent that lastgood has started as a plain process.
         self.log = self.folder / "agent.log"
 
@@ -61,13 +61,13 @@ class WorkArea:
         return self.checked("staging", plain_id(restore_id), "files")
 
     def read_held_work(self) -> bytes:
-        """As it lies on the disk. Empty if there is none, or if a link stands in its place."""
+        """The bytes of the list of held work. Empty if there is none, or if a link stands in its place."""
         with suppress(OSError, Refused), rights.reading_for_agent():
             return first_bytes(self.held_work, _MOST_HELD_BYTES)
         return b""
 
     def checked(self, *names: str) -> Path:
-        """A path in the work area. Nothing that root does for an agent goes where that agent has pointed it."""
+        """A path in the work area. When root works for an agent, it refuses one that leads through a link."""
         if link := self._planted_link(*names):
             raise Refused(
                 f"{printable(bytes(link))} is a link, where lastgood keeps something of its own.",
@@ -76,7 +76,7 @@ class WorkArea:
         return self.folder.joinpath(*names)
 
     def obstacle(self) -> str:
-        """For the plan of a restore. Empty if there is none."""
+        """What would stop a restore from using the work area, in words. Empty if nothing would."""
         link = self._planted_link("quarantine") or self._planted_link("staging")
         return f"{printable(bytes(link))} is a link, which the agent may have planted" if link else ""
 
@@ -85,7 +85,7 @@ class WorkArea:
         return next(filter(os.path.islink, way), None) if rights.mandate() else None
 
     def prepare_log(self) -> None:
-        """A private, plain file. Whatever else has that name would lead the output elsewhere, or block the start."""
+        """Make the log a private, plain file. A link or pipe of that name would divert the output or block the start."""
         durable.make_folders(self.checked())
         with suppress(FileNotFoundError):
             status = self.log.lstat()
@@ -99,7 +99,7 @@ def area_beside(root: Path) -> Path:
 
 
 def _is_in_use(within: Path) -> bool:
-    """Where root works on the files itself, a folder that the agent has made there does not count."""
+    """Whether the root holds a work area. Where root does the work, one that the agent made does not count."""
     mandate = rights.mandate()
     if mandate and mandate.is_shut_out:
         return within.is_dir() and within.parent.lstat().st_uid == within.lstat().st_uid == 0
@@ -107,17 +107,18 @@ def _is_in_use(within: Path) -> bool:
 
 
 def remove_work_folder(work: Path) -> None:
-    """One beside or in a place outside the root, unless it holds that place's old content."""
+    """Remove the folder in which a restore worked on a place, unless it holds that place's old content."""
     if work.name.startswith(AREA_AT_PLACE) and work.is_dir() and not any((work / "old").glob("*")):
         durable.remove_tree(work)
 
 
 def mount_points() -> list[Path]:
-    """Also those of one file system, which `os.path.ismount` cannot see."""
+    """All mount points, with the bind mounts that `os.path.ismount` cannot see."""
     return [Path(partition.mountpoint) for partition in psutil.disk_partitions(all=True)]
 
 
 def plain_id(identifier: str) -> str:
+    """Return an id unchanged, once it is known to be safe as a file's name."""
     if not re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}", identifier):
         raise Refused(f"'{identifier}' is not an id that lastgood gave out.", "Copy it from the listing.")
     return identifier

@@ -17,7 +17,7 @@ from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.places import Places
-from lastgood.state.walk import selection_for, walk
+from lastgood.state.walk import list_tree, selection_for
 
 PREFIX = "own-"
 
@@ -45,12 +45,13 @@ def _rows(session: Session, agent: Agent, state: Places) -> Iterator[QuarantineE
 
 
 def _files(session: Session, agent: Agent, state: Places) -> Iterator[QuarantineEntry]:
+    if not agent.own_quarantine_files:
+        return
     wanted = Matcher(agent.own_quarantine_files)
-    for found in walk(state, selection_for(agent, session.home)) if agent.own_quarantine_files else ():
-        is_topmost = wanted.file(found.path) and not wanted.file(os.path.dirname(found.path))
-        if is_topmost and not isinstance(found.status, OSError):
-            file = state.file(found.path)
-            yield _entry(file, f"The agent has set {file.name} aside.", found.status.st_mtime, found.status.st_size)
+    for path, status, _ in list_tree(state, selection_for(agent, session.home)):
+        if wanted.file(path) and not wanted.file(os.path.dirname(path)):
+            file = state.file(path)
+            yield _entry(file, f"The agent has set {file.name} aside.", status.st_mtime, status.st_size)
 
 
 def _entry(file: Path, reason: str, seconds: float, size: int) -> QuarantineEntry:

@@ -36,29 +36,35 @@ class Export(msgspec.Struct, frozen=True, kw_only=True):
 
 def export(host: ReadOnlyConnection, agent: Agent, entry_id: str, destination: Path, progress: Progress) -> Export:
     entries = host.ask(inspection.files, agent, entry_id)
-    advance = counter(progress, "Copying", sum(one.entry.content.size for one in entries))
+    advance = counter(progress, "Copying", sum(placed.entry.content.size for placed in entries))
 
     def write(writer: TreeWriter) -> None:
         for batch in _batches(entries):
-            read = host.ask(
-                inspection.read, agent, entry_id, [(entries[number].path, at, size) for number, at, size in batch]
+            chunks = host.ask(
+                inspection.read,
+                agent,
+                entry_id,
+                [(entries[number].path, offset, size) for number, offset, size in batch],
             )
-            advance(sum(map(len, read)))
-            paired = zip(batch, read, strict=False)
-            writer.write([Piece(number, at, memoryview(data)[:size]) for (number, at, size), data in paired])
+            advance(sum(map(len, chunks)))
+            paired = zip(batch, chunks, strict=False)
+            writer.write([Piece(number, offset, memoryview(data)[:size]) for (number, offset, size), data in paired])
 
     destination, _ = extraction.write_out(entries, write, destination)
-    files = [destination / os.fsdecode(one.path) for one in entries if one.entry.has_bytes]
+    files = [destination / os.fsdecode(placed.path) for placed in entries if placed.entry.has_bytes]
     salvaged = {text.printable(bytes(target)): rows for file in files for target, rows in _salvaged(file, destination)}
     return Export(destination=text.printable(bytes(destination)), files=len(files), salvaged=salvaged)
 
 
 def _batches(entries: list[Placed]) -> Iterator[list[tuple[int, int, int]]]:
+    """Cut the files into requests of bounded size. Each piece is an entry's number, an offset and a length."""
     batch, total = [], 0
-    for number, one in enumerate(entries):
-        for at in range(0, one.entry.content.size if one.entry.has_bytes else 0, _BATCH_BYTES):
-            batch.append((number, at, min(_BATCH_BYTES, one.entry.content.size - at)))
-            total += batch[-1][2]
+    for number, placed in enumerate(entries):
+        size = placed.entry.content.size if placed.entry.has_bytes else 0
+        for offset in range(0, size, _BATCH_BYTES):
+            length = min(_BATCH_BYTES, size - offset)
+            batch.append((number, offset, length))
+            total += length
             if total >= _BATCH_BYTES:
                 yield batch
                 batch, total = [], 0
@@ -66,6 +72,7 @@ def _batches(entries: list[Placed]) -> Iterator[list[tuple[int, int, int]]]:
 
 
 def _salvaged(file: Path, destination: Path) -> Iterator[tuple[Path, dict[str, int]]]:
+    """If the file is a damaged database, write its readable rows beside it. Yields that file and its row counts."""
     target = file.with_name(f"{file.name}.salvaged")
     is_candidate = os.access(file, os.R_OK) and (sqlite_files.is_database(file) or sqlite_files.is_named_like_one(file))
     if is_candidate and file.stat().st_size >= 512 and not os.path.lexists(target):

@@ -1,7 +1,6 @@
 """Looking into the quarantine, and adding to or taking from it, on the agent's host."""
 
 import os
-import stat
 import time
 from pathlib import Path
 
@@ -27,7 +26,7 @@ from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry, Slot
 from lastgood.state.databases import sqlite_files
 from lastgood.state.selection import Treatment
 from lastgood.state.state_users import open_paths
-from lastgood.state.walk import AREA_AT_PLACE, selection_for, walk
+from lastgood.state.walk import AREA_AT_PLACE, list_tree, selection_for
 from lastgood.validate.examiner import Contents
 
 #: A temporary file that is younger than this may still be on its way.
@@ -55,6 +54,7 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def slot_of(agent: Agent, entry_id: str) -> Slot:
+    """The folder of an existing entry of lastgood's own. Any other id is refused."""
     if entry_id.startswith(agents_own.PREFIX):
         raise Refused("The agent has set that aside itself.", "Deal with it through the agent's own tools.")
     slot = Slot(WorkArea(agent), entry_id)
@@ -71,30 +71,29 @@ def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
     state = slot.state()
     now = quarantine_store.hash_files(state)
     recorded = slot.hashes() or now
-    found = {}
-    for one in describe_tree(state):
-        if one.entry.has_bytes and sqlite_files.is_database(file := state.file(one.path)):
+    databases = {}
+    for listed in list_tree(state):
+        if listed.is_file and sqlite_files.is_database(file := state.file(listed.path)):
+            name = text.printable(listed.path)
             facts, problem = losses.examine_stopped(file, session.home.cache)
-            rows = (
-                f"version {facts.version}, {text.count(sum(facts.rows.values()), 'row')}"
-                if facts
-                else f"damaged: {problem}"
-            )
-            found[text.printable(one.path)] = rows
+            if facts:
+                databases[name] = f"version {facts.version}, {text.count(sum(facts.rows.values()), 'row')}"
+            else:
+                databases[name] = f"damaged: {problem}"
     altered = sorted(path for path in recorded.keys() | now.keys() if recorded.get(path) != now.get(path))
-    return Inspection(entry=slot.describe(), hashes=recorded, altered=tuple(altered), databases=found)
+    return Inspection(entry=slot.describe(), hashes=recorded, altered=tuple(altered), databases=databases)
 
 
 @query("inspection.compare", LONG)
 def compare(session: Session, agent: Agent, entry_id: str) -> Differences:
-    """The entry stands where a restore has its snapshot."""
+    """Compare the live state with an entry, as a restore compares it with a snapshot."""
     slot = slot_of(agent, entry_id)
     state, part = slot.state(), RestoreScope(found=slot.label().parts or ())
     entries = losses.describe_stopped(state, selection_for(agent, session.home), session.home)
     contents = Contents(seq=0, entries=entries, notes=(), block_key=bytes(32), taken=slot.label().time.timestamp())
-    found = Comparer(agent, session.home, contents, None, part, state).run()
+    differences = Comparer(agent, session.home, contents, None, part, state).run()
     is_within = ScopeMatcher(agent, part).takes
-    return msgspec.structs.replace(found, files=tuple(file for file in found.files if is_within(file.path)))
+    return msgspec.structs.replace(differences, files=tuple(file for file in differences.files if is_within(file.path)))
 
 
 @query("inspection.parts", MINUTE)
@@ -110,25 +109,25 @@ def files(session: Session, agent: Agent, entry_id: str) -> list[Placed]:
 
 @query("inspection.places", LONG)
 def places(session: Session, agent: Agent, entry_id: str) -> list[Incoming]:
-    """Those that the entry holds. In a state that never went live, they still lie within its root."""
+    """The places that the entry holds. In a state that never went live, they still lie within its root."""
     slot = slot_of(agent, entry_id)
-    state, label, found = slot.state(), slot.label(), []
+    state, label, incoming = slot.state(), slot.label(), []
     never_went_live = label.cause in (Cause.FAILED_VALIDATION, Cause.FAILED_MIGRATION)
     for place in label.places.values():
         content = state.inside(place.path)
         if content and content.exists() and (never_went_live or place.path in state.outside):
-            found.append(Incoming(place, content.is_dir(), bytes_below(content)[1]))
-    return found
+            incoming.append(Incoming(place, content.is_dir(), bytes_below(content)[1]))
+    return incoming
 
 
 @query("inspection.read", 10 * MINUTE)
 def read(session: Session, agent: Agent, entry_id: str, wanted: list[tuple[bytes, int, int]]) -> list[bytes]:
-    """Each by path, offset and length."""
-    top, found = slot_of(agent, entry_id).state(), []
+    """Read pieces of an entry's files. Each is given by its path, offset and length."""
+    top, pieces = slot_of(agent, entry_id).state(), []
     for path, offset, length in wanted:
         with open(top.inside(path) or os.devnull, "rb") as file:
-            found.append(os.pread(file.fileno(), length, offset))
-    return found
+            pieces.append(os.pread(file.fileno(), length, offset))
+    return pieces
 
 
 @command("inspection.note", MINUTE)
@@ -156,31 +155,29 @@ def purge(session: Session, agent: Agent, entry_id: str) -> QuarantineEntry:
 def half_published(session: Session, agent: Agent) -> list[bytes]:
     """Temporary files that nothing has touched or holds open, and sidecars that have lost their database."""
     root, temporary = WorkArea(agent).root, Matcher(agent.half_published)
-    found, in_use = [], open_paths(root)
-    for entry in walk(root, selection_for(agent, session.home)):
-        status, path = entry.status, Path(os.fsdecode(entry.path))
-        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or entry.verdict is Treatment.EXCLUDED:
+    abandoned, in_use = [], open_paths(root)
+    for listed in list_tree(root, selection_for(agent, session.home)):
+        path = Path(os.fsdecode(listed.path))
+        if not listed.is_file or listed.verdict is Treatment.EXCLUDED:
             continue
-        if time.time() - status.st_mtime <= _ABANDONED_SECONDS or root / path in in_use:
+        if time.time() - listed.status.st_mtime <= _ABANDONED_SECONDS or root / path in in_use:
             continue
-        is_temporary = temporary.file(entry.path) and not leftovers.only_looks_temporary(root, path)
+        is_temporary = temporary.file(listed.path) and not leftovers.only_looks_temporary(root, path)
         if is_temporary or leftovers.is_orphaned_sidecar(root / path):
-            found.append(entry.path)
-    return found
+            abandoned.append(listed.path)
+    return abandoned
 
 
 @command("inspection.sweep", LONG)
 def sweep(session: Session, agent: Agent) -> QuarantineEntry | None:
+    """Move the half-published files into a new entry. Returns None if there are none."""
     area = WorkArea(agent)
     paths = [Path(os.fsdecode(path)) for path in half_published.function(session, agent)]
     if not paths:
         return None
     slot = Slot(area, quarantine_store.new_id())
-    slot.put_label(
-        quarantine_store.label_for(
-            area.root, Cause.HALF_PUBLISHED, "Left in the live state by writes that never finished."
-        )
-    )
+    reason = "Left in the live state by writes that never finished."
+    slot.put_label(quarantine_store.label_for(area.root, Cause.HALF_PUBLISHED, reason))
     for path in paths:
         durable.make_folders((slot.files / path).parent)
         move(area.root / path, slot.files / path)

@@ -21,7 +21,7 @@ _SIDECAR_STARTS = {
 
 
 def only_looks_temporary(root: Path, path: PurePath) -> bool:
-    """For a file that a pattern takes for a temporary one. A real one is named after the file that it was to become."""
+    """Whether a file that matches a temporary pattern is an ordinary one. A real draft is named after its target."""
     name = _TEMPORARY_NAME.fullmatch(path.name)
     if name is None:
         # A pattern for files also takes all that lies in a folder of such a name.
@@ -32,7 +32,7 @@ def only_looks_temporary(root: Path, path: PurePath) -> bool:
 
 
 def is_orphaned_sidecar(file: Path) -> bool:
-    """SQLite empties or zeroes a sidecar that it has done with. Then only the name tells."""
+    """Whether it is a -wal, -shm or -journal file without its database. If SQLite has emptied it, its name decides."""
     database, _, kind = file.name.rpartition("-")
     if kind not in _SIDECAR_STARTS or not database or (file.parent / database).exists():
         return False
@@ -47,5 +47,5 @@ def _has_known_ending(name: str) -> bool:
 
 @functools.cache
 def _known_endings() -> set[str]:
-    """Not the machine's own table, so that every host gives the same answer."""
+    """Python's table of file endings, and not the machine's, so that every host gives the same answer."""
     return {*mimetypes.MimeTypes().types_map[True], *_MORE_ENDINGS.split(), *_DATABASE_ENDINGS}

@@ -29,6 +29,8 @@ from lastgood.state.places import Places
 
 
 class Cause(StrEnum):
+    """Why something is in quarantine."""
+
     REPLACED = "replaced"
     FAILED_VALIDATION = "failed validation"
     FAILED_MIGRATION = "failed migration"
@@ -40,10 +42,13 @@ class Cause(StrEnum):
     UNKNOWN = "unknown"
 
 
+#: These entries hold loose files, so they cannot be reinstated as a state.
 NOT_STATES = (Cause.HALF_PUBLISHED, Cause.ONE_FILE, Cause.HELD_WORK)
 
 
 class Label(versioned_json.Versioned, frozen=True, kw_only=True):
+    """The file entry.json, which says what an entry is."""
+
     cause: Cause
     reason: str
     time: datetime
@@ -67,6 +72,8 @@ class _Hashes(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """An entry as it is listed."""
+
     id: str
     path: str
     cause: Cause
@@ -83,6 +90,8 @@ class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Slot:
+    """The folder of one entry, with its files, its label and its hashes."""
+
     def __init__(self, area: WorkArea, entry_id: str) -> None:
         self.id = entry_id
         self.folder = area.quarantine / plain_id(entry_id)
@@ -113,18 +122,18 @@ class Slot:
         return self.folder / "places" / str(number)
 
     def emptied_place(self, number: int) -> Path:
-        """It exists once all of that place's content has left."""
+        """A mark that is made once all of that place's content has been moved out."""
         return self.folder / "places" / f"{number}.emptied"
 
     def state(self) -> Places:
         """All that the entry holds, as one tree."""
-        found = []
+        places = []
         for number, place in self.label().places.items():
             content = self.place(number).resolve() / place.file.name
             for suffix in (b"", *SIDECARS):
                 if os.path.lexists(location := bytes(content) + suffix):
-                    found.append(msgspec.structs.replace(place, path=place.path + suffix, location=location))
-        return Places(self.files, found)
+                    places.append(msgspec.structs.replace(place, path=place.path + suffix, location=location))
+        return Places(self.files, places)
 
     def seal(self) -> QuarantineEntry:
         """Count and hash what has come in."""
@@ -176,12 +185,13 @@ def label_for(source: Path, cause: Cause, reason: str, restore: str = "") -> Lab
 
 
 def hash_files(state: Places) -> dict[str, str]:
-    found = {}
-    for one in describe_tree(state):
-        if one.entry.has_bytes:
-            with suppress(OSError), open(state.file(one.path), "rb") as file:
-                found[text.printable(one.path)] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+    """The SHA-256 of each file that can be read, by its printable path."""
+    hashes = {}
+    for placed in describe_tree(state):
+        if placed.entry.has_bytes:
+            with suppress(OSError), open(state.file(placed.path), "rb") as file:
+                hashes[text.printable(placed.path)] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
 
 
 @query("quarantine.list", 10 * MINUTE)

@@ -1,6 +1,6 @@
 """Copying what backups leave out from the live state into the staged one.
 
-Copies and not moves: the state that goes to quarantine stays whole.
+The files are copied and not moved, so that the state which goes to quarantine stays whole.
 """
 
 import hashlib
@@ -14,24 +14,22 @@ from lastgood.base.permissions import writable
 from lastgood.config.settings import Agent, Scope
 from lastgood.live.file_transfer import copy_changed, has_room, make_folder_like, move
 from lastgood.staging.staged_copy import Staging
+from lastgood.state.file_content import CLOCK_SLACK_NS
 from lastgood.state.selection import Selection
-
-#: A file's times are coarser than the clock.
-_CLOCK_SLACK_NS = 2 * 10**9
 
 
 def copy_ahead(agent: Agent, staging: Staging, sources: dict[bytes, Path]) -> None:
-    """While the agent still runs. `carry_over` then copies only what has changed since."""
+    """Copy while the agent still runs, so that `carry_over` need only copy what has changed since."""
     started_ns = time.time_ns()
     for path, source in sources.items():
         with suppress(FileNotFoundError):
             copy_changed(source, _copy_of(staging, path), path, _junk(agent), staging.status().copied_ns)
     durable.sync_file_system(staging.folder)
-    staging.update(copied_ns=started_ns - _CLOCK_SLACK_NS)
+    staging.update(copied_ns=started_ns - CLOCK_SLACK_NS)
 
 
 def carry_over(agent: Agent, staging: Staging, sources: dict[bytes, Path], replacing: list[bytes]) -> list[bytes]:
-    """`sources` gives the live file for each path. Returns the paths at which the snapshot has something in the way."""
+    """Put each live file of `sources` at its path in the staged copy. Returns the paths that are blocked."""
     paths, status, junk = list(sources), staging.status(), _junk(agent)
     earlier = set(status.carried)
     possible = [path for path in paths if has_room(staging.files, path, earlier | set(replacing))]

@@ -28,7 +28,7 @@ from lastgood.quarantine.quarantine_store import Slot
 from lastgood.state.places import Places
 from lastgood.validate.examiner import Contents
 
-STAGE_AGAIN = "Stage the snapshot again: add '--again restore' to the command, or run that step in the console."
+STAGE_AGAIN = "Stage the snapshot again, by continuing the restore with '--again restore'."
 #: Compressed, since the list of all files may be far larger than the one that is staged.
 _REFERENCE = "reference.json.zst"
 #: A multiple of every size of block.
@@ -36,7 +36,7 @@ _CHUNK_BYTES = 4 << 20
 
 
 class StagingStatus(versioned_json.Versioned, frozen=True, kw_only=True):
-    """Written once staging is complete, and again before each change that a rerun must know of."""
+    """What has been done to a staged copy. It is saved before each change that a rerun must know of."""
 
     #: The staged files no longer match the snapshot, on purpose.
     edited: bool = False
@@ -71,6 +71,8 @@ class Position(StrEnum):
 
 
 class Staging:
+    """The folder in the work area where one restore keeps its staged copy, and its notes about that."""
+
     def __init__(self, agent: Agent, restore_id: str) -> None:
         self.area = WorkArea(agent)
         self.restore_id = restore_id
@@ -79,9 +81,11 @@ class Staging:
         self.scratch = self.folder / "scratch"
 
     def detached(self, number: int) -> Path:
+        """Where a place waits once it has been taken out of the staged tree."""
         return self.folder / "places" / str(number)
 
     def contents(self) -> Contents:
+        """What is staged, which may be only a part of the snapshot."""
         return self._load("contents.json", Contents)
 
     def reference(self) -> Contents:
@@ -116,6 +120,7 @@ class Staging:
         return status
 
     def return_borrowed(self) -> None:
+        """Remove the links to the live state that were laid in the staged copy for the agent's own check."""
         if borrowed := self.status().borrowed:
             for link in filter(Path.is_symlink, (self.files / os.fsdecode(path) for path in borrowed)):
                 with writable(link.parent):
@@ -136,7 +141,7 @@ class Staging:
 
 
 def clear_all(agent: Agent) -> None:
-    """Staging only ever holds copies. The live state goes straight to quarantine."""
+    """Delete every staged copy. That loses nothing, since the live state goes straight to quarantine."""
     area = WorkArea(agent)
     for status_file in area.all_staging.glob("*/status.json"):
         status = versioned_json.load(status_file, StagingStatus, f"Remove the folder {status_file.parent}.")
@@ -145,24 +150,23 @@ def clear_all(agent: Agent) -> None:
             raise Refused(
                 "The live state is half-way through being replaced.", "Continue that restore, or undo it, first."
             )
-        if (
-            status
-            and status.slot
-            and position is Position.UNTOUCHED
-            and (slot := Slot(area, status.slot)).folder.exists()
-        ):
+        if status is None:
+            continue
+        if status.slot and position is Position.UNTOUCHED and (slot := Slot(area, status.slot)).folder.exists():
             durable.remove_tree(slot.folder)
-        for work in status.work_folders if status else ():
+        for work in status.work_folders:
             remove_work_folder(Path(os.fsdecode(work)))
     durable.remove_tree(area.all_staging)
 
 
 def writers(session: Session) -> dict[str, TreeWriter]:
+    """The trees that this connection is writing, by the id of their restore or drill."""
     return session.keep("tree writers", dict)
 
 
 @command("staging.begin", LONG)
 def begin(session: Session, agent: Agent, restore_id: str, contents: Contents, reference: Contents) -> str:
+    """Start a staged copy of `contents`, which is all or part of `reference`. Returns its path."""
     staging = Staging(agent, restore_id)
     with explained(f"stage the snapshot in {staging.folder}"):
         clear_all(agent)
@@ -177,9 +181,9 @@ def begin(session: Session, agent: Agent, restore_id: str, contents: Contents, r
 def take_from_live(
     session: Session, agent: Agent, restore_id: str, places: tuple[Destination, ...], wanted: dict[int, bytes]
 ) -> dict[int, bytes]:
-    """Writes each block that the live file of that path still has, once its id has been checked.
+    """Stage the blocks that the live files still have, so that they need not be fetched. Each one's id is checked.
 
-    `wanted` gives the block ids of files, by their number. Returns the same for those that still lack a block, with
+    `wanted` gives the block ids of files, by their number. Returns the same for the files that still lack a block, with
     zeros in place of the ids that are done.
     """
     contents, writer = Staging(agent, restore_id).contents(), writers(session)[restore_id]
@@ -197,7 +201,7 @@ def take_from_live(
 
 
 def _unchanged(live: Places, number: int, placed: Placed, key: bytes, ids: bytearray) -> Iterator[list[Piece]]:
-    """Zeros the ids of the blocks that it gives."""
+    """Yield the blocks of a live file that have the wanted `ids`, and set those ids to zero."""
     size, block_size, file = placed.entry.content.size, placed.entry.content.block_size, live.inside(placed.path)
     if file is None:
         return
@@ -208,16 +212,18 @@ def _unchanged(live: Places, number: int, placed: Placed, key: bytes, ids: bytea
                 continue
             chunk = memoryview(os.pread(descriptor, min(_CHUNK_BYTES, size - start), start))
             offsets = range(0, len(chunk), block_size)
-            found = blocks.each_id(blocks.block_ids(key, (chunk[at : at + block_size] for at in offsets)))
+            live_ids = blocks.each_id(
+                blocks.block_ids(key, (chunk[offset : offset + block_size] for offset in offsets))
+            )
             runs: list[list[int]] = []
-            for row, (at, block_id) in enumerate(zip(offsets, found, strict=True)):
-                place = slice(first + row * ID_BYTES, first + (row + 1) * ID_BYTES)
-                if block_id == ids[place] and block_id != ZERO_ID:
-                    ids[place] = ZERO_ID
-                    if runs and runs[-1][1] == at:
-                        runs[-1][1] = at + block_size
+            for row, (offset, block_id) in enumerate(zip(offsets, live_ids, strict=True)):
+                position = slice(first + row * ID_BYTES, first + (row + 1) * ID_BYTES)
+                if block_id == ids[position] and block_id != ZERO_ID:
+                    ids[position] = ZERO_ID
+                    if runs and runs[-1][1] == offset:
+                        runs[-1][1] = offset + block_size
                     else:
-                        runs.append([at, at + block_size])
+                        runs.append([offset, offset + block_size])
             yield [Piece(number, start + begin, chunk[begin:end]) for begin, end in runs]
 
 

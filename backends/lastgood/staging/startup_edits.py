@@ -5,7 +5,7 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import apsw
@@ -25,19 +25,23 @@ from lastgood.state.places import Places
 
 
 class Prepared(msgspec.Struct, frozen=True):
+    """What was done to the staged state, and the profile's checks that it fails, each as a sentence."""
+
     done: list[str]
     doubts: list[str]
 
 
 class _Move:
+    """Rewrites paths below the old root to lie below the new one."""
+
     def __init__(self, old_root: str, root: str) -> None:
-        # The root /data is not meant in /mnt/data, ~/data, ${HOME}/data or /data-2. It is after JSON's \n.
+        # The root /data must not match in /mnt/data, ~/data, ${HOME}/data or /data-2. It does after JSON's \n.
         old = re.escape(os.fsencode(old_root))
         self._whole_path = re.compile(rb"(?:(?<![\w.~}])|(?<=\\[nrt]))" + old + rb"(?![\w.-])")
         self._root = os.fsencode(root)
 
     def in_bytes(self, data: bytes) -> tuple[bytes, int]:
-        """With how many paths that changed."""
+        """Returns the new bytes, and how many paths were rewritten."""
         return self._whole_path.subn(lambda _: self._root, data)
 
     def in_value(self, value: "apsw.SQLiteValue") -> "apsw.SQLiteValue":
@@ -45,6 +49,7 @@ class _Move:
 
 
 def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_root: str) -> Prepared:
+    """Edit the copy `top`, which was taken at `old_root`, so that the agent can start from it at `root`."""
     bound = {
         "root": str(root),
         "old_root": old_root,
@@ -56,30 +61,32 @@ def prepare(agent: Agent, top: Path, files: dict[bytes, Entry], root: Path, old_
     present = {
         path: entry
         for path, entry in files.items()
-        if path not in unknown and (at := inside(top, path)) and os.path.exists(at)
+        if path not in unknown and (file := inside(top, path)) and os.path.exists(file)
     }
     move = _Move(old_root, str(root))
     done = list(_clear(agent, top, present))
     if old_root != str(root):
         done += _relocate(agent, top, present, move)
     edits = _run(agent.edits, top, present, bound, move)
-    done += [f"{one.name}: done in {path}." for one, path, rows in edits if rows]
+    done += [f"{statement.name}: done in {path}." for statement, path, rows in edits if rows]
     doubts = [
-        f"{one.name}: not so for {text.count(rows, 'row')} in {path}."
-        for one, path, rows in _run(agent.checks, top, present, bound, move)
+        f"{statement.name}: not so for {text.count(rows, 'row')} in {path}."
+        for statement, path, rows in _run(agent.checks, top, present, bound, move)
         if rows
     ]
     return Prepared(done, doubts)
 
 
 def edit_kept(agent: Agent, live: Places) -> Iterator[str]:
-    """One that is damaged, or new to the profile, is left as it is."""
-    for edit in (edit for edit in agent.edits if edit.even_if_kept):
+    """Run the profile's edits on the live databases that a restore keeps. A damaged or unknown one is left alone."""
+    for edit in agent.edits:
+        if not edit.even_if_kept:
+            continue
         for path in sqlite_files.find(live, edit.database):
-            file = live.writable(path)
-            with suppress(apsw.Error, KeyError, *sqlite_files.DAMAGE), ExitStack() as stack:
-                connection = stack.enter_context(sqlite_files.editing_copy(file)) if file else None
-                if connection and schemas.is_known(agent, path, connection):
+            if (file := live.writable(path)) is None:
+                continue
+            with suppress(apsw.Error, KeyError, *sqlite_files.DAMAGE), sqlite_files.editing_copy(file) as connection:
+                if schemas.is_known(agent, path, connection):
                     connection.execute(edit.sql, {"now": time.time(), "root": str(live.root)}).fetchall()
                     if connection.total_changes():
                         yield f"{edit.name}: done in {text.printable(path)}."
@@ -116,7 +123,7 @@ def _relocate(agent: Agent, top: Path, files: dict[bytes, Entry], move: _Move) -
 def _run(
     statements: tuple[Statement, ...], top: Path, files: dict[bytes, Entry], bound: dict[str, object], move: _Move
 ) -> Iterator[tuple[Statement, str, int]]:
-    """With the rows that each changed or returned. Agents make some tables on first use, so one may be missing."""
+    """Run statements, and count the rows that each changed or returned. One whose table is missing is skipped."""
     for statement in statements:
         databases_named = Matcher(["/" + statement.database])
         for path in (path for path, entry in files.items() if entry.database and databases_named.file(path)):
@@ -126,6 +133,7 @@ def _run(
                     connection.create_scalar_function("moved", lambda *given: move.in_value(*given), 1)
                     rows = len(connection.execute(statement.sql, bound).fetchall()) + connection.total_changes()
             except (apsw.Error, KeyError) as error:
+                # Agents make some tables only on first use.
                 if "no such table" in str(error):
                     continue
                 raise Blocked(
