@@ -86,6 +86,7 @@ class Observations:
         self._request = os.urandom(8).hex()
 
     def observe(self, key: str, value: str, kind: str) -> None:
+        """Record a fact of the class `kind`, in place of any earlier one with that key."""
         if kind not in self._classes:
             raise ObservationError(f"There is no class '{kind}'.", f"Choose from: {', '.join(sorted(self._classes))}.")
         _check_size("key", key, MAX_KEY_BYTES)
@@ -102,28 +103,31 @@ class Observations:
                 self._write(self._folder / "gate.json", json.dumps(closed).encode())
             if not is_whole:
                 self._write(self._file.with_suffix(f".damaged-{os.urandom(4).hex()}"), self._file.read_bytes())
-            kept = [one if is_whole else one | {"doubted": True} for one in entries if _slot(one) != _slot(entry)]
+            kept = [
+                other if is_whole else other | {"doubted": True} for other in entries if _slot(other) != _slot(entry)
+            ]
             # Responses to earlier requests are of no use to anyone, so they make room.
-            kept = [one for one in kept if len(kept) < MAX_FACTS or one["budget"] != ONE_REQUEST]
+            kept = [other for other in kept if len(kept) < MAX_FACTS or other["budget"] != ONE_REQUEST]
             if len(kept) >= MAX_FACTS:
                 raise ObservationError(f"The store holds {MAX_FACTS:,} facts, which is its limit.", "Use keys again.")
             briefing = str(self._gate().get("briefing", ""))
             kept.append(entry | {"observed": time.time(), "uptime": _uptime(), "briefing": briefing})
-            body = "".join(json.dumps(one) + "\n" for one in kept).encode()
+            body = "".join(json.dumps(other) + "\n" for other in kept).encode()
             seal = {"format": FORMAT, "sha256": hashlib.sha256(body).hexdigest()}
             self._write(self._file, json.dumps(seal).encode() + b"\n" + body)
         self._set_mark(True)
 
     def facts(self) -> list[Fact]:
+        """All recorded facts, each marked as fresh or stale."""
         entries, is_whole = self._read()
         gate = self._gate()
-        newest = max((one["observed"] for one in entries), default=0)
-        return [self._judge(one, is_whole, newest, gate) for one in entries]
+        newest = max((entry["observed"] for entry in entries), default=0)
+        return [self._judge(entry, is_whole, newest, gate) for entry in entries]
 
     def fact(self, key: str) -> Fact | None:
-        """An observation, or failing that a lesson."""
-        found = [fact for fact in self.facts() if fact.key == key]
-        return min(found, key=lambda fact: fact.kind in LESSONS, default=None)
+        """The observation with this key, or failing that the lesson."""
+        matches = [fact for fact in self.facts() if fact.key == key]
+        return min(matches, key=lambda fact: fact.kind in LESSONS, default=None)
 
     def gate(self) -> Gate:
         gate = self._gate()
@@ -153,7 +157,7 @@ class Observations:
         return {entry["key"]: paths for entry in self._read()[0] if (paths := self._paths_in(entry))}
 
     def mark_whether_recorded(self) -> None:
-        """For lastgood, after an audit: the gate now rests on the store as it is, even if that is none."""
+        """For lastgood, after a belief check: the gate now rests on the store as it is, even an empty one."""
         self._set_mark(bool(self._read()[0]))
 
     def confirm(self, briefing: str, answers: Mapping[str, str]) -> None:
@@ -177,17 +181,17 @@ class Observations:
         return gate if isinstance(gate, dict) and gate.get("format") == FORMAT else {}
 
     def _paths_in(self, entry: dict[str, Any]) -> dict[str, bool]:
-        """Those that were there when it was recorded. Under another root, as in a container, they mean other files."""
+        """Whether each path of a fact still exists. Under another root, as in a container, none is checked."""
         if entry["class"] != "path" or entry.get("root", str(self._root)) != str(self._root):
             return {}
         recorded = entry.get("paths")
         paths = [path for path in recorded if isinstance(path, str)] if isinstance(recorded, list) else []
         if entry["value"] == "present" and os.path.isabs(entry["key"]):
             paths.append(entry["key"])
-        return {path: found for path in paths if (found := self._is_there(path)) is not None}
+        return {path: is_there for path in paths if (is_there := self._is_there(path)) is not None}
 
     def _is_there(self, path: str) -> bool | None:
-        """None if that cannot be told."""
+        """Whether a path exists, or None if that cannot be told."""
         try:
             os.stat(self._root / os.path.expanduser(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -197,7 +201,7 @@ class Observations:
         return True
 
     def _set_mark(self, has_observations: bool) -> None:
-        """Where nothing can be written beside the root, the gate does without."""
+        """Note beside the root whether there are observations. If that cannot be written, the gate does without."""
         if os.path.lexists(self._mark) == has_observations:
             return
         with suppress(OSError):
@@ -280,7 +284,7 @@ class Observations:
 
 
 def _slot(entry: dict[str, Any]) -> tuple[str, str]:
-    """Seeing a tool again does not erase why it is distrusted."""
+    """What a new entry replaces. A lesson has its own slot, so seeing a tool again keeps why it is distrusted."""
     return entry["key"], entry["class"] if entry["class"] in LESSONS else ""
 
 

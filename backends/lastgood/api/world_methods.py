@@ -1,4 +1,4 @@
-"""The agent's observations, and the audit on its own."""
+"""The agent's observations, and the belief check outside a restore."""
 
 import secrets
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from lastgood.world.beliefs import BeliefCheck
 
 
 class _Briefed(versioned_json.Versioned, frozen=True, kw_only=True):
-    """What an audit on its own asked the agent. It lies here, out of the agent's reach."""
+    """What a belief check outside a restore asked the agent. It lies in lastgood's home, out of the agent's reach."""
 
     audit: BeliefCheck
     assumed: dict[str, str]
@@ -28,17 +28,18 @@ class WorldMethods(OperatorBase):
         from lastgood.world import facts
 
         with self._access(name) as access, access.host.connect() as host:
-            host.run(facts.observe, access.agent, _whole(key), _whole(value), kind, request)
+            host.run(facts.observe, access.agent, facts.as_valid_text(key), facts.as_valid_text(value), kind, request)
 
     def confirm(self, name: str, briefing: str, answers: Mapping[str, str]) -> None:
-        """The agent's report. It opens nothing by itself."""
+        """Record the agent's answers to a briefing. That alone does not open the gate."""
         from lastgood.world import facts
 
         with self._access(name) as access, access.host.connect() as host:
-            host.run(facts.confirm, access.agent, briefing, {_whole(key): _whole(answers[key]) for key in answers})
+            valid = {facts.as_valid_text(key): facts.as_valid_text(answer) for key, answer in answers.items()}
+            host.run(facts.confirm, access.agent, briefing, valid)
 
     def reconcile(self, name: str) -> BeliefCheck:
-        """Audit the live agent against its last good snapshot, and brief it, as after a reset."""
+        """Check the live agent's beliefs, and what its last good snapshot assumed, against the world. Then brief it."""
         from lastgood.world import belief_check, briefing_files, facts
         from lastgood.world.briefing import Briefing
 
@@ -46,22 +47,22 @@ class WorldMethods(OperatorBase):
             self._require_no_restore(access, host)
             reader = access.open_snapshot(access.history().pick("last-good"))
             assumed, notes = reader.root.environment, reader.root.notes
-            audit = host.ask(belief_check.audit, access.agent, assumed, notes, secrets.token_hex(4))
-            versioned_json.save(self.home.briefed_file(name), _Briefed(audit=audit, assumed=assumed, notes=notes))
-            host.run(briefing_files.set_gate, access.agent, audit)
+            result = host.ask(belief_check.audit, access.agent, assumed, notes, secrets.token_hex(4))
+            versioned_json.save(self.home.briefed_file(name), _Briefed(audit=result, assumed=assumed, notes=notes))
+            host.run(briefing_files.set_gate, access.agent, result)
             stale = [fact for fact in host.ask(facts.facts, access.agent, None) if fact.stale]
             briefing = Briefing(
                 agent=name,
-                id=audit.briefing,
+                id=result.briefing,
                 written=text.now(),
                 restored=False,
                 state_of=reader.manifest.time,
-                audit=audit,
+                audit=result,
                 stale=stale,
             )
             host.run(briefing_files.write_briefing, access.agent, briefing.documents(), briefing.notice())
-            access.details.append(audit.tally())
-            return audit
+            access.details.append(result.tally())
+            return result
 
     def check_confirmation(self, name: str, *, sign: str | None = None) -> BeliefCheck:
         """Open the gate if the agent's report is true, or if the operator signs for it with a reason."""
@@ -72,17 +73,17 @@ class WorldMethods(OperatorBase):
             self._require_no_restore(access, host)
             briefed = self._briefed(name, host.ask(gate.status, access.agent).gate.briefing)
             fresh = host.ask(belief_check.audit, access.agent, briefed.assumed, briefed.notes, briefed.audit.briefing)
-            audit, faults = confirmation.with_answers([belief.key for belief in briefed.audit.to_confirm], fresh)
+            result, faults = confirmation.with_answers([belief.key for belief in briefed.audit.to_confirm], fresh)
             if faults and sign is None:
                 raise Refused(
                     f"The agent has not confirmed: {text.some(faults, 3)}.", "If it cannot, add: --sign REASON"
                 )
-            audit = msgspec.structs.replace(audit, confirmed_by=audit.confirmed_by or "operator")
+            result = msgspec.structs.replace(result, confirmed_by=result.confirmed_by or "operator")
             note = require_note(sign) if faults and sign is not None else ""
-            access.record(Confirmed(briefing=audit.briefing, by=audit.confirmed_by), note)
-            confirmed = msgspec.structs.replace(briefed.audit, confirmed_by=audit.confirmed_by)
+            access.record(Confirmed(briefing=result.briefing, by=result.confirmed_by), note)
+            confirmed = msgspec.structs.replace(briefed.audit, confirmed_by=result.confirmed_by)
             host.run(briefing_files.set_gate, access.agent, confirmed)
-            return audit
+            return result
 
     def _briefed(self, name: str, briefing: str) -> _Briefed:
         restore = self.latest_restore(name)
@@ -100,7 +101,3 @@ class WorldMethods(OperatorBase):
             raise Refused(
                 "A restore is under way, and does this itself.", f"Run 'lastgood restore {access.agent.name}'."
             )
-
-
-def _whole(typed: str) -> str:
-    return typed.encode(errors="replace").decode()

@@ -27,7 +27,7 @@ _IN_A_WORK_AREA = re.compile(
 
 class Handover:
     def __init__(self, user: User, root: Path, *, is_linked: bool) -> None:
-        """`root` is a real path. If it `is_linked` by a user, that user has chosen it, and root makes nothing there."""
+        """`root` is a real path. If a user's link leads there (`is_linked`), root makes nothing at it."""
         self._user = user
         self._root = root
         nearest = nearest_folder(root)
@@ -38,13 +38,13 @@ class Handover:
         self._is_linked = is_linked
 
     def is_due(self) -> bool:
-        """Whether the user would fail so much as to plan a restore."""
+        """Whether the user could not even plan a restore until `carry_out` has run."""
         is_lost = self._needs_root and not os.path.lexists(self._root)
         return is_lost or self._is_vacant or bool(self._roots_areas())
 
     def carry_out(self) -> None:
         if self._is_vacant:
-            with _held(self._root) as folder:
+            with _opened_without_links(self._root) as folder:
                 if set(os.listdir(folder)) <= {"lost+found"}:
                     self._give(folder)
         if self._needs_root and not os.path.lexists(self._root):
@@ -56,14 +56,17 @@ class Handover:
             self._give_area(area)
 
     def _roots_areas(self) -> list[Path]:
+        """The work areas that belong to root, and that the user should get."""
         if self._is_linked and not (self._root.is_dir() and self._root.lstat().st_uid == self._user.uid):
             return []
         return [area for area in (area_beside(self._root), self._root / AREA_IN_ROOT) if _is_roots_area(area)]
 
     def _make_parents(self) -> None:
-        """Whatever root's umask, the user can get through them. Its home folder, and what lies in that, is its own."""
+        """Make the folders above the root, open to the user whatever the umask. Those in its home become its own."""
         homes = {Path(self._user.account.pw_dir)} - {Path("/")} if self._user.account else set()
-        for folder in (folder for folder in reversed(self._root.parents) if not os.path.lexists(folder)):
+        for folder in reversed(self._root.parents):
+            if os.path.lexists(folder):
+                continue
             if any(map(folder.is_relative_to, homes)):
                 _make_folder(folder, 0o700, self._user)
             else:
@@ -73,14 +76,14 @@ class Handover:
         os.fchown(folder, self._user.uid, self._user.groups[0])
 
     def _give_area(self, area: Path) -> None:
-        with _held(area.parent) as parent, opened_folder(Path(area.name), parent) as folder:
+        with _opened_without_links(area.parent) as parent, opened_folder(Path(area.name), parent) as folder:
             if _holds_only_our_names(folder):
                 if area.parent.parent == self._root and os.fstat(parent).st_uid == 0:
                     self._give(parent)
                 self._give_all(folder)
 
     def _give_all(self, folder: int) -> None:
-        """The folder itself comes last: until then the user cannot get in, and after a kill it is all done again."""
+        """Give the user a tree. Its top comes last: until then the user cannot get in, and a rerun starts over."""
         for name in os.listdir(folder):
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
             if status.st_uid == 0 and stat.S_ISDIR(status.st_mode):
@@ -92,7 +95,7 @@ class Handover:
 
 
 def _make_folder(folder: Path, mode: int, owner: User) -> None:
-    with _held(folder.parent) as parent:
+    with _opened_without_links(folder.parent) as parent:
         os.mkdir(folder.name, mode, dir_fd=parent)
         with opened_folder(Path(folder.name), parent) as made:
             os.fchown(made, owner.uid, owner.groups[0])
@@ -101,7 +104,7 @@ def _make_folder(folder: Path, mode: int, owner: User) -> None:
 
 
 def _is_roots_area(area: Path) -> bool:
-    with suppress(OSError), _held(area) as folder:
+    with suppress(OSError), _opened_without_links(area) as folder:
         return _holds_only_our_names(folder)
     return False
 
@@ -113,8 +116,8 @@ def _holds_only_our_names(folder: int) -> bool:
 
 
 @contextmanager
-def _held(folder: Path) -> Iterator[int]:
-    """It fails if there is a link anywhere on the way."""
+def _opened_without_links(folder: Path) -> Iterator[int]:
+    """Open a folder by its whole path, and fail if there is a link anywhere on the way."""
     with ExitStack() as stack:
         descriptor = None
         for name in folder.parts:

@@ -41,7 +41,7 @@ class OperationRights:
         self._scratch_folders: dict[int, Path] = {}
 
     def switch_for(self, operation: Operation[..., Any], arguments: tuple[object, ...]) -> None:
-        """They hold until the next call, so a thread that an operation leaves behind does not become root."""
+        """Take on an operation's rights, and keep them until the next call: a leftover thread must not become root."""
         self._switch(None, take_on=False)
         if operation.name.startswith(_ROOTS_OWN):
             return
@@ -55,6 +55,7 @@ class OperationRights:
             self._switch(self._mandate, take_on=takes_on)
 
     def resume(self) -> None:
+        """Go back to the rights of the agent that this connection named last."""
         self._switch(self._mandate, take_on=self._takes_on)
 
     def _switch(self, mandate: Mandate | None, *, take_on: bool) -> None:
@@ -65,7 +66,7 @@ class OperationRights:
             self._session.home = dataclasses.replace(self._own_home, cache=self._scratch_of(mandate))
 
     def _prepare(self, operation: Operation[..., Any], agent: Agent) -> bool:
-        """Returns whether the process itself is to become the agent's user."""
+        """Set the mandate for an operation. Returns whether the process itself must become the agent's user."""
         # Once a user's, always that user's, whatever the agent does to its root meanwhile.
         user = agent_user.user_of(agent) or (self._mandate.user if self._mandate else None)
         if user is None:
@@ -90,7 +91,7 @@ class OperationRights:
         return not folders.is_due()
 
     def _scratch_of(self, mandate: Mandate) -> Path:
-        """In place of lastgood's cache, which the user cannot reach. It is made when it is first needed."""
+        """A folder that stands in for lastgood's cache, which the user cannot reach. It is made on first use."""
         user = mandate.user
         if user.uid not in self._scratch_folders:
             # /tmp is often held in memory, and whole databases are copied here.

@@ -85,7 +85,7 @@ class WorkArea:
         return next(filter(os.path.islink, way), None) if rights.mandate() else None
 
     def prepare_log(self) -> None:
-        """Make the log a private, plain file. A link or pipe of that name would divert the output or block the start."""
+        """Make the log a private, plain file. A link or pipe in its place would divert or block the output."""
         durable.make_folders(self.checked())
         with suppress(FileNotFoundError):
             status = self.log.lstat()

@@ -9,19 +9,19 @@ _RELEASED = " An earlier restore released it."
 
 
 def token_of(item: Item, ids: PartIds) -> str:
-    """It stands for the item in a clear-text record."""
+    """A keyed hash that stands for the item in a clear-text record."""
     return ids.hash(f"{item.queue}\0{item.path}\0{item.fingerprint}".encode(), 16)
 
 
 def as_released(item: Item) -> Item:
-    """For pending work that an earlier restore released. Only the sight of it still waiting outweighs that."""
+    """Mark work that an earlier restore released as done, unless it was seen still waiting."""
     if item.verdict is WorkVerdict.NOT_DONE or item.evidence.endswith(_RELEASED):
         return item
     return msgspec.structs.replace(item, verdict=WorkVerdict.DONE, evidence=item.evidence + _RELEASED)
 
 
 def as_remembered(item: Item, *, is_released: bool) -> Item:
-    """For an item on the list that a backup holds. It may have been released since."""
+    """Bring an item up to date that comes from a backup's copy of the list. It may have been released since."""
     if is_released:
         return msgspec.structs.replace(item, fate=Fate.RELEASED)
     return msgspec.structs.replace(item, fate=Fate.HELD) if item.fate is Fate.TO_RELEASE else item

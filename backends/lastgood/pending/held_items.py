@@ -30,7 +30,7 @@ class HeldWork(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 def staged_file(staging: Staging) -> Path:
-    """Until `promote`, the live state still has these items itself. So they cannot be released yet."""
+    """Where a restore's items wait until `promote`. Until then the live state has them, so none is released."""
     return staging.folder / "held.json"
 
 
@@ -40,6 +40,8 @@ def _read(file: Path) -> dict[str, Item]:
 
 
 class HeldItems:
+    """The list of held work, loaded for a change."""
+
     def __init__(self, area: WorkArea) -> None:
         self._slot = Slot(area, HELD_WORK_ENTRY)
         self.scratch = self._slot.folder / "releasing"
@@ -54,7 +56,7 @@ class HeldItems:
         )
 
     def adopt(self, staging: Staging) -> None:
-        """What an earlier restore found out about an item counts for more than its absence from the state since."""
+        """Add the items of a restore that has gone live. A second call adds none."""
         before = self._before(staging.restore_id)
         document = versioned_json.load(staged_file(staging), HeldWork, STAGE_AGAIN) or HeldWork(items=[])
         if document.remembered and not staging.area.held_work.exists():
@@ -65,13 +67,14 @@ class HeldItems:
             return
         if not before.exists():
             versioned_json.save(before, HeldWork(items=list(self.items.values())))
-        adopted = {item.id for item in self.items.values() if item.restore == staging.restore_id}
-        for item in () if adopted else staged.values():
-            self._add(item)
+        is_adopted = any(item.restore == staging.restore_id for item in self.items.values())
+        if not is_adopted:
+            for item in staged.values():
+                self._add(item)
         self.save()
 
     def offer(self, items: Iterable[Item]) -> list[Item]:
-        """Those that are not on the list yet, or that were released and are seen waiting."""
+        """Add and return the items that are not on the list, or that were released and are seen waiting again."""
 
         def is_listed(item: Item) -> bool:
             same = (known for known in self._alike(item) if _is_same_work(known, item))
@@ -85,15 +88,16 @@ class HeldItems:
         return new
 
     def _alike(self, item: Item) -> Iterator[Item]:
-        """The items with its key. Each further one takes the hash of the id before it."""
+        """The listed items that share this one's key. The id of each further one is the hash of the id before."""
         identifier = item.id
         while identifier in self.items:
             yield self.items[identifier]
             identifier = short_hash(identifier)
 
     def _add(self, item: Item) -> None:
+        """What an earlier restore found out about an item counts for more than its absence from the state since."""
         alike = list(self._alike(item))
-        known = next((one for one in reversed(alike) if _is_same_work(one, item)), None)
+        known = next((other for other in reversed(alike) if _is_same_work(other, item)), None)
         if known and known.fate is Fate.RELEASED:
             item = done_work.as_released(msgspec.structs.replace(item, id=known.id))
         elif known and item.seen_as in (None, known.held_as or None):
@@ -108,13 +112,14 @@ class HeldItems:
         self.items[item.id] = item
 
     def take_back(self, restore_id: str) -> None:
-        """After `undo`, the old state has the work again that this restore held. What it released stays on record."""
+        """Remove an undone restore's items, as the old state has that work again. Released ones stay on record."""
         own = [item for item in self.items.values() if item.restore == restore_id and item.fate is not Fate.RELEASED]
         if own:
             earlier = _read(self._before(restore_id))
             for item in own:
                 del self.items[item.id]
-                self.items |= {item.id: earlier[item.id]} if item.id in earlier else {}
+                if item.id in earlier:
+                    self.items[item.id] = earlier[item.id]
             self.save()
 
     def _before(self, restore_id: str) -> Path:
@@ -134,6 +139,7 @@ def _locked(session: Session, agent: Agent) -> Iterator[HeldItems]:
 
 @query("held_items.list", 10 * MINUTE)
 def list_items(session: Session, agent: Agent, staged_by: str | None) -> list[Item]:
+    """The list of held work, with the items that the restore `staged_by` has yet to add to it."""
     items = HeldItems(WorkArea(agent)).items
     return list((items | (_read(staged_file(Staging(agent, staged_by))) if staged_by else {})).values())
 
@@ -141,17 +147,19 @@ def list_items(session: Session, agent: Agent, staged_by: str | None) -> list[It
 @command("held_items.adopt", 10 * MINUTE)
 def adopt(session: Session, agent: Agent, restore_id: str) -> None:
     """The staged state has gone live, so the work that was set aside from it can be decided on."""
-    with _locked(session, agent) as ledger:
-        ledger.adopt(Staging(agent, restore_id))
+    with _locked(session, agent) as held_items:
+        held_items.adopt(Staging(agent, restore_id))
 
 
 @command("held_items.decide", 10 * MINUTE)
 def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str) -> list[Item]:
-    """A filter never releases what is already done, unless it asks for just that."""
-    with _locked(session, agent) as ledger:
-        chosen = which.choose(list(ledger.items.values()))
-        for item in (item for item in chosen if item.fate is Fate.RELEASED and which.ids):
-            raise Refused(f"Item {item.id} has been released, and cannot be decided on again.", "Nothing was changed.")
+    """Give the chosen items their fate. What is already done is released only if chosen by id or by verdict."""
+    with _locked(session, agent) as held_items:
+        chosen = which.choose(list(held_items.items.values()))
+        if which.ids and (released := [item.id for item in chosen if item.fate is Fate.RELEASED]):
+            raise Refused(
+                f"Item {released[0]} has been released, and cannot be decided on again.", "Nothing was changed."
+            )
         is_explicit = bool(which.ids) or which.verdict is not None
         chosen = [
             msgspec.structs.replace(item, fate=fate, decided=text.now(), decided_by=actor, problem="")
@@ -160,8 +168,8 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
             and (is_explicit or fate is not Fate.TO_RELEASE or item.verdict is not WorkVerdict.DONE)
         ]
         if chosen:
-            ledger.items |= {item.id: item for item in chosen}
-            ledger.save()
+            held_items.items |= {item.id: item for item in chosen}
+            held_items.save()
         return chosen
 
 
@@ -169,15 +177,15 @@ def decide(session: Session, agent: Agent, which: Filter, fate: Fate, actor: str
 def release(session: Session, agent: Agent) -> list[Item]:
     """Put back each item that is marked for it. One that cannot go back is held again, with its `problem`."""
     state, queues = find_places(agent, session.home), {name_of(queue): queue for queue in agent.queues}
-    with _locked(session, agent) as ledger:
-        marked = [item for item in ledger.items.values() if item.fate is Fate.TO_RELEASE]
+    with _locked(session, agent) as held_items:
+        marked = [item for item in held_items.items.values() if item.fate is Fate.TO_RELEASE]
         for item in marked:
 
             def record(item: Item = item, fate: Fate = Fate.RELEASED, problem: str = "") -> None:
-                ledger.items[item.id] = msgspec.structs.replace(item, fate=fate, problem=text.printable(problem))
-                ledger.save()
+                held_items.items[item.id] = msgspec.structs.replace(item, fate=fate, problem=text.printable(problem))
+                held_items.save()
 
-            durable.make_folders(ledger.scratch)
+            durable.make_folders(held_items.scratch)
             try:
                 if (queue := queues.get(item.queue) or queue_detection.queue_of(item)) is None:
                     raise ValueError(f"the settings no longer have the queue '{item.queue}'")
@@ -185,9 +193,9 @@ def release(session: Session, agent: Agent) -> list[Item]:
                     raise ValueError("it was only listed. Resume it in your application")
                 if state.inside(item.path) and not state.writable(item.path):
                     raise ValueError("the agent's owner may not write there")
-                queue_stores.store_at(queue, state, item.path).release(item, ledger.scratch, record)
+                queue_stores.store_at(queue, state, item.path).release(item, held_items.scratch, record)
             except (apsw.Error, ValueError) as error:
-                if ledger.items[item.id].fate is not Fate.RELEASED:
+                if held_items.items[item.id].fate is not Fate.RELEASED:
                     record(item, Fate.HELD, str(error))
-        durable.remove_tree(ledger.scratch)
-        return [ledger.items[item.id] for item in marked]
+        durable.remove_tree(held_items.scratch)
+        return [held_items.items[item.id] for item in marked]

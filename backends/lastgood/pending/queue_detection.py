@@ -1,4 +1,4 @@
-"""Queues that no setting names, but that a name and a column give away. For an agent that has no profile."""
+"""Finding queues by their names and columns, for an agent whose profile and settings do not name them."""
 
 import json
 import os
@@ -41,7 +41,7 @@ _LARGEST_LIST_BYTES = 16 << 20
 
 
 class FoundQueue(msgspec.Struct, frozen=True):
-    """Plain facts. The SQL is made from them anew each time, so none is ever taken from a host."""
+    """A detected queue. It holds no SQL, since none may come from a host: `as_queue` makes that anew."""
 
     #: A database, a JSON file, or with a closing slash a folder.
     path: str
@@ -74,13 +74,14 @@ class FoundQueue(msgspec.Struct, frozen=True):
 
 
 def with_found(agent: Agent, found: Sequence[FoundQueue]) -> Agent:
+    """The agent's settings, with the detected queues added."""
     known = {queue.name for queue in agent.queues}
     queues = [queue for queue in map(FoundQueue.as_queue, found) if queue.name not in known]
     return msgspec.structs.replace(agent, queues=(*agent.queues, *queues))
 
 
 def queue_of(item: Item) -> Queue | None:
-    """That of an item which came from an obvious queue."""
+    """The detected queue that an item came from, rebuilt from the item itself."""
     folder = f"{os.path.dirname(item.path)}/"
     if item.queue == folder:
         return FoundQueue(folder).as_queue()
@@ -90,14 +91,16 @@ def queue_of(item: Item) -> Queue | None:
 
 
 def find(agent: Agent, top: Path, contents: Contents) -> Iterator[FoundQueue]:
-    """In the copy `top`. Those that the settings name are left to the settings."""
+    """Detect queues in the copy `top`. Those that the settings name are skipped."""
+    if agent.runtime != "generic":
+        return
     ownership, ignored = contents.ownership(agent), Matcher(agent.not_queues)
     named = Matcher(
         f"/{queue.database}:{queue.table}" if queue.database else f"/{queue.file or os.path.dirname(queue.files or '')}"
         for queue in agent.queues
         if queue.database or queue.file or os.path.dirname(queue.files or "")
     )
-    for placed in contents.entries if agent.runtime == "generic" else ():
+    for placed in contents.entries:
         path, entry = os.fsdecode(placed.path), placed.entry
         if not (entry.database or _QUEUE.fullmatch(os.fsdecode(entry.name).removesuffix(".json"))):
             continue
@@ -128,6 +131,7 @@ def _tables(path: str, file: Path, tables: dict[str, tuple[str, ...]]) -> Iterat
 
 
 def _has_dependents(connection: apsw.Connection, table: str) -> bool:
+    """Whether deleting a row would break or delete others, through a foreign key or a trigger."""
     query = """
         SELECT EXISTS (
             SELECT 1 FROM sqlite_schema, pragma_foreign_key_list(name) AS refers

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +34,7 @@ from lastgood.state.kinds.queue_stores import Row, Store
 from lastgood.state.places import Places
 
 _UNREADABLE = (apsw.Error, OSError, ValueError, TypeError, OverflowError, RecursionError)
+_TIME_COLUMN = re.compile(r"(?i:due|time|_at$|_ms$)|At(Ms)?$")
 
 
 class QueueReport(msgspec.Struct, frozen=True):
@@ -47,29 +50,31 @@ class QueueReport(msgspec.Struct, frozen=True):
 
 @query("verdicts.queue_reports", LONG)
 def queue_reports(session: Session, agent: Agent, destinations: tuple[Destination, ...]) -> list[QueueReport]:
+    """Read each queue of the live state, in the order of the settings."""
     state = live_state(agent, session.home, destinations)
     return [report_on_queue(queue, state, session.home.cache) for queue in agent.queues]
 
 
 def report_on_queue(queue: Queue, state: Places, scratch: Path) -> QueueReport:
-    found = QueueReport(root_exists=state.root.is_dir() and any(state.root.iterdir()))
+    """Read one queue of a state without changing it. What cannot be read is noted under `problems`."""
+    report = QueueReport(root_exists=state.root.is_dir() and any(state.root.iterdir()))
     for path in queue_stores.paths_of(queue, state):
         try:
             if queue.database:
                 read = queue_stores.TableStore(queue, state, path).rows_from
-                found.rows[path] = sqlite_files.read_as_it_lies(state.file(path), read, scratch)
-                found.sizes[path] = state.file(path).stat().st_size
+                report.rows[path] = sqlite_files.read_as_it_lies(state.file(path), read, scratch)
+                report.sizes[path] = state.file(path).stat().st_size
             else:
-                found.rows[path] = queue_stores.store_at(queue, state, path).rows()
+                report.rows[path] = queue_stores.store_at(queue, state, path).rows()
         except _UNREADABLE as error:
-            found.problems[path] = text.printable(str(error))
-    return found
+            report.problems[path] = text.printable(str(error))
+    return report
 
 
 class RememberedWork(versioned_json.Versioned, frozen=True, kw_only=True):
     """What the vault knows of the work that a snapshot has pending."""
 
-    #: By queue, what later snapshots say of the files that cannot speak for themselves.
+    #: By queue: what later snapshots show of the files that cannot be read in the live state.
     later: dict[str, QueueReport] = {}
     #: The newest list of held work, the tokens of the items that were released, and the key to those.
     held_work: bytes = b""
@@ -79,17 +84,19 @@ class RememberedWork(versioned_json.Versioned, frozen=True, kw_only=True):
 
 @command("verdicts.recollect", LONG)
 def recollect(session: Session, agent: Agent, restore_id: str, recollection: RememberedWork) -> None:
+    """Keep what the vault knows beside the staged copy, for `set_aside`."""
     versioned_json.save(Staging(agent, restore_id).folder / "recollection.json", recollection)
 
 
 @query("verdicts.find_queues", LONG)
 def find_queues(session: Session, agent: Agent, restore_id: str) -> tuple[FoundQueue, ...]:
+    """Find the queues in the staged copy that no setting names."""
     staging = Staging(agent, restore_id)
     return tuple(queue_detection.find(agent, staging.files, staging.contents()))
 
 
 def _joined(live: QueueReport, later: QueueReport) -> QueueReport:
-    """For each row, the live state has the last word."""
+    """Add what later snapshots show to the report on the live state. For each row, the live state counts most."""
     rows = dict(live.rows)
     for path, earlier in later.rows.items():
         rows[path] = list({row.identity: row for row in (*earlier, *live.rows.get(path, ()))}.values())
@@ -97,7 +104,7 @@ def _joined(live: QueueReport, later: QueueReport) -> QueueReport:
     return QueueReport(rows, problems, live.sizes | later.sizes, live.root_exists or bool(later.rows))
 
 
-class _Found(versioned_json.Versioned, frozen=True, kw_only=True):
+class _PendingRows(versioned_json.Versioned, frozen=True, kw_only=True):
     """The pending rows as the snapshot had them, by queue and path. A rerun judges them again."""
 
     rows: dict[str, dict[str, list[Row]]] = {}
@@ -105,22 +112,28 @@ class _Found(versioned_json.Versioned, frozen=True, kw_only=True):
 
 @command("verdicts.set_aside", LONG)
 def set_aside(
-    session: Session, agent: Agent, restore_id: str, heard: list[QueueReport], skip_broken: bool, part: RestoreScope
+    session: Session, agent: Agent, restore_id: str, reports: list[QueueReport], skip_broken: bool, part: RestoreScope
 ) -> list[Item]:
-    """With a `part`, the staging folder holds only that, and the other queues stay as they are."""
+    """Hold the pending work of the staged copy, and judge each item by the `reports` on the replaced state.
+
+    With a `part`, only that is staged, and the other queues stay as they are.
+    """
     staging, items = Staging(agent, restore_id), list[Item]()
     staging.update(edited=True)
-    known = versioned_json.load(staging.folder / "recollection.json", RememberedWork, STAGE_AGAIN) or RememberedWork()
-    unknown, sorter = schemas.not_to_edit(agent, staging.files), ScopeMatcher(agent, part)
-    for queue, said in zip(agent.queues, heard, strict=True):
-        judge = _Judge(queue, _joined(said, known.later.get(name_of(queue), QueueReport())), restore_id)
+    from_vault = (
+        versioned_json.load(staging.folder / "recollection.json", RememberedWork, STAGE_AGAIN) or RememberedWork()
+    )
+    unknown, scope = schemas.not_to_edit(agent, staging.files), ScopeMatcher(agent, part)
+    for queue, report in zip(agent.queues, reports, strict=True):
+        judge = _Judge(queue, _joined(report, from_vault.later.get(name_of(queue), QueueReport())), restore_id)
         is_elsewhere = bool(part) and not queue_stores.paths_of(queue, Places(staging.files))
         try:
-            found = _set_aside(
-                staging, msgspec.structs.replace(queue, optional=queue.optional or is_elsewhere), judge, unknown
-            )
+            staged_queue = msgspec.structs.replace(queue, optional=queue.optional or is_elsewhere)
+            its_items = _set_aside(staging, staged_queue, judge, unknown)
             items += [
-                item for item in found if (staging.files / item.path).exists() or sorter.takes(os.fsencode(item.path))
+                item
+                for item in its_items
+                if (staging.files / item.path).exists() or scope.takes(os.fsencode(item.path))
             ]
         except _UNREADABLE as error:
             if not skip_broken:
@@ -128,11 +141,11 @@ def set_aside(
                     f"Could not set aside the pending work of '{name_of(queue)}': {text.printable(str(error))}.",
                     "Mend that entry under 'queues' in the settings or the profile, or that work may be done twice.",
                 ) from error
-    ids, released = PartIds(known.block_key), set(known.released)
+    ids, released = PartIds(from_vault.block_key), set(from_vault.released)
     items = [done_work.as_released(item) if done_work.token_of(item, ids) in released else item for item in items]
     remembered = [
         done_work.as_remembered(item, is_released=done_work.token_of(item, ids) in released)
-        for item in _items_in(known.held_work)
+        for item in _items_in(from_vault.held_work)
     ]
     versioned_json.save(staged_file(staging), HeldWork(items=items, remembered=remembered))
     return items
@@ -146,8 +159,8 @@ def _items_in(held_work: bytes) -> list[Item]:
 
 def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collection[str]) -> Iterator[Item]:
     file, from_live = staging.folder / "pending.json", staging.status().from_live
-    found = versioned_json.load(file, _Found, STAGE_AGAIN) or _Found()
-    pending = found.rows.setdefault(name_of(queue), {})
+    saved = versioned_json.load(file, _PendingRows, STAGE_AGAIN) or _PendingRows()
+    pending = saved.rows.setdefault(name_of(queue), {})
     staged = dict(_rows_in(queue, staging.files, staging.area.root, unknown))
     # A queue that a partial restore took from the live state is up to date, so it needs no review.
     to_hold = {
@@ -161,40 +174,50 @@ def _set_aside(staging: Staging, queue: Queue, judge: "_Judge", unknown: Collect
         pending[store.path] += [row for row in rows if row.identity not in earlier]
     # The rows are safe on disk before they leave the state.
     if to_hold:
-        versioned_json.save(file, found)
-    for store, rows in () if queue.only_list else to_hold.items():
-        store.hold(rows)
-        staged[store] = store.rows() if queue.hold else staged[store]
+        versioned_json.save(file, saved)
+    if not queue.only_list:
+        for store, rows in to_hold.items():
+            store.hold(rows)
+            if queue.hold:
+                staged[store] = store.rows()
     now = {(store.path, row.identity): row for store, rows in staged.items() for row in rows}
     then = {(path, row.identity): row for path, rows in pending.items() for row in rows}
-    for place, row in then.items():
-        yield judge.held(Places(staging.files), place[0], row, now.get(place))
+    for (path, identity), row in then.items():
+        yield judge.held(Places(staging.files), path, row, now.get((path, identity)))
     yield from (item for item in judge.newer(now | then) if item.path not in unknown)
 
 
 class Settled(NamedTuple):
-    #: Work that the undone state had accepted, and work that it had done and the old one would do again.
+    """What an undo has done about pending work."""
+
+    #: Work that the undone state had accepted, and that the old one knows nothing of.
     offered: list[Item]
+    #: Work that the undone state had done, and that the old one would do again.
     held: list[Item]
+    #: What may still be done twice, in words.
     dangers: list[str]
 
 
 def settle_after_undo(
     agent: Agent, home: Home, back: Places, undone: Places, restore_id: str, own: Sequence[Item], *, is_whole: bool
 ) -> Settled:
-    """`own` is the work that the restore had held. The old state, which is `back`, knows of nothing since."""
+    """Keep an undo from losing or repeating work that was accepted or done since the restore.
+
+    `back` is the old state, which is live again. `own` is the work that the restore had held.
+    """
     settled, released = Settled([], [], []), [item for item in own if item.fate is Fate.RELEASED]
     try:
-        ledger = HeldItems(WorkArea(agent))
+        held_items = HeldItems(WorkArea(agent))
     except Damaged as error:
         return Settled([], [], [f"work that was released may be done again. {error.message}"])
     for queue in agent.queues:
         old, newer = report_on_queue(queue, back, home.cache), report_on_queue(queue, undone, home.cache)
         judge = _Judge(queue, newer, f"{restore_id}-undone")
         known = {(path, row.identity): row for path, rows in old.rows.items() for row in rows}
-        settled.offered.extend(ledger.offer(item for item in judge.newer(known) if not item.changed))
+        settled.offered.extend(held_items.offer(item for item in judge.newer(known) if not item.changed))
         failed = set(old.problems)
-        for path, rows in () if queue.only_list else old.rows.items():
+        to_check = {} if queue.only_list else old.rows
+        for path, rows in to_check.items():
             done = [
                 (row, item)
                 for row in rows
@@ -202,19 +225,19 @@ def settle_after_undo(
             ]
             try:
                 if done:
-                    ledger.offer(item for _, item in done)
+                    held_items.offer(item for _, item in done)
                     queue_stores.store_at(queue, back, path).hold([row for row, _ in done])
                     settled.held.extend(item for _, item in done)
             except _UNREADABLE:
                 failed.add(path)
         if again := [item.summary for item in released if item.queue == name_of(queue) and item.path in failed]:
             settled.dangers.append(f"it may do again what this restore released: {text.some(again)}")
-    ledger.take_back(restore_id)
+    held_items.take_back(restore_id)
     return settled
 
 
 def unreadable_queues(agent: Agent, top: Path) -> Iterator[str]:
-    """What would stop a restore of the copy `top`, so that a drill can tell of it before the incident."""
+    """The queues that would stop a restore of the copy `top`, so that a drill can warn of them early."""
     unknown = schemas.not_to_edit(agent, top)
     for queue in agent.queues:
         try:
@@ -236,13 +259,16 @@ def _rows_in(queue: Queue, top: Path, root: Path, unknown: Collection[str]) -> I
 
 
 class _Judge:
-    def __init__(self, queue: Queue, said: QueueReport, restore_id: str) -> None:
+    """Makes items of one queue's rows, each with a verdict from the report on the replaced state."""
+
+    def __init__(self, queue: Queue, report: QueueReport, restore_id: str) -> None:
         self._queue = queue
-        self._said = said
+        self._report = report
         self._restore_id = restore_id
-        self._live = {(path, row.identity): row for path, rows in said.rows.items() for row in rows}
+        self._live = {(path, row.identity): row for path, rows in report.rows.items() for row in rows}
 
     def held(self, top: Places, path: str, row: Row, as_held: Row | None) -> Item:
+        """The item for a row that was pending in the snapshot. `as_held` is that row now, if it was held in place."""
         live = self._live.get((path, row.identity))
         verdict, evidence = self._compare(row, live) if live else self._absence(top, path)
         # What is still pending goes back as the replaced state last knew it.
@@ -256,23 +282,26 @@ class _Judge:
         )
 
     def done_since(self, top: Places, path: str, row: Row, own: Sequence[Item], *, is_whole: bool) -> Item | None:
-        """For a pending row of a state that is back: its item, if the state that is undone has done it."""
+        """After an undo: the item for a pending row of the old state, if the undone state has done that work."""
         item, seen = self.held(top, path, row, None), self._live.get((path, row.identity))
-        same = [one for one in own if one.queue == item.queue and (one.id == item.id or one.values == row.values)]
-        if any(one.fate is Fate.RELEASED for one in same):
+        same = [
+            other for other in own if other.queue == item.queue and (other.id == item.id or other.values == row.values)
+        ]
+        if any(other.fate is Fate.RELEASED for other in same):
             return None if seen and seen.pending else done_work.as_released(item)
         # After a swap of some parts, the undone state has none of the other files.
-        was_replaced = path in self._said.rows or (self._queue.files and is_whole)
+        was_replaced = path in self._report.rows or (self._queue.files and is_whole)
         return item if item.verdict is WorkVerdict.DONE and was_replaced and not same else None
 
     def newer(self, known: dict[tuple[str, str], Row]) -> Iterator[Item]:
-        for place, row in self._live.items():
-            then = known.get(place)
+        """The items for work that the replaced state accepted after the snapshot, whose rows are `known`."""
+        for (path, identity), row in self._live.items():
+            then = known.get((path, identity))
             if row.accepted and (then is None or (row.pending and not then.pending)):
                 evidence = f"It was accepted after the snapshot, and still waited in {_where_seen(row)}."
                 verdict = WorkVerdict.UNKNOWN if row.as_of else WorkVerdict.NOT_DONE
                 yield msgspec.structs.replace(
-                    self._item(place[0], row, verdict, evidence),
+                    self._item(path, row, verdict, evidence),
                     is_newer=True,
                     changed=tuple(name for name in row.values if then and row.values[name] != then.values.get(name)),
                     seen_as=self._in_held_columns(row),
@@ -283,7 +312,7 @@ class _Judge:
 
     def _compare(self, row: Row, live: Row) -> tuple[WorkVerdict, str]:
         changes = [
-            f"{name} went from {_shown(row.values.get(name))} to {_shown(value)}"
+            f"{name} went from {_shown(name, row.values.get(name))} to {_shown(name, value)}"
             for name, value in live.values.items()
             if value != row.values.get(name)
         ]
@@ -294,12 +323,13 @@ class _Judge:
         return WorkVerdict.DONE if live.done and not live.pending else WorkVerdict.UNKNOWN, evidence
 
     def _absence(self, top: Places, path: str) -> tuple[WorkVerdict, str]:
-        said = self._said
-        if path in said.problems:
-            return WorkVerdict.UNKNOWN, f"The replaced {path} cannot be read: {said.problems[path]}."
-        if not said.root_exists or (path not in said.rows and not self._queue.files):
+        """The verdict on a row that the replaced state does not have."""
+        report = self._report
+        if path in report.problems:
+            return WorkVerdict.UNKNOWN, f"The replaced {path} cannot be read: {report.problems[path]}."
+        if not report.root_exists or (path not in report.rows and not self._queue.files):
             return WorkVerdict.UNKNOWN, "There is no replaced state to ask."
-        was_wiped = path in said.sizes and 2 * said.sizes[path] <= os.path.getsize(top.file(path))
+        was_wiped = path in report.sizes and 2 * report.sizes[path] <= os.path.getsize(top.file(path))
         if self._queue.removed_when_done and not was_wiped:
             return WorkVerdict.DONE, "It is gone from the replaced state, and this queue removes what it has done."
         return WorkVerdict.UNKNOWN, "It is gone from the replaced state, done or lost."
@@ -325,5 +355,10 @@ def _where_seen(row: Row) -> str:
     return f"snapshot {row.as_of}" if row.as_of else "the replaced state"
 
 
-def _shown(value: object) -> str:
+def _shown(column: str, value: object) -> str:
+    """A cell for a person. A time in seconds or milliseconds since 1970 is shown as a date."""
+    if isinstance(value, int | float) and _TIME_COLUMN.search(column):
+        for seconds in (value, value / 1000):
+            if 1e9 <= seconds < 4e9:
+                return text.stamp(datetime.fromtimestamp(seconds, UTC))
     return json.dumps(value, ensure_ascii=False)[:60]

@@ -1,14 +1,17 @@
-"""The reconstruction audit, on the agent's host. Beliefs are data: none is run, and no address in one is called."""
+"""The belief check, on the agent's host: what the agent believes, against what is so.
+
+Beliefs are data. None is run, and no address in one is called.
+"""
 
 import json
 import os
-import stat
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from lastgood import observations
 from lastgood.base import processes
@@ -21,7 +24,7 @@ from lastgood.observations import Fact
 from lastgood.runtimes import switchboard
 from lastgood.state.discovery import find_places
 from lastgood.state.selection import Selection, Treatment
-from lastgood.state.walk import selection_for, walk
+from lastgood.state.walk import list_tree, selection_for, walk
 from lastgood.world import probe_values, probes
 from lastgood.world.beliefs import Belief, BeliefCheck, BeliefOutcome, Lesson, Rule, agrees
 from lastgood.world.environment import observe_environment
@@ -33,21 +36,25 @@ from lastgood.world.probe_values import ABSENT, UNKNOWN
 def audit(
     session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[Note, ...], briefing: str
 ) -> BeliefCheck:
-    """`assumed` and `notes` are the snapshot's. The agent's answers count if they are to `briefing`."""
+    """Check the agent's recorded facts, and what the snapshot `assumed` and noted, against the world.
+
+    The agent's answers are included if they were given to `briefing`.
+    """
     state = find_places(agent, session.home)
     root = state.root
     with store_of(agent) as store:
         recorded, recorded_paths = store.facts(), store.paths()
     facts = {printable(fact.key): fact for fact in recorded if fact.kind not in observations.LESSONS}
     with ThreadPoolExecutor(len(agent.invariants) + 1) as threads:
-        statuses = [threads.submit(_status_of, invariant, agent, root) for invariant in agent.invariants]
+        statuses = [(invariant, threads.submit(_status_of, invariant, agent, root)) for invariant in agent.invariants]
         probing = threads.submit(probes.run_probes, agent.probes, root, _credential_files(agent, root))
-        paths = (found.path for found in walk(state, selection_for(agent, session.home)))
+        paths = (child.path for child in walk(state, selection_for(agent, session.home)))
         actual = observe_environment(agent, state, (os.path.dirname(path) for path in paths if path.endswith(b"/HEAD")))
     credentials = [note.path for note in notes if note.remark is Remark.CREDENTIAL]
     assumed = {printable(key): printable(value) for key, value in assumed.items()}
     for path in credentials:
-        assumed[key := f"credential {printable(path)}"] = "present"
+        key = f"credential {printable(path)}"
+        assumed[key] = "present"
         folder = state.inside(os.path.dirname(path))
         is_there = folder and switchboard.is_really_there(folder / os.fsdecode(os.path.basename(path)))
         actual[key] = "present" if is_there else ABSENT
@@ -55,23 +62,19 @@ def audit(
     actual |= {key: ABSENT for key in assumed if key.startswith("git ") and key not in actual} | probing.result()
     assumed |= {probe.key: value for probe in agent.probes if (value := probes.TAKEN_FOR_GRANTED.get(probe.kind))}
     answers = _answers(root, briefing)
-    beliefs = [msgspec.structs.replace(one, answer=answers.get(one.key)) for one in _beliefs(facts, assumed, actual)]
-    return BeliefCheck(
-        beliefs=tuple(sorted(beliefs, key=lambda belief: belief.outcome is BeliefOutcome.CONFIRMED)),
-        rules=tuple(
-            _rule(one, status.result(), facts, actual) for one, status in zip(agent.invariants, statuses, strict=True)
-        ),
-        lessons=tuple(
-            Lesson(one.kind, printable(one.key), printable(one.value))
-            for one in recorded
-            if one.kind in observations.LESSONS
-        ),
-        briefing=briefing,
-    )
+    beliefs = [replace(belief, answer=answers.get(belief.key)) for belief in _beliefs(facts, assumed, actual)]
+    beliefs.sort(key=lambda belief: belief.outcome is BeliefOutcome.CONFIRMED)
+    rules = [_rule(invariant, status.result(), facts, actual) for invariant, status in statuses]
+    lessons = [
+        Lesson(fact.kind, printable(fact.key), printable(fact.value))
+        for fact in recorded
+        if fact.kind in observations.LESSONS
+    ]
+    return BeliefCheck(beliefs=tuple(beliefs), rules=tuple(rules), lessons=tuple(lessons), briefing=briefing)
 
 
 def _what_paths_show(facts: dict[str, Fact], recorded_paths: dict[str, dict[str, bool]]) -> dict[str, str]:
-    """That a path is there confirms only a fact that says no more than that."""
+    """What the recorded paths prove. That one is there confirms only a fact that claims no more than that."""
     shown = {}
     for raw_key, paths in recorded_paths.items():
         key = printable(raw_key)
@@ -84,22 +87,21 @@ def _what_paths_show(facts: dict[str, Fact], recorded_paths: dict[str, dict[str,
 
 def _credential_files(agent: Agent, root: Path) -> Iterator[Path]:
     selection = Selection(Scope(credentials=agent.credentials + agent.lookalikes))
-    for found in walk(root, Selection(Scope(exclude=agent.exclude))):
-        is_file = not isinstance(found.status, OSError) and stat.S_ISREG(found.status.st_mode)
-        if is_file and selection.verdict(found.path, False) is Treatment.CREDENTIAL:
-            yield root / os.fsdecode(found.path)
+    for listed in list_tree(root, Selection(Scope(exclude=agent.exclude))):
+        if listed.is_file and selection.verdict(listed.path, False) is Treatment.CREDENTIAL:
+            yield root / os.fsdecode(listed.path)
 
 
 def _beliefs(facts: dict[str, Fact], assumed: dict[str, str], actual: dict[str, str]) -> Iterator[Belief]:
     # An old response is no belief about the world. It is stale, and that is all.
-    held = {key: fact for key, fact in facts.items() if fact.kind != "response" or key in actual}
-    for key in held | {key: None for key in assumed if key in actual}:
-        believed, now = printable(held[key].value) if key in held else assumed[key], actual.get(key, UNKNOWN)
-        if agrees(believed, now) and (key not in held or now != UNKNOWN):
+    observed = {key: fact for key, fact in facts.items() if fact.kind != "response" or key in actual}
+    for key in observed | {key: None for key in assumed if key in actual}:
+        believed, now = printable(observed[key].value) if key in observed else assumed[key], actual.get(key, UNKNOWN)
+        if agrees(believed, now) and (key not in observed or now != UNKNOWN):
             outcome = BeliefOutcome.CONFIRMED
         else:
             outcome = {UNKNOWN: BeliefOutcome.UNKNOWN, ABSENT: BeliefOutcome.GONE}.get(now, BeliefOutcome.CHANGED)
-        source, stale = ("observed", held[key].reason) if key in held else ("assumed", "")
+        source, stale = ("observed", observed[key].reason) if key in observed else ("assumed", "")
         yield Belief(key=key, source=source, believed=believed, actual=now, outcome=outcome, stale=stale)
 
 
@@ -116,11 +118,9 @@ def _rule(invariant: Invariant, status: int | None, facts: dict[str, Fact], actu
     else:
         holds = None if actual.get(key, UNKNOWN) == UNKNOWN else agrees(actual[key], wanted)
     believed = printable(facts[key].value) if key in facts else wanted
-    overrules = (
-        ""
-        if agrees(believed, wanted)
-        else f"the belief that {key} is {json.dumps(probe_values.shortened(believed))}: it must be {wanted}"
-    )
+    overrules = ""
+    if not agrees(believed, wanted):
+        overrules = f"the belief that {key} is {json.dumps(probe_values.shortened(believed))}: it must be {wanted}"
     return Rule(name=invariant.name, holds=holds, overrules=overrules)
 
 

@@ -1,4 +1,4 @@
-"""The result of an audit: each belief beside reality, and each invariant."""
+"""The result of a belief check: each belief beside reality, and each invariant."""
 
 from enum import StrEnum
 
@@ -26,6 +26,8 @@ class Belief(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True):
+    """One of the operator's invariants, checked."""
+
     name: str
     #: None if it could not be checked.
     holds: bool | None
@@ -34,6 +36,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Lesson(msgspec.Struct, frozen=True):
+    """An approach that the agent has rejected, or a tool that it distrusts."""
+
     kind: str
     subject: str
     why: str
@@ -54,7 +58,8 @@ class BeliefCheck(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def broken_rules(self) -> list[str]:
-        return [rule.name + " (could not be checked)" * (rule.holds is None) for rule in self.rules if not rule.holds]
+        broken = [rule for rule in self.rules if not rule.holds]
+        return [f"{rule.name} (could not be checked)" if rule.holds is None else rule.name for rule in broken]
 
     def tally(self) -> str:
         counts = {outcome: sum(belief.outcome is outcome for belief in self.beliefs) for outcome in BeliefOutcome}
@@ -62,10 +67,14 @@ class BeliefCheck(msgspec.Struct, frozen=True, kw_only=True):
 
     def lines(self) -> list[str]:
         return [
-            *(f"{one.key}: {one.outcome}. Believed: {one.believed}. Now: {one.actual}." for one in self.to_confirm),
+            *(
+                f"{belief.key}: {belief.outcome}. Believed: {belief.believed}. Now: {belief.actual}."
+                for belief in self.to_confirm
+            ),
             *(f"The invariant '{rule.name}' overrules {rule.overrules}." for rule in self.rules if rule.overrules),
         ]
 
 
-def agrees(one: str, other: str) -> bool:
-    return one.casefold().split() == other.casefold().split()
+def agrees(first: str, second: str) -> bool:
+    """Whether two values are the same, apart from case and spacing."""
+    return first.casefold().split() == second.casefold().split()

@@ -1,4 +1,4 @@
-"""Telling the agent the result of an audit, on its host: the gate, the briefing and the notice."""
+"""Telling the agent the result of a belief check, on its host: the gate, the briefing and the notice."""
 
 import json
 import os
@@ -23,7 +23,7 @@ Shown = list[bytes] | None
 
 @command("briefing_files.gate", 10 * MINUTE)
 def set_gate(session: Session, agent: Agent, result: BeliefCheck, shown: Shown = None) -> None:
-    """Once the agent itself has confirmed, the notice has done its work."""
+    """Open or close the gate, as the result says. Once the agent itself has confirmed, remove the notice."""
     state = _state(session, agent, shown)
     gate = {
         "format": observations.FORMAT,
@@ -47,7 +47,7 @@ def set_gate(session: Session, agent: Agent, result: BeliefCheck, shown: Shown =
 def write_briefing(
     session: Session, agent: Agent, documents: dict[str, str], notice: Notice, shown: Shown = None
 ) -> list[str]:
-    """`documents` gives its text for each file name ending. Returns where they lie."""
+    """Write the briefing, given as a text for each file name ending, and the notice. Returns the briefing's paths."""
     state, briefing = _state(session, agent, shown), agent.briefing
     if state.writable(f"{briefing}.md") is None:
         briefing = os.path.basename(briefing)
@@ -64,7 +64,7 @@ def _state(session: Session, agent: Agent, shown: Shown) -> Places:
 
 
 def _write(state: Places, name: str, content: str) -> None:
-    """For the agent's eyes only: a briefing quotes from its most private files."""
+    """Write a file that only the agent's owner can read, since a briefing quotes from its most private files."""
     folder = state.inside(os.path.dirname(name))
     if folder is None:
         raise Refused(f"The place of {name} lies behind a link.", "Remove that link.")

@@ -1,4 +1,4 @@
-"""Whether the agent's report of the world is its own, and true."""
+"""Judging the agent's confirmation: whether it has looked for itself, and reports what the probes find."""
 
 import msgspec
 
@@ -9,12 +9,14 @@ _BARE = {"ok", "okay", "yes", "done", "fine", "true", "confirmed", "acknowledged
 
 
 def with_answers(briefed: list[str], fresh: BeliefCheck) -> tuple[BeliefCheck, list[str]]:
-    """`briefed` are the keys that the briefing asked about, and `fresh` has the probes' word of just now.
+    """Judge the agent's answers for the `briefed` keys against a `fresh` belief check.
 
-    Returns the audit, confirmed if all is well, and otherwise what is wrong.
+    Returns that check, marked as confirmed if all is well, and a clause for each thing that is wrong.
     """
     faults = []
-    for belief in (belief for belief in fresh.beliefs if belief.key in briefed):
+    for belief in fresh.beliefs:
+        if belief.key not in briefed:
+            continue
         if belief.answer is None:
             faults.append(f"it has not reported on {belief.key}")
         elif belief.actual == UNKNOWN and belief.answer.casefold().strip(" .!") in _BARE:

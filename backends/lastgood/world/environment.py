@@ -19,20 +19,20 @@ _MOST_REPOSITORIES = 20
 
 
 def observe_environment(agent: Agent, places: Places, git_folders: Iterable[bytes]) -> dict[str, str]:
-    """The programs that are asked all come from the settings."""
+    """Note the machine, the tools and the git repositories. Only programs that the settings name are run."""
     root = places.root
     looks: dict[str, Callable[[], str]] = {"interpreter": functools.partial(_tool, agent.interpreter, root)}
     looks |= {f"tool {tool}": functools.partial(_tool, tool, root) for tool in agent.tools}
     if agent.version:
         looks["agent version"] = functools.partial(
-            probe_values.said_by, ["/bin/sh", "-c", agent.version], root, _SECONDS
+            probe_values.first_line_of, ["/bin/sh", "-c", agent.version], root, _SECONDS
         )
     repositories = [os.path.dirname(path) for path in git_folders if os.path.basename(path) == b".git"]
     for path in repositories[:_MOST_REPOSITORIES]:
         looks[f"git {printable(path or b'.')}"] = functools.partial(probe_values.git_state, places.file(path), _SECONDS)
     with ThreadPoolExecutor(8) as threads:
-        found = dict(zip(looks, threads.map(lambda look: probe_values.shortened(look()), looks.values()), strict=True))
-    return describe(root) | {"time zone": _time_zone()} | found
+        values = dict(zip(looks, threads.map(lambda look: probe_values.shortened(look()), looks.values()), strict=True))
+    return describe(root) | {"time zone": _time_zone()} | values
 
 
 def _tool(name: str, root: Path) -> str:
@@ -42,10 +42,10 @@ def _tool(name: str, root: Path) -> str:
     if Path(path).resolve().is_relative_to(root):
         # It may have come from a snapshot, so it is not run.
         return printable(path)
-    return f"{printable(path)}: {probe_values.said_by([path, '--version'], Path('/'), _SECONDS)}"
+    return f"{printable(path)}: {probe_values.first_line_of([path, '--version'], Path('/'), _SECONDS)}"
 
 
 def _time_zone() -> str:
-    """By name, since the offset changes with the seasons."""
+    """The time zone's name, and not its offset, which changes with the seasons."""
     linked = os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
     return printable(os.environ.get("TZ") or linked or time.tzname[0])

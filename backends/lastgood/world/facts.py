@@ -1,4 +1,4 @@
-"""The agent's own side: its observations and its confirmation. On the agent's host."""
+"""Recording and listing an agent's observations and its confirmation, on the agent's host."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,16 +26,23 @@ class ShownFact(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def budgets(classes: dict[str, str]) -> dict[str, float | str]:
-    for name in classes.keys() & observations.CLASSES.keys():
-        raise BadSettings(f"The class '{name}' is built in.", "Give yours another name.")
+    """For each of the operator's classes: the seconds for which a fact stays fresh, or "forever" or "request"."""
+    if built_in := classes.keys() & observations.CLASSES.keys():
+        raise BadSettings(f"The class '{min(built_in)}' is built in.", "Give yours another name.")
     words = (observations.FOREVER, observations.ONE_REQUEST)
     return {
         name: typed if typed in words else text.parse_duration(typed).total_seconds() for name, typed in classes.items()
     }
 
 
+def as_valid_text(words: str) -> str:
+    """Replace the lone surrogates that stray bytes become, which no encoder takes."""
+    return words.encode(errors="replace").decode()
+
+
 @contextmanager
 def store_of(agent: Agent, request: str | None = None) -> Iterator[Observations]:
+    """Open the agent's observations, and turn their errors into lastgood's own."""
     try:
         with explained(f"use the observations of '{agent.name}'"):
             yield Observations(real_root(agent), budgets(agent.classes), request)
@@ -51,15 +58,13 @@ def observe(session: Session, agent: Agent, key: str, value: str, kind: str, req
 
 @query("facts.list", MINUTE)
 def facts(session: Session, agent: Agent, request: str | None) -> list[ShownFact]:
-    def whole(words: str) -> str:
-        return words.encode(errors="replace").decode()
 
     with store_of(agent, request) as store:
         return [
             ShownFact(
-                key=whole(fact.key),
-                value=whole(fact.value),
-                kind=whole(fact.kind),
+                key=as_valid_text(fact.key),
+                value=as_valid_text(fact.value),
+                kind=as_valid_text(fact.kind),
                 observed=datetime.fromtimestamp(int(fact.observed), UTC),
                 age_seconds=fact.age_seconds,
                 stale=fact.stale,

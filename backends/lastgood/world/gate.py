@@ -1,4 +1,4 @@
-"""Whether the agent may act. To what its own library sees, this adds what only the settings can tell."""
+"""Whether the agent may act. This adds to `Observations.gate` the checks that need the agent's settings."""
 
 from collections.abc import Iterator
 from contextlib import suppress

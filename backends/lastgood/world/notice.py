@@ -41,7 +41,7 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def named(names: Sequence[str]) -> str:
-    """The first few in brackets, to follow their count. Empty if none can be shown."""
+    """A few of the names, quoted and in brackets, to follow their count. Empty if none can be shown."""
     words = [_NOT_IN_A_NAME.sub("_", unicodedata.normalize("NFKC", name)) for name in dict.fromkeys(names)]
     shown = [_shortened(word) for word in words if not _BLOCKED_WORDS.search(word)][:_NAMES_SHOWN]
     quoted = [f'"{word}"' for word in shown]
@@ -55,7 +55,7 @@ def _shortened(word: str) -> str:
 
 
 def _spelled(briefing: Path) -> str:
-    """A path that cannot be shown as it is would be of no use."""
+    """The briefing's path, or only its name if the path is not safe to show as it is."""
     path = unicodedata.normalize("NFKC", str(briefing))
     if len(path) > _LONGEST_PATH or _NOT_IN_A_NAME.search(path) or _BLOCKED_WORDS.search(path):
         return f"{briefing.name}, among your own files"

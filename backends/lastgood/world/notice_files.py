@@ -35,7 +35,7 @@ class _Sighting(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 def add_notice(agent: Agent, state: Places, notice: Notice, briefing: Path) -> None:
-    """At the top, in place of any earlier one. The brief form is for a file that the full one would make too long."""
+    """Put the notice at the top of each file, in place of any earlier one. A nearly full file gets one line."""
     for file in _files(agent, state):
         content = RESTORE_NOTICE.sub(b"", file.read_bytes())
         lines = notice.in_full(briefing)
@@ -54,9 +54,9 @@ def remove_notice(agent: Agent, state: Places) -> None:
 
 
 def remove_notice_once_read(session: Session, agent: Agent, now: datetime) -> None:
-    """For an agent that confirms nothing. Its model has seen the notice if its conversations have grown since.
+    """Remove the notice for an agent that confirms nothing, once its conversations have grown since.
 
-    Each backup calls this. It must never fail one, and the next tries again.
+    Each backup calls this. It must never fail one: the next backup tries again.
     """
     if not agent.read_first:
         return
@@ -64,7 +64,7 @@ def remove_notice_once_read(session: Session, agent: Agent, now: datetime) -> No
         state = find_places(agent, session.home)
         owner = Owner.of(state.root)
         with owner.rights():
-            notices = [found for file in _files(agent, state) if (found := RESTORE_NOTICE.search(file.read_bytes()))]
+            notices = [match for file in _files(agent, state) if (match := RESTORE_NOTICE.search(file.read_bytes()))]
         if notices and _has_stayed_long_enough(session, agent, notices[0][0].decode(errors="replace"), now):
             with owner.rights():
                 remove_notice(agent, state)
@@ -98,7 +98,7 @@ def _length(content: bytes) -> int:
 
 
 def _replace_unless_edited(file: Path, before: bytes, after: bytes) -> None:
-    """The agent is running. The slow part, the flush, comes before the last look at its file."""
+    """Replace a file that the running agent may edit. The slow flush comes before the last look at it."""
     draft = file.with_name(f"{durable.TEMPORARY_PREFIX}draft")
     try:
         durable.write(draft, after)

@@ -1,4 +1,4 @@
-"""Asking a program for one short value."""
+"""The short values that probes and backups take from programs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +12,12 @@ UNKNOWN = "unknown"
 _LONGEST = 200
 
 
-def said_by(command: Sequence[str], folder: Path, seconds: float) -> str:
+def first_line_of(command: Sequence[str], folder: Path, seconds: float) -> str:
+    """The first line that a command prints: `ABSENT` if the program is missing, and `UNKNOWN` if it fails."""
     status, line, _ = processes.run(command, folder, seconds)
-    return line if status == 0 and line else ABSENT if status == processes.NOT_FOUND else UNKNOWN
+    if status == 0 and line:
+        return line
+    return ABSENT if status == processes.NOT_FOUND else UNKNOWN
 
 
 def shortened(value: str) -> str:

@@ -28,12 +28,12 @@ _LARGEST_CREDENTIAL_BYTES = 1 << 20
 
 
 def run_probes(probes: Iterable[Probe], root: Path, credentials: Iterable[Path]) -> dict[str, str]:
-    """Side by side. One that hangs, as on a dead mount, is left behind."""
-    found: dict[str, str] = {}
+    """Run the probes side by side, and return their values by key. One that hangs is left behind as unknown."""
+    values: dict[str, str] = {}
 
     def look(probe: Probe) -> None:
         with suppress(OSError, ValueError):
-            found[probe.key] = _KINDS[probe.kind](probe, root)
+            values[probe.key] = _KINDS[probe.kind](probe, root)
 
     started = time.monotonic()
     threads = {probe: threading.Thread(target=look, args=(probe,), daemon=True) for probe in probes}
@@ -44,7 +44,7 @@ def run_probes(probes: Iterable[Probe], root: Path, credentials: Iterable[Path])
     secrets = _secrets(credentials) if any(probe.kind == "command" for probe in threads) else []
     return {
         probe.key: probe_values.shortened(
-            _masked(found.get(probe.key, UNKNOWN), secrets if probe.kind == "command" else [])
+            _masked(values.get(probe.key, UNKNOWN), secrets if probe.kind == "command" else [])
         )
         for probe in threads
     }
@@ -94,7 +94,9 @@ def _credential(probe: Probe, root: Path) -> str:
     if probe.expires and _expiry(json.loads(file.read_bytes()), probe.expires) <= datetime.now(UTC):
         return "expired"
     status = processes.run(["/bin/sh", "-c", probe.command], root, probe.timeout).status if probe.command else 0
-    return "valid" if status == 0 else UNKNOWN if status in (None, 127) else "refused"
+    if status == 0:
+        return "valid"
+    return UNKNOWN if status in (None, 127) else "refused"
 
 
 def _expiry(document: object, dotted: str) -> datetime:
@@ -108,7 +110,7 @@ def _expiry(document: object, dotted: str) -> datetime:
 
 _KINDS: dict[str, Callable[[Probe, Path], str]] = {
     "path": lambda probe, root: "present" if _place(probe, root).exists() else ABSENT,
-    "command": lambda probe, root: probe_values.said_by(["/bin/sh", "-c", probe.target], root, probe.timeout),
+    "command": lambda probe, root: probe_values.first_line_of(["/bin/sh", "-c", probe.target], root, probe.timeout),
     "git": lambda probe, root: probe_values.git_state(_place(probe, root), probe.timeout),
     "tcp": _tcp,
     "http": _http,

@@ -46,10 +46,12 @@ def list_quarantine(invocation: Invocation, name: str, as_json: bool) -> None:
     """List the entries, oldest first. Each path is a plain folder on the agent's host."""
     entries = trusting_new_hosts(lambda: invocation.engine().quarantine(name))
     if as_json:
-        return output.json(entries)
-    for entry in entries:
-        _print_entry(entry)
-    return None if entries else output.line(f"Nothing of {name} is in quarantine.")
+        output.json(entries)
+    elif not entries:
+        output.line(f"Nothing of {name} is in quarantine.")
+    else:
+        for entry in entries:
+            _print_entry(entry)
 
 
 @quarantine.command()
@@ -59,14 +61,14 @@ def list_quarantine(invocation: Invocation, name: str, as_json: bool) -> None:
 @pass_invocation
 def inspect(invocation: Invocation, name: str, entry: str, as_json: bool) -> int:
     """Show an entry, examine its databases, and check its files against their hashes."""
-    found = invocation.engine().inspect_quarantine(name, entry)
+    inspection = invocation.engine().inspect_quarantine(name, entry)
     if as_json:
-        output.json(found)
+        output.json(inspection)
     else:
-        _print_entry(found.entry)
-        for words in found.lines():
+        _print_entry(inspection.entry)
+        for words in inspection.lines():
             output.line(words, indent=4)
-    return ExitStatus.ATTENTION if found.altered else ExitStatus.GOOD
+    return ExitStatus.ATTENTION if inspection.altered else ExitStatus.GOOD
 
 
 @quarantine.command()
@@ -79,8 +81,9 @@ def compare(invocation: Invocation, name: str, entry: str, as_json: bool) -> Non
     losses = invocation.engine().compare_quarantine(name, entry)
     if as_json:
         output.json(losses)
-    for words in () if as_json else losses.lines("the entry"):
-        output.line(words)
+    else:
+        for words in losses.lines("the entry"):
+            output.line(words)
 
 
 @quarantine.command()
@@ -95,8 +98,9 @@ def export(invocation: Invocation, name: str, entry: str, dest: Path, as_json: b
         done = invocation.operator().export_quarantine(name, entry, dest, progress=progress)
     if as_json:
         output.json(done)
-    for words in () if as_json else done.lines():
-        output.line(words)
+    else:
+        for words in done.lines():
+            output.line(words)
 
 
 @quarantine.command()
@@ -199,12 +203,14 @@ def _print_items(items: "list[Item]", *, as_json: bool) -> None:
     from lastgood.state.kinds.queue_items import failures
 
     if as_json:
-        return output.json(items)
+        output.json(items)
+        return
+    if not items:
+        output.line("No item matches.")
     for item in items:
         output.line(f"{item.id}  {item.fate:<13}  {item.verdict:<12}  {item.queue}: {item.summary}")
         for words in (item.evidence, *map(str, failures([item]))):
             output.line(words, indent=12)
-    return None if items else output.line("No item matches.")
 
 
 @held.command("list")

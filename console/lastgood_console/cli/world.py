@@ -40,13 +40,13 @@ def observe(invocation: Invocation, name: str, key: str, value: str, kind: str, 
 @pass_invocation
 def facts(invocation: Invocation, name: str, request: str | None, as_json: bool) -> None:
     """List what the agent has recorded, and what of it is stale."""
-    found = trusting_new_hosts(lambda: invocation.engine().facts(name, request=request))
+    recorded = trusting_new_hosts(lambda: invocation.engine().facts(name, request=request))
     if as_json:
-        return output.json(found)
-    rows = [
-        [one.key, one.kind, text.span(timedelta(seconds=one.age_seconds)), "stale" if one.stale else "fresh", one.value]
-        for one in found
-    ]
+        return output.json(recorded)
+    rows = []
+    for fact in recorded:
+        age = text.span(timedelta(seconds=fact.age_seconds))
+        rows.append([fact.key, fact.kind, age, "stale" if fact.stale else "fresh", fact.value])
     return output.table(["key", "class", "age", "state", "value"], rows)
 
 
@@ -57,7 +57,6 @@ def facts(invocation: Invocation, name: str, request: str | None, as_json: bool)
 def gate(invocation: Invocation, name: str, as_json: bool) -> int:
     """Say whether the agent may act. Exits 1 while it may not."""
     status = invocation.engine().gate_status(name)
-    found = status.gate
     if as_json:
         output.json(status.as_json())
     elif status.missing:
@@ -65,11 +64,13 @@ def gate(invocation: Invocation, name: str, as_json: bool) -> int:
         for sentence in status.missing:
             output.line(sentence, indent=2)
         output.line(f"Put that back, or restore. To have the agent go on without it, run: lastgood reconcile {name}")
+    elif status.gate.is_open:
+        output.line("open")
     else:
-        output.line("open" if found.is_open else f"closed: confirm briefing {found.briefing}, for these keys")
-        for key in () if found.is_open else found.to_confirm:
+        output.line(f"closed: confirm briefing {status.gate.briefing}, for these keys")
+        for key in status.gate.to_confirm:
             output.line(key, indent=2)
-    return ExitStatus.GOOD if found.is_open else ExitStatus.ATTENTION
+    return ExitStatus.GOOD if status.gate.is_open else ExitStatus.ATTENTION
 
 
 @lastgood.command()
@@ -121,19 +122,19 @@ def reconcile(invocation: Invocation, name: str, check: bool, sign: str | None, 
     """Check the live agent's beliefs against the world and brief it, as after a reset."""
     operator = invocation.operator()
     is_confirming = check or sign is not None
-    audit = trusting_new_hosts(
+    result = trusting_new_hosts(
         lambda: operator.check_confirmation(name, sign=sign) if is_confirming else operator.reconcile(name)
     )
-    is_open = bool(audit.confirmed_by or not audit.to_confirm)
+    is_open = bool(result.confirmed_by or not result.to_confirm)
     if as_json:
-        output.json(audit)
+        output.json(result)
     else:
         output.table(
             ["outcome", "key", "believed", "now"],
-            [[one.outcome, one.key, one.believed, one.actual] for one in audit.beliefs],
+            [[belief.outcome, belief.key, belief.believed, belief.actual] for belief in result.beliefs],
         )
-        for rule in audit.broken_rules:
+        for rule in result.broken_rules:
             output.line(f"This invariant does not hold: {rule}.", word="warning")
         waiting = f"The gate is closed until the agent confirms, and you run: lastgood reconcile {name} --check"
-        output.line(f"{name}: {audit.tally()}. {'The gate is open.' if is_open else waiting}")
-    return ExitStatus.GOOD if is_open and not audit.broken_rules else ExitStatus.ATTENTION
+        output.line(f"{name}: {result.tally()}. {'The gate is open.' if is_open else waiting}")
+    return ExitStatus.GOOD if is_open and not result.broken_rules else ExitStatus.ATTENTION
