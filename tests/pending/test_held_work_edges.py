@@ -120,3 +120,15 @@ def test_aborting_a_second_restore_returns_to_the_first(three_snapshots):
     assert site.operator.plan_restore("ada").id == first.id
     site.operator.undo("ada", confirm="ada")
     assert (site.root / "day-2.bin").exists()
+
+
+@pytest.mark.parametrize("sent_at", [1_772_442_900.5, 1_772_442_900_000])
+def test_the_evidence_shows_a_time_as_a_date(site, sent_at):
+    sql(site.root / "agent.db", "CREATE TABLE outbox (id INTEGER PRIMARY KEY, sent_at, cents)")
+    sql(site.root / "agent.db", "INSERT INTO outbox (cents) VALUES (0)")
+    site.configure(queues=[{"database": "agent.db", "table": "outbox", "where": "sent_at IS NULL"}])
+    site.backup()
+    sql(site.root / "agent.db", "UPDATE outbox SET sent_at = ?, cents = 1500000000", sent_at)
+    site.quick_restore("1")
+    [item] = site.operator.held_work("ada")
+    assert "sent_at went from null to 2026-03-02 09:15 UTC, cents went from 0 to 1500000000" in item.evidence
