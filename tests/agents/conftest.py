@@ -54,7 +54,7 @@ def set_up(tmp_path, machine):
     def init(agent):
         site = Site(tmp_path, machine)
         places = ("--root", agent.root, "--vault", site.vault, "--kit", site.kit)
-        site.said = site.run("init", "ada", "--host", "box", "--program", agent.program, *places).stdout
+        site.init_output = site.run("init", "ada", "--host", "box", "--program", agent.program, *places).stdout
         site.root = agent.root
         site.configure(canary_watch=1, confirm_wait=0)
         return site

@@ -77,7 +77,7 @@ def verdicts(site):
 
 
 def assert_that_the_model_was_told(world, order):
-    told = world.last_instructions(order)
+    instructions = world.last_instructions(order)
     for words in (
         "a backup of 20",
         " seconds, from 20|minutes, from 20",
@@ -86,8 +86,8 @@ def assert_that_the_model_was_told(world, order):
         "do not do it again: .*1 outgoing message",
         "RESTORE-BRIEFING.md",
     ):
-        assert re.search(words, told), words
-    assert "invoice" not in told
+        assert re.search(words, instructions), words
+    assert "invoice" not in instructions
 
 
 def stays_silent(agent, bot, seconds=3):

@@ -43,7 +43,7 @@ def test_a_rollback_brings_back_its_conversation_and_schedules_and_repeats_nothi
     hermes.admit(LODGER)
     hermes.start()
     site = set_up(hermes)
-    assert all(words in site.said for words in ("Hermes Agent", "as credentials: .env", "config.yaml: API keys"))
+    assert all(words in site.init_output for words in ("Hermes Agent", "as credentials: .env", "config.yaml: API keys"))
     site.configure(channels=["telegram"])
     jobs = live_through(hermes, lambda: site.run("backup", "ada"), lambda: hermes.revoke(LODGER))
     switches = {name: (hermes.root / name).read_bytes() for name in ("config.yaml", ".env")}

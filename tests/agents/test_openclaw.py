@@ -35,7 +35,7 @@ def test_a_rollback_brings_back_its_conversation_and_schedules_and_repeats_nothi
     openclaw.admit(LODGER)
     openclaw.start()
     site = set_up(openclaw)
-    assert all(words in site.said for words in ("Runtime: OpenClaw", "cache/control-ui-assets/", "bot tokens"))
+    assert all(words in site.init_output for words in ("Runtime: OpenClaw", "cache/control-ui-assets/", "bot tokens"))
     jobs = live_through(openclaw, lambda: site.run("backup", "ada"), lambda: openclaw.revoke(LODGER))
     config = json.loads((openclaw.root / "openclaw.json").read_bytes())["channels"]
 
@@ -128,7 +128,7 @@ def test_a_workspace_outside_the_root_is_saved_watched_and_restored(openclaw, wo
     (workspace / "SOUL.md").write_text(f"{seeded}\nAlways ask about the hives.\n")
     openclaw.start()
     site = set_up(openclaw)
-    assert f"{workspace} as workspace" in site.said
+    assert f"{workspace} as workspace" in site.init_output
     openclaw.ask("noted", "noted")
     site.run("backup", "ada")
     site.run("drill", "ada")

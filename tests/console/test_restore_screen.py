@@ -125,7 +125,7 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
         await hands.press("U")
         await hands.type("ada")
         assert "The old state is back" in hands.screen
-        await hands.press("escape", "4", "slash")
+        await hands.press("4", "slash")
         await hands.type("undone")
         await hands.press("i")
         assert "Every file matches its hash" in hands.screen
@@ -150,8 +150,8 @@ def test_a_part_an_override_an_abort_and_an_upgrade_by_keys(site):
         await hands.type("it does")
         await hands.press("n")
         assert "prepare done" in hands.screen
-        await hands.press("X", "escape")
-        assert "aborted" in hands.screen
+        await hands.press("X")
+        assert "The restore was aborted" in hands.screen
         await hands.press("2", "u")
         await hands.type("touch migrated")
         await hands.press("c")
@@ -209,6 +209,7 @@ def test_at_the_canary_a_message_is_never_shell_text_and_an_answer_is_never_mark
 
     async def script(hands):
         await hands.press("i")
+        assert ("Enter send" in hands.screen, "n reopen" in hands.screen) == (True, False)
         await hands.type(message)
         assert f"ada [b]{message}\\x1b[2J" in hands.screen
         (site.root / "silent").touch()

@@ -164,5 +164,5 @@ def test_abort_and_undo_work_on_a_full_disk(bare_site):
         "$0" restore ada --confirm ada --until promote; cat /dev/zero > disk/filler || true
         "$0" undo ada --confirm ada; grep later disk/state/later; rm disk/filler
     """
-    said = on_a_small_disk(bare_site, "size=8m", script)
-    assert ("is aborted" in said, "is undone" in said) == (True, True)
+    printed = on_a_small_disk(bare_site, "size=8m", script)
+    assert ("is aborted" in printed, "is undone" in printed) == (True, True)

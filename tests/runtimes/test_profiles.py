@@ -72,8 +72,8 @@ def bee(bare_site):
 def test_init_recognises_the_runtime_and_leaves_its_secrets_out(bare_site, runtime, files, secret, saved):
     site = bare_site
     site.write(dict.fromkeys([*files, saved], "") | {secret: "a secret"})
-    said = init(site).stdout
-    assert (f"({runtime})" in said, "Secrets stay, encrypted, in" in said) == (True, True)
+    printed = init(site).stdout
+    assert (f"({runtime})" in printed, "Secrets stay, encrypted, in" in printed) == (True, True)
     site.backup()
     kept = {path for path, (_, _, content) in trees.picture(site.extract()).items() if content}
     assert kept - {"notes/first.md", "config.json", *files[:2]} == {saved}
@@ -85,8 +85,8 @@ def test_a_dry_run_changes_nothing_and_installed_agents_are_found(machine):
     units = {"hermes-gateway.service": unit, "hermes-gateway-other.service": "HERMES_HOME=/elsewhere"}
     trees.write(machine.folder / ".config/systemd/user", units)
     assert [agent.runtime for agent in machine.operator().installed_agents()] == ["hermes", "openclaw"]
-    said = machine.run("init", "h", "--root", "~/.hermes", "--dry-run").stdout
-    assert "through systemd-user hermes-gateway.service\n" in said
+    printed = machine.run("init", "h", "--root", "~/.hermes", "--dry-run").stdout
+    assert "through systemd-user hermes-gateway.service\n" in printed
     assert not machine.home.settings_file.exists()
     assert "Missing: NAME, --root, --vault, --kit" in machine.run("init", status=2).stderr
 

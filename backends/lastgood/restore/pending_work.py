@@ -29,11 +29,11 @@ from lastgood.state.places import Places
 def recollect(run: StepContext) -> None:
     """Finds the queues that no setting names, and gives the host what the vault knows."""
     restore = run.restore
-    found = run.host.ask(verdicts.find_queues, run.agent, restore.id)
-    restore.found_queues = tuple(dict.fromkeys((*restore.found_queues, *found)))
+    detected = run.host.ask(verdicts.find_queues, run.agent, restore.id)
+    restore.found_queues = tuple(dict.fromkeys((*restore.found_queues, *detected)))
     run.agent = queue_detection.with_found(run.agent, restore.found_queues)
-    if found:
-        names = text.some([queue.as_queue().name or "" for queue in found])
+    if detected:
+        names = text.some([queue.as_queue().name or "" for queue in detected])
         run.say(f"Taken for a queue, by its name: {names}. The setting 'not_queues' says otherwise.")
     # A quarantine entry can be reinstated with no vault in reach.
     with suppress(LastgoodError):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from lastgood.base import locks, text
 from lastgood.base.findings import Finding, Level
-from lastgood.base.progress import Progress
+from lastgood.base.progress import Progress, Tick
 from lastgood.errors import LastgoodError, Refused, Unreachable
 from lastgood.format.receipts import Override
 from lastgood.hosts.connection import Connection
@@ -108,6 +108,7 @@ class RestoreRunner:
                     if run.restore.further_losses:
                         run.save()
                         break
+                self._progress(Tick(f"Step '{step}'"))
                 self._run_step(run, step)
             chores.catch_up(run)
             return run.restore

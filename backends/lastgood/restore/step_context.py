@@ -26,6 +26,9 @@ from lastgood.staging import staged_copy
 from lastgood.staging.staged_copy import Position
 from lastgood.validate.examiner import Contents
 
+#: The code of evidence that only tells which command was run, and how that ended.
+COMMAND_RUN = "command"
+
 
 class SnapshotRejected(LastgoodError):
     """No rerun can help. The restore must start over with another snapshot."""
@@ -159,7 +162,7 @@ class StepContext:
         return self.noted(line, self.host.run(run_command, self.agent, line, channel, staged_by, patiently), channel)
 
     def noted(self, line: str, outcome: CommandOutcome, channel: str = "") -> CommandOutcome:
-        self.record.evidence.append(Finding(Level.NOTE, f"{shown(line, channel)}  -> {outcome}"))
+        self.record.evidence.append(Finding(Level.NOTE, f"{shown(line, channel)}  -> {outcome}", code=COMMAND_RUN))
         return outcome
 
     def is_overridden(self, check: str) -> bool:
@@ -191,5 +194,7 @@ class StepContext:
 def shown(line: str, channel: str = "") -> str:
     """A command for the operator to read: as the shell will see it, or by its short name if it is our own."""
     if helper := re.fullmatch(r'"\$LASTGOOD_PYTHON" -Pm lastgood\.runtimes\.(\w+) (.*)', line):
+        if helper[1] == "plain_process":
+            return f"end the process that matches {helper[2]}"
         return f"[{helper[1]}] {helper[2]} {channel}".rstrip()
     return "$ " + (re.sub(r'"\$LASTGOOD_CHANNEL"|\$LASTGOOD_CHANNEL', lambda _: channel, line) if channel else line)

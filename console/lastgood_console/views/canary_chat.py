@@ -1,6 +1,5 @@
 """The chat with an agent at its canary. Where no command can reach it, this watches for a message sent another way."""
 
-from textual import events
 from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Input, Static
@@ -34,7 +33,7 @@ class CanaryChat(Frame):
     def __init__(self, shared: SharedState) -> None:
         self._transcript = Static()
         self._scroll = VerticalScroll(self._transcript, can_focus=False)
-        self._input = Input(placeholder="i to type, Enter to send, Esc to leave", compact=True)
+        self._input = Input(compact=True)
         super().__init__(self._scroll, self._input)
         self._shared = shared
         self._agent = ""
@@ -46,6 +45,7 @@ class CanaryChat(Frame):
 
     def on_mount(self) -> None:
         self._scroll.anchor()
+        self.watch(self._input, "has_focus", self._prompt)
         self.set_interval(_LOOK_SECONDS, self._look_for_a_message)
 
     def draw(self, reading: AgentReading, restore: Restore) -> None:
@@ -76,19 +76,24 @@ class CanaryChat(Frame):
         for action in self.actions():
             self._shared.perform(action)
 
-    def on_key(self, event: events.Key) -> None:
-        if event.key not in ("enter", "escape"):
-            return
-        event.stop()
-        if event.key == "enter" and self._input.value.strip():
-            waiting = f"{self._agent} has not answered yet." if self._is_busy else ""
-            self._shared.perform(self._shared.writing("", "", "Send the message", self._send, waiting))
-        else:
-            self.screen.focus_previous(Rows)
+    @property
+    def is_being_typed_in(self) -> bool:
+        return self.display and self.screen.focused is self._input
+
+    def typing_actions(self) -> list[Action]:
+        """While the operator types, the screen's other keys are only letters."""
+        waiting = f"{self._agent} has not answered yet." if self._is_busy else ""
+        return [
+            self._shared.writing("enter", "send", "Send the message", self._send, waiting),
+            Action("escape", "leave the chat", "Leave the chat", lambda: self.screen.focus_previous(Rows)),
+        ]
 
     @property
     def _is_busy(self) -> bool:
         return self._task_under_way in self._shared.tasks.running
+
+    def _prompt(self, is_typing: bool) -> None:
+        self._input.placeholder = "Type a message" if is_typing else "Press i to write"
 
     def _add(self, *lines: Content) -> None:
         self._lines += lines
@@ -97,12 +102,13 @@ class CanaryChat(Frame):
     def _send(self, operator: Operator) -> None:
         name, message, canary = self._agent, self._input.value.strip(), self._canary
         width = max(len(name), len("you")) + 2
+        if not message:
+            return
 
         def answered(lines: list[str]) -> None:
             first, *rest = lines or ["(an empty answer)"]
             if canary == self._canary:
                 speaker = wording.plain(name.ljust(width), "bold $text-primary")
-                # The indent keeps a line of the agent's from passing for one of the operator's.
                 self._add(wording.joined(speaker, first), *(wording.plain(" " * width + line) for line in rest))
 
         def failed(error: LastgoodError) -> None:

@@ -114,10 +114,11 @@ class RestoreView(ListView[StepRecord]):
         if reading is None or restore is None:
             return
         is_tall = self.app.size.height >= _TALL
+        is_over = restore.status in (RestoreStatus.FINISHED, RestoreStatus.ABORTED, RestoreStatus.UNDONE)
         self._pending.draw(reading, restore)
         self._chat.draw(reading, restore)
         self._outcome.draw(reading, restore, self._pending.items, is_brief=self._chat.display or not is_tall)
-        self.preview_frame.display = is_tall or not (self._chat.display or restore.status is RestoreStatus.FINISHED)
+        self.preview_frame.display = is_tall or not (self._chat.display or is_over)
         self._outcome.set_class(not (self.preview_frame.display or self._chat.display), "-alone")
         self._switches.update(restore_panels.switches(restore))
         self._clock.update(restore_panels.clock(restore))
@@ -153,7 +154,9 @@ class RestoreView(ListView[StepRecord]):
         ]
 
     def actions(self) -> list[Action]:
-        """Nine steps need no filter."""
+        if self._chat.is_being_typed_in:
+            return self._chat.typing_actions()
+        # Nine steps need no filter.
         return [action for action in super().actions() if action.key != "slash"]
 
     def go_back(self) -> None:
@@ -198,7 +201,7 @@ class RestoreView(ListView[StepRecord]):
         if row.status is StepStatus.RUNNING and task and row.started:
             if task.tick and task.tick.total:
                 return f"{min(1, task.tick.done / task.tick.total):.0%}"
-            return restore_panels.short_time((text.now() - row.started).total_seconds())
+            return restore_panels.short_time((text.now() - row.started).total_seconds()).replace(".0", "")
         return "" if row.seconds is None else restore_panels.short_time(row.seconds)
 
     def _guidance(self, restore: Restore) -> Content:

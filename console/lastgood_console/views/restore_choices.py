@@ -14,7 +14,7 @@ from lastgood.restore import choices
 from lastgood.restore.choices import Choice
 from lastgood.restore.model import Location, Options, Restore, StepRecord
 from lastgood_console.actions import Action
-from lastgood_console.dialogs import Ask, Notice, confirm_name
+from lastgood_console.dialogs import Ask, confirm_name
 from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
 from lastgood_console.views import restore_panels
@@ -121,8 +121,6 @@ class Choices:
             self._shared.redraw()
             if restore.ending and not restore.is_open:
                 self._shared.read_history(self._reading)
-                evidence = [restore_panels.with_keys(self._shared, finding) for finding in restore.ending.evidence]
-                self._shared.show(Notice(label, evidence))
 
         self._shared.tasks.start(Task(label, work, show, writes=True))
 

@@ -13,6 +13,7 @@ from lastgood.base.findings import Finding, Level, RemedyKind
 from lastgood.live.restore_terms import RestoreKind, RestoreStatus, SwitchState
 from lastgood.restore.model import AGENT, Restore
 from lastgood.restore.plan.effects import Effect, Effects, summed_up
+from lastgood.restore.step_context import COMMAND_RUN
 from lastgood.state.kinds.queue_items import Fate, Item, tally
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -60,7 +61,11 @@ class Outcome(Frame):
         if is_finished:
             is_back = restore.gates.get(AGENT) is SwitchState.OPEN
             title = f"{restore.agent} is back" if is_back else f"The state of {restore.agent} is back"
-            fields = self._card(restore, pending, is_brief=is_brief)
+            fields = self._card(reading, restore, pending, is_brief=is_brief)
+        elif restore.ending and not restore.is_open:
+            title = f"The restore was {restore.status}"
+            evidence = [finding for finding in restore.ending.evidence if finding.code != COMMAND_RUN]
+            fields = [("What happened", wording.lines(with_keys(self._shared, finding) for finding in evidence))]
         else:
             title = "What changes" if restore.next_step else "What it was to change"
             fields = [*self._lists(restore, is_brief=is_brief), *_reasons(reading, restore)]
@@ -99,14 +104,15 @@ class Outcome(Frame):
             fields.append((label, wording.lines(lines)))
         return fields
 
-    def _card(self, restore: Restore, pending: Sequence[Item], *, is_brief: bool) -> list[Field]:
+    def _card(self, reading: AgentReading, restore: Restore, pending: Sequence[Item], *, is_brief: bool) -> list[Field]:
         fields: list[Field] = []
         if warnings := _warnings(restore):
             fields.append(("Take care", wording.lines(with_keys(self._shared, warning) for warning in warnings)))
         if restore.gates.get(AGENT) is not SwitchState.OPEN:
             fields.append(("The agent", wording.plain("was not started: its settings have no start command")))
         elif restore.down_seconds is not None:
-            fields.append(("Down for", wording.strong(long_time(restore.down_seconds))))
+            restarts = ", and for its restarts in the last step" if reading.agent.restart_to_switch else ""
+            fields.append(("Down for", wording.strong(long_time(restore.down_seconds)) + restarts))
         fields += self._lists(restore, is_brief=is_brief)
         if held := [item for item in pending if item.fate is Fate.HELD]:
             fields.append(("Still held", wording.joined(f"{tally(held)}. ", wording.key("6"), " shows them")))
@@ -166,6 +172,8 @@ def _warnings(restore: Restore) -> list[Finding]:
 
 def with_keys(shared: SharedState, finding: Finding) -> Content:
     """A finding whose remedy has a key on the restore's screen names that key, and not a command."""
+    if finding.code == COMMAND_RUN:
+        return wording.faint(finding.message)
     remedy, key = finding.remedy, ""
     if remedy and remedy.kind is RemedyKind.SHOW_HELD:
         key = "6"
@@ -194,8 +202,9 @@ def switches(restore: Restore) -> Content:
 
 def clock(restore: Restore) -> Content:
     """How long the agent has been down, or was."""
+    is_stopped_again = restore.gates.get(AGENT) is not SwitchState.OPEN
     if restore.down_seconds is not None:
-        return wording.faint(f"was down for {long_time(restore.down_seconds)}")
+        return Content() if is_stopped_again else wording.faint(f"was down for {long_time(restore.down_seconds)}")
     if restore.stopped_at and restore.is_open:
         return wording.toned(f"down for {long_time(time.time() - restore.stopped_at)}", Tone.CAUTION).stylize("bold")
     return Content()
