@@ -1,4 +1,4 @@
-"""The console: one screen, with a header, one view at a time, a line of progress and a footer."""
+"""The console: a header, one view at a time, a line of progress and a footer."""
 
 import sys
 import traceback
@@ -21,7 +21,7 @@ from lastgood.hosts.known_hosts import UnknownHostKey
 from lastgood.operator import Operator
 from lastgood.session import settings_file
 from lastgood.session.secret_files import PassphraseNeeded
-from lastgood_console import palette, remedies, wording
+from lastgood_console import remedies, wording
 from lastgood_console.actions import Action
 from lastgood_console.bars import Activity, Footer, Header
 from lastgood_console.dialogs import Ask, Dialog, Notice
@@ -38,6 +38,8 @@ _BUSY_TASKS = 10
 
 
 class Console(App[None]):
+    """Holds the views, turns keys into their actions, and shows what has failed."""
+
     TITLE = "lastgood"
     CSS_PATH = "console.tcss"
     VERTICAL_BREAKPOINTS: ClassVar[list[tuple[int, str]] | None] = [(0, "-short"), (28, "-tall")]  # type: ignore[misc]
@@ -56,6 +58,7 @@ class Console(App[None]):
         self.view = self.views[0]
         self.tabs = [view for view in self.views if view.PARENT is None]
         self.sub_title = "READ-ONLY" if self.shared.is_read_only else ""
+        self._has_every_view = False
         self._bars = [Header(), Activity(), Footer()]
 
     def get_theme_variable_defaults(self) -> dict[str, str]:
@@ -64,12 +67,29 @@ class Console(App[None]):
 
     def compose(self) -> ComposeResult:
         yield self._bars[0]
-        yield ContentSwitcher(*self.views, initial=self.view.id, id="views")
+        yield ContentSwitcher(self.view, initial=self.view.id, id="views")
         yield from self._bars[1:]
 
     def on_mount(self) -> None:
         self.set_interval(_REDRAW_SECONDS, self._keep_up)
         self.shared.start()
+
+    def once_drawn(self, call: Callable[[], object]) -> None:
+        """Make the call when the first screen shows, and the other views are ready."""
+
+        async def prepare_and_call() -> None:
+            await self._mount_other_views()
+            call()
+
+        self.call_after_refresh(self.call_later, prepare_and_call)
+
+    async def _mount_other_views(self) -> None:
+        """The first screen does not wait for them."""
+        if not self._has_every_view:
+            self._has_every_view = True
+            for view in self.views[1:]:
+                view.display = False
+            await self.screen_stack[0].query_one("#views").mount_all(self.views[1:])
 
     def on_later(self, message: Later) -> None:
         message.call()
@@ -78,6 +98,8 @@ class Console(App[None]):
 
     async def on_event(self, event: events.Event) -> None:
         """A key acts before the next is looked at. Otherwise words typed fast after '/' would run as commands."""
+        if isinstance(event, events.Key | events.MouseDown):
+            await self._mount_other_views()
         if isinstance(event, events.Key) and not event.is_forwarded:
             self.tasks.note_key()
             if not isinstance(self.focused, Input) and self.on_key(event):
@@ -119,6 +141,9 @@ class Console(App[None]):
 
     def palette_actions(self) -> list[Action]:
         """Everything that can be done here: what has a key, and the rarer jobs that have none."""
+        # Its forms take long to import, and the first screen needs none.
+        from lastgood_console import palette
+
         return [*self.actions(), *palette.commands(self.shared)]
 
     def remedy_action(self, remedy: Remedy) -> Action | None:

@@ -4,7 +4,6 @@ from functools import partial
 
 from lastgood.base.findings import Remedy, RemedyKind
 from lastgood.restore.model import Options
-from lastgood_console import palette
 from lastgood_console.actions import Action
 from lastgood_console.shared_state import SharedState
 from lastgood_console.views.drills import start_drill
@@ -57,4 +56,6 @@ def _action_for(shared: SharedState, remedy: Remedy) -> Action | None:
             snapshot = remedy.arguments[0] if remedy.arguments else "last-good"
             words = "Prove the backup with a drill"
             return shared.writing("d", "drill", words, lambda op: start_drill(shared, op, reading, snapshot))
+    from lastgood_console import palette
+
     return palette.action_for(shared, remedy)

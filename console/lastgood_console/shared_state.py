@@ -37,6 +37,8 @@ class Navigator(Protocol):
 
     def remedy_action(self, remedy: Remedy) -> Action | None: ...
 
+    def once_drawn(self, call: Callable[[], object]) -> None: ...
+
     def redraw(self) -> None: ...
 
     def open_view(self, view_id: str) -> None: ...
@@ -64,6 +66,7 @@ class SharedState:
         self.ask = navigator.ask
         self.perform = navigator.perform
         self.remedy_action = navigator.remedy_action
+        self._once_drawn = navigator.once_drawn
         self.story = story
         #: None until the settings have been read.
         self.readings: list[AgentReading] | None = None
@@ -117,12 +120,13 @@ class SharedState:
         def show(readings: list[AgentReading]) -> None:
             self.readings, self.chosen = readings, None
             self.open_view("agents")
-            if urgent := next((reading for reading in readings if reading.is_restoring), None):
-                self.choose(urgent)
-                self.open_view("restore")
-            self.tasks.once_drawn(poll)
+            # Threads that start sooner would take the GIL from the first screen.
+            self._once_drawn(poll)
 
         def poll() -> None:
+            if urgent := next((reading for reading in self.readings or () if reading.is_restoring), None):
+                self.choose(urgent)
+                self.open_view("restore")
             for reading in sorted(self.readings or (), key=lambda reading: reading.status.urgency):
                 if not reading.readings_begun:
                     self.read_history(reading, in_turn=True)

@@ -100,10 +100,6 @@ class Tasks:
         if not task.writes:
             self.running.remove(task)
 
-    def once_drawn(self, call: Callable[[], object]) -> None:
-        """Threads that start sooner would take the GIL from the first screen."""
-        self._screen.call_after_refresh(call)
-
     def later(self, call: Callable[[], object]) -> None:
         self._screen.post_message(Later(call))
 

@@ -6,6 +6,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
+import lastgood.operator
 from lastgood.auditor import Auditor
 from lastgood.base import durable
 from lastgood.base.findings import Finding, Level
@@ -136,6 +137,12 @@ def test_a_host_that_is_down_is_called_so_though_its_vault_is_away_too(bare_site
     host.stop()
     status = status_of(site)
     assert (status.live_in_short, status.problem.code, status.last_good.seq) == ("host is down", "host-down", 1)
+
+
+def test_the_operator_module_offers_the_types_that_its_methods_take():
+    assert [
+        getattr(lastgood.operator, name).__name__ for name in lastgood.operator.__all__
+    ] == lastgood.operator.__all__
 
 
 def test_a_finding_without_a_remedy_encodes_as_signed_reports_hold_it():

@@ -23,7 +23,7 @@ def test_hosts_that_hang_delay_no_other(site):
         operator.live_state = live_state
         await hands.pilot.press("R")
         await hands.until(">✗ ada unknown root is gone")
-        assert len(hands.app.tasks.running) == 3
+        assert hands.screen.count("looking…") == 3
         release.set()
 
     drive(operator, script, from_launch=True)
@@ -59,8 +59,7 @@ def test_a_typo_spoils_one_row_until_it_is_mended(site, same_process):
 
     async def script(hands):
         assert all(words in hands.screen for words in (">✗ ada unknown bad settings", "rutime", "bob unknown sound"))
-        for key in "23456789":
-            await hands.press(key, "escape")
+        await hands.press(*"23456789")
         settings.write_text(sound)
         await hands.press("1", "R")
         assert "ada unknown sound" in hands.screen

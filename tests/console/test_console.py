@@ -61,7 +61,7 @@ def test_a_locked_key_and_an_unknown_host_are_asked_about(bare_site, host):
         await hands.type("yes")
         await hands.press("r")
         await hands.type("sesame")
-        assert "Plan for prepare" in hands.screen
+        assert "Everything, from snapshot 1" in hands.screen
 
     drive(site.operator, script)
 

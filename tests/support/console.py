@@ -24,7 +24,7 @@ class Hands:
 
     async def settle(self):
         await self.pilot.pause(0.01)
-        while self.app.tasks.running:
+        while self.app.tasks.running or not all(reading.readings_begun for reading in self.app.shared.readings or ()):
             await asyncio.sleep(0.02)
             await self.pilot.pause(0.01)
         await self.pilot.pause(0.01)

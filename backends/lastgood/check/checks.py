@@ -66,9 +66,8 @@ class Checked(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def out_of_reach(agent: str, error: LastgoodError) -> Checked:
-    return Checked(
-        agent=agent, status="critical", findings=(Finding(Level.DAMAGE, error.message, error.hint, "vault-down"),)
-    )
+    finding = Finding(Level.DAMAGE, error.message, error.hint, "host-down" if error.is_host_failure else "vault-down")
+    return Checked(agent=agent, status="critical", findings=(finding,))
 
 
 def at_a_glance(agent: Agent, summary: AgentSummary | None) -> Iterator[Finding]:
@@ -137,7 +136,7 @@ class Checker:
 
     def _vaults(self) -> Iterator[Finding]:
         for finding in self._history.findings:
-            if finding.code == "vault-down":
+            if finding.code in ("vault-down", "host-down"):
                 yield msgspec.structs.replace(finding, level=Level.DAMAGE)
             elif finding.level is Level.DAMAGE and not finding.remedy:
                 yield msgspec.structs.replace(finding, remedy=self._remedy(RemedyKind.VERIFY))

@@ -55,7 +55,7 @@ class LiveState(msgspec.Struct, frozen=True, kw_only=True):
     obstacle: str = ""
     obstacle_message: str = ""
     obstacle_hint: str = ""
-    #: The host did not answer, so nothing else here is known.
+    #: The host could not be reached or used, so nothing else here is known.
     is_host_down: bool = False
     #: Who has an unfinished restore on the host.
     restorer: str = ""
@@ -67,8 +67,9 @@ class LiveState(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of_failure(cls, error: LastgoodError, agent: Agent) -> "LiveState":
-        is_down = isinstance(error, Unreachable) and agent.host is not None
-        obstacle = "host is down" if is_down else "not readable"
+        is_down, obstacle = error.is_host_failure and agent.host is not None, "not readable"
+        if is_down:
+            obstacle = "host is down" if isinstance(error, Unreachable) else "host not usable"
         return cls(is_host_down=is_down, obstacle=obstacle, obstacle_message=error.message, obstacle_hint=error.hint)
 
 

@@ -161,6 +161,8 @@ def look_at_host(
 
     if access.agent.vault_only:
         return None
+    if seen.failure and seen.failure.is_host_failure:
+        return LiveState.of_failure(seen.failure, access.agent)
     try:
         with access.connect_read_only(progress) as host:
             return host.ask(live_look.look, access.agent, seen.expectation, deep)
@@ -188,7 +190,9 @@ def weigh(
         if state.restorer and not any(finding.code == "restoring" for finding in findings):
             message = f"{state.restorer} has begun a restore, and it is unfinished."
             findings.append(Remedy(RemedyKind.RESTORE, agent.name).for_finding(Level.WARNING, message, "restoring"))
-        findings[:0] = _live_findings(agent, summary, state, is_restoring=is_restoring)
+        known = {finding.code for finding in findings}
+        live = _live_findings(agent, summary, state, is_restoring=is_restoring)
+        findings[:0] = [finding for finding in live if finding.code not in known]
     troubles = [
         finding
         for finding in findings

@@ -199,7 +199,13 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
 
 @lastgood.command()
 @click.argument("name")
-@click.option("--since", default="7d", metavar="TIME", show_default=True, help="The length of the period.")
+@click.option(
+    "--since",
+    default="7d",
+    metavar="TIME",
+    show_default=True,
+    help="How far back: a length such as 30d, or a date such as 2026-12-01.",
+)
 @click.option("--drill", "drilled", metavar="SNAPSHOT", help="Report on that snapshot's newest drill instead.")
 @click.option("--incident", is_flag=True, help="Report the timeline of the latest restore instead.")
 @click.option("--format", "form", type=click.Choice(_FORMS), help="By default from the file's name, or else md.")
@@ -222,7 +228,9 @@ def report(
     if incident:
         output.document(invocation.engine().incident_report(name, chosen), file)
         return
-    period = text.parse_duration(since)
+    from lastgood.review.period import parse_since
+
+    period = parse_since(since)
     output.document(
         trusting_new_hosts(lambda: invocation.engine().report(name, chosen, since=period, drill=drilled)), file
     )

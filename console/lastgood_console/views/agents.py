@@ -13,12 +13,12 @@ from lastgood.base import text
 from lastgood.base.findings import Remedy, RemedyKind
 from lastgood.check.live_state import Activity, Soundness
 from lastgood.live.restore_terms import RestoreStatus
+from lastgood.operator import Operator
 from lastgood_console import status_marks, wording
 from lastgood_console.actions import Action
 from lastgood_console.agent_reading import AgentReading
 from lastgood_console.frame import Frame
 from lastgood_console.rows import Column, Rows
-from lastgood_console.setup_wizard import SettingUp
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tones import Tone
 from lastgood_console.views import agent_details
@@ -265,9 +265,13 @@ class AgentsView(ListView[AgentReading]):
         self.screen.set_focus(self._checklist)
 
     def _set_up_action(self) -> Action:
-        return self.shared.writing(
-            "s", "", "Set up an agent", lambda operator: SettingUp(self.shared, operator).begin()
-        )
+        def begin(operator: Operator) -> None:
+            # Its forms take long to import, and the first screen needs none.
+            from lastgood_console.setup_wizard import SettingUp
+
+            SettingUp(self.shared, operator).begin()
+
+        return self.shared.writing("s", "", "Set up an agent", begin)
 
     def _undo_action(self, reading: AgentReading) -> Action | None:
         restore = reading.begun_restore
