@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lastgood.admin.checklist import ChecklistItem
     from lastgood.admin.keys.key_changes import ListedKey
     from lastgood.admin.schedule.jobs import JobState
+    from lastgood.browse.preview import Preview
     from lastgood.check.checks import Checked
     from lastgood.check.live_state import LiveState
     from lastgood.check.overview import Overview
@@ -68,6 +69,13 @@ class Auditor:
     def briefs(self) -> dict[str, AgentSummary]:
         """Each agent's history in short, as last read. No host or vault is reached."""
         return CatalogueReader(self.home.state).briefs()
+
+    def preview(self, name: str, snapshot: str) -> "Preview":
+        """A snapshot's parts with their verdicts, as far as the clear records tell."""
+        from lastgood.browse import preview
+
+        with self._access(name) as access:
+            return preview.from_clear_records(access, snapshot)
 
     def verify(self, name: str, *, deep: bool = False, progress: Progress = silent) -> verification.Verification:
         with self._access(name) as access:

@@ -73,7 +73,8 @@ def test_the_checklist_does_what_is_missing_by_enter_or_a_click(site, same_proce
         assert site.states() == ["unproven"]
         await hands.press("escape")
         assert "✓ Backed up" in hands.screen
-        await hands.press("j", "enter", "escape")
+        assert ">✗ A copy off the machine" in hands.screen
+        await hands.press("j", "j", "enter", "escape")
         assert "✓ Drilled" in hands.screen
         assert "Nothing is wrong with it now." in hands.screen
 

@@ -123,7 +123,7 @@ def _as_damage(agent: Agent, faults: list[tuple[Fault, str]], ids: PartIds) -> l
     damage = []
     for fault, words in faults:
         name = ids.names.get(fault.part)
-        if name and fault.after and AccessLists(agent).is_a_list(name.path, name.within.partition(".")[0]):
+        if AccessLists(agent).is_revocation(fault, name):
             continue
         is_wiped = fault.kind in (PartKind.FILE, PartKind.DATABASE) and fault.unit != "version" and not fault.after
         otherwise = "{name} gone" if fault.is_gone else "{name} emptied" if is_wiped else "{name} has losses"

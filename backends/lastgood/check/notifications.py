@@ -44,7 +44,7 @@ def notify(settings: Notify, results: Sequence[Checked]) -> list[Finding]:
     if status >= CheckStatus[settings.on.upper()]:
         if settings.command:
             problems.append(_run(settings.command, status, title, body))
-        problems += [_apprise(address, title, body or "All is well.") for address in settings.apprise]
+        problems += [_apprise(address, status, title, body or "All is well.") for address in settings.apprise]
     if settings.textfile:
         problems.append(_write_textfile(Path(settings.textfile).expanduser(), results, any(problems)))
     # Silence is the switch's alarm, so it is kept for whatever the other ways could not get across.
@@ -68,14 +68,17 @@ def _run(command: str, status: CheckStatus, title: str, body: str) -> str:
     return f"the command exited {done.returncode} ({last_line or 'no output'})" if done.returncode else ""
 
 
-def _apprise(address: str, title: str, body: str) -> str:
+def _apprise(address: str, status: CheckStatus, title: str, body: str) -> str:
     import apprise
 
     logging.getLogger("apprise").propagate = False
     sender, scheme = apprise.Apprise(), address.partition("://")[0][:20]
     if not sender.add(address):
         return f"Apprise does not understand the {scheme}:// address"
-    delivered = sender.notify(title=title, body=body, body_format=apprise.NotifyFormat.TEXT)
+    # Services for on-call staff raise no alert for a message of the default kind.
+    kinds = {CheckStatus.OK: apprise.NotifyType.SUCCESS, CheckStatus.WARNING: apprise.NotifyType.WARNING}
+    kind = kinds.get(status, apprise.NotifyType.FAILURE)
+    delivered = sender.notify(title=title, body=body, notify_type=kind, body_format=apprise.NotifyFormat.TEXT)
     return "" if delivered else f"Apprise could not deliver to the {scheme}:// address"
 
 

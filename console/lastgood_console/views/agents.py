@@ -23,7 +23,7 @@ from lastgood_console.shared_state import SharedState
 from lastgood_console.tones import Tone
 from lastgood_console.views import agent_details
 from lastgood_console.views.base import WIDE, Lines, ListView
-from lastgood_console.views.restore_choices import stop_at_once
+from lastgood_console.views.restore_choices import stopping
 
 _LIVE_CELLS = 19
 _ROOMY = WIDE - 2
@@ -69,6 +69,14 @@ class _Checklist(Rows[ChecklistItem]):
     def shows_cursor(self) -> bool:
         return self.has_focus
 
+    def show_items(self, items: Sequence[ChecklistItem]) -> None:
+        """Once the item under the cursor is done, the cursor goes on to the first that is not."""
+        before = self.current
+        self.show(items)
+        has_become_done = before and self.current and self.current.is_done and not before.is_done
+        if has_become_done or not self.has_focus:
+            self.show(items, next((item for item in items if not item.is_done), None))
+
     def on_rows_moved(self, event: Rows.Moved) -> None:
         # The preview belongs to the agent, and drawing it again would move these rows again.
         event.stop()
@@ -103,6 +111,7 @@ class AgentsView(ListView[AgentReading]):
         self._protection = Frame(self._checklist, title="Protection", id="protection")
         self._days = Static()
         self._has_offered_set_up = False
+        self._opened_at = text.now()
 
     def columns(self) -> Sequence[Column[AgentReading]]:
         return (
@@ -176,10 +185,9 @@ class AgentsView(ListView[AgentReading]):
                 "To practise on a staged incident first, quit and run: lastgood demo",
                 "With a recovery kit: press : and choose Recover.",
             ], ()
-        is_story_told = not self.shared.story or any(reading.is_restoring for reading in readings)
-        return [] if is_story_told else [self.shared.story], sorted(
-            readings, key=lambda reading: reading.status.urgency
-        )
+        has_acted = any(reading.restore and reading.restore.started >= self._opened_at for reading in readings)
+        story = [self.shared.story] if self.shared.story and not has_acted else []
+        return story, sorted(readings, key=lambda reading: reading.status.urgency)
 
     def list_title(self) -> str:
         readings = self.shared.readings or []
@@ -203,8 +211,8 @@ class AgentsView(ListView[AgentReading]):
         self._days.update(wording.lines(agent_details.day_lines(reading.status) if reading else ()), layout=False)
         items = reading.checklist if reading else ()
         missing = sum(not item.is_done for item in items)
-        # A narrow screen has room for a few of them.
-        self._checklist.show(items if self.is_wide else sorted(items, key=lambda item: item.is_done))
+        # A narrow screen has room for only a few, so the open ones come first there.
+        self._checklist.show_items(items if self.is_wide else sorted(items, key=lambda item: item.is_done))
         self._checklist.styles.height = len(items) if self.is_wide else min(len(items), 4)
         self._protection.display = bool(items)
         self._protection.set_title("Protection", f"{missing} to do" if missing else "all done")
@@ -225,12 +233,7 @@ class AgentsView(ListView[AgentReading]):
             remedy,
             enter,
             restore,
-            shared.writing(
-                "S",
-                "stop",
-                "Stop it at once, if it is doing harm",
-                lambda operator: stop_at_once(shared, operator, reading),
-            ),
+            dataclasses.replace(stopping(shared, reading), label="stop"),
             tab,
             self._undo_action(reading),
             *others,
@@ -260,8 +263,6 @@ class AgentsView(ListView[AgentReading]):
         ]
 
     def _enter_checklist(self) -> None:
-        items = self._checklist.shown
-        self._checklist.show(items, next((item for item in items if not item.is_done), items[0]))
         self.screen.set_focus(self._checklist)
 
     def _set_up_action(self) -> Action:
