@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from lastgood.base import text
@@ -10,9 +11,10 @@ from lastgood.base.progress import Progress
 from lastgood.live.restore_scope import RestoreScope
 from lastgood.operator import Operator
 from lastgood.restore.model import Options
+from lastgood_console import file_text, times
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice, confirm_name
-from lastgood_console.pages import Page
+from lastgood_console.pages import Page, Reader
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
@@ -24,32 +26,33 @@ if TYPE_CHECKING:
     from lastgood.browse.sides import File
 
 R = TypeVar("R")
-_CHANGE_TONES = {"+": Tone.GOOD, "-": Tone.BAD, "~": Tone.CAUTION}
+#: A larger file is read only when it is opened, and not as the cursor passes it.
+_LARGEST_PREVIEWED = 4 << 20
 
 
 def _called(snapshot: str) -> str:
-    return (
-        "the live state"
-        if snapshot == "live"
-        else f"snapshot {snapshot.partition('-')[0] if snapshot[0].isdigit() else snapshot}"
-    )
+    if snapshot == "live":
+        return "the live state"
+    return f"snapshot {snapshot.partition('-')[0] if snapshot[0].isdigit() else snapshot}"
 
 
 def _about(file: "File") -> list[str]:
-    rows = (
-        f"{text.count(sum(file.tables.values()), 'row')} in {text.count(len(file.tables), 'table')}"
-        if file.tables
-        else ""
-    )
-    return [
-        *filter(
-            None, (file.path, f"A {file.kind}, last changed {file.modified}", rows, file.target and f"→ {file.target}")
-        )
-    ]
+    lines = [file.path, f"A {file.kind}, last changed {file.modified}."]
+    if file.target:
+        lines.append(f"It leads to {file.target}")
+    if file.tables:
+        lines += ["", *(f"{text.count(rows, 'row'):>14}  {table}" for table, rows in file.tables.items())]
+    return lines
+
+
+def _modified(file: "File") -> str:
+    return times.when(datetime.fromtimestamp(file.mtime, UTC))
 
 
 @dataclass(frozen=True)
 class Looking:
+    """Opens the pages about one snapshot. They decrypt it, so only an operator has them."""
+
     shared: SharedState
     operator: Operator
     reading: AgentReading
@@ -75,16 +78,22 @@ class Looking:
             back = self._bringing_back(change.path) if change.change != "added" else []
             return [lines, *back, self._versions_of(change.path)]
 
+        def reader(change: "Change") -> Reader | None:
+            if change.bytes > _LARGEST_PREVIEWED:
+                return None
+            return lambda: file_text.diff(self.operator.diff_file(self._name, self.snapshot, other, change.path))
+
+        def details(change: "Change") -> list[str]:
+            return [change.path, change.detail, "Enter shows what differs in it."]
+
         def show(changes: "list[Change]") -> None:
             columns: list[Column[Change]] = [
                 Column("change", 7, lambda row: row.change),
                 Column("path", 0, lambda row: row.path),
-                Column("how", 34, lambda row: row.detail),
+                Column("how", 23, lambda row: row.detail),
             ]
             heading = f"From {_called(self.snapshot)} to {_called(other)}: {text.count(len(changes), 'file')}"
-            self.shared.browse(
-                Page(heading, columns, changes, lambda row: [row.path, row.detail], actions, "No file differs.")
-            )
+            self.shared.browse(Page(heading, columns, changes, details, actions, reader, "No file differs."))
 
         self._read("Comparing", lambda tell: self.operator.diff(self._name, self.snapshot, other, progress=tell), show)
 
@@ -94,17 +103,22 @@ class Looking:
             live = Action("l", "vs live", "Compare it with the live file", lambda: then._file_changes("live", path))
             return [then._opening(version.file), live, *then._bringing_back(path)]
 
-        def show(found: "FileMatch") -> None:
+        def reader(version: "Version") -> Reader | None:
+            return self.at(version.snapshot)._file_reader(version.file)
+
+        def show(matches: "FileMatch") -> None:
             columns: list[Column[Version]] = [
                 Column("path", 0, lambda row: row.file.path),
-                Column("snapshots", 12, lambda row: text.ranges(row.seqs)),
+                Column("snapshots", 9, lambda row: text.ranges(row.seqs)),
                 Column("size", 8, lambda row: text.size(row.file.bytes), flush_right=True),
-                Column("modified", 16, lambda row: row.file.modified.removesuffix(" UTC")),
+                Column("modified (UTC)", times.WIDTH, lambda row: _modified(row.file), from_width=70),
             ]
-            skipped = f". Snapshot {text.ranges(found.skipped)} could not be searched" * bool(found.skipped)
-            heading = f"{text.count(len(found.versions), 'version')} of {pattern}, newest first{skipped}"
+            heading = f"{text.count(len(matches.versions), 'version')} of {pattern}, newest first"
+            if matches.skipped:
+                heading += f". Snapshot {text.ranges(matches.skipped)} could not be searched"
             empty = "No snapshot has such a file."
-            self.shared.browse(Page(heading, columns, found.versions, lambda row: _about(row.file), actions, empty))
+            page = Page(heading, columns, matches.versions, lambda row: _about(row.file), actions, reader, empty)
+            self.shared.browse(page)
 
         self._read("Searching", lambda tell: self.operator.find(self._name, pattern, progress=tell), show)
 
@@ -114,7 +128,7 @@ class Looking:
 
     def _read(self, label: str, work: Callable[[Progress], R], show: Callable[[R], object]) -> None:
         """The answer is dropped if the operator has turned to another agent meanwhile."""
-        self.shared.tasks.start(Task(label, work, lambda found: self.shared.chosen is self.reading and show(found)))
+        self.shared.tasks.start(Task(label, work, lambda answer: self.shared.chosen is self.reading and show(answer)))
 
     def _folder(self, folders: "dict[str, list[File]]", path: str) -> None:
         def actions(file: "File") -> list[Action]:
@@ -122,19 +136,35 @@ class Looking:
                 return [Action("enter", "open", "Open this folder", lambda: self._folder(folders, file.path))]
             return [self._opening(file), self._versions_of(file.path), *self._bringing_back(file.path)]
 
+        def name(file: "File") -> str:
+            return file.path.rpartition("/")[2] + ("/" if file.kind == "folder" else "")
+
+        def details(file: "File") -> list[str]:
+            inside = folders.get(file.path, ()) if file.kind == "folder" else ()
+            return [*_about(file), "", *map(name, inside[: file_text.MOST_LINES])]
+
         columns: list[Column[File]] = [
-            Column("name", 0, lambda row: row.path.rpartition("/")[2] + "/" * (row.kind == "folder")),
-            Column("kind", 8, lambda row: row.kind),
-            Column("size", 8, lambda row: text.size(row.bytes) * (row.kind != "folder"), flush_right=True),
-            Column("modified", 16, lambda row: row.modified.removesuffix(" UTC")),
+            Column("name", 0, name),
+            Column("size", 8, lambda row: "" if row.kind == "folder" else text.size(row.bytes), flush_right=True),
+            Column("modified (UTC)", times.WIDTH, _modified),
         ]
-        self.shared.browse(
-            Page(f"{_called(self.snapshot).capitalize()}: /{path}", columns, folders[path], _about, actions)
-        )
+        heading = f"{_called(self.snapshot).capitalize()}: /{path}"
+        self.shared.browse(Page(heading, columns, folders[path], details, actions, self._file_reader))
+
+    def _file_reader(self, file: "File") -> Reader | None:
+        if file.kind != "file" or not 0 < file.bytes <= _LARGEST_PREVIEWED:
+            return None
+        return lambda: file_text.file(file.path, self.operator.lines(self._name, self.snapshot, file.path))
 
     def _opening(self, file: "File") -> Action:
-        run = (lambda: self._tables(file)) if file.tables else (lambda: self._content(file.path, None))
-        return Action("enter", "open", "Show what it holds", run, why_not="It is a link." * (file.kind == "link"))
+        def open_it() -> None:
+            if file.tables:
+                self._tables(file)
+            else:
+                self._content(file.path, None)
+
+        why_not = "It is a link." if file.kind == "link" else ""
+        return Action("enter", "open", "Show what it holds", open_it, why_not=why_not)
 
     def _versions_of(self, path: str) -> Action:
         literal = "/" + "".join(f"\\{sign}" if sign in "\\*?[] " else "?" if sign == ":" else sign for sign in path)
@@ -144,34 +174,37 @@ class Looking:
         def actions(table: tuple[str, int]) -> list[Action]:
             return [Action("enter", "rows", "Show its rows", lambda: self._content(file.path, table[0]))]
 
+        def reader(table: tuple[str, int]) -> Reader | None:
+            if file.bytes > _LARGEST_PREVIEWED or not table[1]:
+                return None
+            return lambda: file_text.file("", self.operator.lines(self._name, self.snapshot, file.path, table[0]))
+
         columns: list[Column[tuple[str, int]]] = [
             Column("rows", 11, lambda row: f"{row[1]:,}", flush_right=True),
             Column("table", 0, lambda row: row[0]),
         ]
         heading, tables = f"{_called(self.snapshot).capitalize()}: {file.path}", list((file.tables or {}).items())
-        self.shared.browse(Page(heading, columns, tables, lambda row: [row[0]], actions))
+        self.shared.browse(Page(heading, columns, tables, lambda row: [row[0], text.count(row[1], "row")], actions, reader))
 
     def _content(self, path: str, table: str | None) -> None:
         heading = f"{_called(self.snapshot).capitalize()}: {path}" + (f", table {table}" if table else "")
-        self._lines(
-            heading, lambda tell: self.operator.lines(self._name, self.snapshot, path, table, progress=tell), {}
-        )
+        self._lines(heading, lambda tell: self.operator.lines(self._name, self.snapshot, path, table, progress=tell))
 
     def _file_changes(self, other: str, path: str) -> None:
         self._lines(
             f"{path}, from {_called(self.snapshot)} (-) to {_called(other)} (+)",
             lambda tell: self.operator.diff_file(self._name, self.snapshot, other, path, progress=tell),
-            _CHANGE_TONES,
+            file_text.diff_tone,
         )
 
-    def _lines(self, heading: str, read: Callable[[Progress], list[str]], tones: dict[str, Tone]) -> None:
-        columns: list[Column[tuple[int, str]]] = [
-            Column("", 0, lambda row: row[1], tone=lambda line: tones.get(line[:1], Tone.PLAIN))
-        ]
+    def _lines(
+        self, heading: str, read: Callable[[Progress], list[str]], tone: Callable[[str], Tone] = lambda line: Tone.PLAIN
+    ) -> None:
+        columns: list[Column[tuple[int, str]]] = [Column("", 0, lambda row: row[1], tone=tone)]
         self._read(
             "Reading",
             lambda tell: list(enumerate(read(tell))),
-            lambda lines: self.shared.browse(Page(heading, columns, lines, lambda row: [row[1]])),
+            lambda lines: self.shared.browse(Page(heading, columns, lines, lambda row: [row[1]], is_text=True)),
         )
 
     def _bringing_back(self, path: str) -> list[Action]:

@@ -50,11 +50,6 @@ class Trail(msgspec.Struct, frozen=True):
     deeds: list[TrailEntry]
     findings: list[Finding]
 
-    @classmethod
-    def merged(cls, trails: "Sequence[Trail]") -> "Trail":
-        deeds = sorted((deed for part in trails for deed in part.deeds), key=lambda deed: deed.time)
-        return cls(deeds, list(dict.fromkeys(finding for part in trails for finding in part.findings)))
-
     def only(self, *, who: str = "", action: str = "", since: timedelta | None = None) -> "Trail":
         chosen = [
             deed

@@ -3,21 +3,41 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rich.console import ConsoleRenderable
+from textual.content import Content
+
+from lastgood.errors import LastgoodError
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.pages import Page
+from lastgood_console.preview_loader import PreviewLoader
 from lastgood_console.shared_state import SharedState
-from lastgood_console.views.base import Lines, ListView, View
+from lastgood_console.views.base import Lines, ListView, View, failure_lines
 
 
 class BrowseView(ListView[Any]):
     TITLE = "Browse"
     PARENT = "history"
     HELP = "What a snapshot holds, or how it differs from another state. Enter goes deeper, and Esc comes back."
+    LIST_WIDTH = "1fr"
 
     def __init__(self, shared: SharedState) -> None:
         super().__init__(shared)
         self._pages: list[Page[Any]] = []
+        self._loader = PreviewLoader[Content | ConsoleRenderable](shared.tasks, shared.redraw)
+        self._turns = 0
+
+    @property
+    def _shows_text(self) -> bool:
+        return bool(self._pages) and self._pages[-1].is_text
+
+    @property
+    def IS_STACKED(self) -> bool:  # type: ignore[override]
+        return self._shows_text
+
+    @property
+    def LIST_SHARE(self) -> float:  # type: ignore[override]
+        return 0.8 if self._shows_text else 0.45
 
     def open(self, page: Page[Any], coming_from: View) -> None:
         if coming_from is not self:
@@ -29,10 +49,14 @@ class BrowseView(ListView[Any]):
 
     def go_back(self) -> None:
         del self._pages[-1:]
-        self._turn_page() if self._pages else super().go_back()
+        if self._pages:
+            self._turn_page()
+        else:
+            super().go_back()
 
     def _turn_page(self) -> None:
         page = self._pages[-1]
+        self._turns += 1
         self.drop_filter()
         self.rows.set_columns(page.columns)
         self.rows.show(page.rows, page.left_at or next(iter(page.rows), None))
@@ -45,9 +69,25 @@ class BrowseView(ListView[Any]):
         if not self._pages:
             return ["Press 2, choose a snapshot, and press f."], ()
         page = self._pages[-1]
-        return [wording.strong(page.heading), *[f"{page.empty} Esc goes back."] * (not page.rows)], page.rows
+        return () if page.rows else [wording.strong(page.heading), f"{page.empty} Esc goes back."], page.rows
 
-    def details(self, row: Any) -> Lines:
+    def list_title(self) -> str:
+        return self._pages[-1].heading if self._pages else self.TITLE
+
+    def preview_title(self, row: Any) -> str:
+        return "The whole line" if self._shows_text or not self._pages else self.details(row)[0]
+
+    def preview(self, row: Any) -> Content | ConsoleRenderable:
+        details = self.details(row)
+        reader = self._pages[-1].reader(row) if self._pages else None
+        if reader is None:
+            return wording.lines(details if self._shows_text else details[1:])
+        content = self._loader.get((self._turns, id(row)), reader)
+        if isinstance(content, LastgoodError):
+            return wording.lines(failure_lines(content))
+        return wording.faint("Reading.") if content is None else content
+
+    def details(self, row: Any) -> Sequence[str]:
         return self._pages[-1].details(row) if self._pages else ()
 
     def own_actions(self) -> list[Action]:

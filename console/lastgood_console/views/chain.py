@@ -1,21 +1,28 @@
 """The chain of signed records, link by link."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+
+from textual.app import ComposeResult
+from lastgood.browse.chain_breaks import Break, chain_breaks
+from lastgood_console.frame import Frame
+from lastgood_console.tones import Tone
+from lastgood_console.views.chain_links import ChainLinks
 
 from lastgood.base import text
 from lastgood.base.findings import Level
-from lastgood.ledger.history import Snapshot, State
+from lastgood.ledger.history import History, Snapshot, State
 from lastgood.ledger.signed_log import Health
 from lastgood.ledger.verification import Verification
-from lastgood_console import wording
+from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column
-from lastgood_console.shared_state import AgentReading
+from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
 
-_SHOWN_DIGITS = 10
+_SHOWN_DIGITS = 8
 _MEANINGS = {
     Health.OK: "Its signature is good, and it names the hash of the record before it.",
     Health.MISSING: "No vault holds this record. The snapshots on either side can still be restored.",
@@ -28,6 +35,20 @@ class ChainView(SnapshotsView):
     TITLE = "Chain"
     HELP = "Each snapshot's record is signed, and names the hash of the one before. So none can change unseen."
 
+    DEFAULT_CSS = "ChainView .links { height: auto; }"
+    LIST_WIDTH = "1.2fr"
+
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
+        self._links = ChainLinks()
+        self._links_frame = Frame(self._links, title="Links", classes="links")
+        self._examined: History | None = None
+        self._breaks: dict[str, Break] = {}
+
+    def compose(self) -> ComposeResult:
+        yield self._links_frame
+        yield from super().compose()
+
     def columns(self) -> Sequence[Column[Snapshot]]:
         return (
             Column("seq", 5, lambda row: str(row.seq), flush_right=True),
@@ -35,9 +56,40 @@ class ChainView(SnapshotsView):
             Column("record", _SHOWN_DIGITS, lambda row: (row.digest or "")[:_SHOWN_DIGITS]),
             Column("follows", _SHOWN_DIGITS, lambda row: (row.previous or "")[:_SHOWN_DIGITS]),
             Column("copies", 6, self._copies),
-            Column("state", 8, lambda row: row.state),
-            Column("signed by", 0, lambda row: row.signer or ""),
+            Column("", 0, self._break_at, tone=lambda _: Tone.BAD),
         )
+
+    def _break_at(self, row: Snapshot) -> str:
+        return f"◀ {self._breaks[row.selector]}" if row.selector in self._breaks else ""
+
+    def first_choice(self) -> Snapshot | None:
+        """The newest break."""
+        snapshots = self._examined.newest_first if self._examined and self._breaks else ()
+        return next((snapshot for snapshot in snapshots if snapshot.selector in self._breaks), None)
+
+    def list_title(self) -> str:
+        return "Signed records"
+
+    def preview_title(self, row: Snapshot) -> str:
+        return f"Link {row.seq}"
+
+    def draw(self) -> None:
+        history = self.shared.chosen.history if self.shared.chosen else None
+        if history is not self._examined:
+            self._examined, self._breaks = history, chain_breaks(history) if history else {}
+        self._links_frame.display = bool(history and history.snapshots)
+        super().draw()
+
+    def draw_preview(self) -> None:
+        super().draw_preview()
+        reading, row = self.shared.chosen, self.rows.current
+        if reading and self._examined and row:
+            snapshots = self._examined.snapshots
+            first = bisect_left(snapshots, row.seq, key=lambda snapshot: snapshot.seq)
+            # Where the chain forks, two snapshots have one number.
+            same_number = range(first, bisect_right(snapshots, row.seq, key=lambda snapshot: snapshot.seq))
+            selected = next((index for index in same_number if snapshots[index].digest == row.digest), first)
+            self._links.show(snapshots, reading.agent.vaults, self._breaks, selected)
 
     def value_to_copy(self, row: Snapshot) -> str:
         return row.digest or str(row.seq)
@@ -52,20 +104,29 @@ class ChainView(SnapshotsView):
         faults = [finding for finding in history.findings if finding.level is not Level.NOTE]
         if faults:
             heading = wording.strong(f"{text.count(len(faults), 'fault')}. Press f for all, with what to do.")
-            whole = text.ranges(one.seq for one in history.snapshots if one.state not in (State.DAMAGED, State.EXPIRED))
-            restorable = wording.strong(f"Still restorable: {whole or 'none'}.")
-            return [*failure, heading, restorable, wording.finding(faults[0])], history.newest_first
+            lost = (State.DAMAGED, State.EXPIRED)
+            whole = text.ranges(snapshot.seq for snapshot in history.snapshots if snapshot.state not in lost)
+            restorable = wording.strong(f" Still restorable: {whole or 'none'}.")
+            return [*failure, wording.joined(heading, restorable), faults[0].message], history.newest_first
         whole = f"The chain is whole: {text.count(len(history.snapshots), 'signed record')}, and every pack is there."
         return [*failure, wording.strong(whole if history.snapshots else history.advice())], history.newest_first
 
     def details(self, row: Snapshot) -> Lines:
-        return [
+        lines = [
             wording.joined(wording.strong(f"Link {row.seq} is "), wording.state(row.link), ". ", _MEANINGS[row.link]),
             *(wording.field("Note", reason) for reason in row.reasons),
-            wording.field("Record", row.digest or "none"),
-            wording.field("Follows", row.previous or "nothing"),
-            *(wording.field("Held by", address) for address in row.vaults),
         ]
+        if self._breaks.get(row.selector) is Break.FORK:
+            lines.append(wording.toned("The chain forks here: another record follows the same one.", Tone.BAD))
+        if row.time:
+            lines += [wording.field("Signed", times.in_full(row.time)), wording.field("By", row.signer or "unknown")]
+            lines.append(wording.field("Snapshot", wording.state(row.state)))
+        for address in self.shared.chosen.agent.vaults if self.shared.chosen else ():
+            lines.append(wording.field("In vault" if address in row.vaults else "NOT in", address))
+        if row.digest:
+            hashes = ("Its hash", row.digest), ("It follows", row.previous or "nothing: it is the first")
+            lines += [wording.lines(("", wording.faint(name), value)) for name, value in hashes]
+        return lines
 
     def own_actions(self) -> list[Action]:
         reading = self.shared.chosen
@@ -78,7 +139,7 @@ class ChainView(SnapshotsView):
                 "f",
                 "findings",
                 "List what was found in the vault",
-                lambda: self.app.push_screen(Notice("Findings", findings)),
+                lambda: self.shared.show(Notice("Findings", findings)),
                 why_not="" if findings else "Nothing was found.",
             ),
         ]
@@ -89,7 +150,7 @@ class ChainView(SnapshotsView):
     def _verify(self, reading: AgentReading) -> None:
         def show(result: Verification) -> None:
             self.shared.read_history(reading)
-            self.app.push_screen(Notice("Verified", [result.status_line(), *map(wording.finding, result.findings)]))
+            self.shared.show(Notice("Verified", [result.status_line(), *map(wording.finding, result.findings)]))
 
         engine, name = self.shared.engine, reading.agent.name
         self.shared.tasks.start(Task("Verifying", lambda tell: engine.verify(name, deep=True, progress=tell), show))

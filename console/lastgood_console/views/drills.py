@@ -10,7 +10,7 @@ from lastgood.drill.driller import DrillResult
 from lastgood.format.receipts import Drill
 from lastgood.ledger.receipt_index import Signed
 from lastgood.operator import Operator
-from lastgood_console import wording
+from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice
 from lastgood_console.rows import Column
@@ -39,16 +39,20 @@ class DrillsView(ListView[Signed[Drill]]):
     TITLE = "Drills"
     PARENT = "history"
     HELP = "A drill restores a snapshot to a scratch folder and reads all of it. Only that makes it proven."
+    IS_STACKED = True
 
     def columns(self) -> Sequence[Column[Signed[Drill]]]:
         return (
-            Column("drilled (UTC)", 16, lambda row: text.stamp(row.receipt.time).removesuffix(" UTC")),
+            Column("drilled (UTC)", times.WIDTH, lambda row: times.when(row.receipt.time)),
             Column("seq", 5, lambda row: str(row.event.seq), flush_right=True),
             Column("verdict", 12, lambda row: row.event.verdict),
             Column("rows", 9, lambda row: f"{row.event.rows:,}", flush_right=True),
             Column("took", 7, lambda row: f"{row.event.seconds:.1f} s", flush_right=True),
-            Column("by", 0, lambda row: row.by),
+            Column("by", 0, lambda row: row.by, from_width=70),
         )
+
+    def preview_title(self, row: Signed[Drill]) -> str:
+        return f"The drill of snapshot {row.event.seq}, by {row.by}"
 
     def identity(self, row: Signed[Drill]) -> str:
         return row.digest
@@ -59,14 +63,11 @@ class DrillsView(ListView[Signed[Drill]]):
             return [CHOOSE_AN_AGENT], ()
         if reading.receipts is None:
             return failure_lines(reading.history_failure) or ["Reading the vault."], ()
-        drills = [Signed(one.event, *one[1:]) for one in reversed(reading.receipts) if isinstance(one.event, Drill)]
+        drills = [Signed(signed.event, *signed[1:]) for signed in reversed(reading.receipts) if isinstance(signed.event, Drill)]
         proven = reading.history.last_proven if reading.history else None
         if proven is None or proven.time is None:
-            return [
-                wording.strong(
-                    "No snapshot is proven." + " Press d to drill the latest." * (not self.shared.is_read_only)
-                )
-            ], drills
+            advice = "" if self.shared.is_read_only else " Press d to drill the latest."
+            return [wording.strong(f"No snapshot is proven.{advice}")], drills
         return [wording.strong(f"The last proven snapshot is {proven.seq}, taken {text.age(proven.time)}.")], drills
 
     def details(self, row: Signed[Drill]) -> Lines:

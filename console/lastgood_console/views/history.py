@@ -1,17 +1,26 @@
-"""An agent's snapshots, newest first."""
+"""An agent's snapshots, newest first, below graphs of their size and beside a preview of each."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.content import Content
 
 from lastgood.backup.backup_order import BackupResult
 from lastgood.base import text
 from lastgood.base.findings import Finding
-from lastgood.ledger.history import Snapshot, State
+from lastgood.ledger.history import History, Snapshot, State
+from lastgood.errors import LastgoodError
 from lastgood.operator import Operator
 from lastgood.restore.model import Options
 from lastgood.restore.rehearsal import Rehearsed
-from lastgood_console import wording
+from lastgood_console import times, wording
 from lastgood_console.actions import Action
-from lastgood_console.calendar import calendar
+from lastgood_console.preview_loader import PreviewLoader
+from lastgood_console.views import snapshot_preview
+from lastgood_console.views.history_graph import LEGEND, Bar, Graph, days_of
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading, SharedState
@@ -21,29 +30,58 @@ from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, f
 from lastgood_console.views.drills import start_drill
 from lastgood_console.views.restore_choices import start_upgrade
 
-_MEANINGS = {
-    State.UNPROVEN: "It is signed and all its packs are there, but no drill has restored it yet.",
-    State.PROVEN: "A drill has restored it and read all of it.",
-    State.SUSPECT: "The agent's state looked wrong when it was taken. It is kept as evidence.",
-    State.DAMAGED: "It fails verification.",
-    State.EXPIRED: "Its data was removed under the retention policy.",
-}
+if TYPE_CHECKING:
+    from lastgood.browse.preview import Preview
+
+_LIST_WIDTH = 70
 
 
 class HistoryView(SnapshotsView):
     TITLE = "History"
-    HELP = "Each snapshot of this agent. The cursor starts on the last good one."
+    HELP = f"Each snapshot of this agent. The cursor starts on the last good one. Below the graphs' bars: {LEGEND}"
+    LIST_WIDTH = _LIST_WIDTH
+    LIST_SHARE = 0.5
+    DEFAULT_CSS = """
+    HistoryView .graphs { height: 4; }
+    HistoryView Graph { width: 1fr; }
+    """
+
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
+        self._graphs = (
+            Graph("Rows", lambda snapshot: snapshot.totals.rows, "{:,}".format),
+            Graph("Size", lambda snapshot: snapshot.totals.bytes, text.size),
+        )
+        self._graph_row = Horizontal(*self._graphs, classes="graphs")
+        self._graphed: History | None = None
+        self._days: list[Bar] = []
+        self._loader: PreviewLoader[Preview] = PreviewLoader(shared.tasks, shared.redraw)
+
+    def compose(self) -> ComposeResult:
+        yield self._graph_row
+        yield from super().compose()
+
+    def enter(self) -> None:
+        super().enter()
+        self._loader.forget()
+
+    def on_resize(self) -> None:
+        self._graph_row.styles.height = max(4, min(10, (self.app.size.height - 14) // 3))
 
     def columns(self) -> Sequence[Column[Snapshot]]:
         return (
-            Column("seq", 6, lambda row: str(row.seq), flush_right=True),
+            Column("seq", 5, lambda row: str(row.seq), flush_right=True),
             Column("state", 8, lambda row: row.state),
-            Column("taken (UTC)", 16, lambda row: text.stamp(row.time).removesuffix(" UTC") if row.time else ""),
-            Column("files", 7, lambda row: f"{row.totals.files:,}", flush_right=True),
-            Column("rows", 9, lambda row: f"{row.totals.rows:,}", flush_right=True),
-            Column("size", 8, lambda row: text.size(row.totals.bytes), flush_right=True),
-            Column("", 0, lambda row: "← last good" if row is self.first_choice() else "; ".join(row.reasons)),
+            Column("taken (UTC)", times.WIDTH, lambda row: times.when(row.time)),
+            Column("rows", 9, lambda row: f"{row.totals.rows:,}" if row.time else "", flush_right=True),
+            Column("size", 8, lambda row: text.size(row.totals.bytes) if row.time else "", flush_right=True),
+            Column("", 0, self._remark),
         )
+
+    def _remark(self, row: Snapshot) -> str:
+        if row is self.first_choice():
+            return "last good"
+        return "pinned" if row.held else "; ".join(row.reasons)
 
     def value_to_copy(self, row: Snapshot) -> str:
         return str(row.seq)
@@ -60,104 +98,91 @@ class HistoryView(SnapshotsView):
         if history is None:
             return [*failure, "Press R to try again."] if failure else ["Reading the vault."], ()
         advice = history.advice() + ("" if history.snapshots or self.shared.is_read_only else " Press b to take one.")
-        return [*failure, wording.strong(advice), *calendar(history, self.app.size.width)], history.newest_first
+        return [*failure, wording.strong(advice)], history.newest_first
+
+    def list_title(self) -> str:
+        return "Snapshots"
+
+    def preview_title(self, row: Snapshot) -> str:
+        return f"Snapshot {row.seq}"
+
+    def draw_preview(self) -> None:
+        history = self.shared.chosen.history if self.shared.chosen else None
+        if history is not self._graphed:
+            self._graphed, self._days = history, days_of(history) if history else []
+        self._graph_row.display = bool(history and history.snapshots)
+        for graph in self._graphs:
+            graph.show(self._days, self.rows.current)
+        super().draw_preview()
 
     def details(self, row: Snapshot) -> Lines:
-        totals = row.totals
-        holds = f"{text.count(totals.files, 'file')}, {text.count(totals.databases, 'database')} among them"
-        return [
-            wording.joined(
-                wording.strong(f"Snapshot {row.seq} is "), wording.state(row.state), ". ", _MEANINGS[row.state]
-            ),
-            *(wording.field("Why", reason) for reason in row.reasons),
-            wording.field("Taken", f"{text.stamp(row.time)}, {text.age(row.time)}" if row.time else "not known"),
-            wording.field("Drilled", text.stamp(row.drilled) if row.drilled else "never"),
-            wording.field("Holds", holds + f"; {totals.unreadable:,} could not be read" * bool(totals.unreadable)),
-            wording.field("Size", f"{text.size(totals.bytes)}, of which {text.size(totals.sent_bytes)} had to be sent"),
-        ]
+        lines: list[str | Content] = [*snapshot_preview.about(row)]
+        reading, engine = self.shared.chosen, self.shared.engine
+        # Until the vault has answered, the list comes from this machine's catalogue, which knows no parts.
+        if reading is None or reading.receipts is None or row.digest is None:
+            return lines
+        name = reading.agent.name
+        preview = self._loader.get((row.selector, row.state, row.reasons), lambda: engine.preview(name, row.selector))
+        if preview is None:
+            return [*lines, "", wording.faint("Reading its parts.")]
+        if isinstance(preview, LastgoodError):
+            return [*lines, "", *failure_lines(preview)]
+        width = self.app.size.width - (_LIST_WIDTH if self.is_wide else 0) - 5
+        return [*lines, *snapshot_preview.contents(preview, min(width, 70))]
 
     def own_actions(self) -> list[Action]:
-        reading, snapshot = self.shared.chosen, self.rows.current
+        reading, snapshot, shared = self.shared.chosen, self.rows.current, self.shared
         if reading is None:
             return []
-        is_suspect = snapshot is not None and snapshot.state is State.SUSPECT
 
-        def looking(key: str, label: str, help: str, run: Callable[[Looking], object]) -> Action:
-            """It decrypts, so it needs an operator too."""
-            return self.shared.writing(
-                key,
-                label,
-                help,
-                lambda operator: run(Looking(self.shared, operator, reading, snapshot.selector)) if snapshot else None,
-                "" if snapshot else "There is no snapshot to look at.",
-            )
+        def on_snapshot(key: str, label: str, help: str, run: Callable[[Looking, Snapshot], object]) -> Action:
+            """Looking into a snapshot decrypts it, so that needs an operator too."""
+            if snapshot is None:
+                return shared.writing(key, "", help, lambda _: None, "There is no snapshot here.")
+            return shared.writing(key, label, help, lambda op: run(Looking(shared, op, reading, snapshot.selector), snapshot))
 
+        def restore(look: Looking, _: Snapshot) -> None:
+            shared.plan(look.operator, reading, look.snapshot, Options())
+
+        def drill(look: Looking, _: Snapshot) -> None:
+            start_drill(shared, look.operator, reading, look.snapshot)
+
+        accept = on_snapshot("a", "accept", "Say that the losses which made this snapshot suspect were meant", self._accept)
+        if snapshot is None or snapshot.state is not State.SUSPECT:
+            accept = replace(accept, label="", why_not="Only a suspect snapshot can be accepted.")
         return [
-            self.shared.writing(
-                "r",
-                "restore",
-                "Plan a restore of this snapshot. Nothing changes yet",
-                lambda operator: (
-                    self.shared.plan(operator, reading, snapshot.selector, Options()) if snapshot else None
-                ),
-                "" if snapshot else "There is no snapshot to restore.",
-            ),
-            looking("f", "files", "Browse this snapshot's files and tables", lambda look: look.files()),
-            looking("l", "vs live", "Compare it with the live state", lambda look: look.changes("live")),
-            looking("p", "vs previous", "Compare it with the one before", lambda look: self._compare(look, reading)),
-            looking("v", "", "Compare it with a snapshot that you name", self._compare_with),
-            looking("F", "find", "Find a file across all snapshots", self._find),
-            Action("D", "", "Show the drills", lambda: self.shared.open_view("drills")),
-            Action("c", "", "Show what the morning check finds", lambda: self.shared.open_view("check")),
-            self.shared.writing(
-                "d",
-                "drill",
-                "Prove this snapshot by restoring it to a scratch folder",
-                lambda operator: start_drill(self.shared, operator, reading, snapshot.selector) if snapshot else None,
-                "" if snapshot else "There is no snapshot to drill.",
-            ),
-            self.shared.writing(
-                "a",
-                "accept" * is_suspect,
-                "Say that the losses which made this snapshot suspect were meant",
-                lambda operator: self._accept(operator, reading, snapshot) if snapshot else None,
-                "" if is_suspect else "Only a suspect snapshot can be accepted.",
-            ),
-            self.shared.writing(
-                "m",
-                "",
-                "Mark this snapshot bad, or take that back",
-                lambda operator: self._mark_bad(operator, reading, snapshot) if snapshot else None,
-                "" if snapshot else "There is no snapshot to mark.",
-            ),
-            self.shared.writing(
-                "e",
-                "",
-                "Rehearse: start the agent on this snapshot, in a sandbox",
-                lambda operator: self._rehearse(operator, reading, snapshot) if snapshot else None,
-                "" if snapshot else "There is no snapshot to rehearse.",
-            ),
-            self.shared.writing(
-                "u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(self.shared, op, reading)
-            ),
-            self.shared.writing("b", "back up", "Take a snapshot", lambda op: start_backup(self.shared, op, reading)),
+            on_snapshot("r", "restore", "Plan a restore of this snapshot. Nothing changes yet", restore),
+            accept,
+            on_snapshot("f", "files", "Browse this snapshot's files and tables", lambda look, _: look.files()),
+            on_snapshot("l", "vs live", "Compare it with the live state", lambda look, _: look.changes("live")),
+            on_snapshot("p", "vs previous", "Compare it with the one before", self._compare),
+            on_snapshot("v", "", "Compare it with a snapshot that you name", self._compare_with),
+            on_snapshot("F", "find", "Find a file across all snapshots", self._find),
+            on_snapshot("d", "drill", "Prove this snapshot by restoring it to a scratch folder", drill),
+            Action("D", "drills" if shared.is_read_only else "", "Show the drills", lambda: shared.open_view("drills")),
+            Action("c", "check" if shared.is_read_only else "", "Show what the morning check finds", lambda: shared.open_view("check")),
+            on_snapshot("m", "", "Mark this snapshot bad, or take that back", self._mark_bad),
+            on_snapshot("e", "", "Rehearse: start the agent on this snapshot, in a sandbox", self._rehearse),
+            shared.writing("u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(shared, op, reading)),
+            shared.writing("b", "back up", "Take a snapshot", lambda op: start_backup(shared, op, reading)),
         ]
 
-    def _compare(self, look: Looking, reading: AgentReading) -> None:
-        current, snapshots = self.rows.current, reading.history.newest_first if reading.history else ()
-        earlier = (one for one in snapshots if current and one.seq < current.seq and one.state is not State.EXPIRED)
+    def _compare(self, look: Looking, snapshot: Snapshot) -> None:
+        snapshots = look.reading.history.newest_first if look.reading.history else ()
+        earlier = (other for other in snapshots if other.seq < snapshot.seq and other.digest and other.state is not State.EXPIRED)
         if before := next(earlier, None):
             look.at(before.selector).changes(look.snapshot)
         else:
             self.notify("It is the oldest snapshot.", severity="warning")
 
-    def _compare_with(self, look: Looking) -> None:
+    def _compare_with(self, look: Looking, _: Snapshot) -> None:
         self.shared.ask(Ask("Compare", [], "With which snapshot? A number, latest or live."), look.changes)
 
-    def _find(self, look: Looking) -> None:
+    def _find(self, look: Looking, _: Snapshot) -> None:
         self.shared.ask(Ask("Find a file", [], "Part of its name, or a pattern such as drafts/*.md"), look.versions)
 
-    def _rehearse(self, operator: Operator, reading: AgentReading, snapshot: Snapshot) -> None:
+    def _rehearse(self, look: Looking, snapshot: Snapshot) -> None:
+        operator, reading = look.operator, look.reading
         def show(result: Rehearsed) -> None:
             self.shared.show(Notice("Rehearsal", [wording.strong(result.status_line()), *result.output]))
 
@@ -166,7 +191,8 @@ class HistoryView(SnapshotsView):
             Task("The rehearsal", lambda tell: operator.rehearse(name, chosen, progress=tell), show, writes=True)
         )
 
-    def _accept(self, operator: Operator, reading: AgentReading, snapshot: Snapshot) -> None:
+    def _accept(self, look: Looking, snapshot: Snapshot) -> None:
+        operator, reading = look.operator, look.reading
         name = reading.agent.name
 
         def sign(note: str) -> None:
@@ -178,7 +204,8 @@ class HistoryView(SnapshotsView):
 
         self.shared.tasks.start(Task("Reading the losses", lambda _: operator.losses(name, snapshot.selector), ask))
 
-    def _mark_bad(self, operator: Operator, reading: AgentReading, snapshot: Snapshot) -> None:
+    def _mark_bad(self, look: Looking, snapshot: Snapshot) -> None:
+        operator, reading = look.operator, look.reading
         name, undo = reading.agent.name, snapshot.marked_bad
 
         def sign(note: str) -> None:

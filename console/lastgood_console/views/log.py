@@ -1,4 +1,4 @@
-"""Who did what."""
+"""Who did what, and who last restored what."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lastgood.base import text
 from lastgood.base.findings import Finding
-from lastgood_console import wording
+from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice
 from lastgood_console.export_dialog import write_new
@@ -19,46 +19,98 @@ if TYPE_CHECKING:
     from lastgood.review.audit_trail import TrailEntry
 
 
+def _what(deed: "TrailEntry") -> str:
+    action = deed.action if deed.outcome in ("done", "passed") else f"{deed.action} ({deed.outcome})"
+    return f"{action}: {deed.detail}" if deed.detail else action
+
+
+def _sentence(restore: "TrailEntry") -> str:
+    subject = restore.detail.partition("; ")[0]
+    done = {"undo": f"undid a restore of {restore.agent}", "bring back": f"brought back a file of {restore.agent}"}
+    what = done.get(restore.action, f"restored {restore.agent} from {subject}")
+    return f"{restore.actor} {what}, {times.in_full(restore.time)}."
+
+
 class LogView(AskedOfHost["TrailEntry"]):
     TITLE = "Log"
     HELP = "Each signed record in the vault, and this machine's own log. Filter it with /, such as by 'override'."
     EMPTY = "Nothing is on record yet."
     WAITING = "Reading the vault"
     NEEDS_HOST = False
+    IS_STACKED = True
+    LIST_SHARE = 0.72
 
     def __init__(self, shared: SharedState) -> None:
         super().__init__(shared)
+        #: By the agent's name.
         self._findings: dict[str, list[Finding]] = {}
+        self._restores: dict[str, list[TrailEntry]] = {}
+        self._of_all_agents = False
+        self._restores_only = False
 
     def columns(self) -> "Sequence[Column[TrailEntry]]":
         return (
-            Column("UTC", 16, lambda row: text.stamp(row.time).removesuffix(" UTC")),
-            Column("source", 6, lambda row: row.source),
-            Column("who", 12, lambda row: row.actor),
-            Column("outcome", 7, lambda row: row.outcome),
-            Column("what", 0, lambda row: f"{row.action}: {row.detail}".rstrip(": ")),
+            Column("when (UTC)", times.WIDTH, lambda row: times.when(row.time)),
+            Column("who", 14, lambda row: row.actor),
+            Column("agent", 8, lambda row: row.agent),
+            Column("source", 6, lambda row: row.source, from_width=100),
+            Column("what", 0, _what),
         )
 
     def identity(self, row: "TrailEntry") -> str:
         return row.digest
 
     def ask(self, name: str) -> "list[TrailEntry]":
-        trail = self.shared.engine.trail(name)
+        trail = self.shared.engine.trail(None if self._of_all_agents else name)
+        deeds = trail.deeds[::-1]
         self._findings[name] = trail.findings
-        return trail.deeds[::-1]
+        self._restores[name] = [deed for deed in deeds if deed.is_restore]
+        return deeds
+
+    def contents(self) -> "tuple[Lines, Sequence[TrailEntry]]":
+        summary, rows = super().contents()
+        if not rows or self.shared.chosen is None:
+            return summary, rows
+        name = self.shared.chosen.agent.name
+        if restores := self._restores[name]:
+            last = wording.joined(wording.plain("Last restore: ", "bold $text-primary"), _sentence(restores[0]))
+        elif self._of_all_agents or len(self.shared.readings or ()) == 1:
+            last = wording.plain("No restore is on record.")
+        else:
+            last = wording.plain(f"No restore of {name} is on record. Press a to see all agents.")
+        return [*summary, last], restores if self._restores_only else rows
 
     def summary(self, rows: "Sequence[TrailEntry]") -> str:
         faults = self._findings.get(self.shared.chosen.agent.name if self.shared.chosen else "")
-        verdict = f"TAKE CARE: {faults[0]}" if faults else "Every signature and every link holds."
+        verdict = f"TAKE CARE: {faults[0].message}" if faults else "Every signature and every link holds."
         return f"{text.count(len(rows), 'event')}. {verdict}"
 
+    def list_title(self) -> str:
+        whose = "all agents" if self._of_all_agents or self.shared.chosen is None else self.shared.chosen.agent.name
+        return f"Restores of {whose}" if self._restores_only else f"Log of {whose}"
+
+    def preview_title(self, row: "TrailEntry") -> str:
+        return "Signed into the vault" if row.source == "signed" else "From this machine's own log"
+
     def details(self, row: "TrailEntry") -> Lines:
-        heading = wording.strong(f"{row.actor}: {row.action}, {row.outcome}. {row.detail}")
-        return [heading, *row.more, wording.field("Hash", row.digest)]
+        heading = wording.joined(wording.strong(f"{row.actor}: {row.action}, "), wording.state(row.outcome), f". {row.detail}")
+        return [heading, wording.field("When", times.in_full(row.time), 6), *row.more, wording.field("Hash", row.digest, 6)]
 
     def own_actions(self) -> list[Action]:
         nothing = "" if self.rows.shown else "There is nothing to export."
-        return [Action("e", "export", "Write the rows shown to a new CSV file", self._export, why_not=nothing)]
+        return [
+            Action("r", "all events" if self._restores_only else "restores only", "Show only restores, or all events again", self._switch_restores),
+            Action("a", "this agent" if self._of_all_agents else "all agents", "Show the log of all agents, or of this one again", self._switch_agents),
+            Action("e", "export", "Write the rows shown to a new CSV file", self._export, why_not=nothing),
+        ]
+
+    def _switch_restores(self) -> None:
+        self._restores_only = not self._restores_only
+        self.shared.redraw()
+
+    def _switch_agents(self) -> None:
+        self._of_all_agents = not self._of_all_agents
+        self.enter()
 
     def _export(self) -> None:
         from lastgood.review.audit_trail import as_csv

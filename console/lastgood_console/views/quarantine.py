@@ -1,34 +1,58 @@
-"""What restores have replaced or refused."""
+"""The quarantine: what restores have replaced or refused, beside a preview of each entry."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textual.content import Content
+from lastgood.errors import LastgoodError
+from lastgood_console.preview_loader import PreviewLoader
 
 from lastgood.base import text
 from lastgood.base.progress import Progress
 from lastgood.operator import Operator
-from lastgood.quarantine.quarantine_store import QuarantineEntry
+from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry
 from lastgood.restore.model import Options
-from lastgood_console import wording
+from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice, confirm_name
 from lastgood_console.rows import Column
-from lastgood_console.shared_state import AgentReading
+from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
-from lastgood_console.views.base import AskedOfHost, Lines
+from lastgood_console.views.base import AskedOfHost, Lines, failure_lines
+
+if TYPE_CHECKING:
+    from lastgood.quarantine.inspection import Inspection
+
+#: A larger entry is inspected only on request, since that reads all of it.
+_LARGEST_PREVIEWED = 50 << 20
+_MOST_FILES = 100
 
 
 class QuarantineView(AskedOfHost[QuarantineEntry]):
     TITLE = "Quarantine"
     HELP = "Each entry is a plain folder on the agent's host. Nothing leaves it by itself."
     EMPTY = "Nothing is in quarantine. Whatever a restore replaces or refuses will be kept here."
+    LIST_WIDTH = "1fr"
+
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared)
+        self._loader: PreviewLoader[Inspection] = PreviewLoader(shared.tasks, shared.redraw)
+
+    def enter(self) -> None:
+        super().enter()
+        self._loader.forget()
 
     def columns(self) -> Sequence[Column[QuarantineEntry]]:
         return (
-            Column("since (UTC)", 16, lambda row: text.stamp(row.time).removesuffix(" UTC")),
-            Column("cause", 17, lambda row: row.cause),
+            Column("since (UTC)", times.WIDTH, lambda row: times.when(row.time)),
             Column("size", 8, lambda row: text.size(row.bytes), flush_right=True),
+            Column("cause", 17, lambda row: row.cause, from_width=70),
             Column("reason", 0, lambda row: row.reason),
         )
+
+    def preview_title(self, row: QuarantineEntry) -> str:
+        return row.id
 
     def identity(self, row: QuarantineEntry) -> str:
         return row.id
@@ -42,10 +66,32 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
     def details(self, row: QuarantineEntry) -> Lines:
         return [
             wording.strong(row.reason),
-            wording.field("Folder", row.path),
-            wording.field("Holds", f"{text.count(row.files, 'file')}, {text.size(row.bytes)}"),
-            *(wording.field("Note", note) for note in row.notes),
+            wording.field("Cause", row.cause, 8),
+            wording.field("Since", times.in_full(row.time), 8),
+            wording.field("Holds", f"{text.count(row.files, 'file')}, {text.size(row.bytes)}", 8),
+            *(wording.field("Note", note, 8) for note in row.notes),
+            wording.field("Folder", row.path, 8),
+            "",
+            *self._inspected(row),
         ]
+
+    def _inspected(self, row: QuarantineEntry) -> Lines:
+        if self.shared.chosen is None or row.cause in (Cause.BY_THE_AGENT, Cause.HELD_WORK):
+            return ["Press 6 to see the work, and decide on it."] if row.cause is Cause.HELD_WORK else []
+        if row.bytes > _LARGEST_PREVIEWED:
+            return [wording.faint("Press i to check its hashes and databases.")]
+        name, engine = self.shared.chosen.agent.name, self.shared.engine
+        inspection = self._loader.get((name, row.id), lambda: engine.inspect_quarantine(name, row.id))
+        if inspection is None:
+            return [wording.faint("Checking its hashes and databases.")]
+        if isinstance(inspection, LastgoodError):
+            return failure_lines(inspection)
+        paths = sorted(inspection.hashes)
+        heading = wording.plain("Files", "bold $text-primary")
+        lines: list[str | Content] = [*inspection.lines(), "", heading, *paths[:_MOST_FILES]]
+        if len(paths) > _MOST_FILES:
+            lines.append(wording.faint(f"and {len(paths) - _MOST_FILES:,} more"))
+        return lines
 
     def own_actions(self) -> list[Action]:
         reading, row = self.shared.chosen, self.rows.current
@@ -113,8 +159,8 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
         ]
 
     def _tell(self, title: str, lines: Callable[[Progress], Iterable[str]]) -> None:
-        def show(found: list[str]) -> None:
-            self.shared.show(Notice(title, found))
+        def show(outcome: list[str]) -> None:
+            self.shared.show(Notice(title, outcome))
             self.enter()
 
         self.shared.tasks.start(Task(title, lambda tell: list(lines(tell)), show))

@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lastgood.base import text
-from lastgood.format.receipts import Reviewed
+from lastgood.format.receipts import Event, Reviewed
+from lastgood.ledger.receipt_index import Signed
+from lastgood_console.tones import Tone, tone_of
+from rich.console import ConsoleRenderable
+from textual.content import Content
 from lastgood.operator import Operator
-from lastgood_console import wording
+from lastgood_console import file_text, times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask
 from lastgood_console.rows import Column
@@ -15,62 +19,101 @@ from lastgood_console.tasks import Task
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
 
 if TYPE_CHECKING:
-    from lastgood.review.weekly_review import Question, Review
+    from lastgood.review.weekly_review import Question, Review, Sample
 
 
-class Part(NamedTuple):
+class Topic(NamedTuple):
+    """One row: a fact of the week, a question, or a review that was signed earlier."""
+
     title: str
     word: str
+    #: The evidence in one line, and in full.
+    evidence: str
     lines: Lines
     question: "Question | None" = None
+    sample: "Sample | None" = None
+    #: Where the title does not tell it from the others.
+    id: str = ""
 
 
-def _parts(review: "Review") -> list[Part]:
-    def asked(number: int, one: "Question") -> Part:
-        note = [wording.field("Your note", one.note)] * bool(one.note)
-        evidence = wording.joined("The evidence says ", wording.state(one.suggested), f". {one.evidence}")
-        return Part(
-            f"{number}. {one.question}", one.answer, [wording.strong(one.question), evidence, *note, *one.details], one
-        )
+def _topics(review: "Review") -> list[Topic]:
+    from lastgood.review.weekly_review import TOPICS
 
-    return [
-        Part("The week", "", review.week),
-        Part(f"The drill of snapshot {review.seq}, picked at random", "", [review.drill]),
-        *(Part(f"Restored: {sample.path}", "", sample.lines) for sample in review.samples),
-        *(asked(number, one) for number, one in enumerate(review.questions, 1)),
+    topics = [
+        Topic("The agent now", "ok" if review.is_well else "warning", review.now, [review.now]),
+        Topic("The week", "", " ".join(review.week), review.week),
+        Topic(f"The drill of snapshot {review.seq}", "", "It was picked at random. " + review.drill, [review.drill]),
     ]
+    for sample in review.samples:
+        topics.append(Topic(f"Restored: {sample.path}", "", " ".join(sample.lines), sample.lines, sample=sample))
+    for number, (topic, asked) in enumerate(zip(TOPICS, review.questions, strict=True), 1):
+        evidence = wording.joined("The evidence says ", wording.state(asked.suggested), f". {asked.evidence}")
+        lines: list[str | Content] = [wording.strong(asked.question), evidence]
+        if asked.note:
+            lines.append(wording.joined("You say ", wording.state(asked.answer), f": {asked.note}"))
+        lines += map(wording.faint, asked.details)
+        topics.append(Topic(f"{number}. {topic}", asked.answer, asked.evidence, lines, asked))
+    return topics
 
 
-class ReviewView(ListView[Part]):
+def _signed_earlier(signed: Signed[Event], review: Reviewed) -> Topic:
+    lines: list[str | Content] = [f"Signed {signed.remark}"]
+    for answer in review.answers:
+        against = "" if answer.answer == answer.suggested else f", though the evidence says {answer.suggested}"
+        lines += ["", wording.joined(wording.strong(f"{answer.question} "), wording.state(answer.answer), against)]
+        lines.append(wording.joined(wording.faint(answer.evidence), f" {answer.note}"))
+    yes = sum(answer.answer == "yes" for answer in review.answers)
+    score = f"{yes} of {len(review.answers)} are yes"
+    return Topic(times.when(signed.receipt.time), "signed", f"{score}. {signed.by}: {signed.receipt.note}", lines, id=signed.digest)
+
+
+class ReviewView(ListView[Topic]):
     TITLE = "Review"
     HELP = "Once a week: read each row, change what you disagree with, and sign. Notes lie in the vault as clear text."
+    IS_STACKED = True
+    LIST_SHARE = 0.6
 
-    def columns(self) -> Sequence[Column[Part]]:
-        return (Column("answer", 7, lambda row: row.word), Column("", 0, lambda row: row.title))
+    def columns(self) -> Sequence[Column[Topic]]:
+        return (
+            Column("answer", 7, lambda row: row.word),
+            Column("topic", 24, lambda row: row.title),
+            Column("evidence", 0, lambda row: row.evidence, tone=lambda _: Tone.PLAIN),
+        )
 
-    def identity(self, row: Part) -> str:
-        return row.title
+    def identity(self, row: Topic) -> str:
+        return row.id or row.title
 
-    def contents(self) -> tuple[Lines, Sequence[Part]]:
+    def contents(self) -> tuple[Lines, Sequence[Topic]]:
         reading = self.shared.chosen
         if reading is None:
             return [CHOOSE_AN_AGENT], ()
         if reading.review:
-            return [wording.strong("Read each row: n goes to the next. At the end, S signs.")], _parts(reading.review)
+            how = "Read each row: n goes to the next. Y, P or N changes an answer. S signs."
+            return [wording.strong(how)], _topics(reading.review)
         if reading.receipts is None:
             return failure_lines(reading.history_failure) or ["Reading the vault."], ()
-        past = [
-            Part(f"Signed {one.remark}", "", [*map(str, one.event.answers)])
-            for one in reversed(reading.receipts)
-            if isinstance(one.event, Reviewed)
-        ]
-        is_due = reading.checked and any(one.code == "unreviewed" for one in reading.checked.findings)
-        state = f"{text.count(len(past), 'review')} on record" + ", and one is overdue" * bool(is_due)
-        how = " Press n to begin one: it drills a snapshot picked at random." * (not self.shared.is_read_only)
-        return [wording.strong(f"{state}.{how}")], past
+        past = [_signed_earlier(signed, signed.event) for signed in reversed(reading.receipts) if isinstance(signed.event, Reviewed)]
+        state = f"{text.count(len(past), 'review')} on record" if past else "No review is on record"
+        if reading.checked and any(finding.code == "unreviewed" for finding in reading.checked.findings):
+            state += ", and one is overdue"
+        if self.shared.is_read_only:
+            return [wording.strong(f"{state}.")], past
+        if past:
+            return [wording.strong(f"{state}. Press n to begin another.")], past
+        purpose = "It drills a snapshot picked at random, examines the live data, and asks you seven questions."
+        return [wording.strong(f"{state}. Press n to begin one."), wording.faint(purpose)], past
 
-    def details(self, row: Part) -> Lines:
+    def list_title(self) -> str:
+        return "This week's review" if self.shared.chosen and self.shared.chosen.review else "Signed reviews"
+
+    def preview_title(self, row: Topic) -> str:
+        return f"{row.title}. Does it look right?" if row.sample else row.title
+
+    def details(self, row: Topic) -> Lines:
         return row.lines
+
+    def preview(self, row: Topic) -> Content | ConsoleRenderable:
+        return file_text.file(row.sample.path, row.sample.lines) if row.sample else super().preview(row)
 
     def own_actions(self) -> list[Action]:
         reading, row, writing = self.shared.chosen, self.rows.current, self.shared.writing
@@ -83,7 +126,13 @@ class ReviewView(ListView[Part]):
 
         def answering(key: str, label: str, answer: str | None) -> Action:
             help = f"Answer {answer}, with a note" if answer else "Add a note to this question"
-            return writing(key, label, help, lambda _: self._answer(question, answer) if question else None, not_here)
+            return writing(key, label if question else "", help, lambda _: self._answer(question, answer) if question else None, not_here)
+
+        def go_on(operator: Operator) -> None:
+            if is_last:
+                self._sign(operator, reading, review)
+            else:
+                self.rows.action_move(1)
 
         is_last = row is not None and row is self.rows.shown[-1]
         return [
@@ -91,7 +140,7 @@ class ReviewView(ListView[Part]):
                 "n",
                 "next",
                 "Go to the next row",
-                lambda op: self._sign(op, reading, review) if is_last else self.rows.action_move(1),
+                go_on
             ),
             answering("a", "note", None),
             answering("Y", "yes", "yes"),
@@ -124,10 +173,11 @@ class ReviewView(ListView[Part]):
     def _sign(self, operator: Operator, reading: AgentReading, review: "Review") -> None:
         def signed(_: None) -> None:
             reading.review = None
+            self.notify("The review is signed, and stored in the vault.")
             self.shared.read_history(reading)
 
         def sign(note: str) -> None:
             self.shared.tasks.start(Task("Signing", lambda _: operator.sign_review(review, note), signed, writes=True))
 
-        body = [wording.joined(wording.state(one.answer), f"  {one.question}") for one in review.questions]
+        body = [wording.joined(wording.toned(asked.answer.ljust(9), tone_of(asked.answer)), asked.question) for asked in review.questions]
         self.shared.ask(Ask("Sign the review?", body, "Type a closing note, and press Enter to sign."), sign)
