@@ -184,7 +184,9 @@ class Looking:
             Column("table", 0, lambda row: row[0]),
         ]
         heading, tables = f"{_called(self.snapshot).capitalize()}: {file.path}", list((file.tables or {}).items())
-        self.shared.browse(Page(heading, columns, tables, lambda row: [row[0], text.count(row[1], "row")], actions, reader))
+        self.shared.browse(
+            Page(heading, columns, tables, lambda row: [row[0], text.count(row[1], "row")], actions, reader)
+        )
 
     def _content(self, path: str, table: str | None) -> None:
         heading = f"{_called(self.snapshot).capitalize()}: {path}" + (f", table {table}" if table else "")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from lastgood.browse import contents
 from support import trees
 from support.console import drive
 from support.machine import LASTGOOD
@@ -30,7 +31,7 @@ def lived(site):
 
 
 def test_ls_and_cat(lived):
-    assert [one["path"] for one in lived.run("ls", "ada", "1", "drafts", "--json").json] == ["drafts/plan.md"]
+    assert [file["path"] for file in lived.run("ls", "ada", "1", "drafts", "--json").json] == ["drafts/plan.md"]
     assert "3  messages" in lived.run("ls", "ada", "1", "state.db").stdout
     assert "odd [b]\\x1b[2J\\xff*.md" in lived.run("ls", "ada").stdout
     assert lived.run("cat", "ada", "1", os.fsdecode(ODD)).stdout == "\x1b[31mred\u202e"
@@ -42,11 +43,11 @@ def test_ls_and_cat(lived):
 
 def test_diff_goes_down_to_lines_and_rows(lived):
     diff, diff_file = lived.operator.diff, lived.operator.diff_file
-    assert [(one.path, one.change) for one in diff("ada", "1", "2")] == [
+    assert [(change.path, change.change) for change in diff("ada", "1", "2")] == [
         ("drafts/plan.md", "changed"),
         ("gone.md", "removed"),
     ]
-    assert {one["path"]: one["detail"] for one in lived.run("diff", "ada", "--json").json} == {
+    assert {change["path"]: change["detail"] for change in lived.run("diff", "ada", "--json").json} == {
         "drafts/plan.md": "10 B → 7 B",
         "new.md": "5 B",
         "state.db": "rows: messages -1",
@@ -63,8 +64,8 @@ def test_diff_goes_down_to_lines_and_rows(lived):
 
 
 def test_find_lists_versions_and_one_file_comes_back_alone(lived):
-    found = lived.run("find", "ada", "*.md", "--json").json["versions"]
-    assert [(one["file"]["path"], one["seqs"]) for one in found][:3] == [
+    versions = lived.run("find", "ada", "*.md", "--json").json["versions"]
+    assert [(version["file"]["path"], version["seqs"]) for version in versions][:3] == [
         ("drafts/plan.md", [2]),
         ("drafts/plan.md", [1]),
         ("gone.md", [1]),
@@ -80,14 +81,16 @@ def test_find_lists_versions_and_one_file_comes_back_alone(lived):
 
 def test_the_same_by_the_consoles_keys(lived):
     async def script(hands):
-        assert "today □" in hands.screen
+        assert "Rows: 3" in hands.screen
         await hands.press("f", "G", "enter", "enter")
         assert 'id=1 body="message 0' in hands.screen
         await hands.press("escape", "escape", "k", "enter")
         assert "\\x1b[31mred\\u202e" in hands.screen
         await hands.press("escape", "v")
         assert "1 version of" in hands.screen
-        await hands.press("2", "l", "enter")
+        await hands.press("2", "l")
+        assert "-three +ruined" in hands.screen
+        await hands.press("enter")
         assert "-three +ruined" in hands.screen
         await hands.press("2", "p")
         assert "removed gone.md" in hands.screen
@@ -114,4 +117,13 @@ def test_bash_completes_agents_and_snapshots(three_snapshots):
 def test_brackets_in_a_name_are_found_as_they_are(site):
     site.write({"[draft] letter.md": "x", "data": "y"})
     site.backup()
-    assert [one.file.path for one in site.operator.find("ada", "[draft]").versions] == ["[draft] letter.md"]
+    assert [version.file.path for version in site.operator.find("ada", "[draft]").versions] == ["[draft] letter.md"]
+
+
+def test_times_in_rows_are_dates_and_other_numbers_stay(tmp_path):
+    sql(tmp_path / "a.db", "CREATE TABLE t (created_at, updatedAt, due, update_id, timeout)")
+    sql(tmp_path / "a.db", "INSERT INTO t VALUES (1798691036.7, 1798691036700, 0, 1798691036, 30)")
+    moment = "2026-12-31 04:23:56 UTC"
+    assert contents.rows_of(tmp_path / "a.db", "t") == [
+        f"created_at={moment}  updatedAt={moment}  due=0  update_id=1798691036  timeout=30"
+    ]

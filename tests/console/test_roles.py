@@ -11,9 +11,11 @@ from lastgood.errors import LastgoodError
 from lastgood.format.receipts import Reviewed
 from lastgood_console.cli import lastgood
 from lastgood_console.cli.invocation import Invocation
+from lastgood.base import text
+from lastgood.session.audit_log import actor
 from support import rich_state, trees
 from support.calendar import Calendar
-from support.console import drive
+from support.console import add_agent, drive
 from support.machine import Machine
 
 
@@ -48,8 +50,35 @@ def test_the_reviewer_reads_notes_and_signs_and_the_check_stops_warning(site, mo
         drill.digest,
         "all well",
     )
-    assert [one.answer for one in review.event.answers] == ["yes", "partly", "yes", "yes", "no", "yes", "yes"]
+    assert [answer.answer for answer in review.event.answers] == ["yes", "partly", "yes", "yes", "no", "yes", "yes"]
     assert "unreviewed" not in [finding.code for finding in overview.checked.findings]
+
+
+def test_the_review_of_a_dead_agent_with_a_corrupt_database_says_so(agent_site, demo_agent):
+    demo_agent.live_a_day(text.now())
+    agent_site.quick_backup()
+    demo_agent.break_down()
+    demo_agent.stop()
+    review = agent_site.operator.begin_review("ada")
+    assert [asked.answer for asked in review.questions] == ["partly", "no", "no", "yes", "yes", "partly", "no"]
+    assert (review.is_well, "agent.db" in review.now) == (False, True)
+    assert "agent.db" not in str(review.receipt())
+
+
+def test_an_auditor_sees_at_once_who_last_restored_what(site):
+    add_agent(site, "zed")
+    site.quick_backup()
+    site.quick_restore("1")
+
+    async def script(hands):
+        hands.app.shared.choose(hands.app.shared.reading_of("zed"))
+        await hands.press("9")
+        assert "No restore of zed is on record" in hands.screen
+        await hands.press("a", "r")
+        assert f"Last restore: {actor()} restored ada from snapshot 1," in hands.screen
+        assert [deed.action for deed in hands.app.view.rows.shown] == ["restored"]
+
+    drive(Auditor(site.machine.home), script)
 
 
 def test_a_review_on_the_command_line_needs_a_note_to_go_against_its_evidence(site):
@@ -85,7 +114,7 @@ def test_an_auditor_needs_only_the_public_key_and_the_vault(audited):
         await hands.press("3")
         assert "The chain is whole" in hands.screen
         await hands.press("8", "enter")
-        assert "Does a backup restore into a working instance? Partly" in hands.screen
+        assert "Does a backup restore into a working instance? partly" in hands.screen
         await hands.press("escape", "9")
         assert "Every signature and every link holds" in hands.screen
         await hands.press("slash")
@@ -117,19 +146,21 @@ def test_no_key_and_no_palette_entry_changes_anything_in_audit_mode(audited):
         for view in app.views:
             app.open_view(view.id)
             await hands.settle()
-            actions = [one for one in app.actions() if one.key != "q"] if view.id == "agents" else view.actions()
-            entries = {entry.title: entry for entry in app.get_system_commands(app.screen)}
-            assert entries.keys() == {action.help for action in app.actions()}
+            assert not any(action.dangerous for action in app.palette_actions())
+            actions = app.palette_actions() if view.id == "agents" else view.actions()
             for action in actions:
-                assert action.why_not or not action.dangerous
-                for do in (lambda one=action: app.simulate_key(one.key), entries[action.help].callback):
-                    if app.view is not view:
-                        app.open_view(view.id)
-                    do()
-                    await hands.settle()
-                    assert "READ-ONLY" in hands.screen
-                    if len(app.screen_stack) > 1 or action.key == "slash":
-                        await hands.press("escape")
+                if action.key == "q":
+                    continue
+                if app.view is not view:
+                    app.open_view(view.id)
+                if action.key:
+                    app.simulate_key(action.key)
+                else:
+                    app.perform(action)
+                await hands.settle()
+                assert "READ-ONLY" in hands.screen
+                if len(app.screen_stack) > 1 or action.key == "slash":
+                    await hands.press("escape")
 
     drive(Auditor(site.machine.home), script)
     assert trees.picture(site.folder) == before
@@ -146,19 +177,24 @@ def every_command(group, words=()):
 def test_no_command_changes_anything_in_audit_mode(audited):
     site = audited
     values = {"name": "ada", "snapshot": "1", "kit": site.kit, "kit_file": site.kit, "shell": "bash"}
-    values["public_key"] = site.kit
+    values |= {"public_key": site.kit, "confirm": "ada"}
     before, refused = trees.picture(site.folder), set()
     for words, command in every_command(lastgood):
         if words[-1] in ("serve", "demo", "mcp"):
             continue
         arguments = list(words)
-        for one in (one for one in command.params if one.required or one.name in ("name", "confirm", "everything")):
-            value = "ada" if one.name == "confirm" else values.get(one.name, site.folder / "new")
-            value = one.type.choices[0] if isinstance(one.type, click.Choice) else value
-            flag = [one.opts[0]] if isinstance(one, click.Option) else []
-            arguments += [*flag, str(value)][: 1 if getattr(one, "is_flag", False) else 2]
+        for parameter in command.params:
+            if not (parameter.required or parameter.name in ("name", "confirm", "everything")):
+                continue
+            if isinstance(parameter, click.Option):
+                arguments.append(parameter.opts[0])
+            if isinstance(parameter.type, click.Choice):
+                arguments.append(parameter.type.choices[0])
+            elif not getattr(parameter, "is_flag", False):
+                arguments.append(str(values.get(parameter.name, site.folder / "new")))
         result = CliRunner().invoke(lastgood, ["--audit", *arguments], obj=Invocation())
         assert isinstance(result.exception, LastgoodError | None), (arguments, result.output)
-        refused |= {words} if "read-only" in str(result.exception) else set()
+        if "read-only" in str(result.exception):
+            refused.add(words)
         assert trees.picture(site.folder) == before, arguments
     assert {("restore",), ("backup",), ("cat",), ("quarantine", "purge"), ("vault", "expire")} <= refused

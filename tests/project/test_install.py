@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -44,6 +45,15 @@ def test_a_demo_that_is_killed_leaves_nothing_running(machine, scratch):
         assert demo_processes(scratch)
         demo.kill()
     eventually(lambda: not demo_processes(scratch))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_demo_that_is_interrupted_leaves_nothing(machine, scratch, number):
+    with machine.start("demo") as demo:
+        eventually(lambda: demo_processes(scratch))
+        demo.send_signal(number)
+        demo.communicate()
+    assert (list(scratch.iterdir()), demo_processes(scratch)) == ([], [])
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -2,11 +2,16 @@
 
 import json
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
 from lastgood.base import durable
+from lastgood.base import text
+from lastgood.errors import BadSettings
+from lastgood.review.period import parse_since
+from lastgood.review.proof_report import verify
 from support import rich_state
 from support.calendar import Calendar
 from support.machine import Machine
@@ -34,10 +39,10 @@ def week(bare_site, monkeypatch):
 
 
 def tags_in(page):
-    found, parser = set(), HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: found.add(tag)
+    tags, parser = set(), HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.add(tag)
     parser.feed(page)
-    return found
+    return tags
 
 
 def test_a_period_gives_its_figures_and_says_what_was_not_covered(week):
@@ -49,6 +54,7 @@ def test_a_period_gives_its_figures_and_says_what_was_not_covered(week):
     for words in (
         "at risk: NOT met",
         "3 days of work",
+        "Everything, until the first good snapshot",
         "No drill has restored snapshot 1, 3, 4",
         "| databases | passed |",
     ):
@@ -90,3 +96,43 @@ def test_a_drill_that_once_passed_does_not_cover_for_packs_that_are_gone(week):
     for pack in week.packs():
         pack.unlink()
     assert "read back whole: NOT met" in week.run("report", "ada").stdout
+
+
+def test_a_period_that_begins_before_the_first_backup_does_not_meet_the_objective(site, monkeypatch):
+    calendar = Calendar(monkeypatch, 1)
+    site.quick_backup()
+    calendar.next_day()
+    assert "at risk: NOT met (there was no good snapshot until" in site.operator.report("ada", since=parse_since("25h"))
+    assert "at risk: met." in site.operator.report("ada", since=parse_since("23h"))
+
+
+def test_a_restore_and_its_undo_are_in_the_report_the_log_and_the_review(site):
+    site.quick_backup()
+    site.quick_restore("1")
+    site.operator.undo("ada", confirm="ada")
+    page = site.operator.report("ada")
+    assert "| restore | snapshot 1 |" in page
+    assert "| undo | the state from before the restore |" in page
+    assert verify(page, site.operator.agent("ada").owner)[1] == []
+    assert [deed.action for deed in site.operator.trail("ada").deeds if deed.is_restore] == ["restored", "undo"]
+    assert site.operator.begin_review("ada").questions[6].answer == "partly"
+
+
+@pytest.mark.parametrize("form", ["md", "json"])
+def test_a_report_of_the_first_release_still_verifies(form):
+    """That release wrote these files. Never write them again."""
+    owner = json.loads(Path(__file__).with_name("first-edition.json").read_text())["evidence"]["owner"]
+    report = Path(__file__).with_name(f"first-edition.{form}").read_text()
+    [note] = verify(report, owner)[1]
+    assert (note.level, "list no restores" in note.message) == ("note", True)
+    assert "does not follow" in verify(report.replace("1 of 1 drill", "2 of 2 drills"), owner)[1][0].message
+
+
+def test_a_period_may_start_at_a_date(monkeypatch):
+    now = text.now()
+    monkeypatch.setattr(text, "now", lambda: now)
+    assert text.stamp(now - parse_since("2025-12-01")) == "2025-12-01 00:00 UTC"
+    assert text.stamp(now - parse_since("2025-12-01T14:00+02:00")) == "2025-12-01 12:00 UTC"
+    for typed in ("9999-01-01", "0001-01-01", "2025-13-01", "soon", ""):
+        with pytest.raises(BadSettings):
+            parse_since(typed)

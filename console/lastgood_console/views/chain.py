@@ -4,23 +4,23 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from textual.app import ComposeResult
-from lastgood.browse.chain_breaks import Break, chain_breaks
-from lastgood_console.frame import Frame
-from lastgood_console.tones import Tone
-from lastgood_console.views.chain_links import ChainLinks
 
 from lastgood.base import text
 from lastgood.base.findings import Level
+from lastgood.browse.chain_breaks import Break, chain_breaks
 from lastgood.ledger.history import History, Snapshot, State
 from lastgood.ledger.signed_log import Health
 from lastgood.ledger.verification import Verification
 from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice
+from lastgood_console.frame import Frame
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task
+from lastgood_console.tones import Tone
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
+from lastgood_console.views.chain_links import ChainLinks
 
 _SHOWN_DIGITS = 8
 _MEANINGS = {

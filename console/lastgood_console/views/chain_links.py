@@ -39,7 +39,9 @@ class ChainLinks(Widget):
         self._breaks: Mapping[str, Break] = {}
         self._selected = 0
 
-    def show(self, snapshots: Sequence[Snapshot], vaults: Sequence[str], breaks: Mapping[str, Break], selected: int) -> None:
+    def show(
+        self, snapshots: Sequence[Snapshot], vaults: Sequence[str], breaks: Mapping[str, Break], selected: int
+    ) -> None:
         has_other_height = len(vaults) != len(self._vaults)
         self._snapshots, self._vaults, self._breaks, self._selected = snapshots, vault_labels(vaults), breaks, selected
         self.refresh(layout=has_other_height)
@@ -84,7 +86,9 @@ class ChainLinks(Widget):
             shape, style = _WHOLE, "$text-warning" if fault else "$text-success"
         if index == self._selected and level == 1:
             style += " bold reverse"
-        return wording.plain(shape[level].replace("=", _EDGES[shape] * digits).format(f"{snapshot.seq:^{digits}}"), style)
+        return wording.plain(
+            shape[level].replace("=", _EDGES[shape] * digits).format(f"{snapshot.seq:^{digits}}"), style
+        )
 
     def _joint(self, index: int, address: str) -> Content:
         """What lies between a link and the next."""

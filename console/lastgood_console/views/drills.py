@@ -63,7 +63,11 @@ class DrillsView(ListView[Signed[Drill]]):
             return [CHOOSE_AN_AGENT], ()
         if reading.receipts is None:
             return failure_lines(reading.history_failure) or ["Reading the vault."], ()
-        drills = [Signed(signed.event, *signed[1:]) for signed in reversed(reading.receipts) if isinstance(signed.event, Drill)]
+        drills = [
+            Signed(signed.event, *signed[1:])
+            for signed in reversed(reading.receipts)
+            if isinstance(signed.event, Drill)
+        ]
         proven = reading.history.last_proven if reading.history else None
         if proven is None or proven.time is None:
             advice = "" if self.shared.is_read_only else " Press d to drill the latest."

@@ -11,23 +11,23 @@ from textual.content import Content
 from lastgood.backup.backup_order import BackupResult
 from lastgood.base import text
 from lastgood.base.findings import Finding
-from lastgood.ledger.history import History, Snapshot, State
 from lastgood.errors import LastgoodError
+from lastgood.ledger.history import History, Snapshot, State
 from lastgood.operator import Operator
 from lastgood.restore.model import Options
 from lastgood.restore.rehearsal import Rehearsed
 from lastgood_console import times, wording
 from lastgood_console.actions import Action
-from lastgood_console.preview_loader import PreviewLoader
-from lastgood_console.views import snapshot_preview
-from lastgood_console.views.history_graph import LEGEND, Bar, Graph, days_of
 from lastgood_console.dialogs import Ask, Notice
+from lastgood_console.preview_loader import PreviewLoader
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.snapshot_pages import Looking
 from lastgood_console.tasks import Task
+from lastgood_console.views import snapshot_preview
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, SnapshotsView, failure_lines
 from lastgood_console.views.drills import start_drill
+from lastgood_console.views.history_graph import LEGEND, Bar, Graph, days_of
 from lastgood_console.views.restore_choices import start_upgrade
 
 if TYPE_CHECKING:
@@ -139,7 +139,9 @@ class HistoryView(SnapshotsView):
             """Looking into a snapshot decrypts it, so that needs an operator too."""
             if snapshot is None:
                 return shared.writing(key, "", help, lambda _: None, "There is no snapshot here.")
-            return shared.writing(key, label, help, lambda op: run(Looking(shared, op, reading, snapshot.selector), snapshot))
+            return shared.writing(
+                key, label, help, lambda op: run(Looking(shared, op, reading, snapshot.selector), snapshot)
+            )
 
         def restore(look: Looking, _: Snapshot) -> None:
             shared.plan(look.operator, reading, look.snapshot, Options())
@@ -147,7 +149,9 @@ class HistoryView(SnapshotsView):
         def drill(look: Looking, _: Snapshot) -> None:
             start_drill(shared, look.operator, reading, look.snapshot)
 
-        accept = on_snapshot("a", "accept", "Say that the losses which made this snapshot suspect were meant", self._accept)
+        accept = on_snapshot(
+            "a", "accept", "Say that the losses which made this snapshot suspect were meant", self._accept
+        )
         if snapshot is None or snapshot.state is not State.SUSPECT:
             accept = replace(accept, label="", why_not="Only a suspect snapshot can be accepted.")
         return [
@@ -160,16 +164,27 @@ class HistoryView(SnapshotsView):
             on_snapshot("F", "find", "Find a file across all snapshots", self._find),
             on_snapshot("d", "drill", "Prove this snapshot by restoring it to a scratch folder", drill),
             Action("D", "drills" if shared.is_read_only else "", "Show the drills", lambda: shared.open_view("drills")),
-            Action("c", "check" if shared.is_read_only else "", "Show what the morning check finds", lambda: shared.open_view("check")),
+            Action(
+                "c",
+                "check" if shared.is_read_only else "",
+                "Show what the morning check finds",
+                lambda: shared.open_view("check"),
+            ),
             on_snapshot("m", "", "Mark this snapshot bad, or take that back", self._mark_bad),
             on_snapshot("e", "", "Rehearse: start the agent on this snapshot, in a sandbox", self._rehearse),
-            shared.writing("u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(shared, op, reading)),
+            shared.writing(
+                "u", "", "Upgrade: try a migration on a copy", lambda op: start_upgrade(shared, op, reading)
+            ),
             shared.writing("b", "back up", "Take a snapshot", lambda op: start_backup(shared, op, reading)),
         ]
 
     def _compare(self, look: Looking, snapshot: Snapshot) -> None:
         snapshots = look.reading.history.newest_first if look.reading.history else ()
-        earlier = (other for other in snapshots if other.seq < snapshot.seq and other.digest and other.state is not State.EXPIRED)
+        earlier = (
+            other
+            for other in snapshots
+            if other.seq < snapshot.seq and other.digest and other.state is not State.EXPIRED
+        )
         if before := next(earlier, None):
             look.at(before.selector).changes(look.snapshot)
         else:
@@ -183,6 +198,7 @@ class HistoryView(SnapshotsView):
 
     def _rehearse(self, look: Looking, snapshot: Snapshot) -> None:
         operator, reading = look.operator, look.reading
+
         def show(result: Rehearsed) -> None:
             self.shared.show(Notice("Rehearsal", [wording.strong(result.status_line()), *result.output]))
 

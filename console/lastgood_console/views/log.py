@@ -93,14 +93,31 @@ class LogView(AskedOfHost["TrailEntry"]):
         return "Signed into the vault" if row.source == "signed" else "From this machine's own log"
 
     def details(self, row: "TrailEntry") -> Lines:
-        heading = wording.joined(wording.strong(f"{row.actor}: {row.action}, "), wording.state(row.outcome), f". {row.detail}")
-        return [heading, wording.field("When", times.in_full(row.time), 6), *row.more, wording.field("Hash", row.digest, 6)]
+        heading = wording.joined(
+            wording.strong(f"{row.actor}: {row.action}, "), wording.state(row.outcome), f". {row.detail}"
+        )
+        return [
+            heading,
+            wording.field("When", times.in_full(row.time), 6),
+            *row.more,
+            wording.field("Hash", row.digest, 6),
+        ]
 
     def own_actions(self) -> list[Action]:
         nothing = "" if self.rows.shown else "There is nothing to export."
         return [
-            Action("r", "all events" if self._restores_only else "restores only", "Show only restores, or all events again", self._switch_restores),
-            Action("a", "this agent" if self._of_all_agents else "all agents", "Show the log of all agents, or of this one again", self._switch_agents),
+            Action(
+                "r",
+                "all events" if self._restores_only else "restores only",
+                "Show only restores, or all events again",
+                self._switch_restores,
+            ),
+            Action(
+                "a",
+                "this agent" if self._of_all_agents else "all agents",
+                "Show the log of all agents, or of this one again",
+                self._switch_agents,
+            ),
             Action("e", "export", "Write the rows shown to a new CSV file", self._export, why_not=nothing),
         ]
 

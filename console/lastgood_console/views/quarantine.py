@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textual.content import Content
-from lastgood.errors import LastgoodError
-from lastgood_console.preview_loader import PreviewLoader
 
 from lastgood.base import text
 from lastgood.base.progress import Progress
+from lastgood.errors import LastgoodError
 from lastgood.operator import Operator
 from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry
 from lastgood.restore.model import Options
 from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice, confirm_name
+from lastgood_console.preview_loader import PreviewLoader
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading, SharedState
 from lastgood_console.tasks import Task

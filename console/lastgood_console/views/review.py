@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from rich.console import ConsoleRenderable
+from textual.content import Content
+
 from lastgood.base import text
 from lastgood.format.receipts import Event, Reviewed
 from lastgood.ledger.receipt_index import Signed
-from lastgood_console.tones import Tone, tone_of
-from rich.console import ConsoleRenderable
-from textual.content import Content
 from lastgood.operator import Operator
 from lastgood_console import file_text, times, wording
 from lastgood_console.actions import Action
@@ -16,6 +16,7 @@ from lastgood_console.dialogs import Ask
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import AgentReading
 from lastgood_console.tasks import Task
+from lastgood_console.tones import Tone, tone_of
 from lastgood_console.views.base import CHOOSE_AN_AGENT, Lines, ListView, failure_lines
 
 if TYPE_CHECKING:
@@ -64,7 +65,13 @@ def _signed_earlier(signed: Signed[Event], review: Reviewed) -> Topic:
         lines.append(wording.joined(wording.faint(answer.evidence), f" {answer.note}"))
     yes = sum(answer.answer == "yes" for answer in review.answers)
     score = f"{yes} of {len(review.answers)} are yes"
-    return Topic(times.when(signed.receipt.time), "signed", f"{score}. {signed.by}: {signed.receipt.note}", lines, id=signed.digest)
+    return Topic(
+        times.when(signed.receipt.time),
+        "signed",
+        f"{score}. {signed.by}: {signed.receipt.note}",
+        lines,
+        id=signed.digest,
+    )
 
 
 class ReviewView(ListView[Topic]):
@@ -92,7 +99,11 @@ class ReviewView(ListView[Topic]):
             return [wording.strong(how)], _topics(reading.review)
         if reading.receipts is None:
             return failure_lines(reading.history_failure) or ["Reading the vault."], ()
-        past = [_signed_earlier(signed, signed.event) for signed in reversed(reading.receipts) if isinstance(signed.event, Reviewed)]
+        past = [
+            _signed_earlier(signed, signed.event)
+            for signed in reversed(reading.receipts)
+            if isinstance(signed.event, Reviewed)
+        ]
         state = f"{text.count(len(past), 'review')} on record" if past else "No review is on record"
         if reading.checked and any(finding.code == "unreviewed" for finding in reading.checked.findings):
             state += ", and one is overdue"
@@ -126,7 +137,13 @@ class ReviewView(ListView[Topic]):
 
         def answering(key: str, label: str, answer: str | None) -> Action:
             help = f"Answer {answer}, with a note" if answer else "Add a note to this question"
-            return writing(key, label if question else "", help, lambda _: self._answer(question, answer) if question else None, not_here)
+            return writing(
+                key,
+                label if question else "",
+                help,
+                lambda _: self._answer(question, answer) if question else None,
+                not_here,
+            )
 
         def go_on(operator: Operator) -> None:
             if is_last:
@@ -136,12 +153,7 @@ class ReviewView(ListView[Topic]):
 
         is_last = row is not None and row is self.rows.shown[-1]
         return [
-            writing(
-                "n",
-                "next",
-                "Go to the next row",
-                go_on
-            ),
+            writing("n", "next", "Go to the next row", go_on),
             answering("a", "note", None),
             answering("Y", "yes", "yes"),
             answering("P", "partly", "partly"),
@@ -179,5 +191,8 @@ class ReviewView(ListView[Topic]):
         def sign(note: str) -> None:
             self.shared.tasks.start(Task("Signing", lambda _: operator.sign_review(review, note), signed, writes=True))
 
-        body = [wording.joined(wording.toned(asked.answer.ljust(9), tone_of(asked.answer)), asked.question) for asked in review.questions]
+        body = [
+            wording.joined(wording.toned(asked.answer.ljust(9), tone_of(asked.answer)), asked.question)
+            for asked in review.questions
+        ]
         self.shared.ask(Ask("Sign the review?", body, "Type a closing note, and press Enter to sign."), sign)

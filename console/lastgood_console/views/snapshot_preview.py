@@ -71,4 +71,6 @@ def _part(part: "Part", width: int) -> Content:
     name = text.printable(part.name)
     name = set_cell_size(name, room) if cell_len(name) <= room else set_cell_size(name, room - 1) + "…"
     growth = wording.toned(part.growth.rjust(9), Tone.CAUTION if part.growth.startswith("-") else Tone.FAINT)
-    return wording.joined(wording.toned(part.verdict.ljust(8), tone_of(part.verdict)), name, part.amount.rjust(10), growth)
+    return wording.joined(
+        wording.toned(part.verdict.ljust(8), tone_of(part.verdict)), name, part.amount.rjust(10), growth
+    )
