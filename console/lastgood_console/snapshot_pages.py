@@ -90,7 +90,7 @@ class Looking:
             columns: list[Column[Change]] = [
                 Column("change", 7, lambda row: row.change),
                 Column("path", 0, lambda row: row.path),
-                Column("how", 23, lambda row: row.detail),
+                Column("how", 20, lambda row: row.detail),
             ]
             heading = f"From {_called(self.snapshot)} to {_called(other)}: {text.count(len(changes), 'file')}"
             self.shared.browse(Page(heading, columns, changes, details, actions, reader, "No file differs."))

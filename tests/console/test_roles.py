@@ -7,12 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from lastgood.auditor import Auditor
+from lastgood.base import text
 from lastgood.errors import LastgoodError
 from lastgood.format.receipts import Reviewed
+from lastgood.session.audit_log import actor
 from lastgood_console.cli import lastgood
 from lastgood_console.cli.invocation import Invocation
-from lastgood.base import text
-from lastgood.session.audit_log import actor
 from support import rich_state, trees
 from support.calendar import Calendar
 from support.console import add_agent, drive

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from lastgood.base import durable
-from lastgood.base import text
+from lastgood.base import durable, text
 from lastgood.errors import BadSettings
 from lastgood.review.period import parse_since
 from lastgood.review.proof_report import verify

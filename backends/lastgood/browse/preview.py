@@ -144,6 +144,9 @@ def _verdict(faults: list[Fault], unaccepted: list[Fault]) -> str:
 
 
 def _amount(measure: Measure) -> str:
+    if measure.kind is PartKind.DATABASE:
+        # Its tables are parts of their own, and are measured.
+        return ""
     return text.count(measure.count, _UNITS[measure.kind]) if measure.kind in _UNITS else text.size(measure.bytes)
 
 
@@ -152,6 +155,6 @@ def _growth(then: Measure | None, now: Measure) -> str:
         return "new"
     if now.kind in _UNITS:
         return f"{now.count - then.count:+,}" if now.count != then.count else ""
-    if now.bytes == then.bytes:
+    if now.bytes == then.bytes or now.kind is PartKind.DATABASE:
         return ""
     return ("+" if now.bytes > then.bytes else "-") + text.size(abs(now.bytes - then.bytes))

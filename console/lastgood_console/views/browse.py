@@ -19,7 +19,7 @@ class BrowseView(ListView[Any]):
     TITLE = "Browse"
     PARENT = "history"
     HELP = "What a snapshot holds, or how it differs from another state. Enter goes deeper, and Esc comes back."
-    LIST_WIDTH = "1fr"
+    LIST_WIDTH = "0.9fr"
 
     def __init__(self, shared: SharedState) -> None:
         super().__init__(shared)

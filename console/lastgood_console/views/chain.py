@@ -36,7 +36,8 @@ class ChainView(SnapshotsView):
     HELP = "Each snapshot's record is signed, and names the hash of the one before. So none can change unseen."
 
     DEFAULT_CSS = "ChainView .links { height: auto; }"
-    LIST_WIDTH = "1.2fr"
+    IS_STACKED = True
+    LIST_SHARE = 0.62
 
     def __init__(self, shared: SharedState) -> None:
         super().__init__(shared)
@@ -56,6 +57,9 @@ class ChainView(SnapshotsView):
             Column("record", _SHOWN_DIGITS, lambda row: (row.digest or "")[:_SHOWN_DIGITS]),
             Column("follows", _SHOWN_DIGITS, lambda row: (row.previous or "")[:_SHOWN_DIGITS]),
             Column("copies", 6, self._copies),
+            Column("signed (UTC)", times.WIDTH, lambda row: times.when(row.time), from_width=100),
+            Column("by", 16, lambda row: row.signer or "", from_width=100),
+            Column("snapshot", 8, lambda row: row.state),
             Column("", 0, self._break_at, tone=lambda _: Tone.BAD),
         )
 
@@ -119,13 +123,12 @@ class ChainView(SnapshotsView):
         if self._breaks.get(row.selector) is Break.FORK:
             lines.append(wording.toned("The chain forks here: another record follows the same one.", Tone.BAD))
         if row.time:
-            lines += [wording.field("Signed", times.in_full(row.time)), wording.field("By", row.signer or "unknown")]
-            lines.append(wording.field("Snapshot", wording.state(row.state)))
+            lines.append(wording.field("Signed", f"by {row.signer or 'an unknown host'}, {times.in_full(row.time)}"))
         for address in self.shared.chosen.agent.vaults if self.shared.chosen else ():
             lines.append(wording.field("In vault" if address in row.vaults else "NOT in", address))
         if row.digest:
-            hashes = ("Its hash", row.digest), ("It follows", row.previous or "nothing: it is the first")
-            lines += [wording.lines(("", wording.faint(name), value)) for name, value in hashes]
+            lines.append(wording.field("Hash", row.digest))
+            lines.append(wording.field("Follows", row.previous or "nothing: it is the first"))
         return lines
 
     def own_actions(self) -> list[Action]:

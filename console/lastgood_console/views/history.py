@@ -33,7 +33,7 @@ from lastgood_console.views.restore_choices import start_upgrade
 if TYPE_CHECKING:
     from lastgood.browse.preview import Preview
 
-_LIST_WIDTH = 70
+_LIST_WIDTH = 60
 
 
 class HistoryView(SnapshotsView):
@@ -73,15 +73,18 @@ class HistoryView(SnapshotsView):
             Column("seq", 5, lambda row: str(row.seq), flush_right=True),
             Column("state", 8, lambda row: row.state),
             Column("taken (UTC)", times.WIDTH, lambda row: times.when(row.time)),
-            Column("rows", 9, lambda row: f"{row.totals.rows:,}" if row.time else "", flush_right=True),
-            Column("size", 8, lambda row: text.size(row.totals.bytes) if row.time else "", flush_right=True),
+            Column("rows", 8, lambda row: f"{row.totals.rows:,}" if row.time else "", flush_right=True),
+            Column("size", 8, lambda row: text.size(row.totals.bytes) if row.time else "", flush_right=True, from_width=66),
             Column("", 0, self._remark),
         )
 
     def _remark(self, row: Snapshot) -> str:
         if row is self.first_choice():
             return "last good"
-        return "pinned" if row.held else "; ".join(row.reasons)
+        if row.held:
+            return "pinned"
+        # Beside the preview there is no room for the reasons, and the preview gives them.
+        return "" if self.is_wide else "; ".join(row.reasons)
 
     def value_to_copy(self, row: Snapshot) -> str:
         return str(row.seq)
@@ -111,8 +114,9 @@ class HistoryView(SnapshotsView):
         if history is not self._graphed:
             self._graphed, self._days = history, days_of(history) if history else []
         self._graph_row.display = bool(history and history.snapshots)
-        for graph in self._graphs:
-            graph.show(self._days, self.rows.current)
+        rows_graph, size_graph = self._graphs
+        rows_graph.show(self._days, self.rows.current, text.count(len(self._days), "day"))
+        size_graph.show(self._days, self.rows.current, LEGEND if self.is_wide else "■ proven ! suspect · no backup")
         super().draw_preview()
 
     def details(self, row: Snapshot) -> Lines:

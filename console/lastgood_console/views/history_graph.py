@@ -21,7 +21,7 @@ _SIGNS = {
     State.EXPIRED: ("-", "$faint"),
 }
 _NO_BACKUP = ("·", "$text-warning")
-LEGEND = "■ proven  □ unproven  ! suspect  X damaged  · no backup"
+LEGEND = "■ proven □ unproven ! suspect X damaged · no backup"
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _MOST_SNAPSHOTS, _MOST_DAYS, _WIDEST_BAR = 3000, 120, 4
 #: A bar below this share of the highest one before it has fallen.
@@ -43,6 +43,9 @@ def days_of(history: History) -> list[Bar]:
     today = text.now().date()
     count = min(_MOST_DAYS, max(0, (today - min(by_day, default=today)).days) + 1)
     days = [today - timedelta(days=ago) for ago in reversed(range(count))]
+    if today not in by_day and len(days) > 1:
+        # Today's backup may be yet to come.
+        days.pop()
     return [Bar(day, by_day.get(day, [])) for day in days]
 
 
@@ -94,13 +97,13 @@ class Graph(Frame):
         super().__init__(self._bars, title=name)
         self._measured, self._shown = name, shown
 
-    def show(self, days: list[Bar], selected: Snapshot | None) -> None:
+    def show(self, days: list[Bar], selected: Snapshot | None, note: str) -> None:
         if days is not self._bars.days:
             values = [self._bars.measure(snapshot) for day in days for snapshot in day.snapshots] or [0]
             title = f"{self._measured}: {self._shown(values[-1])}"
             if values[-1] < max(values) * _FALLEN:
                 title += f", down from {self._shown(max(values))}"
-            self.set_title(title, f"{len(days)} days" if len(days) > 1 else "today")
+            self.set_title(title, note)
         elif selected is self._bars.selected:
             return
         self._bars.days, self._bars.selected = days, selected

@@ -33,7 +33,7 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
     TITLE = "Quarantine"
     HELP = "Each entry is a plain folder on the agent's host. Nothing leaves it by itself."
     EMPTY = "Nothing is in quarantine. Whatever a restore replaces or refuses will be kept here."
-    LIST_WIDTH = "1fr"
+    LIST_WIDTH = 48
 
     def __init__(self, shared: SharedState) -> None:
         super().__init__(shared)
@@ -47,8 +47,8 @@ class QuarantineView(AskedOfHost[QuarantineEntry]):
         return (
             Column("since (UTC)", times.WIDTH, lambda row: times.when(row.time)),
             Column("size", 8, lambda row: text.size(row.bytes), flush_right=True),
-            Column("cause", 17, lambda row: row.cause, from_width=70),
-            Column("reason", 0, lambda row: row.reason),
+            Column("cause", 14, lambda row: row.cause),
+            Column("reason", 0, lambda row: row.reason, from_width=70),
         )
 
     def preview_title(self, row: QuarantineEntry) -> str:
