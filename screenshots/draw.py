@@ -1,72 +1,71 @@
-"""Draw the screenshots from the real demo. Needs rsvg-convert and the font DejaVu Sans Mono."""
+"""Draw the screenshots from the demo."""
 
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+from camera import FOLDER, as_png, as_svg, disguise, drive
 
-FOLDER = Path(__file__).parent
-sys.path.insert(0, str(FOLDER.parent / "tests"))
-
-from lastgood.auditor import Auditor  # noqa: E402
-from lastgood.demo.incident import staged_incident  # noqa: E402
-from support.console import drive  # noqa: E402
-
-WIDE = (110, 32)
+from lastgood.auditor import Auditor
+from lastgood.demo.incident import staged_incident
 
 
 def shoot(hands, name):
-    svg = hands.app.export_screenshot(title="lastgood").replace("<svg ", '<svg xml:space="preserve" ', 1)
-    # At this size the font's cells are exactly as wide as those that the export assumes.
-    font = "font-family: DejaVu Sans Mono; font-size: 20.26px"
-    svg = re.sub(r"font-family: Fira Code, monospace;\s*font-size: 20px", font, svg)
-    subprocess.run(["rsvg-convert", "--output", FOLDER / f"{name}.png"], input=svg.encode(), check=True)
+    (FOLDER / f"{name}.png").write_bytes(as_png(as_svg(hands)))
 
 
-async def on_call(hands):
-    shoot(hands, "agents")
+async def move_to(hands, is_wanted):
+    await hands.press("g")
+    for _ in hands.app.view.rows.shown:
+        if is_wanted(hands.app.view.rows.current):
+            return
+        await hands.press("j")
+    raise LookupError(f"No such row is on the screen: {hands.screen}")
+
+
+async def open_agent(hands, name):
+    await hands.press("1")
+    await move_to(hands, lambda reading: reading.agent.name == name)
     await hands.press("enter")
+
+
+async def operator(hands):
+    shoot(hands, "agents")
+    await open_agent(hands, "quill")
+    await hands.press("g")
     shoot(hands, "history")
-    await hands.press("l")
-    shoot(hands, "compare-with-live")
-    await hands.press("2", "p", "j", "enter")
-    shoot(hands, "compare-rows")
-    await hands.press("2", "F")
-    await hands.type("drafts/")
-    shoot(hands, "find")
+    await open_agent(hands, "nomad")
     await hands.press("3")
     shoot(hands, "chain")
-    await hands.press("1", "r")
-    shoot(hands, "restore-plan")
-    await hands.press("c")
-    shoot(hands, "restore-confirm")
-    await hands.type("demo")
+    await open_agent(hands, "ada")
+    await hands.press("f")
+    await move_to(hands, lambda file: file.path == "MEMORY.md")
+    shoot(hands, "files")
+    await hands.press("2", "p")
+    await move_to(hands, lambda change: change.path == "agent.db")
+    await hands.press("enter")
+    shoot(hands, "compare-rows")
+    await hands.press("1", "r", "c")
+    await hands.type("ada")
+    await hands.press("i")
+    await hands.type("What do you remember?")
     shoot(hands, "restore-canary")
-    await hands.open("Held")
-    await hands.press("A")
-    shoot(hands, "held-work")
-    await hands.press("5", "n")
-    await hands.open("World")
-    shoot(hands, "world")
+    await hands.press("escape", "n")
+    shoot(hands, "restore-done")
     await hands.press("4")
+    await move_to(hands, lambda entry: entry.cause == "replaced")
     shoot(hands, "quarantine")
-    await hands.press("8", "n", "G", "k", "k", "k", "k", "k")
+    await hands.press("8", "n")
+    await move_to(hands, lambda topic: topic.title.startswith("2."))
     shoot(hands, "review")
-    await hands.press("S")
-    await hands.type("The restore went as planned.")
 
 
-async def audit(hands):
-    await hands.press("t", "9")
+async def auditor(hands):
+    await open_agent(hands, "ada")
+    await hands.press("t", "9", "a", "r")
     shoot(hands, "audit-light-80x24")
 
 
 if __name__ == "__main__":
-    # The pictures show where the interpreter lies.
-    os.environ["PATH"] = os.defpath
+    disguise()
     for old in FOLDER.glob("*.png"):
         old.unlink()
     with staged_incident() as incident:
-        drive(incident.operator, on_call, WIDE, incident.story, from_launch=True)
-        drive(Auditor(incident.operator.home), audit)
+        drive(incident.operator, operator, (120, 34), incident.story, from_launch=True)
+        drive(Auditor(incident.operator.home), auditor, from_launch=True)

@@ -61,8 +61,11 @@ class Trail(msgspec.Struct, frozen=True):
         return Trail(chosen, self.findings)
 
 
-def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledgers: Sequence[Ledger]) -> Trail:
-    """Merge the local `events` with the signed records. `machine` is what this machine calls itself in receipts."""
+def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledgers: Sequence[Ledger], unread: Sequence[Finding] = ()) -> Trail:
+    """Merge the local `events` with the signed records. `machine` is what this machine calls itself in receipts.
+
+    `unread` has a finding for each agent whose vault could not be read.
+    """
     deeds = [
         TrailEntry(
             id=event.id,
@@ -78,7 +81,7 @@ def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledg
         for event in events
         if name in (None, event.agent)
     ]
-    findings = list(_edits(events, machine, ledgers))
+    findings = [*_edits(events, machine, ledgers), *unread]
     for ledger in ledgers:
         deeds += _signed(ledger)
         findings += [finding for finding in ledger.findings() if finding.level is not Level.NOTE]
