@@ -32,7 +32,7 @@ def test_the_reviewer_reads_notes_and_signs_and_the_check_stops_warning(site, mo
     async def script(hands):
         await hands.press("8")
         assert "one is overdue" in hands.screen
-        await hands.press("n")
+        await hands.press("n", "n")
         assert all(words in hands.screen for words in ("picked at random", "Restored: ", "Misses: no good backup for"))
         await hands.press("G")
         assert "No restore is on record" in hands.screen
