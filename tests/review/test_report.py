@@ -113,7 +113,7 @@ def test_a_restore_and_its_undo_are_in_the_report_the_log_and_the_review(site):
     assert "| restore | snapshot 1 |" in page
     assert "| undo | the state from before the restore |" in page
     assert verify(page, site.operator.agent("ada").owner)[1] == []
-    assert [deed.action for deed in site.operator.trail("ada").deeds if deed.is_restore] == ["restored", "undo"]
+    assert [deed.action for deed in site.operator.trail("ada").restores()] == ["restored", "undo"]
     assert site.operator.begin_review("ada").questions[6].answer == "partly"
 
 

@@ -24,6 +24,7 @@ FIRST_MESSAGE = "Hello. Please look after my inbox and my invoices."
 _TASKS = ("Summarise", "Reply to", "File", "Look into", "Remind me of", "Draft a note on", "Check the figures in")
 _TOPICS = ("the March invoice", "the lease", "the server bill", "the travel plan", "the tax form", "the launch post")
 _DAY_SECONDS = 86400
+_SECONDS_APART = 617
 _JOBS = {"kind": "job", "database": "agent.db", "table": "jobs", "describe": ["name"]}
 
 
@@ -137,7 +138,8 @@ class DemoAgent:
     def live_a_day(self, day: datetime) -> None:
         requests = [self._request() for _ in range(self._random.randint(20, 60))]
         with closing(sqlite3.connect(self.root / "agent.db", timeout=30)) as database, database:
-            rows = [(day.timestamp(), self._random.choice(agent.CHANNELS), body) for body in requests]
+            start = day.timestamp() - len(requests) * _SECONDS_APART
+            rows = [(start + number * _SECONDS_APART, self._random.choice(agent.CHANNELS), body) for number, body in enumerate(requests)]
             database.executemany("INSERT INTO messages VALUES (NULL, ?, ?, ?)", rows)
         (self.root / "memory" / f"{day:%Y-%m-%d}.md").write_text("".join(f"- {body}\n" for body in requests))
         topic = self._random.choice(_TOPICS).removeprefix("the ").lower().replace(" ", "-")

@@ -50,6 +50,11 @@ class Trail(msgspec.Struct, frozen=True):
     deeds: list[TrailEntry]
     findings: list[Finding]
 
+    def restores(self) -> list[TrailEntry]:
+        """Oldest first. A restore may sign several receipts that read the same, and those count once."""
+        alike = {(deed.agent, deed.detail if deed.source == SIGNED else deed.digest): deed for deed in self.deeds if deed.is_restore}
+        return list(alike.values())
+
     def only(self, *, who: str = "", action: str = "", since: timedelta | None = None) -> "Trail":
         chosen = [
             deed
@@ -84,7 +89,12 @@ def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledg
     findings = [*_edits(events, machine, ledgers), *unread]
     for ledger in ledgers:
         deeds += _signed(ledger)
-        findings += [finding for finding in ledger.findings() if finding.level is not Level.NOTE]
+        whose = "" if name else f"{ledger.agent.name}: "
+        findings += [
+            msgspec.structs.replace(finding, message=whose + finding.message)
+            for finding in ledger.findings()
+            if finding.level is not Level.NOTE
+        ]
     return Trail(sorted(deeds, key=lambda deed: deed.time), findings)
 
 

@@ -64,7 +64,7 @@ class LogView(AskedOfHost["TrailEntry"]):
         trail = self.shared.engine.trail(None if self._of_all_agents else name)
         deeds = trail.deeds[::-1]
         self._findings[name] = trail.findings
-        self._restores[name] = [deed for deed in deeds if deed.is_restore]
+        self._restores[name] = trail.restores()[::-1]
         return deeds
 
     def contents(self) -> "tuple[Lines, Sequence[TrailEntry]]":
