@@ -139,7 +139,10 @@ class DemoAgent:
         requests = [self._request() for _ in range(self._random.randint(20, 60))]
         with closing(sqlite3.connect(self.root / "agent.db", timeout=30)) as database, database:
             start = day.timestamp() - len(requests) * _SECONDS_APART
-            rows = [(start + number * _SECONDS_APART, self._random.choice(agent.CHANNELS), body) for number, body in enumerate(requests)]
+            rows = [
+                (start + number * _SECONDS_APART, self._random.choice(agent.CHANNELS), body)
+                for number, body in enumerate(requests)
+            ]
             database.executemany("INSERT INTO messages VALUES (NULL, ?, ?, ?)", rows)
         (self.root / "memory" / f"{day:%Y-%m-%d}.md").write_text("".join(f"- {body}\n" for body in requests))
         topic = self._random.choice(_TOPICS).removeprefix("the ").lower().replace(" ", "-")

@@ -52,7 +52,11 @@ class Trail(msgspec.Struct, frozen=True):
 
     def restores(self) -> list[TrailEntry]:
         """Oldest first. A restore may sign several receipts that read the same, and those count once."""
-        alike = {(deed.agent, deed.detail if deed.source == SIGNED else deed.digest): deed for deed in self.deeds if deed.is_restore}
+        alike = {
+            (deed.agent, deed.detail if deed.source == SIGNED else deed.digest): deed
+            for deed in self.deeds
+            if deed.is_restore
+        }
         return list(alike.values())
 
     def only(self, *, who: str = "", action: str = "", since: timedelta | None = None) -> "Trail":
@@ -66,7 +70,13 @@ class Trail(msgspec.Struct, frozen=True):
         return Trail(chosen, self.findings)
 
 
-def trail(events: list[audit_log.LogEntry], machine: str, name: str | None, ledgers: Sequence[Ledger], unread: Sequence[Finding] = ()) -> Trail:
+def trail(
+    events: list[audit_log.LogEntry],
+    machine: str,
+    name: str | None,
+    ledgers: Sequence[Ledger],
+    unread: Sequence[Finding] = (),
+) -> Trail:
     """Merge the local `events` with the signed records. `machine` is what this machine calls itself in receipts.
 
     `unread` has a finding for each agent whose vault could not be read.

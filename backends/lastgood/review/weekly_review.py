@@ -326,7 +326,10 @@ class Reviewer:
             return _Suggestion(UNKNOWN, "The drill did not get as far as the indexes.")
         answer = {DrillVerdict.PASSED: YES, DrillVerdict.FAILED: NO}.get(check.verdict, UNKNOWN)
         is_lacking = "beyond" in check.summary or "unchecked" in check.summary
-        return _Suggestion(PARTLY if is_lacking and answer == YES else answer, f"The drill looked at the search indexes: {check.summary}.")
+        return _Suggestion(
+            PARTLY if is_lacking and answer == YES else answer,
+            f"The drill looked at the search indexes: {check.summary}.",
+        )
 
     def _restore_tested(self) -> _Suggestion:
         if restores := self._standing_restores():

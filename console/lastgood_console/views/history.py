@@ -74,7 +74,9 @@ class HistoryView(SnapshotsView):
             Column("state", 8, lambda row: row.state),
             Column("taken (UTC)", times.WIDTH, lambda row: times.when(row.time)),
             Column("rows", 8, lambda row: f"{row.totals.rows:,}" if row.time else "", flush_right=True),
-            Column("size", 8, lambda row: text.size(row.totals.bytes) if row.time else "", flush_right=True, from_width=66),
+            Column(
+                "size", 8, lambda row: text.size(row.totals.bytes) if row.time else "", flush_right=True, from_width=66
+            ),
             Column("", 0, self._remark),
         )
 
