@@ -224,10 +224,10 @@ class Observations:
         # The time since boot cannot be set back.
         true_age = max(age, uptime_now - uptime) if boot and boot == boot_now else age
         is_from_before = entry["briefing"] != gate.get("briefing", "")
+        is_clock_behind = age < -_JITTER_SECONDS or (budget != FOREVER and now < newest - _JITTER_SECONDS)
         reasons = {
             "the store is damaged": not is_whole or entry.get("doubted"),
-            "the clock has run backwards": age < -_JITTER_SECONDS
-            or (budget != FOREVER and now < newest - _JITTER_SECONDS),
+            "the clock has run backwards": is_clock_behind,
             "lastgood found it to be otherwise": _is_refuted(entry, gate),
             "its path is gone": not all(self._paths_in(entry).values()),
             "it is from before a restore": is_from_before and budget == ONE_REQUEST,
@@ -235,15 +235,8 @@ class Observations:
             "it is older than its class allows": not isinstance(budget, str) and true_age > budget,
         }
         reason = next((words for words, applies in reasons.items() if applies), "")
-        return Fact(
-            entry["key"],
-            entry["value"],
-            entry["class"],
-            entry["observed"],
-            round(max(true_age, 0), 1),
-            bool(reason),
-            reason,
-        )
+        age_seconds = round(max(true_age, 0), 1)
+        return Fact(entry["key"], entry["value"], entry["class"], entry["observed"], age_seconds, bool(reason), reason)
 
     def _read(self) -> tuple[list[dict[str, Any]], bool]:
         """The entries that can be read, and whether the file is whole."""

@@ -215,10 +215,8 @@ class Comparer:
                 return False
             if content.id == ZERO_ID and self._written and self._written.file(path).is_file():
                 return filecmp.cmp(file, self._written.file(path), shallow=False)
-            return (
-                not content.size
-                or file_content.content_of(file, content.block_size, self._contents.block_key) == content
-            )
+            key = self._contents.block_key
+            return not content.size or file_content.content_of(file, content.block_size, key) == content
         return False
 
     def _differs_only_by_a_notice(self, path: bytes, status: os.stat_result, entry: Entry) -> bool:
@@ -264,38 +262,36 @@ class Comparer:
             yield Difference(path, DifferenceKind.CHANGED, self._volatile.file(path), has_shrunk=has_shrunk)
 
     def _database_change(self, path: bytes, file: Path, then: DatabaseFacts) -> DatabaseChange:
+        name = text.printable(path)
+
         def read(connection: apsw.Connection) -> DatabaseChange:
             now, problem = sqlite.outline(connection)
-            counts = {
-                table: (now.rows.get(table, 0), then.rows.get(table, 0)) for table in sorted(now.rows | then.rows)
-            }
+            tables = sorted(now.rows | then.rows)
+            counts = {table: (now.rows.get(table, 0), then.rows.get(table, 0)) for table in tables}
+            unequal = {text.printable(table): pair for table, pair in counts.items() if pair[0] != pair[1]}
             alike = [table for table, pair in counts.items() if pair[0] == pair[1] > 0]
             same_schema = (now.schema, now.version) == (then.schema, then.version)
             return DatabaseChange(
-                path=text.printable(path),
+                path=name,
                 problem=problem,
                 same_schema=same_schema,
                 added=() if same_schema else _only_in(now, then),
                 removed=() if same_schema else _only_in(then, now),
                 is_migrated=is_migrated(then, now),
                 versions=(now.version, then.version),
-                rows={
-                    text.printable(table): pair for table, pair in counts.items() if pair[0] != pair[1] and not problem
-                },
+                rows={} if problem else unequal,
                 edited=() if problem else tuple(self._edited(path, connection, alike, now, then)),
             )
 
         try:
             if not sqlite_files.is_database(file):
-                return DatabaseChange(path=text.printable(path), problem="it has lost its header")
+                return DatabaseChange(path=name, problem="it has lost its header")
             return sqlite_files.read_as_it_lies(file, read, self._home.cache)
         except (*sqlite_files.DAMAGE, apsw.Error, PermissionError) as error:
             # The header outlasts the pages behind it.
             version = int.from_bytes(first_bytes(file, 64)[60:], signed=True) if os.access(file, os.R_OK) else 0
             problem = sqlite_files.unquoted(error)
-            return DatabaseChange(
-                path=text.printable(path), problem=problem, is_migrated=then.version < version < 1 << 24
-            )
+            return DatabaseChange(path=name, problem=problem, is_migrated=then.version < version < 1 << 24)
 
     def _edited(
         self, path: bytes, live: apsw.Connection, tables: list[str], now: DatabaseFacts, then: DatabaseFacts

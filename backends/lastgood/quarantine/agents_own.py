@@ -39,9 +39,8 @@ def _rows(session: Session, agent: Agent, state: Places) -> Iterator[QuarantineE
                 sqlite_files.reading_live(file, session.home.cache) as connection,
             ):
                 for words, seconds in connection.execute(statement.sql).fetchall():
-                    yield _entry(
-                        file, f"The agent has quarantined the {statement.name} {words}.", float(seconds or 0), 0
-                    )
+                    reason = f"The agent has quarantined the {statement.name} {words}."
+                    yield _entry(file, reason, float(seconds or 0), 0)
 
 
 def _files(session: Session, agent: Agent, state: Places) -> Iterator[QuarantineEntry]:
@@ -62,10 +61,7 @@ def _entry(file: Path, reason: str, seconds: float, size: int) -> QuarantineEntr
         cause=Cause.BY_THE_AGENT,
         reason=reason,
         time=datetime.fromtimestamp(int(seconds), UTC),
-        restore="",
         source=source,
-        version="",
-        notes=(),
         files=int(bool(size)),
         bytes=size,
     )

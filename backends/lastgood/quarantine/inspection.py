@@ -43,11 +43,9 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     databases: dict[str, str]
 
     def lines(self) -> list[str]:
-        files = (
-            f"Changed since it came in: {text.some(self.altered, 20)}."
-            if self.altered
-            else "Every file matches its hash."
-        )
+        files = "Every file matches its hash."
+        if self.altered:
+            files = f"Changed since it came in: {text.some(self.altered, 20)}."
         origin = f"From {self.entry.source or 'an unknown place'}, by lastgood {self.entry.version}."
         places = [f"What lay at {location} is in {kept_at}." for location, kept_at in self.entry.places.items()]
         return [origin, *places, files, *(f"{path}: {words}" for path, words in self.databases.items())]

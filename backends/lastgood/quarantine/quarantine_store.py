@@ -79,10 +79,10 @@ class QuarantineEntry(msgspec.Struct, frozen=True, kw_only=True):
     cause: Cause
     reason: str
     time: datetime
-    restore: str
+    restore: str = ""
     source: str
-    version: str
-    notes: tuple[str, ...]
+    version: str = ""
+    notes: tuple[str, ...] = ()
     files: int
     bytes: int
     #: For each place that lay outside the root: where that was, and where its content is now.

@@ -10,12 +10,9 @@ from lastgood.vaults.address import is_path
 
 INSTALLED_CODE = "installed code"
 
+_CODE_SUBFOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
 _CODE_FOLDERS = (
-    *(
-        f"{prefix}/{name}"
-        for prefix in ("", "/usr", "/usr/local")
-        for name in ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
-    ),
+    *(f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _CODE_SUBFOLDERS),
     *("/nix", "/gnu/store", "/snap", "/opt/homebrew", "/home/linuxbrew", "/Applications", "/System"),
 )
 _CODE_NAMES = {"site-packages", "dist-packages", "node_modules", ".pyenv", ".nvm", ".rustup", ".cargo", ".npm", ".bun"}
@@ -40,10 +37,8 @@ def why_never_a_place(location: Path, root: Path, agent: Agent, home: Home) -> s
     if root.is_relative_to(location):
         return "it holds the root itself"
     vaults = [Path(address).expanduser() / agent.name for address in agent.vaults if is_path(address)]
-    for words, folders in (
-        ("lastgood's own files", (*home.folders, root.with_name(f"{root.name}.lastgood"))),
-        ("a vault", vaults),
-    ):
+    ours = [*home.folders, root.with_name(f"{root.name}.lastgood")]
+    for words, folders in (("lastgood's own files", ours), ("a vault", vaults)):
         if any(location.is_relative_to(own) or own.is_relative_to(location) for own in map(Path.resolve, folders)):
             return f"it holds {words}"
     return ""

@@ -47,12 +47,8 @@ class Ownership:
         self._named_folders = Matcher(pattern for pattern in agent.own if pattern.endswith("/"))
         databases = [queue.database for queue in agent.queues] + [schema.database for schema in agent.schemas]
         required = [pattern.partition(":")[0] for pattern in agent.required]
-        self._named_files = Matcher(
-            [
-                *(pattern for pattern in agent.own if not pattern.endswith("/")),
-                *(anchored(path) for path in (*required, *databases) if path and not path.endswith(("*", "/"))),
-            ]
-        )
+        paths = [anchored(path) for path in (*required, *databases) if path and not path.endswith(("*", "/"))]
+        self._named_files = Matcher([*(pattern for pattern in agent.own if not pattern.endswith("/")), *paths])
         self._bystanders = Matcher(agent.bystanders)
         self._volatile = Matcher(agent.volatile)
         #: What a link leads to is judged by the link's name, if the settings name that.

@@ -212,9 +212,8 @@ class Census:
             folder.files += 1
             folder.bytes += size
             folder.largest = max(folder.largest, size)
-            folder.span = (
-                (min(second, folder.span[0]), max(second, folder.span[1])) if folder.span else (second, second)
-            )
+            earliest, latest = folder.span or (second, second)
+            folder.span = min(earliest, second), max(latest, second)
             if len(folder.first_contents) < COMPARED:
                 folder.first_contents.append(entry.content)
             if size:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
 from lastgood.config.settings import Thresholds
 from lastgood.format.measures import Fault, Form, Inventory, Measure, PartKind, PartName, Reason, each_hash
@@ -110,7 +110,7 @@ class Comparison:
     def _report(self, part: str, loss: Loss, *, is_gone: bool = False) -> None:
         fault = loss.as_fault(part, self._last(part).kind, self._seq)
         holders = tuple(dict.fromkeys((*fault.holders, self._past.marks[part][0].seq)))
-        self._outcome.faults.append(msgspec.structs.replace(fault, is_gone=is_gone, holders=holders))
+        self._outcome.faults.append(replace(fault, is_gone=is_gone, holders=holders))
 
     def _settle(self, part: str) -> None:
         """Mark a part's fall as dealt with, so that the folders above it are not blamed for the same fall."""
@@ -136,13 +136,8 @@ class Comparison:
         if not (files or size):
             return False
         lowered = [
-            HighWaterMark(
-                msgspec.structs.replace(
-                    measure, count=max(0, measure.count - files), bytes=max(0, measure.bytes - size)
-                ),
-                seq,
-            )
-            for measure, seq in self._past.marks[part]
+            HighWaterMark(replace(then, count=max(0, then.count - files), bytes=max(0, then.bytes - size)), seq)
+            for then, seq in self._past.marks[part]
         ]
         return loss_in(lowered, now, self._limits) is None
 

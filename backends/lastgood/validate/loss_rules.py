@@ -30,15 +30,9 @@ class Loss(NamedTuple):
     seq: int
 
     def as_fault(self, part: str, kind: PartKind, since: int) -> Fault:
+        reason, unit, before, after, seq = self
         return Fault(
-            part=part,
-            reason=self.reason,
-            since=since,
-            kind=kind,
-            unit=self.unit,
-            before=self.before,
-            after=self.after,
-            holders=(self.seq,),
+            part=part, reason=reason, since=since, kind=kind, unit=unit, before=before, after=after, holders=(seq,)
         )
 
 
@@ -113,9 +107,8 @@ def _file(marks: Sequence[HighWaterMark], now: Measure | None, limits: Threshold
         if last.is_vital:
             return _if_fallen(in_values, limits.loss, _VITAL_VALUES) or _if_fallen(in_values, 1, 1)
         return _if_fallen(in_values, 1 - _HARDLY_ANY, limits.min_rows)
-    is_older_copy = (
-        now.form is Form.TEXT and now.content and any(mark.measure.content == now.content for mark in marks[1:])
-    )
+    earlier_contents = {mark.measure.content for mark in marks[1:]}
+    is_older_copy = now.form is Form.TEXT and now.content and now.content in earlier_contents
     return _if_fallen(since_last, _HARDLY_ANY, VITAL_BYTES) if is_older_copy else None
 
 

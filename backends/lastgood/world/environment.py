@@ -24,9 +24,8 @@ def observe_environment(agent: Agent, places: Places, git_folders: Iterable[byte
     looks: dict[str, Callable[[], str]] = {"interpreter": functools.partial(_tool, agent.interpreter, root)}
     looks |= {f"tool {tool}": functools.partial(_tool, tool, root) for tool in agent.tools}
     if agent.version:
-        looks["agent version"] = functools.partial(
-            probe_values.first_line_of, ["/bin/sh", "-c", agent.version], root, _SECONDS
-        )
+        command = ["/bin/sh", "-c", agent.version]
+        looks["agent version"] = functools.partial(probe_values.first_line_of, command, root, _SECONDS)
     repositories = [os.path.dirname(path) for path in git_folders if os.path.basename(path) == b".git"]
     for path in repositories[:_MOST_REPOSITORIES]:
         looks[f"git {printable(path or b'.')}"] = functools.partial(probe_values.git_state, places.file(path), _SECONDS)

@@ -42,12 +42,11 @@ def run_probes(probes: Iterable[Probe], root: Path, credentials: Iterable[Path])
     for probe, thread in threads.items():
         thread.join(max(0, started + probe.timeout + 1 - time.monotonic()))
     secrets = _secrets(credentials) if any(probe.kind == "command" for probe in threads) else []
-    return {
-        probe.key: probe_values.shortened(
-            _masked(values.get(probe.key, UNKNOWN), secrets if probe.kind == "command" else [])
-        )
-        for probe in threads
-    }
+    shown = {}
+    for probe in threads:
+        value = values.get(probe.key, UNKNOWN)
+        shown[probe.key] = probe_values.shortened(_masked(value, secrets) if probe.kind == "command" else value)
+    return shown
 
 
 def _secrets(files: Iterable[Path]) -> list[str]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lastgood.base import open_files
-from lastgood.state.databases import sqlite_files
+from lastgood.state.databases.sqlite_files import has_sidecar, uses_wal
 
 _LOOKS = 4
 #: A connection that is just opening or closing holds some of its locks only.
@@ -42,7 +42,7 @@ def _by_its_writers(names: list[Path]) -> Path | None:
     writers = holders(names[0])
     if not writers and holders(f"{names[0]}-shm"):
         raise Unclear("a process still writes to the file that it has replaced")
-    if not writers or not sqlite_files.uses_wal(names[0]):
+    if not writers or not uses_wal(names[0]):
         return None
     opened = {path for pid in writers for path in _files_of(pid)}
     further = [path for path in map(Path, opened) if _is_same(path, status)]
@@ -58,7 +58,7 @@ def _by_its_writers(names: list[Path]) -> Path | None:
 
 
 def _by_its_sidecars(names: list[Path]) -> Path:
-    with_rows = [name for name in names if _has_bytes(f"{name}-wal") or _has_bytes(f"{name}-journal")]
+    with_rows = [name for name in names if has_sidecar(name, "-wal") or has_sidecar(name, "-journal")]
     if len(with_rows) > 1:
         raise Unclear("two of its names have a -wal or -journal file")
     return with_rows[0] if with_rows else names[0]
@@ -73,10 +73,4 @@ def _files_of(pid: int) -> list[str]:
 def _is_same(path: Path, status: os.stat_result) -> bool:
     with suppress(OSError):
         return path.is_absolute() and os.path.samestat(path.stat(), status)
-    return False
-
-
-def _has_bytes(file: str) -> bool:
-    with suppress(OSError):
-        return os.path.getsize(file) > 0
     return False

@@ -142,10 +142,10 @@ def read_as_it_lies(database: Path, read: Callable[[apsw.Connection], Result], s
     """Call `read` on a database that may be evidence. No byte of it or its sidecars changes, unless it is in use."""
     if open_files.identity(database.stat()) in open_files.locks():
         return read_live(database, read)
-    if _has_bytes(Path(f"{database}-journal")):
+    if has_sidecar(database, "-journal"):
         with stopped_copy(database, scratch) as copy, editing_copy(copy) as connection:
             return read(connection)
-    if not _has_bytes(Path(f"{database}-wal")):
+    if not has_sidecar(database, "-wal"):
         with reading_copy(database) as connection:
             return read(connection)
     # Without locks and in exclusive mode, SQLite keeps its index of the log in memory, and not in the -shm file.
@@ -155,8 +155,11 @@ def read_as_it_lies(database: Path, read: Callable[[apsw.Connection], Result], s
         return read(connection)
 
 
-def _has_bytes(file: Path) -> bool:
-    return file.is_file() and file.stat().st_size > 0
+def has_sidecar(database: Path, suffix: str) -> bool:
+    """Whether it has a -wal or -journal file that is not empty."""
+    with suppress(OSError):
+        return os.path.isfile(f"{database}{suffix}") and os.path.getsize(f"{database}{suffix}") > 0
+    return False
 
 
 def _opened_live(live: Path, *, immutable: bool = False, busy_seconds: float | None = None) -> closing[apsw.Connection]:
@@ -244,6 +247,11 @@ def record_tables(connection: apsw.Connection) -> list[str]:
         for name, virtual in tables
         if not (virtual or name in shadows or str(name).startswith(("sqlite_", OWN_PREFIX)))
     )
+
+
+def writable_columns(connection: apsw.Connection, table: str) -> list[str]:
+    """A table's columns, without the generated ones."""
+    return [str(name) for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
 
 
 def stored_columns(connection: apsw.Connection, table: str) -> tuple[str, ...]:

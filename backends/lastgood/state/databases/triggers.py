@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import apsw
 import apsw.ext
 
-from lastgood.state.databases.sqlite_files import quoted, record_tables
+from lastgood.state.databases.sqlite_files import quoted, record_tables, writable_columns
 
 ANY_CHANGE = (apsw.SQLITE_INSERT, apsw.SQLITE_UPDATE, apsw.SQLITE_DELETE)
 DELETION = (apsw.SQLITE_DELETE,)
@@ -32,7 +32,7 @@ def without_triggers(connection: apsw.Connection, table: str, changes: Collectio
 def _triggers_that_change_records(connection: apsw.Connection, table: str, changes: Collection[int]) -> set[str]:
     """SQLite tells what a statement would do while it compiles it."""
     records, name = set(record_tables(connection)), quoted(table)
-    columns = [quoted(str(row[0])) for row in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+    columns = [quoted(column) for column in writable_columns(connection, table)]
     update = f"UPDATE {name} SET {', '.join(f'{column} = {column}' for column in columns)}"
     triggers = set()
     for statement in (f"INSERT INTO {name} DEFAULT VALUES", update, f"DELETE FROM {name}"):

@@ -7,7 +7,7 @@ import re
 
 import apsw
 
-from lastgood.state.databases.sqlite_files import quoted
+from lastgood.state.databases.sqlite_files import quoted, writable_columns
 
 _ROWS = "temp.lastgood_rows_with_nul"
 
@@ -24,7 +24,7 @@ class RowsWithNul:
         self._name = name
         self._table = quoted(name)
         self._keeps_text = keeps_text
-        columns = [quoted(str(row[0])) for row in connection.execute("SELECT name FROM pragma_table_info(?)", (name,))]
+        columns = [quoted(column) for column in writable_columns(connection, name)]
         self._columns = ", ".join(columns)
         self._whole = [f"c{number}" for number in range(len(columns))]
         self._cut = [f"printf('%s', {column})" for column in self._whole]

@@ -65,7 +65,8 @@ class PlainFiles:
         without_notice = RESTORE_NOTICE.sub(b"", start, count=1)
         start, size = without_notice, size - (len(start) - len(without_notice))
         content = start.strip()
-        if not (content.strip(b"\0") or (start[:1].isspace() and not is_whole)):
+        may_hold_more = start[:1].isspace() and not is_whole
+        if not content.strip(b"\0") and not may_hold_more:
             return Measure(PartKind.FILE, 0, 0 if is_whole else size, is_vital, Form.BYTES)
         if start.startswith(_MEDIA_STARTS):
             return Measure(PartKind.FILE, 0, size, is_vital, Form.PARSED)

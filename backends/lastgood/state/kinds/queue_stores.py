@@ -67,7 +67,7 @@ class Store(ABC):
 
     def _read(self, connection: apsw.Connection, table: str) -> list[Row]:
         queue = self.queue
-        columns = [] if queue.only_list else _columns(connection, table)
+        columns = [] if queue.only_list else sqlite_files.writable_columns(connection, table)
         key = self._key(connection, table)
         describing = queue.describe or [name for name in columns if name not in key]
         identifying = [*key, *queue.describe]
@@ -274,10 +274,8 @@ class FolderStore(_FileStore):
     def rows(self) -> list[Row]:
         data = self.file.read_bytes()
         with _table_in_memory(["name", "text"], [[self.path, data.decode(errors="replace")]]) as connection:
-            return [
-                msgspec.structs.replace(row, values={"content": _as_json(data)})
-                for row in self._read(connection, "items")
-            ]
+            rows = self._read(connection, "items")
+        return [msgspec.structs.replace(row, values={"content": _as_json(data)}) for row in rows]
 
     def hold(self, rows: Sequence[Row]) -> None:
         with writable(self.file.parent):
@@ -337,11 +335,6 @@ def _orphans(connection: apsw.Connection, parent: str) -> Counter[str]:
     ).fetchall()
     query = "SELECT count(*) FROM pragma_foreign_key_check(?)"
     return Counter({str(name): connection.execute(query, (name,)).get for (name,) in children})
-
-
-def _columns(connection: apsw.Connection, table: str) -> list[str]:
-    """The table's columns, without the generated ones, which cannot be put back."""
-    return [str(name) for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
 
 
 def _reference(column: str) -> str:

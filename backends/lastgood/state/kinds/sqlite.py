@@ -199,10 +199,8 @@ class Databases:
                 tables[index] = rows
         largest = max(tables, key=tables.__getitem__, default="")
         first_row, content = ids.hash(facts.first_rows.get(largest, "").encode()), ids.hash(entry.content.id, 8)
-        yield (
-            database,
-            Measure(PartKind.DATABASE, sum(tables.values()), 0, True, samples=first_row, content=content, shape=shape),
-        )
+        total = sum(tables.values())
+        yield database, Measure(PartKind.DATABASE, total, 0, True, samples=first_row, content=content, shape=shape)
         for table, rows in tables.items():
             if rows or ids.peek(path, table) in watched:
                 yield from self._table_measures(scan, path, facts, table, rows)
@@ -229,10 +227,8 @@ class Databases:
             if size >= max(_COLUMN_BYTES, _COLUMN_SHARE * total) or ids.peek(path, name) in scan.watched:
                 distinct = facts.distinct.get(table, {}).get(name[len(table) + 1 :], 0)
                 variety = variety_of(distinct, min(stored_rows, COMPARED))
-                yield (
-                    ids.of(path, name),
-                    Measure(PartKind.COLUMN, stored_rows, size, is_vital, parent=part, variety=variety),
-                )
+                measure = Measure(PartKind.COLUMN, stored_rows, size, is_vital, parent=part, variety=variety)
+                yield ids.of(path, name), measure
 
 
 def _stand_in_for_collations(connection: apsw.Connection) -> None:
