@@ -162,8 +162,8 @@ class _Jobs:
         return Question("Which snapshot", "last-good", explanation=["A number, latest or last-good."])
 
     def _set_alarm(self, operator: Operator) -> None:
-        told = partial(self._tell, "Alarms", [f"Alarms reach you. {_REFRESH_THE_KIT}"])
-        setup_wizard.ask_alarm(self._shared, operator, told, Framing("Alarms"), keeps_present=False)
+        finish = partial(self._tell, "Alarms", [f"Alarms reach you. {_REFRESH_THE_KIT}"])
+        setup_wizard.ask_alarm(self._shared, operator, finish, Framing("Alarms"), keeps_present=False)
 
     def _test_alarm(self, operator: Operator) -> None:
         def work(*_: object) -> Lines:
@@ -274,9 +274,9 @@ class _Jobs:
 
     def _install_schedule(self, operator: Operator) -> None:
         title = f"Schedule {self._name}"
-        told = partial(self._tell, title, ["The jobs are installed, and the scheduler has run the backup once."])
+        finish = partial(self._tell, title, ["The jobs are installed, and the scheduler has run the backup once."])
         at, budget = self._option("--at", ""), self._option("--budget", "2h")
-        setup_wizard.ask_schedule(self._shared, operator, self._name, told, Framing(title), at, budget)
+        setup_wizard.ask_schedule(self._shared, operator, self._name, finish, Framing(title), at, budget)
 
     def _prove_schedule(self, operator: Operator) -> None:
         def work(_: list[str], progress: Progress) -> Lines:

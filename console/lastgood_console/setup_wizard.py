@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from textual.content import Content
@@ -13,9 +13,7 @@ from textual.content import Content
 from lastgood.admin import alarms
 from lastgood.admin.checklist import ChecklistItem
 from lastgood.admin.setup import first_run, questions, remote_install
-from lastgood.admin.setup.proposal import Proposal
 from lastgood.admin.setup.questions import Question, Whereabouts
-from lastgood.admin.setup.recognition import InstalledAgent
 from lastgood.base.progress import Progress, Tick
 from lastgood.check.checks import Checked
 from lastgood.config.settings import AgentSettings, Notify
@@ -28,6 +26,10 @@ from lastgood_console.forms import Form, Lines, Work
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Task
 from lastgood_console.tones import Tone
+
+if TYPE_CHECKING:
+    from lastgood.admin.setup.proposal import Proposal
+    from lastgood.admin.setup.recognition import InstalledAgent
 
 _STEPS = ("The agent", "The vault", "First backup and drill", "The schedule", "The alarm", "The recovery kit")
 _WELCOME = "These steps protect an agent. If you have its recovery kit, press Esc and ':', and choose Recover."
@@ -54,7 +56,7 @@ class SettingUp:
         self._name = ""
 
     def begin(self) -> None:
-        def found(installed: list[InstalledAgent]) -> None:
+        def found(installed: "list[InstalledAgent]") -> None:
             self._installed = installed
             self._ask_root()
 
@@ -82,7 +84,7 @@ class SettingUp:
         self._show(1, body, [asked], reach, lambda _: self._ask_name())
 
     def _ask_name(self) -> None:
-        def look(answers: list[str], progress: Progress) -> Proposal:
+        def look(answers: list[str], progress: Progress) -> "Proposal":
             self._name = answers[0]
             progress(Tick("Looking at what a backup would save"))
             wanted = AgentSettings(root=place.root, host=place.host, vaults=(), owner="")
@@ -93,12 +95,12 @@ class SettingUp:
         body = [f"It lives in {place.root} on {place.host or 'this machine'}."]
         self._show(1, body, [question], look, self._show_proposal, writes=False, escape=back)
 
-    def _show_proposal(self, proposal: Proposal) -> None:
+    def _show_proposal(self, proposal: "Proposal") -> None:
         back = ("goes back", self._ask_name)
         body: Lines = [wording.strong("This is what a backup will save. Nothing is changed yet."), *proposal.lines()]
         self._show(1, body, [], lambda *_: proposal, self._ask_vault, writes=False, escape=back)
 
-    def _ask_vault(self, proposal: Proposal) -> None:
+    def _ask_vault(self, proposal: "Proposal") -> None:
         def set_up(answers: list[str], progress: Progress) -> None:
             address = questions.vault_address(answers[0])
             address = self._operator.authorize_vault(self._name, proposal.settings, address, progress)

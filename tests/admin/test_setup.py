@@ -13,6 +13,8 @@ from lastgood.admin.setup import initialisation, questions
 from lastgood.config.settings import AgentSettings
 from lastgood.errors import Refused
 from lastgood.session import settings_file
+from support.machine import Machine
+from support.sshd import make_key
 
 
 def protect(site, *more, vault=None, **options):
@@ -77,6 +79,22 @@ def test_a_machine_without_lastgood_gets_the_running_code(site, start_sshd, tmp_
     assert (nas.machine.folder / ".local/bin/lastgood").exists()
     assert (nas.machine.folder / "backups/ada/keys").is_dir()
     assert "A copy off the machine" not in undone(site)
+
+
+@pytest.mark.slow
+def test_after_a_recovery_the_vault_gets_a_key_again_under_the_same_address(bare_site, start_sshd, tmp_path):
+    site, nas, new = bare_site, start_sshd("nas"), Machine(tmp_path / "new")
+    login_to(nas, site.machine, "nas")
+    protect(site, "--no-schedule", vault="ssh://nas/~/backups", status=1)
+    [address] = site.operator.agent("ada").vaults
+    nas.authorize(make_key(new.folder / ".ssh/id_ed25519"))
+
+    new.run("recover", site.kit)
+    new.run("enrol", "ada")
+    new.run("vault", "add", "ada", address, "--authorize")
+
+    assert new.operator().agent("ada").vaults == (address,)
+    assert "NOT stopped" not in new.run("vault", "probe", "ada").stdout
 
 
 def test_a_step_that_fails_stays_on_the_checklist_and_the_kit_is_written_all_the_same(bare_site):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from lastgood.config.settings import Agent
 from lastgood.errors import BadSettings, LastgoodError, Refused
-from lastgood.live import agent_commands
 from lastgood.session import agents
 from lastgood.session.access import Access
 
@@ -40,6 +39,8 @@ COMMANDS = (
 
 def run(access: Access, command: ManualCommand, channel: str, *, is_restoring: bool) -> list[str]:
     """Returns what to tell the operator. A command that fails is raised."""
+    from lastgood.live import agent_commands
+
     agent = access.agent
     agents.require_settings(access.home, agent.name)
     line = command.line_for(agent)
@@ -53,7 +54,7 @@ def run(access: Access, command: ManualCommand, channel: str, *, is_restoring: b
         outcome = host.run(agent_commands.run_command, agent, line, channel)
     if not outcome.ok:
         raise LastgoodError(f"The command '{command.setting}' {outcome}.", f"It ran on {agent.place} as: {line}")
-    lines = [f"Ran on {agent.place}: {line}", f"It {outcome}."]
+    lines = [f"Ran on {agent.place}: {line}", f"It {outcome}".removesuffix(".") + "."]
     if agent.restart_to_switch and not command.only_asks and command.setting not in ("stop", "start"):
         lines.append("The agent reads this switch only when it starts. Stop it and start it again.")
     return lines

@@ -35,5 +35,6 @@ def add_to(command: click.Command) -> None:
     for parameter in command.params:
         if parameter.name in ("name", "confirm", "snapshot", "old", "new"):
             parameter._custom_shell_complete = _complete
-    for inner in command.commands.values() if isinstance(command, click.Group) else ():
-        add_to(inner)
+    if isinstance(command, click.Group):
+        for inner in command.commands.values():
+            add_to(inner)

@@ -83,12 +83,12 @@ def init(invocation: Invocation, /, as_json: bool, dry_run: bool, protect: bool,
     _ask_for(operator, given, missing, reach_host)
     name, wanted = given["name"], _wanted(given)
     proposal = trusting_new_hosts(lambda: operator.propose(name, wanted, given["runtime"]))
-    found = {"runtime": proposal.settings.runtime, "preview": proposal.preview, "secrets": proposal.identity.secrets}
+    proposed = {"runtime": proposal.settings.runtime, "preview": proposal.preview, "secrets": proposal.identity.secrets}
     if not as_json and (missing or dry_run or protect):
         _show(proposal)
     if dry_run:
         if as_json:
-            output.json(found)
+            output.json(proposed)
         return 0
     if missing and output.prompt("Set it up like this? [Y/n]").lower() not in ("", "y", "yes"):
         raise Refused("Nothing was set up.", "Give --root or --runtime to choose otherwise.")
@@ -104,12 +104,12 @@ def init(invocation: Invocation, /, as_json: bool, dry_run: bool, protect: bool,
         # A passphrase that was typed locks the kit alone: the nightly drill could not unlock the keyring.
         keyring_passphrase = wishes.kit_passphrase if wishes.passphrase_file else None
         done = trusting_new_hosts(lambda: operator.init(name, settings, None, keyring_passphrase))
-        facts = msgspec.structs.asdict(done) | found
+        facts = msgspec.structs.asdict(done) | proposed
         return _protect(operator, name, wishes, facts if as_json else None)
     passphrase = invocation.new_passphrase()
     done = trusting_new_hosts(lambda: operator.init(name, proposal.settings, given["kit"], passphrase))
     if as_json:
-        output.json(msgspec.structs.asdict(done) | found)
+        output.json(msgspec.structs.asdict(done) | proposed)
         return 0
     if not missing:
         _show(proposal)

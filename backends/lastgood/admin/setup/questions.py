@@ -9,15 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lastgood.admin.keys import kits
-from lastgood.admin.setup.recognition import InstalledAgent
 from lastgood.base.home import Home
 from lastgood.config.settings import AgentSettings, check_name
 from lastgood.errors import BadSettings, LastgoodError
 from lastgood.session import settings_file
 from lastgood.vaults.address import check_address, is_path
+
+if TYPE_CHECKING:
+    from lastgood.admin.setup.recognition import InstalledAgent
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Whereabouts(NamedTuple):
     runtime: str | None
 
 
-def root(installed: Sequence[InstalledAgent], host: str | None = None) -> Question:
+def root(installed: "Sequence[InstalledAgent]", host: str | None = None) -> Question:
     def check(typed: str) -> None:
         place = whereabouts(typed, installed, host)
         if not place.root:
@@ -68,7 +70,7 @@ def root(installed: Sequence[InstalledAgent], host: str | None = None) -> Questi
     return Question("The folder of the agent's state", "", check, explanation)
 
 
-def whereabouts(typed: str, installed: Sequence[InstalledAgent], host: str | None = None) -> Whereabouts:
+def whereabouts(typed: str, installed: "Sequence[InstalledAgent]", host: str | None = None) -> Whereabouts:
     for number, agent in enumerate(installed, 1):
         if typed == str(number):
             return Whereabouts(host, agent.root, agent.runtime)

@@ -6,21 +6,16 @@ called lastgood there is not ours.
 
 import base64
 import hashlib
-import importlib.metadata
 import io
 import shlex
-import zipfile
 from contextlib import closing
 from enum import StrEnum
-
-import paramiko
 
 from lastgood import __version__
 from lastgood.admin.schedule import frozen_release
 from lastgood.base import text
 from lastgood.base.progress import Progress, Tick
 from lastgood.errors import LastgoodError, Unreachable
-from lastgood.hosts.ssh_link import SshLink
 
 FOLDER = ".local/share/lastgood/venv"
 _LOOK_SECONDS = 30
@@ -96,6 +91,9 @@ def install(place: str, progress: Progress) -> None:
 
 def wheel() -> bytes:
     """The running code, with the dependencies that its own installation lists."""
+    import importlib.metadata
+    import zipfile
+
     needs = [need for need in importlib.metadata.requires("lastgood") or () if "extra ==" not in need]
     metadata = ["Metadata-Version: 2.1", "Name: lastgood", f"Version: {__version__}"]
     metadata += [f"Requires-Dist: {need}" for need in needs]
@@ -117,6 +115,11 @@ def wheel() -> bytes:
 
 def _run(place: str, script: str, argument: str, stdin: bytes, seconds: float) -> tuple[int, list[str]]:
     """Returns a shell script's exit status and its lines of output."""
+    # The console imports this module at its start, and paramiko is slow to load.
+    import paramiko
+
+    from lastgood.hosts.ssh_link import SshLink
+
     with closing(SshLink(place)) as link:
         try:
             channel = link.transport.open_session(timeout=_LOOK_SECONDS)
