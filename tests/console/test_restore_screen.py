@@ -188,6 +188,7 @@ def test_on_call_reopens_a_broken_agent_with_four_keys_and_the_name_and_gets_a_r
 
     drive(site.operator, script, from_launch=True)
     assert FIRST_MESSAGE in demo_agent.ask("mail")
+    assert [entry.action for entry in site.operator.trail("ada").deeds].count("restored") == 1
     [report] = (site.machine.home.state / "reports").iterdir()
     assert "Snapshot 2 was taken, and is suspect; a database is corrupt" in report.read_text()
     assert site.run("report", "ada", "--incident").stdout == report.read_text()

@@ -90,7 +90,7 @@ def advice(restore: Restore, *, is_mine: bool) -> Advice:
     if restore.kind is RestoreKind.UNDECIDED and restore.next_step is not Step.STOP:
         return Advice("The agent is stopped, and nothing else has changed.", Choice.CONTINUE, "plan its restore")
     if restore.next_step is Step.REOPEN:
-        return Advice("See that the agent answers.", Choice.CONTINUE, "reopen everything")
+        return Advice("See that the agent answers.", Choice.CONTINUE, "reopen")
     return Advice(situation, Choice.CONTINUE, "go on")
 
 

@@ -1,6 +1,6 @@
 """What a restore must do, but not while the agent is down."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 
 from lastgood.admin.keys import key_changes
@@ -53,10 +53,15 @@ def _receipts(run: StepContext) -> Iterator[Restored]:
     _snapshot_before(run)
     if restore.options.entry:
         return
-    for source in restore.all_sources:
-        parts = _parts_put_back(run, source) if restore.part else None
-        if parts or source.digest == restore.snapshot.digest:
-            yield Restored(snapshot=source.digest, after=after, migrated=bool(restore.options.migrate), parts=parts)
+    # One snapshot may stand among the sources twice: as the base, and for some damaged parts.
+    put_back: dict[str, set[str]] = {source.digest: set() for source in restore.all_sources}
+    if restore.part:
+        for source in restore.all_sources:
+            put_back[source.digest].update(_parts_put_back(run, source))
+    for digest, ids in put_back.items():
+        if ids or digest == restore.snapshot.digest:
+            parts = tuple(sorted(ids)) if restore.part else None
+            yield Restored(snapshot=digest, after=after, migrated=bool(restore.options.migrate), parts=parts)
 
 
 def _newest_seq(run: StepContext) -> int:
@@ -66,7 +71,7 @@ def _newest_seq(run: StepContext) -> int:
     return run.restore.snapshot.seq
 
 
-def _parts_put_back(run: StepContext, source: Source) -> tuple[str, ...]:
+def _parts_put_back(run: StepContext, source: Source) -> Set[str]:
     """The ids of the measured parts that came from `source`. A loss in any other part must not pass for mended."""
     restore, sorter = run.restore, ScopeMatcher(run.agent, run.restore.part)
     with suppress(LastgoodError):
@@ -76,8 +81,8 @@ def _parts_put_back(run: StepContext, source: Source) -> tuple[str, ...]:
         for digest in digests:
             taken = (placed for placed in run.snapshots.entries(digest) if sorter.takes(placed.path, placed.entry))
             ids.learn(placed for placed in taken if restore.source_of(placed.path) == source)
-        return tuple(sorted(past_of(run.access.ledger).watched.intersection((*ids.names, *source.parts))))
-    return ()
+        return past_of(run.access.ledger).watched.intersection((*ids.names, *source.parts))
+    return set()
 
 
 def _enrol_if_reset(run: StepContext) -> None:

@@ -24,7 +24,7 @@ from lastgood_console.tones import Tone
 
 Field = tuple[str | Content, Content]
 
-_MOST_FIELDS = 10
+_MOST_FIELDS = 11
 _ENTRIES_SHOWN = 4
 _LIST_TONES = {"Comes back": Tone.GOOD, "Kept": Tone.PLAIN, "Lost": Tone.CAUTION}
 _AGENT_STATES = {SwitchState.OPEN: ("running", Tone.GOOD), SwitchState.CLOSED: ("stopped", Tone.CAUTION)}
@@ -69,7 +69,7 @@ class Outcome(Frame):
         else:
             title = "What changes" if restore.next_step else "What it was to change"
             fields = [*self._lists(restore, is_brief=is_brief), *_reasons(reading, restore)]
-        self.set_title(title, "l lists it all")
+        self.set_title(title, "press l for all")
         for number, (line, (label, value)) in enumerate(zip(self._lines, self._cells, strict=True)):
             line.display = number < len(fields)
             if line.display:
@@ -95,13 +95,14 @@ class Outcome(Frame):
         if restore.differences is None:
             return []
         fields: list[Field] = []
+        returning = {effect.path for effect in self._effects.comes_back}
         for title, effects in self._effects.by_title().items():
-            lines = [_names(effects)] if is_brief else _entries(effects)
-            if title == "Kept" and restore.rescued_rows:
-                rows = f"{text.count(restore.rescued_rows, 'newer row')}, read from the damaged pages"
-                lines = [*lines, rows] if effects else [rows]
+            lines = [_names(effects, returning if title == "Lost" else set())] if is_brief else _entries(effects)
             label = wording.joined(wording.toned(title, _LIST_TONES[title]), wording.strong(_count(effects)))
             fields.append((label, wording.lines(lines)))
+        if restore.rescued_rows:
+            rows = f"{text.count(restore.rescued_rows, 'newer row')}, put back"
+            fields.append((wording.toned("Rescued", Tone.GOOD), wording.plain(rows)))
         return fields
 
     def _card(self, reading: AgentReading, restore: Restore, pending: Sequence[Item], *, is_brief: bool) -> list[Field]:
@@ -115,14 +116,14 @@ class Outcome(Frame):
             fields.append(("Down for", wording.strong(long_time(restore.down_seconds)) + restarts))
         fields += self._lists(restore, is_brief=is_brief)
         if held := [item for item in pending if item.fate is Fate.HELD]:
-            fields.append(("Still held", wording.joined(f"{tally(held)}. ", wording.key("6"), " shows them")))
+            fields.append(("Still held", wording.joined(f"{tally(held)}. Press ", wording.key("6"), " to see them")))
         if restore.fresh_snapshot:
             fields.append(("Fresh backup", wording.plain(f"snapshot {restore.fresh_snapshot}")))
         if restore.quarantine_id:
-            where = wording.joined("in quarantine. ", wording.key("4"), " shows it")
+            where = wording.joined("in quarantine. Press ", wording.key("4"))
             fields.append(("Old state", where if is_brief else wording.plain(restore.quarantine_path or "")))
         if not self._shared.is_read_only:
-            fields.append(("Undo", wording.joined(wording.key("U"), " puts the old state back")))
+            fields.append(("Undo", wording.joined("Press ", wording.key("U"), " for the old state")))
         if (report := self._shared.engine.home.incident_report(restore.agent, restore.id)).exists():
             fields.append(("Timeline", wording.plain(str(report))))
         return fields
@@ -144,8 +145,10 @@ def _count(effects: list[Effect]) -> str:
     return f" {len(effects):,}" if effects else ""
 
 
-def _names(effects: list[Effect]) -> str:
-    return text.some(list(dict.fromkeys(effect.path for effect in effects)), 2) or "nothing"
+def _names(effects: list[Effect], returning: set[str]) -> str:
+    """Of a file that is `returning`, only the changes are lost."""
+    paths = dict.fromkeys(effect.path for effect in effects)
+    return text.some([f"changes to {path}" if path in returning else path for path in paths], 2) or "nothing"
 
 
 def _entries(effects: list[Effect]) -> list[str]:
