@@ -243,14 +243,20 @@ class Auditor:
 
     def trail(self, name: str | None = None, *, signed: bool = True) -> "Trail":
         """Who did what, to one agent or to all. Without `signed`, no vault is read."""
-        from lastgood.review.audit_trail import trail
+        from lastgood.hosts.known_hosts import UnknownHostKey
+        from lastgood.review.audit_trail import missing_log, trail
 
-        log, ledgers = AuditLogReader(self.home.state), []
-        if signed:
-            for agent in [self.agent(name)] if name else self.agents():
-                with self._access(agent.name) as access:
+        log, ledgers, unread = AuditLogReader(self.home.state), [], []
+        names = [self.agent(name).name] if name else self.agent_names()
+        for each in names if signed else ():
+            try:
+                with self._access(each) as access:
                     ledgers.append(access.ledger)
-        return trail(log.events(), log.machine, name and self.agent(name).name, ledgers)
+            except LastgoodError as error:
+                if name or isinstance(error, UnknownHostKey):
+                    raise
+                unread.append(missing_log(each, error))
+        return trail(log.events(), log.machine, names[0] if name else None, ledgers, unread)
 
     def audit_log(self) -> list[LogEntry]:
         return AuditLogReader(self.home.state).events()

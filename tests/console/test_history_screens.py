@@ -14,7 +14,7 @@ def test_the_chain_shows_each_link_and_where_it_breaks(three_snapshots):
 
     async def script(hands):
         await hands.press("3")
-        assert [line.lstrip(">").split()[:2] for line in hands.lines if " of 1 " in line] == [
+        assert [line.lstrip("│>").split()[:2] for line in hands.lines if " of 1 " in line] == [
             ["3", "unlinked"],
             ["2", "missing"],
             ["1", "ok"],

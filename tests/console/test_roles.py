@@ -81,6 +81,14 @@ def test_an_auditor_sees_at_once_who_last_restored_what(site):
     drive(Auditor(site.machine.home), script)
 
 
+def test_one_agents_lost_vault_hides_no_other_agents_log(site):
+    add_agent(site, "zed")
+    site.machine.configure("ada", vaults=[str(site.folder / "unmounted")])
+    trail = site.operator.trail()
+    assert ("zed", "signed", "backup") in [(deed.agent, deed.source, deed.action) for deed in trail.deeds]
+    assert "The signed records of ada are not shown" in trail.findings[0].message
+
+
 def test_a_review_on_the_command_line_needs_a_note_to_go_against_its_evidence(site):
     site.backup()
     assert "Add a note" in site.run("review", "ada", "--answer", "7=yes", "--sign", "fine", status=2).stderr

@@ -3,6 +3,7 @@
 Only the dates are made up. Every snapshot, drill and restore is done by the code that does yours.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -60,6 +61,8 @@ class Cast:
         # The second vault stands for a share that is mounted from another machine.
         check = {"off_machine": [str(self.second_vault)]} if self.second_vault in vaults else {}
         places = {"root": str(self.agent.root), "vaults": [*map(str, vaults)], "owner": "set by init", "check": check}
+        # Each backup asks the interpreter for its version, and the `python3` on the PATH may be a slow wrapper.
+        settings["interpreter"] = sys.executable
         wanted = msgspec.convert(self.agent.settings() | places | settings, AgentSettings)
         with _SETTINGS_LOCK:
             self.operator.init(self.name, wanted, self.kit)

@@ -9,6 +9,7 @@ import msgspec
 
 from lastgood.base import text
 from lastgood.base.findings import Finding, Level
+from lastgood.errors import LastgoodError
 from lastgood.format import receipts
 from lastgood.format.records import Header
 from lastgood.ledger.ledger import Ledger
@@ -106,6 +107,10 @@ def trail(
             if finding.level is not Level.NOTE
         ]
     return Trail(sorted(deeds, key=lambda deed: deed.time), findings)
+
+
+def missing_log(agent: str, error: LastgoodError) -> Finding:
+    return Finding(Level.DAMAGE, f"The signed records of {agent} are not shown. {error.message}", error.hint)
 
 
 def _edits(events: list[audit_log.LogEntry], machine: str, ledgers: Sequence[Ledger]) -> Iterator[Finding]:

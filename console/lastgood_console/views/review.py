@@ -37,6 +37,10 @@ class Topic(NamedTuple):
     id: str = ""
 
 
+def _evidence(asked: "Question") -> Content:
+    return wording.joined("The evidence says ", wording.state(asked.suggested), f". {asked.evidence}")
+
+
 def _topics(review: "Review") -> list[Topic]:
     from lastgood.review.weekly_review import TOPICS
 
@@ -48,8 +52,7 @@ def _topics(review: "Review") -> list[Topic]:
     for sample in review.samples:
         topics.append(Topic(f"Restored: {sample.path}", "", " ".join(sample.lines), sample.lines, sample=sample))
     for number, (topic, asked) in enumerate(zip(TOPICS, review.questions, strict=True), 1):
-        evidence = wording.joined("The evidence says ", wording.state(asked.suggested), f". {asked.evidence}")
-        lines: list[str | Content] = [wording.strong(asked.question), evidence]
+        lines: list[str | Content] = [wording.strong(asked.question), _evidence(asked)]
         if asked.note:
             lines.append(wording.joined("You say ", wording.state(asked.answer), f": {asked.note}"))
         lines += map(wording.faint, asked.details)
@@ -180,7 +183,9 @@ class ReviewView(ListView[Topic]):
             self.shared.redraw()
 
         title = f"Answer {answer}" if answer else "Note"
-        self.shared.ask(Ask(title, [question.question], "Type your note.", default=question.note), noted)
+        body = [wording.strong(question.question), _evidence(question)]
+        prompt = "Type your note." if answer in (None, question.suggested) else "Say why you differ from the evidence."
+        self.shared.ask(Ask(title, body, prompt, default=question.note), noted)
 
     def _sign(self, operator: Operator, reading: AgentReading, review: "Review") -> None:
         def signed(_: None) -> None:
@@ -192,7 +197,8 @@ class ReviewView(ListView[Topic]):
             self.shared.tasks.start(Task("Signing", lambda _: operator.sign_review(review, note), signed, writes=True))
 
         body = [
-            wording.joined(wording.toned(asked.answer.ljust(9), tone_of(asked.answer)), asked.question)
-            for asked in review.questions
+            wording.joined(wording.toned(topic.word.ljust(9), tone_of(topic.word)), topic.title)
+            for topic in _topics(review)
+            if topic.question
         ]
         self.shared.ask(Ask("Sign the review?", body, "Type a closing note, and press Enter to sign."), sign)
