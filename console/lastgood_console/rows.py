@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from typing import ClassVar, Generic, TypeVar
 
 from rich.cells import cell_len, set_cell_size
@@ -180,7 +180,8 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
             if is_heading:
                 segments.append(Segment(fitted, base))
             elif column.toned_by_character:
-                segments += [Segment(mark, base + self._style_of(column.tone(mark))) for mark in fitted]
+                runs = groupby(fitted, column.tone)
+                segments += [Segment("".join(marks), base + self._style_of(tone)) for tone, marks in runs]
             else:
                 segments.append(Segment(fitted, base + self._style_of(column.tone(cell))))
         return Strip(segments).adjust_cell_length(self.size.width, base)

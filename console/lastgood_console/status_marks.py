@@ -3,7 +3,6 @@
 from datetime import datetime
 
 from lastgood.base import text
-from lastgood.base.findings import Level
 from lastgood.check.status import AgentStatus
 from lastgood.ledger.history import Snapshot, State
 
@@ -50,4 +49,4 @@ def at_risk(status: AgentStatus) -> str:
 def severity(status: AgentStatus) -> str:
     if status.problem is None:
         return "ok"
-    return "critical" if status.problem.level is Level.DAMAGE else "warning"
+    return "critical" if status.is_critical else "warning"

@@ -96,3 +96,20 @@ def test_tabs_footer_and_rows_can_be_clicked_and_audit_mode_has_no_writing_actio
         assert hands.app.view.id == "chain"
 
     drive(Auditor(furnished.machine.home), script, size=(120, 40), from_launch=True)
+
+
+def test_an_agent_is_started_or_stopped_by_one_key_and_its_name(furnished, same_process):
+    running = furnished.folder / "running"
+    furnished.configure(commands={"probe": f"test -e {running}", "start": f"touch {running}", "stop": f"rm {running}"})
+
+    async def script(hands):
+        assert "The agent should be running, and is not" in hands.screen
+        await hands.press("a")
+        await hands.type("ada")
+        await hands.press("escape")
+        assert "ada running sound" in hands.screen
+        await hands.press("S")
+        await hands.type("ada")
+        assert not running.exists()
+
+    drive(furnished.operator, script, from_launch=True)

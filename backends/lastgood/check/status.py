@@ -100,9 +100,17 @@ class AgentStatus(msgspec.Struct, frozen=True, kw_only=True):
         return (self.state and self.state.obstacle) or self.live
 
     @property
-    def urgency(self) -> int:
+    def problems(self) -> tuple[Finding, ...]:
+        return (self.problem, *self.more_problems) if self.problem else ()
+
+    @property
+    def is_critical(self) -> bool:
+        return any(problem.level is Level.DAMAGE for problem in self.problems)
+
+    @property
+    def urgency(self) -> tuple[bool, int]:
         """The lowest is the most urgent."""
-        return _urgency(self.problem) if self.problem else 2 * len(_URGENCY)
+        return not self.is_critical, _urgency(self.problem) if self.problem else 2 * len(_URGENCY)
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -213,7 +221,7 @@ def weigh(
 
 
 def _urgency(finding: Finding) -> int:
-    """What is critical comes before what is not, unless it only follows from that."""
+    """What is critical comes before a warning, unless the warning is about how the agent is right now."""
     place = _URGENCY.index(finding.code if finding.code in _URGENCY else "*")
     is_pressing = finding.level is Level.DAMAGE or place <= _URGENCY.index("stopped")
     return place if is_pressing else len(_URGENCY) + place

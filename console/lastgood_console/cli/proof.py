@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,6 +19,9 @@ from lastgood_console.cli.invocation import (
     trusting_new_hosts,
 )
 from lastgood_console.cli.root import CHECK_UNKNOWN, lastgood
+
+if TYPE_CHECKING:
+    from lastgood.base.findings import Finding
 
 _FORMS = ("md", "html", "json")
 
@@ -155,11 +159,18 @@ def status(invocation: Invocation, name: str | None, deep: bool, as_json: bool) 
         ]
         output.table(["name", "agent", "live data", "backup", "proof", "14 days", "at risk"], rows)
         for agent in statuses:
-            if agent.problem:
+            if agent.problems:
                 output.line()
-                output.line(f"{agent.name}: {agent.problem.message}", word=status_marks.severity(agent))
-                output.line(agent.problem.hint, indent=2)
-    return exit_status(agent.problem for agent in statuses if agent.problem)
+            for problem in agent.problems:
+                _show_finding(agent.name, problem)
+    return exit_status(problem for agent in statuses for problem in agent.problems)
+
+
+def _show_finding(agent: str, finding: "Finding") -> None:
+    from lastgood.base.findings import Level
+
+    output.line(f"{agent}: {finding.message}", word="critical" if finding.level is Level.DAMAGE else finding.level)
+    output.line(finding.hint, indent=2)
 
 
 @lastgood.command()
@@ -170,7 +181,7 @@ def status(invocation: Invocation, name: str | None, deep: bool, as_json: bool) 
 def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool) -> int:
     """The morning check. Exits 0 for ok, 1 for a warning, 2 for critical, and 3 if it cannot tell."""
     invocation.failure_status = CHECK_UNKNOWN
-    from lastgood.base.findings import Level, exit_status
+    from lastgood.base.findings import exit_status
     from lastgood.check.checks import CheckStatus
     from lastgood.check.notifications import worst
 
@@ -190,10 +201,7 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
     output.line(f"LASTGOOD {verdict.name} - {headline}")
     for agent, findings in (("notify", failures), *((result.agent, result.findings) for result in results)):
         for finding in findings:
-            output.line(
-                f"{agent}: {finding.message}", word="critical" if finding.level is Level.DAMAGE else finding.level
-            )
-            output.line(finding.hint, indent=2)
+            _show_finding(agent, finding)
     return verdict
 
 

@@ -3,13 +3,14 @@
 from textual.content import Content
 
 from lastgood.base import text
+from lastgood.base.findings import Level
 from lastgood.check.live_state import Soundness
 from lastgood.check.status import AgentStatus
 from lastgood.ledger.history import State
 from lastgood_console import status_marks, wording
 from lastgood_console.actions import Action
 from lastgood_console.agent_reading import AgentReading
-from lastgood_console.tones import Tone, tone_of
+from lastgood_console.tones import Tone
 
 _DAYS_IN_WORDS = {
     State.PROVEN: "backed up, and proven",
@@ -38,19 +39,21 @@ def day_lines(status: AgentStatus) -> list[Content]:
     return lines
 
 
-def headline(reading: AgentReading, remedy: Action | None) -> list[Content]:
+def headline(reading: AgentReading, remedies: list[Action]) -> list[Content]:
     """What is wrong, and what to press."""
     status, problem = reading.status, reading.status.problem
     if problem is None:
         if status.checked and (status.state or reading.agent.vault_only):
             return [wording.toned("Nothing is wrong with it now.", Tone.GOOD)]
         return [wording.faint("Asking its vault and its host.")]
-    lines = [wording.toned(problem.message, tone_of(status_marks.severity(status))).stylize("bold")]
-    if remedy is None:
+    lines = [
+        wording.toned(problem.message, Tone.BAD if problem.level is Level.DAMAGE else Tone.CAUTION).stylize("bold")
+    ]
+    if not remedies:
         return [*lines, wording.plain(problem.hint)]
     if problem.advice and not (status.next and status.next in problem.advice):
         lines.append(wording.plain(problem.advice))
-    return [*lines, wording.joined(wording.key(remedy.key_name), f"  {remedy.help}.")]
+    return lines + [wording.joined(wording.key(remedy.key_name), f"  {remedy.help}.") for remedy in remedies]
 
 
 def facts(reading: AgentReading) -> list[tuple[str, Content]]:
@@ -62,7 +65,10 @@ def facts(reading: AgentReading) -> list[tuple[str, Content]]:
     if state and state.sign:
         rows.append(("Agent", wording.joined(wording.strong(state.activity), f": {state.sign}")))
     if state and state.damage:
-        rows.append(("Damaged", wording.lines(wording.plain(part.words) for part in state.damage)))
+        damage = [wording.plain(part.words) for part in state.damage]
+        if not state.is_deep:
+            damage.append(wording.faint("A deep check (e) may find more."))
+        rows.append(("Damaged", wording.lines(damage)))
     elif state and state.data is Soundness.SOUND:
         how = ", by the deep check" if state.is_deep else ", at a quick look"
         rows.append(("Live data", wording.joined(wording.state("sound"), how)))

@@ -25,7 +25,10 @@ from lastgood_console.views import agent_details
 from lastgood_console.views.base import WIDE, Lines, ListView
 from lastgood_console.views.restore_choices import stopping
 
+_START = "Start the agent"
 _LIVE_CELLS = 19
+#: The width of #side in the styles below.
+_SIDE_CELLS = 58
 _ROOMY = WIDE - 2
 _MARKS = {"ok": "✓", "warning": "!", "critical": "✗"}
 _MARK_TONES = {"✓": Tone.GOOD, "!": Tone.CAUTION, "✗": Tone.BAD}
@@ -98,7 +101,7 @@ class AgentsView(ListView[AgentReading]):
         &.-wide {
             .previews { layout: horizontal; }
             .preview { width: 1fr; }
-            #side { width: 54; height: 1fr; }
+            #side { width: 58; height: 1fr; }
             #protection { max-height: 100%; }
             #days { display: block; }
         }
@@ -140,7 +143,7 @@ class AgentsView(ListView[AgentReading]):
                 toned_by_character=True,
             ),
             Column("at risk", 7, lambda row: status_marks.at_risk(row.status)),
-            Column("next", 10, self._next_cell, from_width=_ROOMY),
+            Column("next", 11, self._next_cell, from_width=_ROOMY),
         )
 
     def identity(self, row: AgentReading) -> str:
@@ -199,9 +202,10 @@ class AgentsView(ListView[AgentReading]):
         return row.agent.name
 
     def details(self, row: AgentReading) -> Lines:
-        room = (self.size.width - 54 if self.is_wide else self.size.width) - 5
+        remedies = [action for action in (self._remedy_action(row), self._start_action(row)) if action]
+        room = (self.size.width - _SIDE_CELLS if self.is_wide else self.size.width) - 5
         facts = [wording.hanging_field(name, value, 11, room) for name, value in agent_details.facts(row)]
-        return [*agent_details.headline(row, self._remedy_action(row)), "", *facts]
+        return [*agent_details.headline(row, remedies), "", *facts]
 
     def draw_preview(self) -> None:
         super().draw_preview()
@@ -231,6 +235,7 @@ class AgentsView(ListView[AgentReading]):
         ]
         actions = [
             remedy,
+            self._start_action(reading),
             enter,
             restore,
             dataclasses.replace(stopping(shared, reading), label="stop"),
@@ -273,6 +278,19 @@ class AgentsView(ListView[AgentReading]):
             SettingUp(self.shared, operator).begin()
 
         return self.shared.writing("s", "", "Set up an agent", begin)
+
+    def _start_action(self, reading: AgentReading) -> Action | None:
+        """A key for the palette's entry, when that is what the agent needs."""
+        problem = reading.status.problem
+        if self.shared.is_read_only or not (problem and problem.code == "stopped" and reading.agent.commands.start):
+            return None
+
+        def start(_: Operator) -> None:
+            from lastgood_console import palette
+
+            self.shared.perform(next(entry for entry in palette.commands(self.shared) if entry.help.startswith(_START)))
+
+        return self.shared.writing("a", "start", _START, start)
 
     def _undo_action(self, reading: AgentReading) -> Action | None:
         restore = reading.begun_restore

@@ -255,6 +255,8 @@ class ListView(View, Generic[Row]):
 
 
 class SnapshotsView(ListView[Snapshot]):
+    """A list of snapshots, whose cursor stays on its snapshot when the vault is read again."""
+
     def identity(self, row: Snapshot) -> Hashable:
         return row.selector
 
