@@ -70,6 +70,7 @@ class Rows(ScrollView, Generic[Row], can_focus=True):
         self._filter = ""
         self._cursor = 0
         self._opened_by_last_click = False
+        # The event loop keeps only a weak reference to a task.
         self._searching: asyncio.Task[None] | None = None
 
     @property

@@ -184,7 +184,9 @@ def test_a_credential_that_changes_meanwhile_is_noticed(site):
 
 def test_older_snapshots_take_turns(three_snapshots):
     for expected in ([3, 1], [3, 2]):
-        assert [one["seq"] for one in three_snapshots.run("drill", "ada", "--also-older", "--json").json] == expected
+        assert [
+            drill["seq"] for drill in three_snapshots.run("drill", "ada", "--also-older", "--json").json
+        ] == expected
 
 
 def test_a_receipt_names_no_file_in_the_clear(site):

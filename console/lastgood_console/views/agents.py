@@ -189,7 +189,7 @@ class AgentsView(ListView[AgentReading]):
                 "With a recovery kit: press : and choose Recover.",
             ], ()
         has_acted = any(reading.restore and reading.restore.started >= self._opened_at for reading in readings)
-        story = [self.shared.story] if self.shared.story and not has_acted else []
+        story = [wording.plain(self.shared.story, "bold $text-accent")] if self.shared.story and not has_acted else []
         return story, sorted(readings, key=lambda reading: reading.status.urgency)
 
     def list_title(self) -> str:

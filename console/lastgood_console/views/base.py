@@ -217,9 +217,6 @@ class ListView(View, Generic[Row]):
             self._show_filter(bool(self._filter.value))
             self.screen.set_focus(self.rows)
 
-    def follow_details(self) -> None:
-        self._pane.scroll_end(animate=False)
-
     def _show_filter(self, is_shown: bool) -> None:
         self._filter.display = is_shown
         self._arrange()
