@@ -43,4 +43,6 @@ def test_every_link_leads_somewhere():
 def test_the_example_settings_load(tmp_path):
     example = re.search(r"```toml\n(.*?)```", PAGES[TOP / "docs/settings.md"], re.DOTALL)[1]
     (tmp_path / "lastgood.toml").write_text(example)
-    assert list(settings_file.load(tmp_path / "lastgood.toml")) == list(tomllib.loads(example)["agents"])
+    loaded = settings_file.load_each(tmp_path / "lastgood.toml")
+    assert list(loaded) == list(tomllib.loads(example)["agents"])
+    assert not [str(mistake) for mistake in loaded.values() if isinstance(mistake, Exception)]

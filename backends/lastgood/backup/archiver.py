@@ -140,7 +140,7 @@ class _Backup:
             self._hints.keep_only_packs({use.pack.name for use in result.uses if not _worth_resending(use)})
             self._hints.keep_only_folders(result.scan.folders.keys())
         vault_faults += self._catch_up()
-        seen_heads.keep(self._session.home, self._agent, self._ledger.memory, self._ledger.remembered())
+        self._ledger.remember(self._session.home)
         return BackupResult(
             agent=self._agent.name,
             seq=manifest.seq,
@@ -335,9 +335,7 @@ class _Backup:
                 f"Another machine wrote snapshot {manifest.seq} of '{self._agent.name}' first.",
                 "Only one host may back up an agent. Stop the other, then run this again.",
             ) from error
-        self._ledger.memory = seen_heads.keep(
-            self._session.home, self._agent, self._ledger.memory, self._ledger.remembered()
-        )
+        self._ledger.remember(self._session.home)
 
     def _vault_findings(self, faults: list[Finding]) -> Iterator[Finding]:
         """Damage to older history is no reason to go without today's backup, but a person should hear of it."""

@@ -21,15 +21,13 @@ from lastgood.base import open_files, xattrs
 from lastgood.base.disk_space import NoRoom
 from lastgood.base.nofollow import opened_file
 from lastgood.base.xattrs import Attributes
-from lastgood.config.settings import Scope
 from lastgood.errors import LastgoodError
 from lastgood.format import blocks
 from lastgood.format.blocks import FILE_BLOCK_BYTES
 from lastgood.format.tree import Entry, Kind, Note, Remark, entry_of
 from lastgood.state import file_content
 from lastgood.state.databases import database_names, sqlite_files
-from lastgood.state.selection import Selection
-from lastgood.state.walk import Found, walk
+from lastgood.state.walk import Found, list_tree
 from lastgood.validate.census import Census
 
 #: A browser keeps dozens of databases locked for as long as it runs.
@@ -214,9 +212,9 @@ class FileReader:
     def _names_by_inode(self) -> dict[open_files.FileIdentity, list[Path]]:
         """Of the files that have several, left out or not. Few states make this necessary."""
         names = defaultdict(list)
-        for found in walk(self._places, Selection(Scope())):
-            if not isinstance(status := found.status, OSError) and stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
-                names[open_files.identity(status)].append(self._places.file(found.path))
+        for listed in list_tree(self._places):
+            if listed.is_file and listed.status.st_nlink > 1:
+                names[open_files.identity(listed.status)].append(self._places.file(listed.path))
         return names
 
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lastgood.base import rights, xattrs
+from lastgood.base.nofollow import opened_folder
 
 TEMPORARY_PREFIX = ".lastgood-tmp-"
 _FLUSH_SECONDS = 0.1
@@ -175,13 +176,10 @@ def remove_tree(folder: Path) -> None:
         raise OSError(errno.ELOOP, "it is a link", str(folder))
     # No recursion: a tree may be deeper than Python's stack, and its paths longer than the system takes.
     folder.chmod(stat.S_IRWXU)
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
+    with opened_folder(folder) as descriptor:
         while names := os.listdir(descriptor):
             for name in names:
                 _remove_or_flatten(name, descriptor)
-    finally:
-        os.close(descriptor)
     folder.rmdir()
 
 
@@ -191,14 +189,11 @@ def _remove_or_flatten(name: str, top: int) -> None:
         os.unlink(name, dir_fd=top)
         return
     os.chmod(name, stat.S_IRWXU, dir_fd=top)
-    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=top)
-    try:
+    with opened_folder(os.fsencode(name), top) as descriptor:
         for entry in list(os.scandir(descriptor)):
             if not entry.is_dir(follow_symlinks=False):
                 os.unlink(entry.name, dir_fd=descriptor)
                 continue
             os.chmod(entry.name, stat.S_IRWXU, dir_fd=descriptor)
             os.rename(entry.name, secrets.token_hex(8), src_dir_fd=descriptor, dst_dir_fd=top)
-    finally:
-        os.close(descriptor)
     os.rmdir(name, dir_fd=top)

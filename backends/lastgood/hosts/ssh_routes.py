@@ -1,7 +1,8 @@
 """How an SSH destination is reached, in a form that can be carried to a machine which has never heard of it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -43,34 +44,28 @@ class Route(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def collect(destinations: Iterable[str]) -> dict[str, Route]:
     """The routes to those destinations, and to their jump hosts, whose host keys this machine knows."""
+    return leading_to(destinations, _known_route)
+
+
+def leading_to(destinations: Iterable[str], route_to: Callable[[str], Route | None]) -> dict[str, Route]:
+    """The routes that `route_to` has for these destinations, and for their jump hosts."""
     routes: dict[str, Route] = {}
     waiting = list(destinations)
     while waiting:
         destination = waiting.pop(0)
-        if destination in routes:
-            continue
-        try:
-            config = ssh_config.resolve(destination)
-            keys = KnownKeys(config).trusted
-        except LastgoodError:
-            # Whatever connects to it will name this fault.
-            continue
-        if keys:
-            routes[destination] = msgspec.structs.replace(_route_of(config), host_keys=keys)
-            waiting += config.jumps
+        if destination not in routes and (route := route_to(destination)):
+            routes[destination] = route
+            waiting += route.jumps
     return routes
 
 
-def leading_to(destinations: Iterable[str], routes: Mapping[str, Route]) -> dict[str, Route]:
-    """Pick from `routes` those of the given destinations and of their jump hosts."""
-    chosen: dict[str, Route] = {}
-    waiting = list(destinations)
-    while waiting:
-        destination = waiting.pop(0)
-        if destination in routes and destination not in chosen:
-            chosen[destination] = routes[destination]
-            waiting += routes[destination].jumps
-    return chosen
+def _known_route(destination: str) -> Route | None:
+    # Whatever connects to it will name a fault.
+    with suppress(LastgoodError):
+        config = ssh_config.resolve(destination)
+        if keys := KnownKeys(config).trusted:
+            return msgspec.structs.replace(_route_of(config), host_keys=keys)
+    return None
 
 
 def adopt(routes: Mapping[str, Route]) -> list[Finding]:

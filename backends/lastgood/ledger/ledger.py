@@ -8,6 +8,7 @@ import msgspec
 
 from lastgood.base import text
 from lastgood.base.findings import Finding, Level
+from lastgood.base.home import Home
 from lastgood.config.settings import Agent
 from lastgood.crypto import signing
 from lastgood.errors import AlreadyExists, LastgoodError
@@ -15,6 +16,7 @@ from lastgood.format import records
 from lastgood.format.manifest import Manifest
 from lastgood.format.receipts import Drill, Receipt
 from lastgood.format.records import Record
+from lastgood.ledger import seen_heads
 from lastgood.ledger.key_log import KeyLog
 from lastgood.ledger.receipt_index import ReceiptIndex
 from lastgood.ledger.seen_heads import SeenHead, SeenHeads
@@ -114,6 +116,10 @@ class Ledger:
                         marks[address][log.folder] = SeenHead(sound.link.seq, digest)
         keys = tuple((sound.link.seq, sound.link.data) for sound in self.keys.log.sound.values())
         return msgspec.structs.replace(self.memory, keys=keys, marks=marks)
+
+    def remember(self, home: Home) -> None:
+        """Note on this machine how far the logs go, so that a vault which is later cut short shows."""
+        self.memory = seen_heads.keep(home, self.agent, self.memory, self.remembered())
 
     def _read_receipts(self, operator: str) -> Log[Receipt]:
         folder = f"{layout.RECEIPTS}/{signing.key_id(operator)}"

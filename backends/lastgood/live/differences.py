@@ -35,7 +35,7 @@ from lastgood.state.kinds.schedules import count_jobs
 from lastgood.state.lookalikes import is_pid_lock
 from lastgood.state.places import Places, is_within
 from lastgood.state.selection import Treatment
-from lastgood.state.walk import is_folder, real_root, selection_for, walk
+from lastgood.state.walk import is_folder, list_tree, real_root, selection_for
 from lastgood.validate.examiner import Contents
 
 #: A larger database is not compared row by row, since the agent may be down meanwhile.
@@ -154,8 +154,8 @@ class Comparer:
             placed.path: placed.entry for placed in self._contents.entries if placed.entry.kind is not Kind.FOLDER
         }
         briefing = {os.fsencode(self._agent.briefing + ending) for ending in (".md", ".json")}
-        for path, _, status, verdict, _ in walk(self._live, selection_for(self._agent, self._home)):
-            if verdict is not Treatment.KEEP or isinstance(status, OSError) or is_folder(status):
+        for path, status, verdict in list_tree(self._live, selection_for(self._agent, self._home)):
+            if verdict is not Treatment.KEEP or is_folder(status):
                 continue
             entry = entries.pop(path, None)
             is_special = not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode))

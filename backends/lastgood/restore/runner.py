@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 
 from lastgood.base import locks, text
 from lastgood.base.findings import Finding, Level
@@ -219,12 +219,8 @@ class RestoreRunner:
                 f"Add: --confirm {self._name}",
             )
 
-    def _lock(self) -> ExitStack:
-        stack = ExitStack()
-        stack.enter_context(
-            locks.exclusive(self._access.home.lock_file(self._name, "restore"), f"A restore of '{self._name}'")
-        )
-        return stack
+    def _lock(self) -> AbstractContextManager[None]:
+        return locks.exclusive(self._access.home.lock_file(self._name, "restore"), f"A restore of '{self._name}'")
 
     @contextmanager
     def _holding(
@@ -235,7 +231,7 @@ class RestoreRunner:
         While it `is_leaving`, by an abort or an undo, a full disk may cost a note in the journal but stops nothing.
         """
         home, turn, has_turn = self._access.home, secrets.token_hex(8), False
-        with self._lock() as stack:
+        with self._lock(), ExitStack() as stack:
             restore = self._as_journalled(planned, taking_over=taking_over)
             agent = agent_of(self._access.agent, restore)
             host = stack.enter_context(open_host(home, agent.host, agent.host_program))

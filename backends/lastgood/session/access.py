@@ -123,7 +123,7 @@ class Access(ReadOnlyAccess):
         history = super().history()
         self._corrupt_when_saved = set(self.copies.corrupt)
         try:
-            self.remember()
+            self.ledger.remember(self.home)
             self._catalogue.put_history(history, self.corrupt_marks())
         except LastgoodError as error:
             unsaved = Finding(Level.WARNING, error.message, error.hint, "catalogue")
@@ -146,7 +146,7 @@ class Access(ReadOnlyAccess):
             replication.level_operators_records(self.copies, self.ledger)
             yield self.ledger
             with suppress(LastgoodError):
-                self.remember()
+                self.ledger.remember(self.home)
         self.reread()
 
     def require_operator(self) -> Keyring:
@@ -177,9 +177,6 @@ class Access(ReadOnlyAccess):
                 event=msgspec.Raw(msgspec.json.encode(event)),
             )
             return ledger.append(self.copies, log, receipt, keyring.signing_secret)
-
-    def remember(self) -> None:
-        self.ledger.memory = seen_heads.keep(self.home, self.agent, self.ledger.memory, self.ledger.remembered())
 
     def reject_snapshot(self, digest: str, restore_id: str) -> None:
         """Put on record that it failed a restore's validation. One that is damaged anyway needs no such mark."""

@@ -36,12 +36,6 @@ class _File(Section, frozen=True, kw_only=True):
     agents: dict[str, AgentSettings] = {}
 
 
-def load(path: Path) -> dict[str, AgentSettings]:
-    """Every agent's settings. The first mistake is raised."""
-    parsed = _parsed(path, toml_file.read(path))
-    return {name: _checked(path, parsed, name) for name in parsed.tables}
-
-
 def load_each(path: Path) -> dict[str, AgentSettings | LastgoodError]:
     """Every agent's settings, or the mistake in them. Only a mistake that belongs to no one agent is raised."""
     parsed = _parsed(path, toml_file.read(path))

@@ -99,8 +99,7 @@ def _credential(probe: Probe, root: Path) -> str:
 
 
 def _expiry(document: object, dotted: str) -> datetime:
-    for key in dotted.split("."):
-        document = document.get(key) if isinstance(document, dict) else None
+    document = switchboard.value_at(document, *dotted.split("."))
     if isinstance(document, int | float):
         # Seconds or milliseconds: no token lives to the year 5000.
         return datetime.fromtimestamp(document / 1000 if document > 1e11 else document, UTC)

@@ -139,7 +139,7 @@ def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rot
             lambda now: {"recipients": (*(key for key in now.recipients if key.name != KIT_NAME), escrow)},
         )
     with suppress(LastgoodError):
-        access.remember()
+        access.ledger.remember(access.home)
     settings = settings_file.load_agent(access.home.settings_file, kit.agent)
     destinations = ssh_destinations(settings)
     kit = msgspec.structs.replace(
@@ -148,7 +148,7 @@ def refresh(access: Access, kit: Kit, path: Path, passphrase: str | None, *, rot
         settings=settings,
         notify=settings_file.load_notify(access.home.settings_file),
         # A route that this machine does not know is better kept than lost.
-        routes=ssh_routes.leading_to(destinations, kit.routes | ssh_routes.collect(destinations)),
+        routes=ssh_routes.leading_to(destinations, (kit.routes | ssh_routes.collect(destinations)).get),
         profile=profile.for_kit(access.home.config, access.agent.runtime),
         key_record=access.ledger.keys.current.seq,
         marks=access.ledger.remembered().marks,

@@ -51,7 +51,7 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
     if name in settings_file.names(home.settings_file):
         raise Refused(f"'{name}' is already set up in {home.settings_file}.", "Point LASTGOOD_HOME at an empty folder.")
     keyring = _new_keyring(home, kit, passphrase)
-    findings = ssh_routes.adopt(ssh_routes.leading_to(ssh_destinations(settings), kit.routes))
+    findings = ssh_routes.adopt(ssh_routes.leading_to(ssh_destinations(settings), kit.routes.get))
     with Access(home, profile.resolve(home.config, name, settings), lambda: keyring) as access:
         # The kit remembers how far the logs went when it was written, so a vault that is older than that shows.
         access.recall = lambda: SeenHeads(owner=settings.owner, marks=kit.marks)
@@ -72,7 +72,7 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
                 settings, ssh_routes.collect(ssh_destinations(settings)), set(access.copies.held)
             ),
         ]
-        schedule = timetable.install_commands(name, timetable.on_record(access.ledger))
+        schedule = timetable.install_remedies(name, timetable.on_record(access.ledger))
     findings += _put_settings(home, kit, settings)
     taken_on = root.environment.get("host") if root else None
     return Recovered(
@@ -85,7 +85,7 @@ def recover(home: Home, kit: Kit, passphrase: str | None, changes: dict[str, Any
         taken_on=text.printable(taken_on) if taken_on else None,
         advice=history.advice(),
         credentials=tuple(needed),
-        schedule=tuple(schedule),
+        schedule=tuple(remedy.command for remedy in schedule),
         findings=(*findings, *history.findings),
     )
 

@@ -50,10 +50,6 @@ def on_record(ledger: Ledger) -> dict[str, Timing | None]:
     return {kind: newest[kind] for kind in JOBS if kind in newest}
 
 
-def install_commands(agent: str, timings: Mapping[str, Timing | None]) -> list[str]:
-    return [remedy.command for remedy in install_remedies(agent, timings)]
-
-
 def install_remedies(agent: str, timings: Mapping[str, Timing | None]) -> list[Remedy]:
     """What installs those jobs at their recorded times, each with its machine's own scheduler."""
     by_timing: dict[Timing, list[str]] = {}

@@ -19,7 +19,6 @@ from lastgood.errors import BadSettings, LastgoodError, Refused, WrongKey
 from lastgood.format import records
 from lastgood.hosts import enrolled_agents, ssh_routes
 from lastgood.hosts.connection import Connection
-from lastgood.ledger import seen_heads
 from lastgood.ledger.history import History
 from lastgood.ledger.key_log import KIT_NAME, Key, Keys
 from lastgood.live import live_survey
@@ -141,8 +140,7 @@ def follow(home: Home, name: str, owner: str, vaults: Sequence[str]) -> History:
     _require_new(home, name, home.keyring_file(name))
     with ReadOnlyAccess(home, resolve(home.config, name, settings)) as access:
         history = access.history()
-        # From here on, a vault that is cut short shows.
-        seen_heads.keep(home, access.agent, access.ledger.memory, access.ledger.remembered())
+        access.ledger.remember(home)
     settings_file.put_agent(home.settings_file, name, msgspec.to_builtins(settings))
     return history
 

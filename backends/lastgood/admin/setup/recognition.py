@@ -5,7 +5,6 @@ import glob
 import os
 import re
 import shutil
-import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,7 +28,7 @@ from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.selection import Treatment
 from lastgood.state.state_users import open_paths
-from lastgood.state.walk import selection_for, walk
+from lastgood.state.walk import is_folder, list_tree, selection_for
 
 _SERVICE_FOLDERS = (
     ("~/.config/systemd/user", Supervisor(kind="systemd-user")),
@@ -169,8 +168,8 @@ def _supervisor(root: Path, profile: Profile) -> Supervisor:
     return Supervisor(kind="process" if profile.supervisor.run and not profile.supervisor.kind else None)
 
 
-def require_folder(agent: Agent, is_folder: bool) -> None:
-    if not is_folder:
+def require_folder(agent: Agent, root_is_folder: bool) -> None:
+    if not root_is_folder:
         raise BadSettings(
             f"The root {agent.root} is not a folder on {agent.place}.", "Give the folder of the agent's state."
         )
@@ -182,15 +181,11 @@ def preview(session: Session, agent: Agent) -> Preview:
     require_folder(agent, state.root.is_dir())
     left_out: dict[str, list[str]] = {}
     databases, unknown = [], []
-    for entry in walk(state, selection_for(agent, session.home)):
+    for entry in list_tree(state, selection_for(agent, session.home)):
         name, file = printable(entry.path), state.file(entry.path)
-        if isinstance(entry.status, OSError):
-            continue
         if entry.verdict is not Treatment.KEEP:
-            left_out.setdefault(_WHY[entry.verdict], []).append(
-                f"{name}/" if stat.S_ISDIR(entry.status.st_mode) else name
-            )
-        elif stat.S_ISREG(entry.status.st_mode) and not entry.path.endswith(sqlite_files.SIDECARS):
+            left_out.setdefault(_WHY[entry.verdict], []).append(f"{name}/" if is_folder(entry.status) else name)
+        elif entry.is_file and not entry.path.endswith(sqlite_files.SIDECARS):
             files += 1
             top, slash, _ = name.partition("/")
             sizes[top + slash] += entry.status.st_size

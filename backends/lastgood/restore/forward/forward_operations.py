@@ -1,7 +1,6 @@
 """Carrying revocations and credentials into a staged state, or into one that an undo has put back. On the host."""
 
 import os
-import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +26,7 @@ from lastgood.state.databases import sqlite_files
 from lastgood.state.ownership import Ownership
 from lastgood.state.places import Places
 from lastgood.state.selection import Selection, Treatment
-from lastgood.state.walk import selection_for, walk
+from lastgood.state.walk import list_tree, selection_for
 from lastgood.validate.examiner import Contents
 
 
@@ -130,9 +129,9 @@ def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[Fo
     """Copies newer credential files over, saved or not. Each older one stays in the entry, under `superseded`."""
     newer, changes, saved = undone.state(), [], credentials.Credentials(agent)
     selection = Selection(Scope(credentials=agent.credentials, lookalikes=agent.lookalikes, include=agent.include))
-    for found in walk(newer, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
-        path, status, source = found.path, found.status, newer.file(found.path)
-        if isinstance(status, OSError) or not stat.S_ISREG(status.st_mode) or found.verdict is not Treatment.KEEP:
+    for listed in list_tree(newer, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
+        path, status, source = listed.path, listed.status, newer.file(listed.path)
+        if not listed.is_file or listed.verdict is not Treatment.KEEP:
             continue
         is_left_out = selection.settled(selection.verdict(path, False), bytes(source)) is Treatment.CREDENTIAL
         target = back.writable(path)

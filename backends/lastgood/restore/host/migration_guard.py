@@ -79,10 +79,7 @@ def _describe(connection: apsw.Connection, table: str) -> _Table:
     columns = sqlite_files.stored_columns(connection, table)
     counts = ", ".join(["count(*)", *(f"count(nullif(nullif({quoted(name)}, ''), x''))" for name in columns)])
     rows, *filled = connection.execute(f"SELECT {counts} FROM {quoted(table)}").get
-    key = [
-        str(name)
-        for (name,) in connection.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
-    ]
+    key = sqlite_files.key_columns(connection, table)
     selected = ", ".join(f"CAST({quoted(name)} AS BLOB)" for name in key)
     keys = set(map(hash, connection.execute(f"SELECT {selected} FROM {quoted(table)}"))) if key else set()
     return _Table(rows, dict(zip(columns, filled, strict=True)), key, keys)

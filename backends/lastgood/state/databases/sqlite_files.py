@@ -254,6 +254,11 @@ def writable_columns(connection: apsw.Connection, table: str) -> list[str]:
     return [str(name) for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))]
 
 
+def key_columns(connection: apsw.Connection, table: str) -> list[str]:
+    query = "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk"
+    return [str(name) for (name,) in connection.execute(query, (table,))]
+
+
 def stored_columns(connection: apsw.Connection, table: str) -> tuple[str, ...]:
     query = "SELECT name FROM pragma_table_xinfo(?) WHERE hidden != 2"
     return tuple(str(name) for (name,) in connection.execute(query, (table,)))

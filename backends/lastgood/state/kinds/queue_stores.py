@@ -92,8 +92,7 @@ class Store(ABC):
         return rows
 
     def _key(self, connection: apsw.Connection, table: str) -> list[str]:
-        primary = connection.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
-        return list(self.queue.key) or [str(name) for (name,) in primary] or ["rowid"]
+        return list(self.queue.key) or sqlite_files.key_columns(connection, table) or ["rowid"]
 
     def _hold_in(self, connection: apsw.Connection, table: str, rows: Sequence[Row]) -> None:
         action = _update(table, self.queue.hold) if self.queue.hold else f"DELETE FROM {quoted(table)}"
