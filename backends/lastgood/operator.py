@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from lastgood.admin.manual_commands import ManualCommand
 from lastgood.api.browse_methods import BrowseMethods
 from lastgood.api.key_methods import KeyMethods
 from lastgood.api.restore_methods import RestoreMethods
@@ -18,7 +19,6 @@ from lastgood.live.restore_terms import Step
 from lastgood.state.kinds.queue_items import Fate, Filter
 
 if TYPE_CHECKING:
-    from lastgood.admin.manual_commands import ManualCommand
     from lastgood.admin.setup.first_run import Wishes
     from lastgood.drill.driller import DrillPlace
     from lastgood.restore.model import Options
@@ -43,7 +43,6 @@ __all__ = [
 #: These bring much of the engine with them, and would slow every command's start.
 _IMPORTED_ON_FIRST_USE = {
     "DrillPlace": "lastgood.drill.driller",
-    "ManualCommand": "lastgood.admin.manual_commands",
     "Options": "lastgood.restore.model",
     "Wishes": "lastgood.admin.setup.first_run",
 }

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lastgood.admin.keys import key_changes, kits
 from lastgood.api.setup_methods import SetupMethods
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
@@ -24,15 +25,11 @@ class KeyMethods(SetupMethods):
 
     def try_kit(self, kit_file: Path, progress: Progress = silent) -> int:
         """Open the last good snapshot with the kit alone. Returns that snapshot's number."""
-        from lastgood.admin.keys import kits
-
         kit, _ = secret_files.load(kit_file, Kit, self.passphrase)
         with self._task(kit.agent, "kit try") as access:
             return kits.try_kit(access, kit, progress)
 
     def refresh_kit(self, kit_file: Path, *, rotate: bool = False) -> list[Finding]:
-        from lastgood.admin.keys import kits
-
         kit, passphrase = secret_files.load(kit_file, Kit, self.passphrase)
         with self._task(kit.agent, "kit refresh", "with a new key" if rotate else "") as access:
             kits.refresh(access, kit, kit_file.resolve(), passphrase, rotate=rotate)
@@ -40,36 +37,26 @@ class KeyMethods(SetupMethods):
 
     def enrol(self, name: str) -> str:
         """Give the agent's host a new signing key, and retire the old one. Returns the host's own name."""
-        from lastgood.admin.keys import key_changes
-
         with self._task(name, "enrol") as access, access.host.connect() as host:
             return key_changes.enrol(access, host)
 
     def create_keyring(self, name: str, passphrase: str | None = None) -> tuple[str, str]:
         """Make a further operator's keys. Returns the two public keys that an existing one must add."""
-        from lastgood.admin.keys import key_changes
-
         keyring = key_changes.create_keyring(self.home, self.agent(name).name, passphrase)
         return keyring.signer, keyring.recipient
 
     def add_keys(self, name: str, keys: list[str], holder: str) -> list[Finding]:
-        from lastgood.admin.keys import key_changes
-
         with self._task(name, "keys add", holder) as access:
             key_changes.add(access, keys, holder)
             return access.copies.findings()
 
     def revoke_key(self, name: str, key: str, *, after: int | None = None, note: str = "") -> list[Finding]:
         """Take a key out of force. With `after`, what a host signed past that snapshot is no longer trusted either."""
-        from lastgood.admin.keys import key_changes
-
         with self._task(name, "keys revoke", key, note) as access:
             key_changes.revoke(access, key, after, note)
             return access.copies.findings()
 
     def rotate_keys(self, name: str) -> list[Finding]:
-        from lastgood.admin.keys import key_changes
-
         with self._task(name, "keys rotate") as access:
             try:
                 key_changes.rotate(access, self._unlocked(name)[1])

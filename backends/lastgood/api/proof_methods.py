@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.admin.schedule.job_hosts import JOBS
+from lastgood.admin.upkeep import acceptance
+from lastgood.admin.upkeep.decisions import use_only_vault
 from lastgood.api.operator_base import OperatorBase
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
@@ -32,7 +34,6 @@ class ProofMethods(OperatorBase):
         dated: datetime | None = None,
     ) -> "DrillResult":
         """Prove a snapshot. With `vault`, packs are read from that one alone. `dated` replaces the clock."""
-        from lastgood.admin.upkeep.decisions import use_only_vault
         from lastgood.drill.driller import Driller, DrillPlace
 
         with self._task(name, "drill") as access:
@@ -57,22 +58,16 @@ class ProofMethods(OperatorBase):
 
     def losses(self, name: str, snapshot: str, parts: Sequence[str] = ()) -> list[Finding]:
         """What `accept` would cover. Nothing is recorded."""
-        from lastgood.admin.upkeep import acceptance
-
         with self._access(name) as access:
             return acceptance.losses_of(access, acceptance.acceptable(access, snapshot), parts)
 
     def accept(self, name: str, snapshot: str, note: str, parts: Sequence[str] = ()) -> list[Finding]:
         """Say that a suspect snapshot's losses were meant: all, or those in `parts`. The findings name each."""
-        from lastgood.admin.upkeep import acceptance
-
         with self._task(name, "accept", f"snapshot {snapshot}", note) as access:
             return [*acceptance.accept(access, snapshot, note, parts), *access.copies.findings()]
 
     def mark_bad(self, name: str, snapshots: Sequence[str], note: str, *, undo: bool = False) -> list[Snapshot]:
         """Keep snapshots from being last-good, or take that back. Returns those whose mark has changed."""
-        from lastgood.admin.upkeep import acceptance
-
         action = "mark bad, taken back" if undo else "mark bad"
         with self._task(name, action, f"snapshot {', '.join(snapshots)}", note) as access:
             return acceptance.mark_bad(access, snapshots, note, undo=undo)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.api.operator_base import OperatorBase
-from lastgood.base import durable
+from lastgood.base import durable, text
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
 from lastgood.errors import LastgoodError, Refused
@@ -148,7 +148,6 @@ class RestoreMethods(OperatorBase):
             return export(host, access.agent, entry, destination, progress)
 
     def note_quarantine(self, name: str, entry: str, note: str) -> "QuarantineEntry":
-        from lastgood.base import text
         from lastgood.quarantine import inspection
 
         with self._task(name, "quarantine note", entry, note) as access, access.host.connect() as host:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from lastgood.admin.upkeep.decisions import require_note
 from lastgood.api.proof_methods import ProofMethods
 from lastgood.base import text
 from lastgood.base.progress import Progress, silent
@@ -22,8 +23,6 @@ class ReviewMethods(ProofMethods):
 
     def sign_review(self, review: "Review", note: str) -> None:
         """Put the review on record in the vault. An answer that goes against its evidence needs a note of its own."""
-        from lastgood.admin.upkeep.decisions import require_note
-
         review.require_notes()
         with self._task(review.agent, "review", note) as access:
             access.record(review.receipt(), require_note(note))

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lastgood.admin import alarms, manual_commands
+from lastgood.admin.keys import kits
+from lastgood.admin.manual_commands import ManualCommand
 from lastgood.api.proof_methods import ProofMethods
 from lastgood.api.vault_methods import VaultMethods
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
 from lastgood.config.settings import AgentSettings, Notify
+from lastgood.ledger.history import History
 from lastgood.session import settings_file
 
 if TYPE_CHECKING:
-    from lastgood.admin.manual_commands import ManualCommand
     from lastgood.admin.removal import Removed
     from lastgood.admin.setup.first_run import Wishes
     from lastgood.admin.setup.initialisation import SetUp
     from lastgood.admin.setup.proposal import Proposal
     from lastgood.admin.setup.recognition import InstalledAgent
-    from lastgood.ledger.history import History
 
 
 class SetupMethods(VaultMethods, ProofMethods):
@@ -66,8 +68,6 @@ class SetupMethods(VaultMethods, ProofMethods):
 
     def write_kit(self, name: str, kit_file: Path, passphrase: str | None = None) -> int | None:
         """Write the kit that `init` left waiting. Returns the snapshot that it was tried on, if there is one."""
-        from lastgood.admin.keys import kits
-
         with self._task(name, "kit write", f"to {kit_file}") as access:
             return kits.write(access, kit_file, passphrase, self.passphrase)
 
@@ -82,8 +82,6 @@ class SetupMethods(VaultMethods, ProofMethods):
 
     def keep_alarm(self, notify: Notify) -> None:
         """Make these the alarms of this machine, once `fire_alarm` has shown that they arrive."""
-        from lastgood.admin import alarms
-
         alarms.keep_tested(self.home, notify)
         self._log("", "alarm test", "done", ", ".join(alarms.ways_of(notify)))
 
@@ -91,16 +89,14 @@ class SetupMethods(VaultMethods, ProofMethods):
         self.fire_alarm(notify)
         self.keep_alarm(notify)
 
-    def follow(self, name: str, owner: str, vaults: Sequence[str]) -> "History":
+    def follow(self, name: str, owner: str, vaults: Sequence[str]) -> History:
         """For an auditor: note an agent's vaults and its owner's public key. No key is made, and no host reached."""
         from lastgood.admin.setup.initialisation import follow
 
         return follow(self.home, name, owner, vaults)
 
-    def run_command(self, name: str, command: "ManualCommand", channel: str = "") -> list[str]:
+    def run_command(self, name: str, command: ManualCommand, channel: str = "") -> list[str]:
         """Run one of the agent's own commands. Returns what to tell the operator."""
-        from lastgood.admin import manual_commands
-
         with self._task(name, f"command {command.setting}", channel) as access:
             restore = self.restore_under_way(name)
             return manual_commands.run(access, command, channel, is_restoring=bool(restore and restore.is_open))

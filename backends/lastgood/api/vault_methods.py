@@ -5,6 +5,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lastgood.admin.backup_request import request_backup
+from lastgood.admin.upkeep import decisions
+from lastgood.admin.upkeep.repair import Repaired, repair
 from lastgood.api.operator_base import OperatorBase
 from lastgood.backup.backup_order import BackupResult
 from lastgood.base.findings import Finding
@@ -12,11 +15,10 @@ from lastgood.base.progress import Progress, silent
 from lastgood.ledger.history import History
 from lastgood.ledger.key_log import Retention
 from lastgood.session.catalogue import Catalogue
+from lastgood.vaults.protection import Protection, probe_vaults
 
 if TYPE_CHECKING:
-    from lastgood.admin.upkeep.repair import Repaired
     from lastgood.extract.extraction import Extraction
-    from lastgood.vaults.protection import Protection
 
 
 class VaultMethods(OperatorBase):
@@ -30,8 +32,6 @@ class VaultMethods(OperatorBase):
         dated: datetime | None = None,
     ) -> BackupResult:
         """Take a snapshot, on the agent's host. `dated` replaces the host's clock."""
-        from lastgood.admin.backup_request import request_backup
-
         with self._task(name, "backup") as access:
             return request_backup(access, budget, progress, scheduled=scheduled, dated=dated)
 
@@ -46,46 +46,34 @@ class VaultMethods(OperatorBase):
             access.details.append(f"snapshot {chosen.seq} to {destination}")
             return extraction.extract(access.open_snapshot(chosen), destination, paths, progress)
 
-    def repair(self, name: str, *, progress: Progress = silent) -> "Repaired":
-        from lastgood.admin.upkeep.repair import repair
-
+    def repair(self, name: str, *, progress: Progress = silent) -> Repaired:
         with self._task(name, "repair") as access:
             result = repair(access, lambda: self.backup(name, progress=progress).seq, progress)
             access.details += result.lines()
             return result
 
-    def probe_vaults(self, name: str) -> "list[Protection]":
-        from lastgood.vaults.protection import probe_vaults
-
+    def probe_vaults(self, name: str) -> list[Protection]:
         with self._task(name, "vault probe") as access, access.host.connect() as host:
             return host.run(probe_vaults, access.agent)
 
     def add_vault(self, name: str, address: str, *, progress: Progress = silent) -> list[Finding]:
         """Set up a new or emptied vault, copy the history to it, and name it in the settings."""
-        from lastgood.admin.upkeep.decisions import add_vault
-
         with self._task(name, "vault add", address) as access:
-            return add_vault(access, address, progress)
+            return decisions.add_vault(access, address, progress)
 
     def accept_faults(self, name: str, note: str, *, branch: str | None = None) -> list[Finding]:
         """Put the vault's present faults on the record as known. Returns them."""
-        from lastgood.admin.upkeep.decisions import accept_faults
-
         with self._task(name, "vault accept", note) as access:
-            return accept_faults(access, note, branch)
+            return decisions.accept_faults(access, note, branch)
 
     def set_retention(self, name: str, policy: Retention) -> list[Finding]:
-        from lastgood.admin.upkeep.decisions import set_retention
-
         with self._task(name, "retention", str(policy)) as access:
-            set_retention(access, policy)
+            decisions.set_retention(access, policy)
             return access.copies.findings()
 
     def hold(self, name: str, snapshot: str, note: str, *, release: bool = False) -> list[Finding]:
-        from lastgood.admin.upkeep.decisions import hold
-
         with self._task(name, "hold released" if release else "hold", f"snapshot {snapshot}", note) as access:
-            hold(access, access.history().pick(snapshot), note, release=release)
+            decisions.hold(access, access.history().pick(snapshot), note, release=release)
             return access.copies.findings()
 
     def rebuild_catalogue(self) -> list[History]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from lastgood.admin.upkeep.decisions import require_note
 from lastgood.api.operator_base import OperatorBase
 from lastgood.base import text, versioned_json
 from lastgood.errors import Refused
@@ -66,7 +67,6 @@ class WorldMethods(OperatorBase):
 
     def check_confirmation(self, name: str, *, sign: str | None = None) -> BeliefCheck:
         """Open the gate if the agent's report is true, or if the operator signs for it with a reason."""
-        from lastgood.admin.upkeep.decisions import require_note
         from lastgood.world import belief_check, briefing_files, confirmation, gate
 
         with self._task(name, "confirmation", sign or "") as access, access.host.connect() as host:

@@ -3,7 +3,6 @@
 import msgspec
 
 from lastgood.admin.keys import key_changes
-from lastgood.admin.setup.initialisation import check_places
 from lastgood.base import text
 from lastgood.base.findings import Finding, Level
 from lastgood.base.progress import Progress, counter
@@ -79,6 +78,9 @@ def hold(access: Access, snapshot: Snapshot, note: str, *, release: bool) -> Non
 
 def add_vault(access: Access, address: str, progress: Progress) -> list[Finding]:
     """The vault is named in the settings only once it holds the whole history."""
+    # Every operator's command imports this module, and the set-up is slow to load.
+    from lastgood.admin.setup.initialisation import check_places
+
     home, name = access.home, access.agent.name
     settings = settings_file.load_agent(home.settings_file, name)
     address = settings_file.absolute_paths(msgspec.structs.replace(settings, vaults=(address,))).vaults[0]
