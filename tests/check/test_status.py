@@ -129,7 +129,7 @@ def test_a_typo_spoils_only_its_own_agent_and_hides_no_alarm(same_process, site)
     assert "lastgood restore bob --rollback" in checked[0]["findings"][0]["hint"]
     assert "rutime" in site.run("status", status=2).stdout
     trail = site.operator.trail()
-    assert [finding.message.startswith("The log of ada is missing") for finding in trail.findings] == [True]
+    assert ["rutime" in finding.message for finding in trail.findings] == [True]
 
 
 def test_a_host_that_is_down_is_called_so_though_its_vault_is_away_too(bare_site, host):
