@@ -7,8 +7,8 @@ from PIL import Image
 
 from lastgood.demo.incident import staged_incident
 
-SIZE = (110, 28)
-WIDTH_PIXELS = 1000
+SIZE = (120, 32)
+WIDTH_PIXELS = 1080
 MOST_BYTES = 1_000_000
 #: The steps of the restore are filmed at most this many times.
 MOST_WORKING_FRAMES = 6

@@ -17,7 +17,7 @@ class Break(StrEnum):
 
 
 def chain_breaks(history: History) -> dict[str, Break]:
-    """By the selector of the snapshot at which the break lies."""
+    """By the selector of the snapshot at which the break lies, oldest first."""
     followers = Counter(snapshot.previous for snapshot in history.snapshots if snapshot.digest)
     breaks = {}
     for snapshot in history.snapshots:

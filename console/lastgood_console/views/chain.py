@@ -52,7 +52,7 @@ class ChainView(SnapshotsView):
 
     def columns(self) -> Sequence[Column[Snapshot]]:
         return (
-            Column("seq", 5, lambda row: str(row.seq), flush_right=True),
+            Column("seq", 6, lambda row: str(row.seq), flush_right=True),
             Column("link", 8, lambda row: row.link),
             Column("record", _SHOWN_DIGITS, lambda row: (row.digest or "")[:_SHOWN_DIGITS]),
             Column("follows", _SHOWN_DIGITS, lambda row: (row.previous or "")[:_SHOWN_DIGITS]),
@@ -68,8 +68,10 @@ class ChainView(SnapshotsView):
 
     def first_choice(self) -> Snapshot | None:
         """The newest break."""
-        snapshots = self._examined.newest_first if self._examined and self._breaks else ()
-        return next((snapshot for snapshot in snapshots if snapshot.selector in self._breaks), None)
+        if self._examined is None or not self._breaks:
+            return None
+        seq = int(next(reversed(self._breaks)).partition("-")[0])
+        return next(snapshot for snapshot in self._examined.newest_first if snapshot.seq == seq)
 
     def list_title(self) -> str:
         return "Signed records"

@@ -54,6 +54,7 @@ class HistoryView(SnapshotsView):
         )
         self._graph_row = Horizontal(*self._graphs, classes="graphs")
         self._graphed: History | None = None
+        self._graphed_room = 0
         self._days: list[Bar] = []
         self._loader: PreviewLoader[Preview] = PreviewLoader(shared.tasks, shared.redraw)
 
@@ -66,11 +67,11 @@ class HistoryView(SnapshotsView):
         self._loader.forget()
 
     def on_resize(self) -> None:
-        self._graph_row.styles.height = max(4, min(10, (self.app.size.height - 14) // 3))
+        self._graph_row.styles.height = max(4, min(10, (self.app.size.height - 11) // 3))
 
     def columns(self) -> Sequence[Column[Snapshot]]:
         return (
-            Column("seq", 5, lambda row: str(row.seq), flush_right=True),
+            Column("seq", 6, lambda row: str(row.seq), flush_right=True),
             Column("state", 8, lambda row: row.state),
             Column("taken (UTC)", times.WIDTH, lambda row: times.when(row.time)),
             Column("rows", 8, lambda row: f"{row.totals.rows:,}" if row.time else "", flush_right=True),
@@ -113,12 +114,16 @@ class HistoryView(SnapshotsView):
 
     def draw_preview(self) -> None:
         history = self.shared.chosen.history if self.shared.chosen else None
-        if history is not self._graphed:
-            self._graphed, self._days = history, days_of(history) if history else []
+        room = self.app.size.width // 2 - 4
+        if history is not self._graphed or room != self._graphed_room:
+            self._graphed, self._graphed_room = history, room
+            self._days = days_of(history, room) if history else []
         self._graph_row.display = bool(history and history.snapshots)
         rows_graph, size_graph = self._graphs
         rows_graph.show(self._days, self.rows.current, text.count(len(self._days), "day"))
-        size_graph.show(self._days, self.rows.current, LEGEND if self.is_wide else "■ proven ! suspect · no backup")
+        size_graph.show(
+            self._days, self.rows.current, LEGEND if room >= len(LEGEND) + 2 else "■ proven ! suspect · no backup"
+        )
         super().draw_preview()
 
     def details(self, row: Snapshot) -> Lines:

@@ -1,7 +1,8 @@
 """A small graph of one measure over the last weeks, in which a wipe or a slow leak stands out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, timedelta
+from itertools import groupby
 from typing import NamedTuple
 
 from textual.content import Content
@@ -23,7 +24,7 @@ _SIGNS = {
 _NO_BACKUP = ("·", "$text-warning")
 LEGEND = "■ proven □ unproven ! suspect X damaged · no backup"
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
-_MOST_SNAPSHOTS, _MOST_DAYS, _WIDEST_BAR = 3000, 120, 4
+_MOST_SNAPSHOTS, _WIDEST_BAR = 3000, 4
 #: A bar below this share of the highest one before it has fallen.
 _FALLEN = 0.95
 
@@ -34,14 +35,14 @@ class Bar(NamedTuple):
     snapshots: list[Snapshot]
 
 
-def days_of(history: History) -> list[Bar]:
+def days_of(history: History, most: int) -> list[Bar]:
     """One bar for each day up to today, oldest first."""
     by_day: dict[date, list[Snapshot]] = {}
     for snapshot in history.snapshots[-_MOST_SNAPSHOTS:]:
         if snapshot.time:
             by_day.setdefault(snapshot.time.astimezone(UTC).date(), []).append(snapshot)
     today = text.now().date()
-    count = min(_MOST_DAYS, max(0, (today - min(by_day, default=today)).days) + 1)
+    count = min(most, max(0, (today - min(by_day, default=today)).days) + 1)
     days = [today - timedelta(days=ago) for ago in reversed(range(count))]
     if today not in by_day and len(days) > 1:
         # Today's backup may be yet to come.
@@ -56,17 +57,12 @@ class _Bars(Widget):
         self.days: list[Bar] = []
         self.selected: Snapshot | None = None
 
-    def _fitting(self) -> list[Bar]:
-        """A bar for each snapshot if there is room, and else for each day."""
-        if sum(len(day.snapshots) or 1 for day in self.days) > self.size.width:
-            return self.days[-self.size.width :]
-        return [Bar(day, group) for day, snapshots in self.days for group in [[each] for each in snapshots] or [[]]]
-
     def render(self) -> Content:
-        bars, height = self._fitting(), self.size.height - 1
+        bars, height = _fitting(self.days, self.size.width), self.size.height - 1
         if not bars or height < 1:
             return Content()
         step = max(1, min(_WIDEST_BAR, self.size.width // len(bars)))
+        thickness = max(1, step - 1)
         # A day shows its lowest value, so that a wipe cannot hide behind the snapshots around it.
         values = [min(map(self.measure, bar.snapshots), default=0) for bar in bars]
         top, highest = max(1, *values), 0
@@ -78,15 +74,29 @@ class _Bars(Widget):
             if states & {State.DAMAGED, State.SUSPECT}:
                 style = "$text-error"
             highest = max(highest, value)
-            if self.selected and any(snapshot.seq == self.selected.seq for snapshot in bar.snapshots):
+            if self.selected and bar.snapshots and bar.snapshots[0].seq <= self.selected.seq <= bar.snapshots[-1].seq:
                 sign_style += " reverse"
             eighths = max(1, round(8 * height * value / top)) if bar.snapshots else 0
             marks = [_EIGHTHS[max(0, min(8, eighths - 8 * level))] for level in reversed(range(height))]
-            thickness = max(1, step - 1)
-            cells = [wording.plain(mark * thickness, style) for mark in marks]
-            columns.append([*cells, wording.plain(sign.center(thickness), sign_style)])
-        gap = " " if step > 1 else ""
-        return wording.lines(wording.joined(*line, between=gap) for line in zip(*columns, strict=True))
+            cells = [((mark * thickness).ljust(step), style) for mark in marks]
+            columns.append([*cells, (sign.center(thickness).ljust(step), sign_style)])
+        return wording.lines(_line(cells) for cells in zip(*columns, strict=True))
+
+
+def _fitting(days: list[Bar], width: int) -> list[Bar]:
+    """A bar for each snapshot if there is room, and else for each day."""
+    if sum(len(day.snapshots) or 1 for day in days) > width:
+        return days[-width:]
+    bars = []
+    for day in days:
+        bars += [Bar(day.day, [snapshot]) for snapshot in day.snapshots] or [day]
+    return bars
+
+
+def _line(cells: Sequence[tuple[str, str]]) -> Content:
+    """Neighbours of one style are joined, since drawing costs by the number of styles."""
+    runs = groupby(cells, key=lambda cell: cell[1])
+    return wording.joined(*(wording.plain("".join(marks for marks, _ in run), style) for style, run in runs))
 
 
 class Graph(Frame):

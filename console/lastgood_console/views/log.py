@@ -73,7 +73,8 @@ class LogView(AskedOfHost["TrailEntry"]):
             return summary, rows
         name = self.shared.chosen.agent.name
         if restores := self._restores[name]:
-            last = wording.joined(wording.plain("Last restore: ", "bold $text-primary"), _sentence(restores[0]))
+            label = "Last restore: " if self._of_all_agents else f"Last restore of {name}: "
+            last = wording.joined(wording.plain(label, "bold $text-primary"), _sentence(restores[0]))
         elif self._of_all_agents or len(self.shared.readings or ()) == 1:
             last = wording.plain("No restore is on record.")
         else:
