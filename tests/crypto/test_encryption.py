@@ -66,7 +66,9 @@ def test_a_scribbled_header_is_refused_without_a_crash(at, length, part):
     assert opened(data) == (b"a note" if data == SEALED else None)
 
 
-@pytest.mark.parametrize("damaged", [b"", SEALED[:30], SEALED[:-1], SEALED + b"more"], ids=len)
+@pytest.mark.parametrize(
+    "damaged", [b"", SEALED[:30], SEALED[:-1], SEALED + b"more"], ids=("empty", "header", "cut", "longer")
+)
 def test_damage_is_told_from_a_key_that_does_not_fit(damaged):
     with pytest.raises(encryption.Malformed):
         encryption.decrypt(damaged, [MINE])

@@ -6,6 +6,7 @@ import pytest
 
 from lastgood.live.restore_terms import Step
 from lastgood.state.kinds.queue_items import Fate, Filter
+from lastgood.state.kinds.queue_stores import TableStore
 from support.trees import sql
 
 TABLE = {"database": "q.db", "table": "q", "where": "state = 'new'"}
@@ -103,6 +104,28 @@ def test_undo_offers_the_work_that_came_in_meanwhile(site, database):
     assert "is now held: new | since" in site.run("undo", "ada", "--confirm", "ada", status=1).stdout
     release_all(site)
     assert sql(database, "SELECT body FROM q ORDER BY id") == [("first",), ("since",)]
+
+
+@pytest.mark.parametrize("way_out", ["undo", "another restore"])
+def test_work_whose_release_was_cut_off_is_not_done_twice(site, database, same_process, monkeypatch, way_out):
+    put_back = TableStore.release
+
+    def killed():
+        raise KeyboardInterrupt
+
+    site.backup()
+    restore(site)
+    with monkeypatch.context() as patch:
+        patch.setattr(TableStore, "release", lambda store, item, scratch, _: put_back(store, item, scratch, killed))
+        with pytest.raises(KeyboardInterrupt):
+            release_all(site)
+    assert sql(database, "UPDATE q SET state = 'sent' RETURNING body") == [("first",)]
+    if way_out == "undo":
+        site.operator.undo("ada", confirm="ada")
+    else:
+        restore(site)
+    assert sql(database, "SELECT body FROM q WHERE state = 'new'") == []
+    assert ("first", "unknown", "held") in held(site)
 
 
 def test_undo_after_a_purge_is_refused_before_anything_changes(site):

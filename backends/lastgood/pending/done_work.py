@@ -6,6 +6,7 @@ from lastgood.format.measures import PartIds
 from lastgood.state.kinds.queue_items import Fate, Item, WorkVerdict
 
 _RELEASED = " An earlier restore released it."
+_CUT_OFF = " Its release was cut off, so it may have been done since."
 
 
 def token_of(item: Item, ids: PartIds) -> str:
@@ -25,3 +26,14 @@ def as_remembered(item: Item, *, is_released: bool) -> Item:
     if is_released:
         return msgspec.structs.replace(item, fate=Fate.RELEASED)
     return msgspec.structs.replace(item, fate=Fate.HELD) if item.fate is Fate.TO_RELEASE else item
+
+
+def as_being_released(item: Item) -> Item:
+    """How an item is listed while it is put back. A kill leaves it so, and the agent may then do the work unseen."""
+    if item.evidence.endswith(_CUT_OFF):
+        return item
+    return msgspec.structs.replace(item, verdict=WorkVerdict.UNKNOWN, evidence=item.evidence + _CUT_OFF)
+
+
+def is_in_doubt(item: Item) -> bool:
+    return item.fate is not Fate.RELEASED and item.evidence.endswith(_CUT_OFF)

@@ -62,6 +62,7 @@ class HeldItems:
         if document.remembered and not staging.area.held_work.exists():
             self.items = {item.id: item for item in document.remembered}
             self.save()
+        self.call_off_cut_releases()
         staged = {item.id: item for item in document.items}
         if not staged:
             return
@@ -72,6 +73,13 @@ class HeldItems:
             for item in staged.values():
                 self._add(item)
         self.save()
+
+    def call_off_cut_releases(self) -> None:
+        """Only the state in which a release began could tell whether it got through, and that has been replaced."""
+        cut_off = [item for item in self.items.values() if item.fate is Fate.TO_RELEASE and done_work.is_in_doubt(item)]
+        if cut_off:
+            self.items |= {item.id: msgspec.structs.replace(item, fate=Fate.HELD) for item in cut_off}
+            self.save()
 
     def offer(self, items: Iterable[Item]) -> list[Item]:
         """Add and return the items that are not on the list, or that were released and are seen waiting again."""
@@ -112,8 +120,12 @@ class HeldItems:
         self.items[item.id] = item
 
     def take_back(self, restore_id: str) -> None:
-        """Remove an undone restore's items, as the old state has that work again. Released ones stay on record."""
-        own = [item for item in self.items.values() if item.restore == restore_id and item.fate is not Fate.RELEASED]
+        """Remove an undone restore's items, as the old state has that work again. What may be done stays listed."""
+        own = [
+            item
+            for item in self.items.values()
+            if item.restore == restore_id and item.fate is not Fate.RELEASED and not done_work.is_in_doubt(item)
+        ]
         if own:
             earlier = _read(self._before(restore_id))
             for item in own:
@@ -179,6 +191,9 @@ def release(session: Session, agent: Agent) -> list[Item]:
     state, queues = find_places(agent, session.home), {name_of(queue): queue for queue in agent.queues}
     with _locked(session, agent) as held_items:
         marked = [item for item in held_items.items.values() if item.fate is Fate.TO_RELEASE]
+        if marked:
+            held_items.items |= {item.id: done_work.as_being_released(item) for item in marked}
+            held_items.save()
         for item in marked:
 
             def record(item: Item = item, fate: Fate = Fate.RELEASED, problem: str = "") -> None:

@@ -210,6 +210,7 @@ def settle_after_undo(
         held_items = HeldItems(WorkArea(agent))
     except Damaged as error:
         return Settled([], [], [f"work that was released may be done again. {error.message}"])
+    held_items.call_off_cut_releases()
     for queue in agent.queues:
         old, newer = report_on_queue(queue, back, home.cache), report_on_queue(queue, undone, home.cache)
         judge = _Judge(queue, newer, f"{restore_id}-undone")
@@ -289,6 +290,8 @@ class _Judge:
         ]
         if any(other.fate is Fate.RELEASED for other in same):
             return None if seen and seen.pending else done_work.as_released(item)
+        if in_doubt := next(filter(done_work.is_in_doubt, same), None):
+            return in_doubt
         # After a swap of some parts, the undone state has none of the other files.
         was_replaced = path in self._report.rows or (self._queue.files and is_whole)
         return item if item.verdict is WorkVerdict.DONE and was_replaced and not same else None

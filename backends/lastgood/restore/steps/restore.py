@@ -123,6 +123,9 @@ def way_back(run: StepContext) -> None:
     if restore.status is RestoreStatus.UNFINISHED:
         # Should this be cut off, whoever goes on must stage anew.
         restore.prepared, restore.record(Step.RESTORE).status = (), StepStatus.PENDING
+        if restore.is_half_promoted:
+            # The host's disk has shown that the swap never began.
+            restore.record(Step.PROMOTE).status = StepStatus.PENDING
         if not restore.has_stopped:
             restore.preparation.status = StepStatus.PENDING
         run.save()
