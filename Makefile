@@ -47,6 +47,7 @@ check: lint test
 
 screenshots: $(READY)
 	$(BIN)/python screenshots/draw.py
+	$(BIN)/python screenshots/animate.py
 
 clean:
 	rm -rf .venv dist

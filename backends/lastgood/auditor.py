@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from lastgood.quarantine.quarantine_store import QuarantineEntry
     from lastgood.restore.model import Restore
     from lastgood.review.audit_trail import Trail
-    from lastgood.state.kinds.queue_items import Item
+    from lastgood.state.queues.queue_items import Item
     from lastgood.world.facts import ShownFact
     from lastgood.world.gate import GateStatus
 

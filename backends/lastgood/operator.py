@@ -16,7 +16,7 @@ from lastgood.config.settings import AgentSettings, Notify
 from lastgood.ledger.key_log import Retention
 from lastgood.live.restore_scope import RestoreScope
 from lastgood.live.restore_terms import Step
-from lastgood.state.kinds.queue_items import Fate, Filter
+from lastgood.state.queues.queue_items import Fate, Filter
 
 if TYPE_CHECKING:
     from lastgood.admin.setup.first_run import Wishes

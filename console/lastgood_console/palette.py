@@ -19,8 +19,8 @@ from lastgood.operator import Operator
 from lastgood_console import forms, setup_wizard, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice
-from lastgood_console.export_dialog import write_new
 from lastgood_console.forms import Form, Lines, with_findings
+from lastgood_console.new_file import write_new
 from lastgood_console.setup_wizard import Framing
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Task

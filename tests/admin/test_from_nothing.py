@@ -14,7 +14,7 @@ from lastgood.errors import LastgoodError
 from lastgood.format.receipts import Scheduled, Timing
 from lastgood.restore.model import Options
 from lastgood.session import secret_files, settings_file
-from lastgood.state.kinds.queue_items import Fate, Filter
+from lastgood.state.queues.queue_items import Fate, Filter
 from support import trees
 from support.machine import Machine
 from support.site import said

@@ -14,7 +14,7 @@ from lastgood.hosts.operations import Session
 from lastgood.live.restore_terms import Step
 from lastgood.pending import held_items
 from lastgood.restore.journal import Journal
-from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
+from lastgood.state.queues.queue_items import Fate, Filter, WorkVerdict
 from support import trees
 from support.programs import eventually
 

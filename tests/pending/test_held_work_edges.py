@@ -5,8 +5,8 @@ import json
 import pytest
 
 from lastgood.live.restore_terms import Step
-from lastgood.state.kinds.queue_items import Fate, Filter
-from lastgood.state.kinds.queue_stores import TableStore
+from lastgood.state.queues.queue_items import Fate, Filter
+from lastgood.state.queues.queue_stores import TableStore
 from support.trees import sql
 
 TABLE = {"database": "q.db", "table": "q", "where": "state = 'new'"}

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lastgood.live.restore_terms import Step
-from lastgood.state.kinds.queue_items import Fate, Filter
+from lastgood.state.queues.queue_items import Fate, Filter
 from support import trees
 from support.trees import script, sql
 

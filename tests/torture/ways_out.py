@@ -19,7 +19,7 @@ from lastgood.base import durable
 from lastgood.errors import LastgoodError
 from lastgood.live.restore_terms import Step
 from lastgood.restore.model import Options
-from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
+from lastgood.state.queues.queue_items import Fate, Filter, WorkVerdict
 from support import same_process, trees
 from support.calendar import Calendar
 from support.machine import Machine

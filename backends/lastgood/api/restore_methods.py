@@ -14,7 +14,7 @@ from lastgood.live.restore_terms import RestoreStatus, Step
 from lastgood.session import agents
 from lastgood.session.access import Access
 from lastgood.session.audit_log import actor
-from lastgood.state.kinds.queue_items import Fate, Filter, Item
+from lastgood.state.queues.queue_items import Fate, Filter, Item
 
 if TYPE_CHECKING:
     from lastgood.drill.driller import DrillPlace

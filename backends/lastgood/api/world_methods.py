@@ -48,7 +48,7 @@ class WorldMethods(OperatorBase):
             self._require_no_restore(access, host)
             reader = access.open_snapshot(access.history().pick("last-good"))
             assumed, notes = reader.root.environment, reader.root.notes
-            result = host.ask(belief_check.audit, access.agent, assumed, notes, secrets.token_hex(4))
+            result = host.ask(belief_check.check_beliefs, access.agent, assumed, notes, secrets.token_hex(4))
             versioned_json.save(self.home.briefed_file(name), _Briefed(audit=result, assumed=assumed, notes=notes))
             host.run(briefing_files.set_gate, access.agent, result)
             stale = [fact for fact in host.ask(facts.facts, access.agent, None) if fact.stale]
@@ -72,7 +72,9 @@ class WorldMethods(OperatorBase):
         with self._task(name, "confirmation", sign or "") as access, access.host.connect() as host:
             self._require_no_restore(access, host)
             briefed = self._briefed(name, host.ask(gate.status, access.agent).gate.briefing)
-            fresh = host.ask(belief_check.audit, access.agent, briefed.assumed, briefed.notes, briefed.audit.briefing)
+            fresh = host.ask(
+                belief_check.check_beliefs, access.agent, briefed.assumed, briefed.notes, briefed.audit.briefing
+            )
             result, faults = confirmation.with_answers([belief.key for belief in briefed.audit.to_confirm], fresh)
             if faults and sign is None:
                 raise Refused(

@@ -91,7 +91,7 @@ def outgoing(root: Path, destinations: Iterable[Destination], *, even_if_gone: b
     return Places(root, places, owner=Owner.of(root))
 
 
-def is_pinned(location: Path) -> bool:
+def is_immovable(location: Path) -> bool:
     """Whether it cannot be renamed, as a mount point cannot. Such a folder is emptied and filled instead."""
     return location.exists() and (location in mount_points() or not os.access(location.parent, os.W_OK))
 
@@ -150,7 +150,7 @@ class _Planner:
                 return "credentials lie there"
         if inner := [point for point in mount_points() if location in point.parents]:
             return f"another file system is mounted inside it, at {text.printable(bytes(inner[0]))}"
-        if is_pinned(location) and not (is_folder and location.is_dir()):
+        if is_immovable(location) and not (is_folder and location.is_dir()):
             return "it cannot be renamed"
         nearest = _nearest(location)
         # A folder that the agent may write to is its own to lose, even within one that it may not.
@@ -194,4 +194,6 @@ class _Planner:
 
 def _nearest(location: Path) -> Path:
     """The existing folder in which a restore would work."""
-    return location if is_pinned(location) else next(folder for folder in location.parents if os.path.lexists(folder))
+    return (
+        location if is_immovable(location) else next(folder for folder in location.parents if os.path.lexists(folder))
+    )

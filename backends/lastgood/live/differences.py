@@ -24,7 +24,8 @@ from lastgood.format.blocks import ZERO_ID, block_ids, fold, split
 from lastgood.format.tree import DatabaseFacts, Entry, Kind
 from lastgood.hosts.operations import LONG, Session, query
 from lastgood.live.destinations import Action, Destination, outgoing
-from lastgood.live.losses import DatabaseChange, Losses, is_sidecar, makes_it_act
+from lastgood.live.folder_listing import is_sidecar
+from lastgood.live.losses import DatabaseChange, Losses, makes_it_act
 from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files

@@ -1,24 +1,13 @@
 """What a restore would lose: what the live state has and the snapshot lacks, and the words for it."""
 
-import os
 from datetime import datetime
-from pathlib import Path
 
-import apsw
 import msgspec
 
 from lastgood.base import text
-from lastgood.base.home import Home
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
-from lastgood.format.tree import DatabaseFacts, Kind, Placed
-from lastgood.live.folder_listing import describe_tree
-from lastgood.state.databases import sqlite_files
-from lastgood.state.kinds import sqlite
-from lastgood.state.kinds.queue_items import matcher_pattern
-from lastgood.state.places import Places
-from lastgood.state.selection import Selection, Treatment
-from lastgood.state.walk import list_tree
+from lastgood.state.queues.queue_items import matcher_pattern
 
 _NAMES_SHOWN = 20
 
@@ -93,36 +82,7 @@ class Losses(msgspec.Struct, frozen=True, kw_only=True):
         return lines or [f"No file and no row differs between the live state and {other}."]
 
 
-def is_sidecar(state: Places, path: bytes) -> bool:
-    return path.endswith(sqlite_files.SIDECARS) and state.file(path.rpartition(b"-")[0]).is_file()
-
-
 def makes_it_act(agent: Agent) -> Matcher:
     """The files whose pending work, or lock, would slip past the review if they were put in place on their own."""
     queues = [matcher_pattern(queue) for queue in agent.queues if not queue.database]
     return Matcher((*agent.schedules, *agent.half_published, *agent.clear, *queues))
-
-
-def examine_stopped(database: Path, scratch: Path, *, thoroughly: bool = True) -> tuple[DatabaseFacts | None, str]:
-    """The facts about a database that nothing writes to, or what is wrong with it. It is not changed."""
-    try:
-        if not sqlite_files.is_database(database):
-            return None, "it has lost its header"
-        return sqlite_files.read_as_it_lies(database, sqlite.examine if thoroughly else sqlite.outline, scratch)
-    except (*sqlite_files.DAMAGE, apsw.Error, OSError) as error:
-        return None, sqlite_files.unquoted(error)
-
-
-def describe_stopped(top: Places, selection: Selection, home: Home, *, thoroughly: bool = True) -> list[Placed]:
-    """What a backup would take from a folder that must not be changed."""
-    kept = {listed.path for listed in list_tree(top, selection) if listed.verdict is Treatment.KEEP}
-    entries = []
-    for placed in describe_tree(top):
-        entry, file = placed.entry, top.file(placed.path)
-        if (placed.path and placed.path not in kept) or is_sidecar(top, placed.path):
-            continue
-        if entry.has_bytes and os.access(file, os.R_OK) and sqlite_files.is_database(file):
-            facts = examine_stopped(file, home.cache, thoroughly=thoroughly)[0]
-            entry = msgspec.structs.replace(entry, kind=Kind.DATABASE, database=facts)
-        entries.append(Placed(placed.path, entry))
-    return entries

@@ -10,8 +10,8 @@ from lastgood.config.settings import Agent
 from lastgood.errors import BadSettings, Refused
 from lastgood.format.tree import Entry, Kind, Placed, from_root
 from lastgood.live.restore_terms import Layer
-from lastgood.state.kinds.queue_items import matcher_pattern
 from lastgood.state.places import ancestors
+from lastgood.state.queues.queue_items import matcher_pattern
 
 
 class RestoreScope(msgspec.Struct, frozen=True):

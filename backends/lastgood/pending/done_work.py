@@ -3,7 +3,7 @@
 import msgspec
 
 from lastgood.format.measures import PartIds
-from lastgood.state.kinds.queue_items import Fate, Item, WorkVerdict
+from lastgood.state.queues.queue_items import Fate, Item, WorkVerdict
 
 _RELEASED = " An earlier restore released it."
 _CUT_OFF = " Its release was cut off, so it may have been done since."

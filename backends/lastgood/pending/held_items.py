@@ -17,8 +17,8 @@ from lastgood.pending import done_work, queue_detection
 from lastgood.quarantine.quarantine_store import Cause, Label, Slot
 from lastgood.staging.staged_copy import STAGE_AGAIN, Staging
 from lastgood.state.discovery import find_places
-from lastgood.state.kinds import queue_stores
-from lastgood.state.kinds.queue_items import Fate, Filter, Item, WorkVerdict, name_of, short_hash
+from lastgood.state.queues import queue_stores
+from lastgood.state.queues.queue_items import Fate, Filter, Item, WorkVerdict, name_of, short_hash
 
 _OPEN = (Fate.HELD, Fate.TO_RELEASE)
 

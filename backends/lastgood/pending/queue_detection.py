@@ -15,8 +15,8 @@ from lastgood.config.settings import Agent, Queue
 from lastgood.format.tree import Kind
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import quoted
-from lastgood.state.kinds.queue_items import Item
 from lastgood.state.ownership import Whose
+from lastgood.state.queues.queue_items import Item
 from lastgood.validate.examiner import Contents
 
 _QUEUE = re.compile(

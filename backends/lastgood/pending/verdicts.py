@@ -28,10 +28,10 @@ from lastgood.pending.queue_detection import FoundQueue
 from lastgood.runtimes import schemas
 from lastgood.staging.staged_copy import STAGE_AGAIN, Staging
 from lastgood.state.databases import sqlite_files
-from lastgood.state.kinds import queue_stores
-from lastgood.state.kinds.queue_items import Fate, Item, Values, WorkVerdict, name_of, short_hash
-from lastgood.state.kinds.queue_stores import Row, Store
 from lastgood.state.places import Places
+from lastgood.state.queues import queue_stores
+from lastgood.state.queues.queue_items import Fate, Item, Values, WorkVerdict, name_of, short_hash
+from lastgood.state.queues.queue_stores import Row, Store
 
 _UNREADABLE = (apsw.Error, OSError, ValueError, TypeError, OverflowError, RecursionError)
 _TIME_COLUMN = re.compile(r"(?i:due|time|_at$|_ms$)|At(Ms)?$")

@@ -14,7 +14,7 @@ from lastgood.extract import extraction
 from lastgood.extract.tree_writer import Piece, TreeWriter
 from lastgood.format.tree import Placed
 from lastgood.hosts.connection import ReadOnlyConnection
-from lastgood.live.losses import examine_stopped
+from lastgood.live.folder_listing import examine_stopped
 from lastgood.quarantine import inspection
 from lastgood.state.databases import salvage, sqlite_files
 

@@ -12,11 +12,11 @@ from lastgood.config.settings import Agent
 from lastgood.errors import Refused
 from lastgood.format.tree import Placed
 from lastgood.hosts.operations import LONG, MINUTE, Session, command, query
-from lastgood.live import losses, restore_claim
+from lastgood.live import restore_claim
 from lastgood.live.destinations import Incoming
 from lastgood.live.differences import Comparer, Differences
 from lastgood.live.file_transfer import move
-from lastgood.live.folder_listing import describe_tree
+from lastgood.live.folder_listing import describe_stopped, describe_tree, examine_stopped
 from lastgood.live.host_lock import changing
 from lastgood.live.live_survey import bytes_below
 from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
@@ -73,7 +73,7 @@ def inspect(session: Session, agent: Agent, entry_id: str) -> Inspection:
     for listed in list_tree(state):
         if listed.is_file and sqlite_files.is_database(file := state.file(listed.path)):
             name = text.printable(listed.path)
-            facts, problem = losses.examine_stopped(file, session.home.cache)
+            facts, problem = examine_stopped(file, session.home.cache)
             if facts:
                 databases[name] = f"version {facts.version}, {text.count(sum(facts.rows.values()), 'row')}"
             else:
@@ -87,7 +87,7 @@ def compare(session: Session, agent: Agent, entry_id: str) -> Differences:
     """Compare the live state with an entry, as a restore compares it with a snapshot."""
     slot = slot_of(agent, entry_id)
     state, part = slot.state(), RestoreScope(found=slot.label().parts or ())
-    entries = losses.describe_stopped(state, selection_for(agent, session.home), session.home)
+    entries = describe_stopped(state, selection_for(agent, session.home), session.home)
     contents = Contents(seq=0, entries=entries, notes=(), block_key=bytes(32), taken=slot.label().time.timestamp())
     differences = Comparer(agent, session.home, contents, None, part, state).run()
     is_within = ScopeMatcher(agent, part).takes

@@ -21,9 +21,9 @@ from lastgood.restore.host import restore_marker
 from lastgood.restore.step_context import StepContext
 from lastgood.session.access import Access
 from lastgood.session.audit_log import actor
-from lastgood.state.kinds import queue_stores
-from lastgood.state.kinds.queue_items import Fate, Filter, Item, name_of, tally
 from lastgood.state.places import Places
+from lastgood.state.queues import queue_stores
+from lastgood.state.queues.queue_items import Fate, Filter, Item, name_of, tally
 
 
 def recollect(run: StepContext) -> None:

@@ -26,7 +26,7 @@ _POLL_SECONDS = 1.0
 def _check_beliefs(run: StepContext, briefing: str) -> BeliefCheck:
     run.progress(Tick("Probing the agent's surroundings"))
     target = run.restore.snapshot
-    return run.host.ask(belief_check.audit, run.agent, target.environment, target.notes, briefing)
+    return run.host.ask(belief_check.check_beliefs, run.agent, target.environment, target.notes, briefing)
 
 
 def _agreed_places(run: StepContext) -> list[bytes]:

@@ -8,7 +8,7 @@ from lastgood.base.findings import Level
 from lastgood.ledger.history import History
 from lastgood.restore.model import Restore
 from lastgood.review.report_document import Document, ReportSection
-from lastgood.state.kinds.queue_items import Item
+from lastgood.state.queues.queue_items import Item
 
 
 def timeline(restore: Restore, history: History | None, held: Sequence[Item]) -> Document:

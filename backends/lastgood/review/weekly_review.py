@@ -27,7 +27,7 @@ from lastgood.pending import held_items
 from lastgood.quarantine import agents_own, inspection, quarantine_store
 from lastgood.review.restores import RecordedRestore, is_undo, restores_on_record
 from lastgood.session.access import Access
-from lastgood.state.kinds.queue_items import Fate, name_of, tally
+from lastgood.state.queues.queue_items import Fate, name_of, tally
 
 QUESTIONS = (
     "Can we name the source of record for conversations, schedules and configuration?",

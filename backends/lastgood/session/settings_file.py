@@ -210,7 +210,7 @@ def _check_paths(settings: Agent) -> None:
 
 
 def _check_queues(settings: AgentSettings) -> None:
-    from lastgood.state.kinds.queue_items import name_of
+    from lastgood.state.queues.queue_items import name_of
 
     for queue in settings.queues:
         if [queue.database, queue.file, queue.files].count(None) != 2 or bool(queue.database) != bool(queue.table):

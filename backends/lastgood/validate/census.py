@@ -30,11 +30,11 @@ from lastgood.state.databases.sqlite_files import SIDECARS, is_named_like_one
 from lastgood.state.kinds import git
 from lastgood.state.kinds.interface import Measures, PartReader, Scan
 from lastgood.state.kinds.plain_files import PlainFiles
-from lastgood.state.kinds.queue_items import matcher_pattern
 from lastgood.state.kinds.schedules import Schedules
 from lastgood.state.kinds.sqlite import Databases
 from lastgood.state.ownership import Ownership, Whose
 from lastgood.state.places import Places, ancestors
+from lastgood.state.queues.queue_items import matcher_pattern
 from lastgood.validate.high_water_marks import Baseline
 from lastgood.validate.requirements import Requirements
 

@@ -33,7 +33,7 @@ from lastgood.world.probe_values import ABSENT, UNKNOWN
 
 
 @query("belief_check.run", 30 * MINUTE)
-def audit(
+def check_beliefs(
     session: Session, agent: Agent, assumed: dict[str, str], notes: tuple[Note, ...], briefing: str
 ) -> BeliefCheck:
     """Check the agent's recorded facts, and what the snapshot `assumed` and noted, against the world.

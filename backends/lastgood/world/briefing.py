@@ -9,7 +9,7 @@ import msgspec
 
 from lastgood.base import text
 from lastgood.live.losses import DatabaseChange, Losses
-from lastgood.state.kinds.queue_items import Fate, Item, WorkVerdict
+from lastgood.state.queues.queue_items import Fate, Item, WorkVerdict
 from lastgood.world.beliefs import BeliefCheck, BeliefOutcome
 from lastgood.world.facts import ShownFact
 from lastgood.world.notice import Notice, named

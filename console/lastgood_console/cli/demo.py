@@ -39,7 +39,7 @@ def demo(invocation: Invocation) -> int:
 
 def _play(incident: "Incident") -> int:
     """With no terminal, go through the restore as the operator would, and print what happens."""
-    from lastgood.state.kinds.queue_items import Fate, Filter, WorkVerdict
+    from lastgood.state.queues.queue_items import Fate, Filter, WorkVerdict
 
     operator = incident.operator
     history = operator.history(incident.name)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from lastgood.base.text import printable
-from lastgood_console.export_dialog import write_new
+from lastgood_console.new_file import write_new
 from lastgood_console.tones import Tone, tone_of
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
     from lastgood.quarantine.quarantine_store import QuarantineEntry
-    from lastgood.state.kinds.queue_items import Filter, Item
+    from lastgood.state.queues.queue_items import Filter, Item
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -193,14 +193,14 @@ def _filter_options(command: Function) -> Function:
 
 
 def _filter(given: dict[str, Any]) -> "Filter":
-    from lastgood.state.kinds.queue_items import Filter, WorkVerdict
+    from lastgood.state.queues.queue_items import Filter, WorkVerdict
 
     verdict = WorkVerdict(given["verdict"].replace("-", " ")) if given["verdict"] else None
     return Filter(ids=given["ids"], verdict=verdict, queue=given["queue"], match=given["match"])
 
 
 def _print_items(items: "list[Item]", *, as_json: bool) -> None:
-    from lastgood.state.kinds.queue_items import failures
+    from lastgood.state.queues.queue_items import failures
 
     if as_json:
         output.json(items)
@@ -228,7 +228,7 @@ def _add_decision(command_name: str, fate: str, help: str) -> None:
     @_filter_options
     @pass_invocation
     def decide(invocation: Invocation, /, name: str, as_json: bool, everything: bool, **given: Any) -> int:
-        from lastgood.state.kinds.queue_items import Fate
+        from lastgood.state.queues.queue_items import Fate
 
         if not (everything or any(given.values())):
             raise BadSettings("No item is named.", "Give ids, a filter such as --verdict not-done, or --all.")

@@ -6,7 +6,7 @@ from textual.content import Content
 
 from lastgood.base import text
 from lastgood.operator import Operator
-from lastgood.state.kinds.queue_items import Fate, Filter, Item, WorkVerdict, failures, tally
+from lastgood.state.queues.queue_items import Fate, Filter, Item, WorkVerdict, failures, tally
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import confirm_name

@@ -9,7 +9,7 @@ from lastgood.base.findings import Finding
 from lastgood_console import times, wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Ask, Notice
-from lastgood_console.export_dialog import write_new
+from lastgood_console.new_file import write_new
 from lastgood_console.rows import Column
 from lastgood_console.shared_state import SharedState
 from lastgood_console.tasks import Task

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lastgood.errors import LastgoodError
 from lastgood.live.restore_terms import RestoreStatus
 from lastgood.restore.model import Restore
-from lastgood.state.kinds.queue_items import Fate, Item, WorkVerdict
+from lastgood.state.queues.queue_items import Fate, Item, WorkVerdict
 from lastgood_console.actions import Action
 from lastgood_console.frame import Frame
 from lastgood_console.rows import Column, Rows

@@ -14,7 +14,7 @@ from lastgood.live.restore_terms import RestoreKind, RestoreStatus, SwitchState
 from lastgood.restore.model import AGENT, Restore
 from lastgood.restore.plan.effects import Effect, Effects, summed_up
 from lastgood.restore.step_context import COMMAND_RUN
-from lastgood.state.kinds.queue_items import Fate, Item, tally
+from lastgood.state.queues.queue_items import Fate, Item, tally
 from lastgood_console import wording
 from lastgood_console.actions import Action
 from lastgood_console.dialogs import Notice

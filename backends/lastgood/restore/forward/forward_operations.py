@@ -15,7 +15,7 @@ from lastgood.hosts.operations import LONG, Session, command, query
 from lastgood.live import file_transfer
 from lastgood.live.destinations import Destination
 from lastgood.live.differences import live_state
-from lastgood.live.losses import describe_stopped
+from lastgood.live.folder_listing import describe_stopped
 from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.quarantine.quarantine_store import Slot
 from lastgood.restore.forward import credentials, editable_document

@@ -18,7 +18,7 @@ from lastgood.base.nofollow import inside
 from lastgood.base.permissions import copy_owner, writable
 from lastgood.format.tree import Place
 from lastgood.live import file_transfer
-from lastgood.live.destinations import Action, Destination, is_pinned, replaced
+from lastgood.live.destinations import Action, Destination, is_immovable, replaced
 from lastgood.live.file_transfer import move
 from lastgood.live.work_area import remove_work_folder
 from lastgood.quarantine.quarantine_store import Slot
@@ -29,7 +29,7 @@ from lastgood.state.walk import AREA_AT_PLACE
 
 
 def work_folder(place: Place, slot: Slot, number: int) -> Path:
-    return (place.file if is_pinned(place.file) else place.file.parent) / f"{AREA_AT_PLACE}{slot.id}-{number}"
+    return (place.file if is_immovable(place.file) else place.file.parent) / f"{AREA_AT_PLACE}{slot.id}-{number}"
 
 
 def detach(staging: Staging, destinations: Sequence[Destination]) -> None:

@@ -20,8 +20,8 @@ from lastgood.quarantine.quarantine_store import Cause, QuarantineEntry, Slot
 from lastgood.restore.forward.carrier import ForwardChange
 from lastgood.restore.forward.forward_operations import carry_into_undone
 from lastgood.restore.host import part_swap, place_swap, promotion
-from lastgood.state.kinds.queue_items import Item
 from lastgood.state.owner import Owner
+from lastgood.state.queues.queue_items import Item
 from lastgood.world import notice_files
 
 

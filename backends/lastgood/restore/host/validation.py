@@ -28,8 +28,8 @@ from lastgood.staging.staged_copy import STAGE_AGAIN, Staging, StagingStatus, cl
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.search_indexes import IndexReport, IndexState
 from lastgood.state.discovery import find_places
-from lastgood.state.kinds.queue_stores import paths_of
 from lastgood.state.places import Places
+from lastgood.state.queues.queue_stores import paths_of
 from lastgood.state.selection import Treatment
 from lastgood.state.walk import selection_for, walk
 from lastgood.validate import examiner, requirements

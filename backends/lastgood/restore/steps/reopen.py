@@ -15,7 +15,7 @@ from lastgood.restore import agent_control, chores, pending_work, reconciliation
 from lastgood.restore.model import Restore
 from lastgood.restore.step_context import StepContext, shown
 from lastgood.staging import staged_copy
-from lastgood.state.kinds.queue_items import Fate, failures, tally
+from lastgood.state.queues.queue_items import Fate, failures, tally
 
 
 def plan(agent: Agent, restore: Restore) -> list[str]:

@@ -17,7 +17,7 @@ from lastgood.restore.forward import forward_step
 from lastgood.restore.host import row_rescue, validation
 from lastgood.restore.model import Rescued, Restore
 from lastgood.restore.step_context import MigrationRejected, SnapshotRejected, StepContext, shown
-from lastgood.state.kinds.queue_items import name_of
+from lastgood.state.queues.queue_items import name_of
 
 
 def plan(agent: Agent, restore: Restore) -> list[str]:

@@ -33,7 +33,7 @@ class Schedules:
         """The agent removes these once they have run, so they must not count as lost."""
         for queue in self._one_shot_queues:
             if Matcher([f"/{queue.file}"]).file(path):
-                from lastgood.state.kinds import queue_stores
+                from lastgood.state.queues import queue_stores
 
                 with suppress(OSError, ValueError, apsw.Error):
                     rows = queue_stores.store_at(queue, scan.places, os.fsdecode(path)).rows()

@@ -18,7 +18,7 @@ from lastgood.format.tree import DatabaseFacts
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import DAMAGE, quoted
 from lastgood.state.kinds.interface import Measures, Scan
-from lastgood.state.kinds.queue_items import matcher_pattern
+from lastgood.state.queues.queue_items import matcher_pattern
 
 #: SQLite gives at most 2,000 results for a query.
 _MOST_COLUMNS = 900

@@ -25,8 +25,8 @@ from lastgood.config.settings import Queue
 from lastgood.errors import Refused
 from lastgood.state.databases import sqlite_files, triggers
 from lastgood.state.databases.sqlite_files import quoted
-from lastgood.state.kinds.queue_items import Item, Values
 from lastgood.state.places import Places
+from lastgood.state.queues.queue_items import Item, Values
 
 #: This table exists only between a release and the record of it. It keeps a release from happening twice.
 _MARKER = f"{sqlite_files.OWN_PREFIX}releasing"
