@@ -34,7 +34,7 @@ def checklist(access: ReadOnlyAccess, history: History) -> list[ChecklistItem]:
     if is_operated:
         # Alarms are the business of the machine that runs the check.
         items.append(_alarms(access))
-    return [*items, _kit(access, is_operated), _review(access, history)]
+    return [*items, _kit(access), _review(access, history)]
 
 
 def _off_machine(access: ReadOnlyAccess) -> ChecklistItem:
@@ -96,11 +96,10 @@ def _alarms(access: ReadOnlyAccess) -> ChecklistItem:
     return ChecklistItem(title, tested is not None, evidence, Remedy(RemedyKind.TEST_ALARM, name))
 
 
-def _kit(access: ReadOnlyAccess, is_operated: bool) -> ChecklistItem:
+def _kit(access: ReadOnlyAccess) -> ChecklistItem:
     title, name = "Recovery kit tried", access.agent.name
-    settings = settings_file.load_agent(access.home.settings_file, name) if is_operated else None
     undone = {kits.UNWRITTEN: "not written yet", kits.STALE: "out of date", kits.UNTRIED: "never tried"}
-    remedies = {finding.code: finding.remedy for finding in kits.kit_findings(access, settings)}
+    remedies = {finding.code: finding.remedy for finding in kits.kit_findings(access)}
     for code, evidence in undone.items():
         if remedy := remedies.get(code):
             return ChecklistItem(title, False, evidence, remedy)

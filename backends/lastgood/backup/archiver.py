@@ -109,7 +109,7 @@ class _Backup:
         self._copies = copies
         self._hints = hints
         self._scratch = scratch
-        self._memory = remarks.HostMemory(enrolled_agents.folder_of(session.home, agent.name) / "last-signed.json")
+        self._memory = remarks.HostMemory(session.home, agent.name)
         self._selection = selection_for(agent, session.home)
         self._ledger = self._read_ledger()
         self._sender = Sender(copies, hints, self._ledger.keys.current.recipient_keys)

@@ -1,13 +1,14 @@
 """What a backup tells the operator about its source, and what its host remembers in order to tell what is new."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from pathlib import Path
 
 from lastgood.base import text, versioned_json
 from lastgood.base.findings import Finding, Level
+from lastgood.base.home import Home
 from lastgood.format.manifest import Manifest
 from lastgood.format.measures import PartName
 from lastgood.format.tree import INCOMPLETE, Note, Place, Remark
+from lastgood.hosts import enrolled_agents
 from lastgood.ledger.ledger import Ledger
 from lastgood.state.ownership import Ownership
 from lastgood.validate import fault_messages
@@ -49,9 +50,9 @@ class LastSigned(versioned_json.Versioned, frozen=True, kw_only=True):
 class HostMemory:
     """The file on the agent's host that carries `LastSigned` from one backup to the next."""
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        self.last = versioned_json.load(file, LastSigned, "Delete that file.") or LastSigned()
+    def __init__(self, home: Home, agent: str) -> None:
+        self._file = enrolled_agents.folder_of(home, agent) / "last-signed.json"
+        self.last = versioned_json.load(self._file, LastSigned, "Delete that file.") or LastSigned()
 
     def is_behind(self, ledger: Ledger, signer: str) -> bool:
         newest = ledger.chain.newest

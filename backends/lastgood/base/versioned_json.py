@@ -37,6 +37,14 @@ def load(path: Path, kind: type[Document], hint: str) -> Document | None:
     return decode(data, kind, str(path), hint)
 
 
+def load_if_sound(path: Path, kind: type[Document]) -> Document | None:
+    """Like `load`, for a document that its reader can do without: a damaged one gives None too."""
+    try:
+        return load(path, kind, "")
+    except Damaged:
+        return None
+
+
 def save(path: Path, document: Versioned) -> None:
     with explained(f"write {path}"):
         durable.make_folders(path.parent)

@@ -97,8 +97,7 @@ def _host_knowledge(session: Session, agent: Agent) -> _HostKnowledge | None:
     with suppress(LastgoodError, OSError), rights.own_rights():
         enrolment = enrolled_agents.find(session.home, agent.name)
         if enrolment and enrolment.agent.owner == agent.owner:
-            file = enrolled_agents.folder_of(session.home, agent.name) / "last-signed.json"
-            return _HostKnowledge(enrolment.block_key, HostMemory(file).last.names)
+            return _HostKnowledge(enrolment.block_key, HostMemory(session.home, agent.name).last.names)
     return None
 
 

@@ -18,7 +18,7 @@ from lastgood.ledger.history import History
 from lastgood.ledger.receipt_index import Signed
 from lastgood.restore.journal import JournalReader
 from lastgood.restore.model import Restore
-from lastgood.session import agents, settings_file
+from lastgood.session import agents
 from lastgood.session.access import ReadOnlyAccess
 from lastgood.validate.high_water_marks import past_of
 
@@ -46,16 +46,13 @@ def overview_or_failure(access: ReadOnlyAccess) -> Overview:
 
 
 def overview(access: ReadOnlyAccess) -> Overview:
-    history, file, name = access.history(), access.home.settings_file, access.agent.name
-    # Only an operator has the settings that the kit should hold.
-    is_operated = name in settings_file.names(file) and not access.agent.vault_only
-    settings = settings_file.load_agent(file, name) if is_operated else None
+    history = access.history()
     findings = [
         *_local_findings(access),
         *_lost_settings(access),
         *after_recovery(access),
         *earlier_hosts(access.ledger),
-        *kit_findings(access, settings),
+        *kit_findings(access),
     ]
     checked = Checker(access.assessment, history).run(*findings)
     return Overview(

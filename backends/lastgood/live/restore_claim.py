@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 
 from lastgood.base import text, versioned_json
-from lastgood.errors import Damaged, Refused
+from lastgood.errors import Refused
 from lastgood.live.work_area import WorkArea
 
 
@@ -25,10 +25,7 @@ class Claimed(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 def read(area: WorkArea) -> Claimed | None:
-    try:
-        return versioned_json.load(area.marker, Claimed, "")
-    except Damaged:
-        return None
+    return versioned_json.load_if_sound(area.marker, Claimed)
 
 
 def held_by_another(agent: str, actor: str, started: datetime) -> Refused:

@@ -18,7 +18,6 @@ import msgspec
 from lastgood import __version__
 from lastgood.base import text, versioned_json
 from lastgood.config.settings import Agent
-from lastgood.errors import Damaged
 from lastgood.format.tree import Place
 from lastgood.hosts.operations import MINUTE, Session, query
 from lastgood.live.folder_listing import describe_tree
@@ -104,10 +103,7 @@ class Slot:
         versioned_json.save(self._label_file, label)
 
     def label(self) -> Label:
-        try:
-            label = versioned_json.load(self._label_file, Label, "")
-        except Damaged:
-            label = None
+        label = versioned_json.load_if_sound(self._label_file, Label)
         changed = datetime.fromtimestamp(int(self.folder.stat().st_mtime), UTC)
         return label or Label(
             cause=Cause.UNKNOWN, reason="Its label is lost. The files are as they were.", time=changed
@@ -149,9 +145,8 @@ class Slot:
         return self.describe()
 
     def hashes(self) -> dict[str, str]:
-        with suppress(Damaged):
-            return (versioned_json.load(self.folder / "hashes.json", _Hashes, "") or _Hashes(sha256={})).sha256
-        return {}
+        recorded = versioned_json.load_if_sound(self.folder / "hashes.json", _Hashes)
+        return recorded.sha256 if recorded else {}
 
     def describe(self) -> QuarantineEntry:
         label, kept = self.label(), self.state().outside

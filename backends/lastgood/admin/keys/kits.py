@@ -164,9 +164,12 @@ def _require_same_owner(access: Access, kit: Kit) -> None:
         )
 
 
-def kit_findings(access: ReadOnlyAccess, settings: AgentSettings | None) -> list[Finding]:
-    """Warnings of a kit that is unwritten, untried or out of date. `settings` are None where this is no operator."""
-    ledger, name = access.ledger, access.agent.name
+def kit_findings(access: ReadOnlyAccess) -> list[Finding]:
+    """Warnings of a kit that is unwritten, untried or out of date."""
+    ledger, name, file = access.ledger, access.agent.name, access.home.settings_file
+    # Only an operator has the settings that the kit should hold.
+    is_operated = name in settings_file.names(file) and not access.agent.vault_only
+    settings = settings_file.load_agent(file, name) if is_operated else None
     if waiting_file(access.home, name).exists():
         message = "The recovery kit is not written yet, so only this machine can open the backups."
         return [Remedy(RemedyKind.WRITE_KIT, name, ("KIT",)).for_finding(Level.WARNING, message, UNWRITTEN)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lastgood.base import versioned_json
 from lastgood.config.settings import Agent
-from lastgood.errors import Damaged, Refused
+from lastgood.errors import Refused
 from lastgood.hosts.operations import MINUTE, Session, command, query
 from lastgood.live import restore_claim
 from lastgood.live.work_area import WorkArea
@@ -19,10 +19,7 @@ class Marker(versioned_json.Versioned, frozen=True, kw_only=True):
 
 
 def read(file: Path) -> Restore | None:
-    try:
-        marker = versioned_json.load(file, Marker, "")
-    except Damaged:
-        return None
+    marker = versioned_json.load_if_sound(file, Marker)
     return marker.restore if marker else None
 
 
