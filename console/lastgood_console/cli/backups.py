@@ -27,8 +27,6 @@ from lastgood_console.cli.root import lastgood
 @pass_invocation
 def backup(invocation: Invocation, name: str, budget: str | None, scheduled: bool, as_json: bool) -> int:
     """Take a snapshot, on the agent's host."""
-    from lastgood.base.findings import exit_status
-
     started = time.monotonic()
     allowed = None if budget is None else text.parse_duration(budget)
     operator = invocation.operator()
@@ -40,7 +38,7 @@ def backup(invocation: Invocation, name: str, budget: str | None, scheduled: boo
     else:
         output.line(result.status_line())
         output.findings(result.findings, err=True)
-    return exit_status(result.findings)
+    return output.exit_status(result.findings)
 
 
 @lastgood.command()
@@ -74,8 +72,6 @@ def snapshots(invocation: Invocation, name: str, as_json: bool) -> None:
 @pass_invocation
 def verify(invocation: Invocation, name: str, deep: bool, as_json: bool) -> int:
     """Check the chain, and that every pack is there. Needs no decryption key."""
-    from lastgood.base.findings import exit_status
-
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: invocation.engine().verify(name, deep=deep, progress=progress))
     if as_json:
@@ -83,7 +79,7 @@ def verify(invocation: Invocation, name: str, deep: bool, as_json: bool) -> int:
     else:
         output.findings(result.findings)
         output.line(result.status_line())
-    return exit_status(result.findings)
+    return output.exit_status(result.findings)
 
 
 @lastgood.command()
@@ -99,8 +95,6 @@ def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths:
 
     SNAPSHOT is a number, 'latest' or 'last-good'. Each PATH is given from the agent's root.
     """
-    from lastgood.base.findings import exit_status
-
     operator = invocation.operator()
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.extract(name, snapshot, dest, paths, progress=progress))
@@ -110,4 +104,4 @@ def extract(invocation: Invocation, name: str, snapshot: str, dest: Path, paths:
         amount = f"{text.count(result.files, 'file')} ({text.size(result.bytes)})"
         output.line(f"{name}: wrote {amount} of snapshot {result.seq} to {result.destination}")
         output.findings(result.findings, err=True)
-    return exit_status(result.findings)
+    return output.exit_status(result.findings)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from lastgood.base.text import suggestion
 from lastgood.errors import BadSettings, Refused
 from lastgood_console.cli import output
 from lastgood_console.cli.invocation import (
@@ -19,7 +20,6 @@ from lastgood_console.cli.root import lastgood
 
 if TYPE_CHECKING:
     from lastgood.admin.setup.first_run import Wishes
-    from lastgood.admin.setup.proposal import Proposal
     from lastgood.admin.setup.questions import Question
     from lastgood.config.settings import AgentSettings, Notify, Supervisor
     from lastgood.operator import Operator
@@ -85,7 +85,7 @@ def init(invocation: Invocation, /, as_json: bool, dry_run: bool, protect: bool,
     proposal = trusting_new_hosts(lambda: operator.propose(name, wanted, given["runtime"]))
     proposed = {"runtime": proposal.settings.runtime, "preview": proposal.preview, "secrets": proposal.identity.secrets}
     if not as_json and (missing or dry_run or protect):
-        _show(proposal)
+        output.lines(proposal.lines())
     if dry_run:
         if as_json:
             output.json(proposed)
@@ -112,7 +112,7 @@ def init(invocation: Invocation, /, as_json: bool, dry_run: bool, protect: bool,
         output.json(msgspec.structs.asdict(done) | proposed)
         return 0
     if not missing:
-        _show(proposal)
+        output.lines(proposal.lines())
     where = f"{done.root} on {done.host}" if done.host else done.root
     output.line()
     output.line(f"{name} is set up: {where} goes to {', '.join(done.vaults)}.")
@@ -129,15 +129,9 @@ def _require_a_terminal_for(missing: list[str]) -> None:
         raise BadSettings(f"Missing: {options}.", "Give that, or run 'lastgood init' at a terminal.")
 
 
-def _show(proposal: "Proposal") -> None:
-    for words in proposal.lines():
-        output.line(words)
-
-
 def _ask(question: "Question") -> str:
     """Until the answer passes the question's check."""
-    for words in question.explanation:
-        output.line(words, err=True)
+    output.lines(question.explanation, err=True)
     prompt = f"{question.prompt} [{question.default}]" if question.default else question.prompt
     while problem := question.problem(
         typed := output.prompt(prompt, hide_input=question.is_secret) or question.default
@@ -182,7 +176,6 @@ def _wanted(given: dict[str, Any]) -> "AgentSettings":
 def _supervisor(typed: str | None) -> "Supervisor":
     import msgspec
 
-    from lastgood.base.text import suggestion
     from lastgood.config.settings import Supervisor
 
     kind, _, what = (typed or "").partition(":")
@@ -274,8 +267,6 @@ def _continue(invocation: Invocation, operator: "Operator", given: dict[str, Any
 
 
 def _protect(operator: "Operator", name: str, wishes: "Wishes", json_facts: dict[str, Any] | None) -> int:
-    from lastgood.base.findings import exit_status
-
     with output.progress() as progress:
         failures = operator.protect(name, wishes, progress)
     items, kit = operator.checklist(name), wishes.kit_file if wishes.kit_file.exists() else None
@@ -291,7 +282,7 @@ def _protect(operator: "Operator", name: str, wishes: "Wishes", json_facts: dict
         if kit:
             output.line(f"Recovery kit: {kit}")
             output.line(_MOVE_THE_KIT)
-    return exit_status(failures) or int(not all(item.is_done for item in items))
+    return output.exit_status(failures) or int(not all(item.is_done for item in items))
 
 
 @lastgood.command()
@@ -302,8 +293,6 @@ def _protect(operator: "Operator", name: str, wishes: "Wishes", json_facts: dict
 @pass_invocation
 def remove(invocation: Invocation, name: str, confirm: str | None, as_json: bool) -> int:
     """Remove an agent: its scheduled jobs and its settings. Its backups, its keys and the agent itself stay."""
-    from lastgood.base.findings import exit_status
-
     operator = invocation.operator()
     name = operator.agent(name).name
     if confirm is None and output.can_prompt():
@@ -312,7 +301,6 @@ def remove(invocation: Invocation, name: str, confirm: str | None, as_json: bool
     if as_json:
         output.json(removed)
     else:
-        for words in removed.lines():
-            output.line(words)
+        output.lines(removed.lines())
         output.findings(removed.findings, err=True)
-    return exit_status(removed.findings)
+    return output.exit_status(removed.findings)

@@ -43,8 +43,6 @@ def recover(
     as_json: bool,
 ) -> int:
     """Rebuild an operator's set-up from the recovery kit and the vault."""
-    from lastgood.base.findings import exit_status
-
     if host and here:
         raise BadSettings("--host and --here contradict each other.", "Give one of them.")
     changes: dict[str, Any] = {name: value for name, value in {"vaults": vaults, "root": root}.items() if value}
@@ -56,7 +54,7 @@ def recover(
         output.json(done)
     else:
         _print_recovered(done)
-    return min(exit_status(done.findings), 1)
+    return min(output.exit_status(done.findings), 1)
 
 
 def _print_recovered(done: "Recovered") -> None:
@@ -74,8 +72,7 @@ def _print_recovered(done: "Recovered") -> None:
         output.line(f"If it now goes to another machine than {done.taken_on}, and is off there, add: {vouch}", indent=2)
     if done.schedule:
         output.line("The restore puts the schedule back. If the agent needs no restore, run:")
-    for command in done.schedule:
-        output.line(command, indent=2)
+    output.lines(done.schedule, indent=2)
     output.line(f"Then revoke the keys of the machines that were lost: lastgood keys list {name}")
 
 

@@ -46,6 +46,11 @@ def line(text: str = "", *, word: str = "", indent: int = 0, err: bool = False) 
     click.echo(" " * indent + (f"{toned(word)}: " if word else "") + printable(text), err=err)
 
 
+def lines(texts: Iterable[str], *, indent: int = 0, err: bool = False) -> None:
+    for text in texts:
+        line(text, indent=indent, err=err)
+
+
 def failure(message: str, hint: str) -> None:
     line(message, word="error", err=True)
     line(hint, indent=2, err=True)
@@ -105,10 +110,15 @@ def progress() -> Iterator["Progress"]:
         _bars.pop().hide()
 
 
-def outcome(words: str, remarks: "Sequence[Finding]", *, as_json: bool) -> int:
-    """The end of a command that did one thing. Since it was done, a fault found on the way gives status 1."""
+def exit_status(remarks: Iterable["Finding"]) -> int:
+    """The status that a command ends with. The engine is imported only now, so that `--help` need not."""
     from lastgood.base.findings import exit_status
 
+    return exit_status(remarks)
+
+
+def outcome(words: str, remarks: "Sequence[Finding]", *, as_json: bool) -> int:
+    """The end of a command that did one thing. Since it was done, a fault found on the way gives status 1."""
     if as_json:
         json({"done": words, "findings": remarks})
     else:

@@ -51,7 +51,6 @@ def drill(
     as_json: bool,
 ) -> int:
     """Prove a snapshot (by default the latest): restore it to a scratch folder, and read all of it."""
-    from lastgood.base.findings import exit_status
     from lastgood.drill.driller import DrillPlace, DrillResult
 
     operator, venue = (
@@ -77,7 +76,7 @@ def drill(
         results.append(run(older.selector))
     if as_json:
         output.json(results if also_older else results[0])
-    return exit_status(finding for result in results for finding in result.findings)
+    return output.exit_status(finding for result in results for finding in result.findings)
 
 
 @lastgood.command()
@@ -138,7 +137,6 @@ def mark_bad(
 @pass_invocation
 def status(invocation: Invocation, name: str | None, deep: bool, as_json: bool) -> int:
     """Say how each agent is now, and what to run next."""
-    from lastgood.base.findings import exit_status
     from lastgood_console import status_marks
 
     with output.progress() as progress:
@@ -163,7 +161,7 @@ def status(invocation: Invocation, name: str | None, deep: bool, as_json: bool) 
                 output.line()
             for problem in agent.problems:
                 _show_finding(agent.name, problem)
-    return exit_status(problem for agent in statuses for problem in agent.problems)
+    return output.exit_status(problem for agent in statuses for problem in agent.problems)
 
 
 def _show_finding(agent: str, finding: "Finding") -> None:
@@ -181,7 +179,6 @@ def _show_finding(agent: str, finding: "Finding") -> None:
 def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool) -> int:
     """The morning check. Exits 0 for ok, 1 for a warning, 2 for critical, and 3 if it cannot tell."""
     invocation.failure_status = CHECK_UNKNOWN
-    from lastgood.base.findings import exit_status
     from lastgood.check.checks import CheckStatus
     from lastgood.check.notifications import worst
 
@@ -193,7 +190,7 @@ def check(invocation: Invocation, name: str | None, notify: bool, as_json: bool)
             "No agent is set up, so there is nothing to check.", "Check LASTGOOD_HOME, or run 'lastgood init'."
         )
     failures = operator.notify(results) if operator else []
-    verdict = max(worst(results), CheckStatus(exit_status(failures)))
+    verdict = max(worst(results), CheckStatus(output.exit_status(failures)))
     if as_json:
         output.json({"status": verdict.name.lower(), "agents": results, "findings": failures})
         return verdict
@@ -250,7 +247,6 @@ def report(
 @json_option
 def verify_report(file: Path, owner: str | None, as_json: bool) -> int:
     """Check a report's signatures, and that its text follows from them. Needs no vault and no secret key."""
-    from lastgood.base.findings import exit_status
     from lastgood.review.proof_report import verify
 
     with explained(f"read {file}"):
@@ -260,4 +256,4 @@ def verify_report(file: Path, owner: str | None, as_json: bool) -> int:
             raise Refused(f"{file} is not UTF-8 text.", "Give the file as it was written.") from None
     done, findings = verify(content, owner)
     output.outcome(done, findings, as_json=as_json)
-    return exit_status(findings)
+    return output.exit_status(findings)

@@ -34,8 +34,7 @@ def quarantine() -> None:
 def _print_entry(entry: "QuarantineEntry") -> None:
     amount = f"{text.count(entry.files, 'file')}, {text.size(entry.bytes)}"
     output.line(f"{entry.id}  {entry.cause}  {text.stamp(entry.time)}  {amount}")
-    for words in (entry.reason, entry.path, *entry.notes):
-        output.line(words, indent=4)
+    output.lines((entry.reason, entry.path, *entry.notes), indent=4)
 
 
 @quarantine.command("list")
@@ -66,8 +65,7 @@ def inspect(invocation: Invocation, name: str, entry: str, as_json: bool) -> int
         output.json(inspection)
     else:
         _print_entry(inspection.entry)
-        for words in inspection.lines():
-            output.line(words, indent=4)
+        output.lines(inspection.lines(), indent=4)
     return ExitStatus.ATTENTION if inspection.altered else ExitStatus.GOOD
 
 
@@ -82,8 +80,7 @@ def compare(invocation: Invocation, name: str, entry: str, as_json: bool) -> Non
     if as_json:
         output.json(losses)
     else:
-        for words in losses.lines("the entry"):
-            output.line(words)
+        output.lines(losses.lines("the entry"))
 
 
 @quarantine.command()
@@ -99,8 +96,7 @@ def export(invocation: Invocation, name: str, entry: str, dest: Path, as_json: b
     if as_json:
         output.json(done)
     else:
-        for words in done.lines():
-            output.line(words)
+        output.lines(done.lines())
 
 
 @quarantine.command()
@@ -167,8 +163,7 @@ def sweep(invocation: Invocation, name: str, move: bool, as_json: bool) -> int:
     if as_json:
         output.json({"paths": paths, "entry": entry})
     else:
-        for path in paths:
-            output.line(path)
+        output.lines(paths)
         advice = "Add --move to put them in quarantine." if paths else "The live state holds no half-published file."
         output.line(f"Moved to {entry.path}" if entry else advice)
     return ExitStatus.ATTENTION if paths and not entry else ExitStatus.GOOD
@@ -209,8 +204,7 @@ def _print_items(items: "list[Item]", *, as_json: bool) -> None:
         output.line("No item matches.")
     for item in items:
         output.line(f"{item.id}  {item.fate:<13}  {item.verdict:<12}  {item.queue}: {item.summary}")
-        for words in (item.evidence, *map(str, failures([item]))):
-            output.line(words, indent=12)
+        output.lines((item.evidence, *map(str, failures([item]))), indent=12)
 
 
 @held.command("list")

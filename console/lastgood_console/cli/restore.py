@@ -128,8 +128,6 @@ def run_steps(
     operator: "Operator", planned: "Restore", steps: list[Step], *, as_json: bool, was_asked: bool = False
 ) -> int:
     """Runs the steps, and prints their evidence. An operator who `was_asked` is asked again if the losses grow."""
-    from lastgood.base.findings import exit_status
-
     if planned.is_open and planned.next_step is None:
         raise Refused(planned.status_line(), "Finish that first.")
     narrator = _Narrator(planned, steps, quiet=as_json)
@@ -159,7 +157,9 @@ def run_steps(
                 output.line(f"The incident's timeline: {report}")
             if (replaced := narrator.latest.quarantine_path) and os.path.realpath(".").startswith(replaced):
                 output.line(f"Your shell has moved to quarantine with the old state. Run: cd {planned.survey.root}")
-    return exit_status(finding for step in narrator.steps_run for finding in narrator.latest.record(step).evidence)
+    return output.exit_status(
+        finding for step in narrator.steps_run for finding in narrator.latest.record(step).evidence
+    )
 
 
 def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
@@ -167,14 +167,12 @@ def _print_plan(planned: "Restore", steps: list[Step], *, err: bool) -> None:
     if planned.is_open:
         output.line(f"{planned.actor} is running it.", err=err)
     if not planned.is_promoted:
-        for words in planned.overview():
-            output.line(words, err=err)
+        output.lines(planned.overview(), err=err)
         if planned.keepable and planned.kind is not RestoreKind.TARGETED and not planned.options.keep:
             output.line("To keep newer files, add: --keep PATTERN", err=err)
     for step in steps:
         output.line(_heading(step), err=err)
-        for words in planned.record(step).plan:
-            output.line(words, indent=4, err=err)
+        output.lines(planned.record(step).plan, indent=4, err=err)
 
 
 def _heading(step: Step) -> str:
@@ -211,15 +209,13 @@ class _Narrator:
 
 
 def _print_ending(ended: "Restore", *, as_json: bool) -> int:
-    from lastgood.base.findings import exit_status
-
     evidence = ended.ending.evidence if ended.ending else []
     if as_json:
         output.json(ended.summary())
     else:
         _print_evidence(evidence)
         output.line(ended.status_line())
-    return exit_status(evidence)
+    return output.exit_status(evidence)
 
 
 @lastgood.command()
@@ -299,8 +295,7 @@ def rehearse(invocation: Invocation, name: str, snapshot: str, host: str | None,
     if as_json:
         output.json(result)
     else:
-        for words in result.output:
-            output.line(words, indent=4)
+        output.lines(result.output, indent=4)
         if result.borrowed:
             output.line(f"Taken from the live root, as no backup holds it: {text.some(result.borrowed)}.")
         output.line(result.status_line())

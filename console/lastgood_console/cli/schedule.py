@@ -98,17 +98,14 @@ def remove(invocation: Invocation, name: str, kinds: tuple[str, ...], as_json: b
 
 
 def _print(states: "list[JobState]", *, as_json: bool) -> int:
-    from lastgood.base.findings import exit_status
-
     if as_json:
         output.json(states)
     else:
         for state in states:
             output.line(state.status_line())
-            for words in state.last_output:
-                output.line(words, indent=4)
+            output.lines(state.last_output, indent=4)
             output.findings(state.findings)
-    return exit_status(finding for state in states for finding in state.findings)
+    return output.exit_status(finding for state in states for finding in state.findings)
 
 
 @lastgood.group()

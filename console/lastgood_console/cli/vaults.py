@@ -90,8 +90,6 @@ def add(invocation: Invocation, name: str, address: str, authorize: bool, instal
 @pass_invocation
 def probe(invocation: Invocation, name: str, as_json: bool) -> int:
     """Try to delete and overwrite a test object in each vault, from the agent's host."""
-    from lastgood.base.findings import exit_status
-
     results = trusting_new_hosts(lambda: invocation.operator().probe_vaults(name))
     if as_json:
         output.json(results)
@@ -99,7 +97,7 @@ def probe(invocation: Invocation, name: str, as_json: bool) -> int:
         for result in results:
             output.line(result.status_line())
             output.findings(result.findings)
-    return exit_status(finding for result in results for finding in result.findings)
+    return output.exit_status(finding for result in results for finding in result.findings)
 
 
 @vault.command()
@@ -114,7 +112,6 @@ def expire(
 ) -> int:
     """Remove what the signed retention policy no longer needs. Run this at the vault: it needs no key."""
     from lastgood.admin.upkeep.expiry import expire_vault
-    from lastgood.base.findings import exit_status
 
     invocation.refuse_under_audit()
     results = list(expire_vault(address, names, dry_run=dry_run, owner=owner))
@@ -129,7 +126,7 @@ def expire(
                     output.line(f"expire {text.some([*map(str, result.expired)], 100)}")
             output.line(result.status_line())
             output.findings(result.findings, err=True)
-    return exit_status(finding for result in results for finding in result.findings)
+    return output.exit_status(finding for result in results for finding in result.findings)
 
 
 @vault.command()
@@ -157,8 +154,6 @@ def accept(invocation: Invocation, name: str, note: str, branch: str | None, as_
 @pass_invocation
 def repair(invocation: Invocation, name: str, as_json: bool) -> int:
     """Replace corrupt and missing pieces, from another vault or from the live state."""
-    from lastgood.base.findings import exit_status
-
     operator = invocation.operator()
     with output.progress() as progress:
         result = trusting_new_hosts(lambda: operator.repair(name, progress=progress))
@@ -166,9 +161,8 @@ def repair(invocation: Invocation, name: str, as_json: bool) -> int:
         output.json(result)
     else:
         output.findings(result.findings)
-        for words in result.lines():
-            output.line(words)
-    return exit_status(result.findings)
+        output.lines(result.lines())
+    return output.exit_status(result.findings)
 
 
 @lastgood.command()
@@ -192,7 +186,6 @@ def retention(
     """Show the retention policy, or sign a changed one. Without one, nothing ever expires."""
     import msgspec
 
-    from lastgood.base.findings import exit_status
     from lastgood.ledger.key_log import Retention
 
     counts = {"daily": daily, "weekly": weekly, "monthly": monthly}
@@ -210,7 +203,7 @@ def retention(
     else:
         output.line(f"{name} keeps {policy}." if policy else f"{name} has no retention policy, so nothing expires.")
     output.findings(findings, err=True)
-    return exit_status(findings)
+    return output.exit_status(findings)
 
 
 @lastgood.command()

@@ -61,15 +61,13 @@ def gate(invocation: Invocation, name: str, as_json: bool) -> int:
         output.json(status.as_json())
     elif status.missing:
         output.line("closed: something that it rests on is missing")
-        for sentence in status.missing:
-            output.line(sentence, indent=2)
+        output.lines(status.missing, indent=2)
         output.line(f"Put that back, or restore. To have the agent go on without it, run: lastgood reconcile {name}")
     elif status.gate.is_open:
         output.line("open")
     else:
         output.line(f"closed: confirm briefing {status.gate.briefing}, for these keys")
-        for key in status.gate.to_confirm:
-            output.line(key, indent=2)
+        output.lines(status.gate.to_confirm, indent=2)
     return ExitStatus.GOOD if status.gate.is_open else ExitStatus.ATTENTION
 
 
