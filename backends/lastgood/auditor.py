@@ -10,6 +10,8 @@ from lastgood.base.progress import Progress, silent
 from lastgood.base.text import printable
 from lastgood.config.settings import Agent
 from lastgood.errors import LastgoodError, Refused
+from lastgood.format.receipts import JOBS
+from lastgood.hosts.local_host import LocalHost
 from lastgood.ledger import verification
 from lastgood.ledger.history import History
 from lastgood.ledger.key_log import Retention
@@ -128,9 +130,8 @@ class Auditor:
         with self._access(name) as access:
             return render(evidence(access, since, drill), form)
 
-    def schedule(self, name: str, kinds: Sequence[str] = ("backup", "drill", "check")) -> "list[JobState]":
+    def schedule(self, name: str, kinds: Sequence[str] = JOBS) -> "list[JobState]":
         from lastgood.admin.schedule import jobs
-        from lastgood.hosts.local_host import LocalHost
 
         states = []
         with self._access(name) as access:

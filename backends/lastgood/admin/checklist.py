@@ -7,11 +7,10 @@ import msgspec
 from lastgood.admin import alarms
 from lastgood.admin.keys import kits
 from lastgood.admin.schedule import jobs, timetable
-from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.admin.schedule.reinstallation import has_scheduled_backup
 from lastgood.base import text
 from lastgood.base.findings import Remedy, RemedyKind
-from lastgood.format.receipts import KitUsed, Reviewed
+from lastgood.format.receipts import JOBS, KitUsed, Reviewed
 from lastgood.ledger.history import History
 from lastgood.session import settings_file
 from lastgood.session.access import ReadOnlyAccess

@@ -5,13 +5,12 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.admin.upkeep import acceptance
 from lastgood.admin.upkeep.decisions import use_only_vault
 from lastgood.api.operator_base import OperatorBase
 from lastgood.base.findings import Finding
 from lastgood.base.progress import Progress, silent
-from lastgood.format.receipts import Drill, Timing
+from lastgood.format.receipts import JOBS, Drill, Timing
 from lastgood.ledger.history import Snapshot
 from lastgood.session import settings_file
 

@@ -131,8 +131,7 @@ def _table_changes(before: apsw.Connection, after: apsw.Connection, table: str) 
     yield from (f"-the column {name}" for name in then if name not in now)
     yield from (f"+the column {name}" for name in now if name not in then)
     columns = [name for name in now if name in then]
-    primary = before.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
-    key = [columns.index(name) for (name,) in primary if name in columns]
+    key = [columns.index(name) for name in sqlite_files.key_columns(before, table) if name in columns]
     names = ", ".join(map(quoted, columns))
     old, new = (f"SELECT {names} FROM {schema}.{quoted(table)}" for schema in ("old", "main"))
     gone = {tuple(row[at] for at in key) or row: row for row in after.execute(f"{old} EXCEPT {new} LIMIT {MOST_LINES}")}

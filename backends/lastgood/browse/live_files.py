@@ -25,10 +25,10 @@ from lastgood.state import file_content
 from lastgood.state.databases import sqlite_files
 from lastgood.state.discovery import find_places
 from lastgood.state.kinds import sqlite
-from lastgood.state.places import Places
+from lastgood.state.places import Places, nearest_existing
 from lastgood.state.selection import Treatment
 from lastgood.state.state_users import open_paths
-from lastgood.state.walk import selection_for, walk
+from lastgood.state.walk import list_tree, selection_for
 
 _CHUNK_BYTES = 8 << 20
 
@@ -37,26 +37,20 @@ _CHUNK_BYTES = 8 << 20
 def entries(session: Session, agent: Agent, known: dict[bytes, Entry], block_key: bytes) -> dict[bytes, Entry]:
     """Describe the live state as a snapshot would. A file whose size and time are those in `known` is not read."""
     state, live = find_places(agent, session.home), dict[bytes, Entry]()
-    for item in walk(state, selection_for(agent, session.home)):
-        status, file, then = item.status, state.file(item.path), known.get(item.path)
-        if item.verdict is not Treatment.KEEP or isinstance(status, OSError) or _is_sidecar(item.path, live):
+    for path, status, verdict in list_tree(state, selection_for(agent, session.home)):
+        if verdict is not Treatment.KEEP or _is_sidecar(path, live):
             continue
-        is_unchanged = then and (then.kind, then.content.size, then.mtime_ns) == (
-            Kind.FILE,
-            status.st_size,
-            status.st_mtime_ns,
-        )
+        name, file, then = os.path.basename(path), state.file(path), known.get(path)
         with suppress(OSError):
             if stat.S_ISDIR(status.st_mode):
-                live[item.path] = entry_of(item.name, Kind.FOLDER, status)
+                live[path] = entry_of(name, Kind.FOLDER, status)
             elif stat.S_ISLNK(status.st_mode):
-                link = entry_of(item.name, Kind.LINK, status)
-                live[item.path] = msgspec.structs.replace(link, target=os.readlink(bytes(file)))
-            elif then and is_unchanged:
-                live[item.path] = then
+                live[path] = msgspec.structs.replace(entry_of(name, Kind.LINK, status), target=os.readlink(bytes(file)))
+            elif then and then.kind is Kind.FILE and file_content.looks_unchanged(status, then):
+                live[path] = then
             elif stat.S_ISREG(status.st_mode):
-                _require_readable(state, item.path)
-                live[item.path] = _read_entry(session, file, item.name, status, block_key)
+                _require_readable(state, path)
+                live[path] = _read_entry(session, file, name, status, block_key)
     return live
 
 
@@ -138,7 +132,7 @@ def put_back(session: Session, agent: Agent, path: bytes, entry: Entry, data: by
             replaced = (
                 _copy_to_quarantine(area, file, path, f"{name} was replaced from {source}.") if file.exists() else None
             )
-            owner = next(nearest for nearest in (file, *file.parents) if nearest.exists())
+            owner = nearest_existing(file)
             made = [folder for folder in file.parents if owner in folder.parents]
             status = owner.stat()
             durable.make_folders(file.parent, 0o755)

@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from lastgood.admin.schedule import jobs
-from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.base import durable
 from lastgood.base.home import Home
 from lastgood.base.progress import Progress, Tick, silent
@@ -22,6 +21,7 @@ from lastgood.config.settings import Notify
 from lastgood.demo.demo_agent import DemoAgent
 from lastgood.demo.stories import STORIES, Cast
 from lastgood.errors import LastgoodError, explained
+from lastgood.format.receipts import JOBS
 from lastgood.operator import Operator
 
 _PATIENCE_SECONDS = 3

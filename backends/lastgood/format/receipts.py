@@ -72,6 +72,10 @@ class KitUsed(Event, frozen=True, kw_only=True, tag="kit"):
     holds: tuple[Digest, ...] = ()
 
 
+#: The kinds of scheduled job, in the order of a night.
+JOBS = ("backup", "drill", "check")
+
+
 class Timing(msgspec.Struct, frozen=True, kw_only=True):
     #: When the backup starts, by the local time. The other jobs follow from that and the budget.
     hour: Annotated[int, msgspec.Meta(ge=0, le=23)]

@@ -52,8 +52,7 @@ def cat(invocation: Invocation, name: str, snapshot: str, path: str, table: str 
     """Print a file of a snapshot: its exact bytes, or at a terminal its text with control characters escaped."""
     operator = invocation.operator()
     if table:
-        for row in operator.lines(name, snapshot, path, table):
-            output.line(row)
+        output.lines(operator.lines(name, snapshot, path, table))
         return
     with operator.opened(name, snapshot, path) as copy, open(copy, "rb") as file:
         if not sys.stdout.isatty():
@@ -79,8 +78,7 @@ def diff(invocation: Invocation, name: str, old: str, new: str, path: str | None
         if as_json:
             output.json(lines)
         else:
-            for line in lines:
-                output.line(line)
+            output.lines(lines)
         return
     changes = trusting_new_hosts(lambda: operator.diff(name, old, new))
     if as_json:

@@ -60,8 +60,7 @@ def _parsed_answer(typed: str) -> tuple[int, str, str]:
 
 
 def _print_review(weekly: "Review") -> None:
-    for words in (weekly.now, *weekly.week, weekly.drill):
-        output.line(words)
+    output.lines((weekly.now, *weekly.week, weekly.drill))
     for sample in weekly.samples:
         output.line(f"Restored {sample.path}:")
         for words in sample.lines[:3]:
@@ -69,8 +68,7 @@ def _print_review(weekly: "Review") -> None:
     for number, asked in enumerate(weekly.questions, 1):
         output.line(f"{number}. {asked.question}")
         output.line(asked.evidence, word=asked.answer, indent=4)
-        for words in filter(None, (*asked.details, asked.note)):
-            output.line(words, indent=4)
+        output.lines(filter(None, (*asked.details, asked.note)), indent=4)
 
 
 @lastgood.command()
@@ -97,7 +95,6 @@ def follow(invocation: Invocation, name: str, owner: str, vaults: tuple[str, ...
 @pass_invocation
 def log(invocation: Invocation, /, name: str | None, as_json: bool, **given: Any) -> int:
     """Show who did what, from the vault's signed records and this machine's log, and check that neither is edited."""
-    from lastgood.base.findings import exit_status
     from lastgood.review.audit_trail import as_csv
     from lastgood.review.period import parse_since
 
@@ -115,4 +112,4 @@ def log(invocation: Invocation, /, name: str | None, as_json: bool, **given: Any
         ]
         output.table(["time", "source", "who", "agent", "action", "outcome", ""], rows)
     output.findings(whole.findings, err=True)
-    return exit_status(whole.findings)
+    return output.exit_status(whole.findings)

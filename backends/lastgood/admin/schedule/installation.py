@@ -1,14 +1,16 @@
 """Installing, proving and removing an agent's jobs, each on the machine that runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lastgood.admin.schedule import jobs, timetable
-from lastgood.admin.schedule.job_hosts import on_each_machine
 from lastgood.admin.schedule.jobs import JobState
-from lastgood.base.progress import Progress
+from lastgood.base.progress import Progress, silent
 from lastgood.format.receipts import Timing
 from lastgood.hosts import enrolled_agents
+from lastgood.hosts.connection import Connection
+from lastgood.hosts.host import Host
+from lastgood.hosts.local_host import LocalHost
 from lastgood.session import secret_files
 from lastgood.session.access import Access
 from lastgood.session.secret_files import Keyring, Passphrase
@@ -25,14 +27,29 @@ def install(
     if "backup" in kinds:
         with access.host.connect() as host:
             host.run(enrolled_agents.update, access.agent)
-    states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, planned[kind], timing.scheduler))
+    states = _on_each_machine(access, kinds, lambda host, kind: host.run(jobs.install, planned[kind], timing.scheduler))
     return timetable.put_on_record(access, states, timing)
 
 
 def remove(access: Access, kinds: Sequence[str]) -> list[JobState]:
-    states = on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, access.agent.name, kind))
+    states = _on_each_machine(access, kinds, lambda host, kind: host.run(jobs.remove, access.agent.name, kind))
     return timetable.put_on_record(access, states, None)
 
 
 def prove(access: Access, kinds: Sequence[str], progress: Progress) -> list[JobState]:
-    return on_each_machine(access, kinds, lambda host, kind: host.run(jobs.prove, access.agent.name, kind), progress)
+    return _on_each_machine(access, kinds, lambda host, kind: host.run(jobs.prove, access.agent.name, kind), progress)
+
+
+def machine_of(access: Access, kind: str) -> Host:
+    """The agent's host backs up, and the operator's machine drills and checks."""
+    return access.host if kind == "backup" else LocalHost(access.home)
+
+
+def _on_each_machine(
+    access: Access, kinds: Sequence[str], work: Callable[[Connection, str], JobState], progress: Progress = silent
+) -> list[JobState]:
+    results = []
+    for kind in kinds:
+        with machine_of(access, kind).connect(progress) as host:
+            results.append(work(host, kind))
+    return results

@@ -7,13 +7,13 @@ from datetime import datetime
 import msgspec
 
 from lastgood.admin.schedule import jobs, timetable
-from lastgood.admin.schedule.job_hosts import JOBS, machine_of
+from lastgood.admin.schedule.installation import machine_of
 from lastgood.admin.schedule.jobs import JobState
 from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.base.progress import Progress, Tick
 from lastgood.config.settings import Notify
 from lastgood.errors import LastgoodError
-from lastgood.format.receipts import Drill, Timing
+from lastgood.format.receipts import JOBS, Drill, Timing
 from lastgood.hosts.connection import Connection
 from lastgood.ledger.ledger import Ledger
 from lastgood.session import agents, secret_files, settings_file

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from lastgood.admin.schedule.job_hosts import JOBS
 from lastgood.admin.schedule.jobs import Job, JobState
 from lastgood.base import text
 from lastgood.base.findings import Finding, Level, Remedy, RemedyKind
 from lastgood.errors import LastgoodError
-from lastgood.format.receipts import Scheduled, Timing
+from lastgood.format.receipts import JOBS, Scheduled, Timing
 from lastgood.ledger.ledger import Ledger
 from lastgood.session.access import Access
 
