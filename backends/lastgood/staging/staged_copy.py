@@ -156,7 +156,11 @@ def clear_all(agent: Agent) -> None:
             durable.remove_tree(slot.folder)
         for work in status.work_folders:
             remove_work_folder(Path(os.fsdecode(work)))
-    durable.remove_tree(area.all_staging)
+    # It goes at one stroke, since a staged copy that is half deleted would look as if it had been swapped in.
+    durable.remove_tree(discarded := area.checked("discarded"))
+    if os.path.lexists(area.all_staging):
+        durable.rename(area.all_staging, discarded)
+        durable.remove_tree(discarded)
 
 
 def writers(session: Session) -> dict[str, TreeWriter]:
