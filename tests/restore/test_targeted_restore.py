@@ -201,6 +201,41 @@ def test_newer_rows_are_put_back_unless_they_refer_to_a_lost_one_and_no_trigger_
     assert sql(database, "SELECT count(*) FROM sqlite_master WHERE type = 'trigger'") == [(2,)]
 
 
+def test_a_wiped_table_comes_back_beside_what_was_written_since_and_the_other_tables_stay_as_they_are(furnished):
+    site, database = furnished, furnished.root / "agent.db"
+    trees.script(
+        database,
+        """CREATE TABLE facts (name TEXT PRIMARY KEY, value); CREATE TABLE visits (place); CREATE TABLE few (x);
+        INSERT INTO facts VALUES ('address', 'old'), ('secret', 'forget me'); INSERT INTO few VALUES (1);
+        INSERT INTO visits VALUES ('hive'), ('hive')""",
+    )
+    site.quick_backup()
+    earlier = sql(database, "SELECT body FROM messages")
+    trees.script(
+        database,
+        """DELETE FROM messages; DELETE FROM few; INSERT INTO messages (body) VALUES ('after the wipe');
+        UPDATE facts SET value = 'new' WHERE name = 'address'; DELETE FROM facts WHERE name = 'secret';
+        INSERT INTO visits VALUES ('hive')""",
+    )
+    site.quick_restore(until=Step.PREPARE)
+    sql(database, "INSERT INTO messages (body) VALUES ('during the preparation')")
+    assert site.quick_restore().kind == "targeted"
+    assert sql(database, "SELECT body FROM messages") == [*earlier, ("after the wipe",), ("during the preparation",)]
+    assert sql(database, "SELECT * FROM facts") == [("address", "new")]
+    assert sql(database, "SELECT (SELECT count(*) FROM visits), (SELECT count(*) FROM few)") == [(3, 1)]
+
+
+def test_a_small_agent_keeps_its_database_when_all_its_texts_are_emptied(site):
+    texts = ("MEMORY.md", "USER.md", "SOUL.md")
+    site.write({name: trees.prose(name, 900) for name in texts})
+    trees.add_rows(site.root / "agent.db", "messages", 50)
+    site.quick_backup()
+    trees.add_rows(site.root / "agent.db", "messages", 20)
+    site.write(dict.fromkeys(texts, ""))
+    assert paths(site.quick_restore().effects().comes_back) == sorted(texts)
+    assert sql(site.root / "agent.db", "SELECT count(*) FROM messages") == [(70,)]
+
+
 def test_rows_that_come_in_after_the_preparation_are_put_back_too(site):
     trees.script(database := site.root / "chat.db", CHAT + "CREATE TABLE rarely_used AS SELECT 1")
     talk(database, "older", 20)

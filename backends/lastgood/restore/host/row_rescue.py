@@ -16,6 +16,7 @@ from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
 from lastgood.format.measures import PartName
 from lastgood.hosts.operations import LONG, Session, command
+from lastgood.restore.host import table_merge
 from lastgood.restore.model import Rescued
 from lastgood.runtimes import schemas
 from lastgood.staging.staged_copy import Staging
@@ -24,10 +25,12 @@ from lastgood.state.databases import salvage, sqlite_files, triggers
 from lastgood.state.databases.sqlite_files import quoted
 from lastgood.state.discovery import find_places
 
+_BREAK_A_RULE = "they break a rule of their table"
+
 
 @command("rescue.rows", LONG)
 def rescue_rows(session: Session, agent: Agent, restore_id: str, faulty: tuple[PartName, ...]) -> dict[str, Rescued]:
-    """Skips the `faulty` tables, whose rows are themselves the damage. A rerun adds only what has come in since."""
+    """`faulty` names the tables and columns that are the damage. A rerun adds only what has come in since."""
     staging, live, results = Staging(agent, restore_id), find_places(agent, session.home), {}
     for path, entry in staging.contents().files.items():
         damaged, staged = live.inside(path), inside(staging.files, path)
@@ -40,10 +43,10 @@ def rescue_rows(session: Session, agent: Agent, restore_id: str, faulty: tuple[P
             continue
         session.progress(Tick(f"Looking for newer rows in {name}"))
         staging.update(edited=True)
-        wrong = {part.within.partition(".")[0] for part in faulty if part.path == path}
+        its_faults = {part.within for part in faulty if part.path == path}
         try:
             copy = sqlite_files.copy_stopped(damaged, staging.fresh_scratch() / "damaged")
-            results[name] = _rescue(agent, staging.files, path, copy, wrong)
+            results[name] = _rescue(agent, staging.files, path, copy, its_faults)
         except (OSError, apsw.Error) as error:
             results[name] = Rescued(why=f"it could not be searched: {sqlite_files.unquoted(error)}")
         finally:
@@ -53,8 +56,8 @@ def rescue_rows(session: Session, agent: Agent, restore_id: str, faulty: tuple[P
     return results
 
 
-def _rescue(agent: Agent, top: Path, path: bytes, damaged: Path, wrong: set[str]) -> Rescued:
-    staged = top / os.fsdecode(path)
+def _rescue(agent: Agent, top: Path, path: bytes, damaged: Path, faulty: set[str]) -> Rescued:
+    staged, wrong = top / os.fsdecode(path), {name.partition(".")[0] for name in faulty}
     # These have ways of their own: pending work is held, and the others only move forward or are not worth keeping.
     queues = [f"/{queue.database}:{queue.table}" for queue in agent.queues if queue.database]
     skipped = Matcher(
@@ -64,18 +67,39 @@ def _rescue(agent: Agent, top: Path, path: bytes, damaged: Path, wrong: set[str]
     with writable(staged.parent), sqlite_files.editing_copy(staged) as connection:
         tables = [table for table in sqlite_files.record_tables(connection) if not skipped.table(path, table)]
         known = {table: shape for table in tables if table not in wrong and (shape := _shape(connection, table))}
-        newer = salvage.newer_rows(damaged, known)
+        newer, merged = salvage.newer_rows(damaged, known), Rescued()
+        if wrong and not is_unknown and not any(unsafe.table(path, table) for table in tables):
+            merged, taken_whole = _merge(connection, damaged, tables, wrong, faulty)
+            for table in taken_whole:
+                newer.rows.pop(table, None)
         counts = {text.printable(table): len(rows) for table, rows in newer.rows.items() if rows}
         if not counts:
-            return Rescued()
+            return merged
         if newer.has_other_schema or is_unknown:
             return Rescued(left=counts, why="its schema is not the snapshot's, or is new to the profile")
         if any(unsafe.table(path, table) for table, rows in newer.rows.items() if rows):
             return Rescued(left=counts, why="this agent's tables depend on each other in ways that cannot be checked")
         with connection:
             put_back = _insert(connection, newer.rows)
-    left = {table: rest for table, count in counts.items() if (rest := count - put_back.get(table, 0))}
-    return Rescued(put_back=put_back, left=left, why="they break a rule of their table" if left else "")
+    left = merged.left | {table: rest for table, count in counts.items() if (rest := count - put_back.get(table, 0))}
+    return Rescued(put_back=merged.put_back | put_back, left=left, why=_BREAK_A_RULE if left else "")
+
+
+def _merge(
+    connection: apsw.Connection, damaged: Path, tables: list[str], wrong: set[str], faulty: set[str]
+) -> tuple[Rescued, list[str]]:
+    """For a database that is intact but for its `wrong` tables. Also returns the tables that it took whole."""
+    # A table may need a collation or a function that only the agent has. Its newer rows are then still rescued.
+    with suppress(apsw.Error), table_merge.attached(connection, damaged) as merge, connection:
+        if merge:
+            lost_rows = [table for table in tables if table in faulty]
+            independent = merge.independent_of(wrong.intersection(sqlite_files.record_tables(connection)), tables)
+            counts = {table: (merge.take_as_it_is_live(table), 0) for table in independent}
+            counts |= {table: merge.add_rows_written_since(table) for table in lost_rows}
+            put_back = {text.printable(table): added for table, (added, _) in counts.items() if added}
+            left = {text.printable(table): out for table, (_, out) in counts.items() if out}
+            return Rescued(put_back=put_back, left=left, why=_BREAK_A_RULE if left else ""), independent
+    return Rescued(), []
 
 
 def _shape(connection: apsw.Connection, table: str) -> salvage.KnownRows | None:

@@ -168,7 +168,10 @@ class Targeting:
     def _require_confined(self, paths: set[bytes], finding: str) -> None:
         own = list(filter(self._contents.ownership(self._agent).is_own, self._contents.files))
         tops = {path.partition(b"/")[0] for path in paths}
-        if not self._insist and len(tops) >= _WIDESPREAD_TOPS and len(paths) >= _WIDESPREAD_SHARE * len(own):
+        is_widespread = len(tops) >= _WIDESPREAD_TOPS and len(paths) >= _WIDESPREAD_SHARE * len(own)
+        # One database can hold more than all the files around it.
+        has_intact_database = any(self._contents.files[path].database for path in own if path not in paths)
+        if is_widespread and not (has_intact_database or self._insist):
             raise NeedsRollback(f"most of the state is damaged. {finding}")
 
     def _companions(self, paths: set[bytes], compared: Differences) -> set[bytes]:
