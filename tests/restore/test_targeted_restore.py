@@ -1,7 +1,9 @@
 """The default restore replaces what is damaged, and keeps the rest."""
 
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -223,6 +225,17 @@ def test_a_wiped_table_comes_back_beside_what_was_written_since_and_the_other_ta
     assert sql(database, "SELECT body FROM messages") == [*earlier, ("after the wipe",), ("during the preparation",)]
     assert sql(database, "SELECT * FROM facts") == [("address", "new")]
     assert sql(database, "SELECT (SELECT count(*) FROM visits), (SELECT count(*) FROM few)") == [(3, 1)]
+
+
+def test_a_database_that_goes_back_by_a_day_is_not_taken_for_a_rolled_back_host(site):
+    trees.make_database(database := site.root / "state.db")
+    for file in site.root.rglob("*"):
+        os.utime(file, (time.time() - 86400,) * 2)
+    site.quick_backup()
+    trees.zero_page(database, "messages")
+    site.quick_backup()
+    site.quick_restore()
+    assert site.states() == ["unproven", "suspect", "unproven"]
 
 
 def test_a_small_agent_keeps_its_database_when_all_its_texts_are_emptied(site):

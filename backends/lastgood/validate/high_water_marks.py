@@ -81,10 +81,15 @@ class _Reader:
         self._losses = self._standing_losses(self._lineage[0]) if self._lineage else []
 
     def past(self) -> Baseline:
-        previous = next((ancestor.record for ancestor in self._lineage if self._inventory(ancestor.record).parts), None)
+        newest = next((ancestor for ancestor in self._lineage if self._inventory(ancestor.record).parts), None)
+        previous, inventory = (newest.record, self._inventory(newest.record)) if newest else (None, Inventory())
+        if newest and newest.undone:
+            # A restore has made these older on purpose, so they are no sign of a host that was rolled back.
+            times = {part: second for part, second in inventory.newest.items() if part not in newest.undone}
+            inventory = msgspec.structs.replace(inventory, newest=times)
         return Baseline(
             previous=Previous(previous.seq, previous.time, previous.settings) if previous else None,
-            inventory=self._inventory(previous) if previous else Inventory(),
+            inventory=inventory,
             standing_losses=self._losses,
             before={fault.key: self._before(fault) for fault in self._losses},
             marks=self._marks(self._lineage),
