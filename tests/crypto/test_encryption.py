@@ -26,7 +26,7 @@ def opened(data):
     return encryption.unseal(data, [MINE])
 
 
-@pytest.mark.parametrize("seal", [encryption.seal, sealed_by_stock_age])
+@pytest.mark.parametrize("seal", [encryption.seal, pytest.param(sealed_by_stock_age, marks=pytest.mark.slow)])
 def test_any_length_opens_with_any_identity_that_fits(seal):
     for size in (0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK, 257 * CHUNK + 5):
         sealed = seal(data := trees.noise(size), RECIPIENTS)
@@ -50,8 +50,8 @@ def test_whole_chunks_cannot_be_dropped_swapped_or_added():
         assert (plain is not None) == (order == (0, 1, 2))
 
 
-def test_a_header_holds_2000_recipients_and_not_far_more():
-    for count, expected in ((2000, b"a note"), (3000, None)):
+def test_a_header_holds_200_recipients_and_not_far_more():
+    for count, expected in ((encryption.MAX_RECIPIENTS, b"a note"), (300, None)):
         assert opened(encryption.seal(b"a note", RECIPIENTS[1:] * count)) == expected
 
 

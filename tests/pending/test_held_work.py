@@ -204,7 +204,9 @@ def test_a_release_happens_once_even_if_we_crash_and_the_agent_takes_it_meanwhil
     session, agent = Session(site.machine.home), site.operator.agent("ada")
     held_items.decide.function(session, agent, Filter(verdict=WorkVerdict.NOT_DONE), Fate.TO_RELEASE, "test")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(held_items.HeldItems, "save", lambda _: 1 / 0)
+        # The list is saved before the item goes back, and again after.
+        saves = iter((held_items.HeldItems.save, lambda _: 1 / 0))
+        patch.setattr(held_items.HeldItems, "save", lambda items: next(saves)(items))
         held_items.release.function(session, agent)
     taken = consume(site)[place]
     assert (

@@ -9,8 +9,9 @@ import pyrage
 from lastgood.errors import BadSettings, WrongKey
 
 PASSPHRASE_HEADER = "-----BEGIN AGE ENCRYPTED FILE-----"
-#: Room for 2,000 recipients. Each costs a key exchange, so a forged file must not name millions.
-_MAX_HEADER_BYTES = 256 << 10
+MAX_RECIPIENTS = 200
+#: Each recipient takes two lines. pyrage's time grows with the square of a header, so a forged one must stay short.
+_MAX_HEADER_BYTES, _MAX_HEADER_LINES = 32 << 10, 2 * MAX_RECIPIENTS + 20
 _BECH32_AS_BASE32 = str.maketrans("qpzry9x8gf2tvdw0s3jn54khce6mua7l", "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567")
 
 
@@ -54,7 +55,8 @@ def _recipient(key: str) -> object:
 
 def decrypt(data: bytes, identities: Sequence[str]) -> bytes | None:
     """The content of an age file, or None if no identity fits. Raises Malformed if the file is damaged."""
-    if data.find(b"\n--- ", 0, _MAX_HEADER_BYTES) < 0:
+    header_end = data.find(b"\n--- ", 0, _MAX_HEADER_BYTES)
+    if header_end < 0 or data.count(b"\n", 0, header_end) > _MAX_HEADER_LINES:
         raise Malformed
     try:
         return cast(bytes, pyrage.decrypt(data, [pyrage.x25519.Identity.from_str(key) for key in identities]))

@@ -87,6 +87,8 @@ def add(access: Access, keys: Sequence[str], name: str) -> None:
         )
     for recipient in recipients:
         encryption.check_recipient(recipient)
+    if len(access.ledger.keys.current.recipients) + len(recipients) > encryption.MAX_RECIPIENTS:
+        raise Refused(f"An agent can have {encryption.MAX_RECIPIENTS} recipients at most.", "Revoke some first.")
     if known := [key for key in keys if key in access.ledger.keys.names]:
         raise Refused(f"The key {signing.key_id(known[0])} is in the key log already.", "Each key is added once only.")
     amend(access, f"add {name}", lambda now: _with(now, name, signers, recipients))
