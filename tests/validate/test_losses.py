@@ -262,3 +262,22 @@ def test_an_access_list_that_is_wiped_or_torn_is_a_loss(furnished, users, left):
     furnished.quick_backup()
     furnished.write(dict.fromkeys(approved(), left))
     assert furnished.quick_backup().state == "suspect"
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "state"),
+    [
+        ("payload, status", {}, "unproven"),
+        ("payload, status, cron", {}, "suspect"),
+        ("title, status", {}, "suspect"),
+        ("payload, status", {"not_queues": ["agent.db:jobs"]}, "suspect"),
+    ],
+)
+def test_only_a_table_of_one_time_work_may_drain(furnished, columns, settings, state):
+    database = furnished.root / "agent.db"
+    furnished.configure(**settings)
+    sql(database, f"CREATE TABLE jobs ({columns})")
+    sql(database, "INSERT INTO jobs (status) SELECT 'pending' FROM messages")
+    furnished.quick_backup()
+    sql(database, "DELETE FROM jobs")
+    assert furnished.quick_backup().state == state

@@ -18,6 +18,7 @@ from lastgood.format.tree import DatabaseFacts
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import DAMAGE, quoted
 from lastgood.state.kinds.interface import Measures, Scan
+from lastgood.state.queue_names import is_obvious_queue
 from lastgood.state.queues.queue_items import matcher_pattern
 
 #: SQLite gives at most 2,000 results for a query.
@@ -145,7 +146,10 @@ class Databases:
         self._volatile = Matcher(agent.volatile)
         self._schedules = Matcher(agent.schedules)
         self._vital = Matcher(pattern for pattern in agent.own if ":" in pattern)
+        self._not_queues = Matcher((*agent.not_queues, *agent.schedules))
         self._answers: dict[bytes, _Answers] = {}
+        #: By database: the tables that `measures` has taken for queues, though no setting names them.
+        self._found_queues: dict[bytes, set[str]] = {}
 
     def ask(self, path: bytes, connection: apsw.Connection, since: float) -> None:
         """Run the profile's queries while the database is open. One that does not fit its schema is skipped."""
@@ -176,6 +180,15 @@ class Databases:
 
     def holds_records(self, path: bytes, name: str) -> bool:
         """Whether a table, or TABLE.COLUMN, holds records, rather than a queue, a cache or an index."""
+        return self._is_kept(path, name) and name.partition(".")[0] not in self._found_queues.get(path, ())
+
+    def _is_found_queue(self, path: bytes, table: str, columns: tuple[str, ...]) -> bool:
+        if self._agent.runtime != "generic" or self._vital.table(path, table) or self._not_queues.table(path, table):
+            return False
+        return is_obvious_queue(table, columns)
+
+    def _is_kept(self, path: bytes, name: str) -> bool:
+        """Whether the settings alone leave it among the records."""
         is_schedule = self._schedules.table(path, name) and not self._volatile.table(path, name)
         return is_schedule or not (self._passing.table(path, name) or self._derived.table(path, name))
 
@@ -184,13 +197,15 @@ class Databases:
         entry, ids, watched, answers = scan.entries[path], scan.ids, scan.watched, self._answers.get(path, _Answers())
         facts, database = entry.database, ids.of(path)
         assert facts is not None
-        tables = {
-            table: rows for table, rows in (facts.rows | answers.counts).items() if self.holds_records(path, table)
+        kept = {table: rows for table, rows in (facts.rows | answers.counts).items() if self._is_kept(path, table)}
+        self._found_queues[path] = {
+            table for table in kept if self._is_found_queue(path, table, facts.columns.get(table, ()))
         }
+        tables = {table: rows for table, rows in kept.items() if self.holds_records(path, table)}
         shape = Shape(
             facts.version if answers.version is None else answers.version,
-            sum(len(facts.columns.get(table, ())) for table in tables),
-            min(sum(max(facts.counters.get(table, 0), 0) for table in tables), 1 << 62),
+            sum(len(facts.columns.get(table, ())) for table in kept),
+            min(sum(max(facts.counters.get(table, 0), 0) for table in kept), 1 << 62),
         )
         for index, rows in facts.searchable.items():
             # With more rows than any table, a search index cannot have been derived from one.
