@@ -281,3 +281,37 @@ def test_only_a_table_of_one_time_work_may_drain(furnished, columns, settings, s
     furnished.quick_backup()
     sql(database, "DELETE FROM jobs")
     assert furnished.quick_backup().state == state
+
+
+@pytest.mark.parametrize(
+    ("name", "is_missed"),
+    [
+        ("memory/friends.md", True),
+        ("var/lib/memories.jsonl", True),
+        ("system-prompt.txt", True),
+        ("instructions.md", True),
+        ("memory/2026-03-01.md", False),
+        ("memory/draft-letter.md", False),
+        ("notes/finished.md", False),
+        ("downloads/memory.md", False),
+        ("backups/monday/memory.md", False),
+    ],
+)
+def test_a_deleted_memory_or_prompt_is_missed_and_a_note_is_not(furnished, name, is_missed):
+    furnished.write({name: prose("gone", 16_000), "memory/places.md": prose("places", 15_000)})
+    furnished.backup()
+    (furnished.root / name).unlink()
+    [status] = json.loads(furnished.run("status", "ada", "--json", status=2 if is_missed else 1).stdout)
+    assert status["live"] == ("damaged" if is_missed else "sound")
+    assert (f"{name} fell from 16 kB to nothing" in said(furnished.quick_backup())) == is_missed
+    assert furnished.last_good() == (2 if is_missed else 3)
+
+
+@pytest.mark.parametrize("into", ["memory/people.md", "memory/places.md", "old/friends.md", "MEMORY.md"])
+def test_a_memory_that_is_moved_or_merged_is_not_missed(furnished, into):
+    friends, target = prose("friends", 16_000), furnished.root / into
+    furnished.write({"memory/friends.md": friends, "memory/places.md": prose("places", 15_000)})
+    furnished.quick_backup()
+    (furnished.root / "memory/friends.md").unlink()
+    furnished.write({into: target.read_text() + friends[:9000] if target.exists() else friends})
+    assert furnished.quick_backup().state == "unproven"

@@ -35,7 +35,7 @@ from lastgood.state.places import ancestors
 from lastgood.state.selection import Treatment
 from lastgood.state.walk import selection_for, walk
 from lastgood.validate.high_water_marks import Baseline
-from lastgood.validate.loss_rules import loss_in
+from lastgood.validate.loss_rules import is_main_memory, loss_in
 
 #: A database up to this size is checked in full. Of a larger one, so many rows of each table are read.
 _CHECKED_IN_FULL_BYTES = 32 << 20
@@ -113,6 +113,9 @@ class QuickLook:
                     self._files[found.path] = found.status
         for folder in folders:
             self._ownership.enter(folder, names[folder])
+            if self._ids.peek(folder) in self._marks:
+                # This remembers its name, by which a memory folder is told.
+                self._ids.of(folder)
 
     def _last(self, part: str) -> Measure | None:
         return self._marks[part][0].measure if part in self._marks else None
@@ -147,6 +150,8 @@ class QuickLook:
     def _look_for(self, part: str) -> None:
         """For a part that the listing has no file for."""
         last, name = self._marks[part][0].measure, self._ids.names.get(part)
+        if (folder := self._last(last.parent)) and is_main_memory(last, name, folder, self._ids.names.get(last.parent)):
+            self.has_doubts = True
         if name is None:
             self.has_doubts |= last.kind in (PartKind.FILE, PartKind.DATABASE) and self._has_fallen(part, None)
         elif not name.within and last.kind is not PartKind.FOLDER and _is_gone(self._places.file(name.path)):

@@ -1,6 +1,7 @@
 """Whose each part of a state is. Everything is saved, but only the agent's own parts can spoil a snapshot."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from enum import IntEnum
@@ -24,6 +25,9 @@ _BYSTANDER_FOLDERS = Matcher(_PROJECT_FOLDERS.split())
 #: A folder with one of these in it is where an agent lives, even if it is under git.
 _AGENT_FILES = {b"MEMORY.md", b"SOUL.md", b"IDENTITY.md", b"USER.md"}
 _WORKSPACES = Matcher(["workspace*/"])
+#: Such a file is vital in any folder of the agent's own, however deep, unless the folder holds copies that come and go.
+_MEMORY_OR_PROMPT = re.compile(rb"(?i)(memory|memories|persona|system[-_]?prompt)\.(md|txt|jsonl?|ya?ml)")
+_COPIES = re.compile(rb"(?i)\d{4}|backup|snapshot|export|checkpoint|template|example")
 
 
 class Whose(IntEnum):
@@ -88,8 +92,11 @@ class Ownership:
         return Whose.NAMED if self.is_named(path) else self.of_folder(os.path.dirname(path))
 
     def is_named(self, path: bytes) -> bool:
-        """Whether the settings name the file itself, and not only a folder that it lies in."""
-        return self._named_files.file(self.name_of(path)) or path in self._added
+        """Whether the file itself is vital, by the settings or by its name, and not only a folder that it lies in."""
+        if self._named_files.file(self.name_of(path)) or path in self._added:
+            return True
+        folder, _, name = path.rpartition(b"/")
+        return bool(_MEMORY_OR_PROMPT.fullmatch(name)) and self.of_folder(folder) is Whose.OWN and not _COPIES.search(folder)
 
     def is_named_folder(self, path: bytes) -> bool:
         return _names_exactly(self._named_folders, self.name_of(path)) or path in self._added

@@ -80,13 +80,15 @@ class Census:
         self.requirements = Requirements(agent.required, places.aliases)
         #: When each watched part that is a file was last changed.
         self.modified: dict[str, int] = {}
-        #: Of the files that folders were sampled by, those that are still somewhere, and whose they are now.
+        #: Of the files that were parts or a folder's samples, those that are still somewhere, and whose they are now.
         self.found_samples: dict[str, Whose] = {}
         self._agent = agent
         self._past = past
         self._watched = past.watched
         measures = [marks[0].measure for marks in past.marks.values() if marks[0].measure.kind is PartKind.FOLDER]
         self._wanted_samples = {sample for measure in measures for sample in each_hash(measure.samples)}
+        files = [marks[0].measure for marks in past.marks.values() if marks[0].measure.kind is PartKind.FILE]
+        self._wanted_samples |= {measure.marker[:SAMPLE_DIGITS] for measure in files}
         self._wanted_names = {name for measure in measures for name in each_hash(measure.marker)}
         self._found_names: set[str] = set()
         self._sqlite = Databases(agent)

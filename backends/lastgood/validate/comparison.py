@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lastgood.config.settings import Thresholds
-from lastgood.format.measures import Fault, Form, Inventory, Measure, PartKind, PartName, Reason, each_hash
+from lastgood.format.measures import SAMPLE_DIGITS, Fault, Form, Inventory, Measure, PartKind, PartName, Reason, each_hash
 from lastgood.state.ownership import Whose
 from lastgood.validate.census import Census
 from lastgood.validate.high_water_marks import Baseline, HighWaterMark
-from lastgood.validate.loss_rules import VITAL_BYTES, Loss, fall_of, loss_in
+from lastgood.validate.loss_rules import VITAL_BYTES, Loss, fall_of, is_main_memory, loss_in
 
 #: A part that is this far below its mark may be leaking, so expiry keeps the snapshot with the mark.
 _SHRINKING = 0.9
@@ -65,7 +65,7 @@ class Comparison:
             if unseen & {part, *self._parents(part)}:
                 self._settle(part)
             elif not self._is_in_settled_database(part):
-                self._compare(part, reseeded.get(part))
+                self._compare(part, reseeded.get(part) or self._missing_memory(part))
         for part in marks:
             if part not in self._settled and part in self._now.parts:
                 self._compare_shape(part, has_same_settings=has_same_settings)
@@ -190,6 +190,25 @@ class Comparison:
             return any(measure.samples == last.samples and measure.count >= last.count for measure in new)
         holds_its_rows = sum(measure.count for measure in new) >= _SHRINKING * last.count
         return holds_its_rows and sum(measure.bytes for measure in new) >= (1 - self._limits.loss) * last.bytes
+
+    def _missing_memory(self, part: str) -> Loss | None:
+        """The loss of a main file of a memory folder, unless it has moved, or was merged into the other memories."""
+        last, names = self._last(part), self._census.ids.names
+        folder_now = self._current(last.parent, PartKind.FOLDER)
+        # A folder that has gone as a whole is reported as a whole.
+        if part in self._now.parts or last.parent not in self._past.marks or not (folder_now and folder_now.count):
+            return None
+        folder = self._last(last.parent)
+        if not is_main_memory(last, names.get(part), folder, names.get(last.parent)):
+            return None
+        has_moved = self._census.found_samples.get(last.marker[:SAMPLE_DIGITS], Whose.BYSTANDER) >= Whose.OWN
+        growth = folder_now.bytes - (folder.bytes - last.bytes)
+        for other, now in self._now.parts.items():
+            if now.kind is PartKind.FILE and now.is_vital and now.parent != last.parent:
+                growth += max(0, now.bytes - (self._last(other).bytes if other in self._past.marks else 0))
+        if has_moved or growth > (1 - self._limits.text_loss) * last.bytes:
+            return None
+        return fall_of(self._past.marks[part], None, Reason.CONTENT, "byte")
 
     def _reseeded(self) -> dict[str, Loss]:
         """Losses in several texts that were cut down at once, each by an amount that would be ordinary on its own."""

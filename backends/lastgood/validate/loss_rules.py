@@ -1,11 +1,12 @@
 """How far each kind of part may fall below its high-water mark. docs/proof.md gives the reasons for the figures."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from lastgood.config.settings import Thresholds
-from lastgood.format.measures import TEMPLATE, Fault, Form, Measure, PartKind, Reason
+from lastgood.format.measures import TEMPLATE, Fault, Form, Measure, PartKind, PartName, Reason
 from lastgood.validate.high_water_marks import HighWaterMark
 
 #: A part that is too small for the thresholds still counts if it had this many, and no more than this share is left.
@@ -19,6 +20,10 @@ _VARIED, _UNIFORM = 75, 25
 _LEAKING, _SCATTERED = 0.4, 0.8
 #: The same for rows or files that go from here and there, in small steps. Growth hides some of those.
 _ERODING = 0.3
+#: A file with this share of a memory folder's bytes is missed. Elsewhere, a large note or conversation may be deleted.
+_MAIN_SHARE = 1 / 3
+_MEMORY_FOLDER = re.compile(rb"(?i)(.*[-_/])?(memory|memories|knowledge)")
+_PASSING_NOTE = re.compile(rb"(?i)\d{4}|draft")
 
 
 class Loss(NamedTuple):
@@ -50,6 +55,15 @@ def fall_of(marks: Sequence[HighWaterMark], now: Measure | None, reason: Reason,
     """A part's fall from the newest of its highest marks. Every unit but "byte" means the measure's `count`."""
     peak = max(marks, key=lambda mark: _size(mark.measure, unit))
     return Loss(reason, unit, _size(peak.measure, unit), _size(now, unit) if now else 0, peak.seq)
+
+
+def is_main_memory(file: Measure, name: PartName | None, folder: Measure, folder_name: PartName | None) -> bool:
+    """Whether a file holds so much of a memory folder that it may not simply go. A dated note or a draft may."""
+    if file.kind is not PartKind.FILE or file.bytes < max(_OTHER_BYTES, _MAIN_SHARE * folder.bytes):
+        return False
+    if not (folder.is_vital and folder_name and _MEMORY_FOLDER.fullmatch(folder_name.path)):
+        return False
+    return not (name and _PASSING_NOTE.search(name.path.removeprefix(folder_name.path)))
 
 
 def _size(measure: Measure, unit: str) -> int:
