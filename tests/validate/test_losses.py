@@ -1,5 +1,6 @@
 """Losses are seen part by part, and an acceptance covers what it shows."""
 
+import gzip
 import json
 import shutil
 
@@ -314,4 +315,36 @@ def test_a_memory_that_is_moved_or_merged_is_not_missed(furnished, into):
     furnished.quick_backup()
     (furnished.root / "memory/friends.md").unlink()
     furnished.write({into: target.read_text() + friends[:9000] if target.exists() else friends})
+    assert furnished.quick_backup().state == "unproven"
+
+
+@pytest.mark.parametrize(("members", "state"), [(2, "unproven"), (3, "suspect")])
+@pytest.mark.parametrize("kind", ["text", "table"])
+def test_two_members_of_a_plain_access_list_may_be_revoked_at_once(furnished, kind, members, state):
+    furnished.configure(own=["*:allowlist"])
+    furnished.write({"allowlist.txt": "".join(f"person-{number}@example.org\n" for number in range(members))})
+    add_rows(furnished.root / "agent.db", "allowlist", members)
+    furnished.quick_backup()
+    if kind == "text":
+        furnished.write({"allowlist.txt": ""})
+    else:
+        sql(furnished.root / "agent.db", "DELETE FROM allowlist")
+    assert furnished.quick_backup().state == state
+
+
+@pytest.mark.parametrize(("compressed", "state"), [(5, "unproven"), (1, "suspect")])
+def test_sessions_may_be_compressed_in_place_but_not_dropped(furnished, compressed, state):
+    sessions = {f"sessions/{number}.txt": prose(f"session {number}", 3000) * 10 for number in range(5)}
+    furnished.write(sessions)
+    furnished.quick_backup()
+    shutil.rmtree(furnished.root / "sessions")
+    furnished.write({f"{name}.gz": gzip.compress(sessions[name].encode()) for name in list(sessions)[:compressed]})
+    assert [furnished.quick_backup().state for _ in range(2)] == [state, state]
+
+
+def test_a_to_do_list_and_a_scratch_file_may_be_cleared(furnished):
+    names = ("todo.txt", "workspace/scratchpad.md")
+    furnished.write({name: prose(name, 800) for name in names})
+    furnished.quick_backup()
+    furnished.write(dict.fromkeys(names, ""))
     assert furnished.quick_backup().state == "unproven"

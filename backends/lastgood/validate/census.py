@@ -44,6 +44,7 @@ _NEWEST_FILES = 8
 _SAMPLED_FILES = 6
 _NEWEST_IN_A_FOLDER = 3
 _NOTES = (b".md", b".txt")
+_COMPRESSED = (b".gz", b".zst", b".xz", b".bz2")
 
 Ranked = TypeVar("Ranked", str, tuple[Any, ...])
 
@@ -57,6 +58,7 @@ class _Folder:
     files: int = 0
     bytes: int = 0
     largest: int = 0
+    compressed_bytes: int = 0
     #: The seconds at which its files were changed, at the earliest and at the latest.
     span: tuple[int, int] | None = None
     first_contents: list[Content] = field(default_factory=list)
@@ -183,8 +185,14 @@ class Census:
         return last.kind is PartKind.FOLDER and bool(last.marker) and each_hash(last.marker) <= self._found_names
 
     def is_access_list(self, name: PartName) -> bool:
-        """Whether the whole of a file is a list of who may use the agent."""
+        """Whether a whole file, or a table or one of its columns, is a list of who may use the agent."""
+        if name.within:
+            return self._access_lists.table(name.path, name.within.partition(".")[0])
         return self._access_lists.file(name.path)
+
+    def compressed_bytes(self, name: PartName) -> int:
+        """How much of a measured folder lies in compressed files."""
+        return self._folders[name.path].compressed_bytes if name.path in self._folders else 0
 
     def no_longer_counts(self, name: PartName, kind: PartKind) -> bool:
         """Whether today's settings, or what now lies in its folder, make it none of the agent's own parts."""
@@ -214,6 +222,8 @@ class Census:
             folder.files += 1
             folder.bytes += size
             folder.largest = max(folder.largest, size)
+            if path.endswith(_COMPRESSED):
+                folder.compressed_bytes += size
             earliest, latest = folder.span or (second, second)
             folder.span = min(earliest, second), max(latest, second)
             if len(folder.first_contents) < COMPARED:

@@ -20,6 +20,10 @@ _MOST_KEPT = 3
 _RESEEDED_TEXTS = 3
 #: One member's entry in an access list has at most this many values.
 _VALUES_OF_A_MEMBER = 4
+#: So many lines or rows may be taken off an access list at once.
+_REVOKED_AT_ONCE = 2
+#: A compressed file is taken to hold up to so many times its size.
+_COMPRESSION = 20
 
 
 @dataclass
@@ -101,7 +105,7 @@ class Comparison:
         now = self._current(part, last.kind)
         if (loss := loss_in(marks, now, self._limits) or known) is None:
             return
-        if self._is_explained_below(part, now) or self._has_a_reason(part, last, now):
+        if self._is_explained_below(part, now) or self._has_a_reason(part, last, now) or self._was_compressed(part, loss):
             self._outcome.rebased.append(part)
         else:
             self._report(part, loss, is_gone=now is None)
@@ -146,7 +150,7 @@ class Comparison:
         if self._no_longer_counts(part, last.kind):
             return True
         name = self._census.ids.names.get(part)
-        if name and self._census.is_access_list(name) and _has_lost_one_member(last, now):
+        if name and self._census.is_access_list(name) and _looks_like_a_revocation(last, now):
             return True
         has_fewer = now is not None and now.count < max(mark.measure.count for mark in self._past.marks[part])
         if has_fewer and name and self._census.looks_pruned(name, last):
@@ -176,6 +180,14 @@ class Comparison:
         if now is None:
             return False
         return now.largest > 2 * last.largest and now.bytes > (1 - self._limits.text_loss) * last.bytes
+
+    def _was_compressed(self, part: str, loss: Loss) -> bool:
+        """Whether a folder has lost no file, and its compressed files account for the bytes that have gone."""
+        now, name = self._current(part, PartKind.FOLDER), self._census.ids.names.get(part)
+        if not (now and name) or (loss.reason, loss.unit) != (Reason.FILES, "byte"):
+            return False
+        unpacked = _COMPRESSION * self._census.compressed_bytes(name)
+        return now.count >= self._last(part).count and unpacked > (1 - self._limits.text_loss) * loss.before
 
     def _was_renamed(self, last: Measure) -> bool:
         """Whether new ones beside a missing database, table or column hold as much as it did. Upgrades do that."""
@@ -288,8 +300,16 @@ class Comparison:
         return sorted(list(dict.fromkeys(fall.seq for fall in shrinking))[:_MOST_KEPT])
 
 
-def _has_lost_one_member(last: Measure, now: Measure | None) -> bool:
-    """Whether an access list looks as it does after one revocation, even if that has left it empty."""
-    if now is None or now.kind is not PartKind.FILE or now.form is not Form.PARSED:
+def _looks_like_a_revocation(last: Measure, now: Measure | None) -> bool:
+    """Whether an access list has only lost a member or two, even if that has left it empty."""
+    if now is None:
         return False
-    return 0 < last.count - now.count <= _VALUES_OF_A_MEMBER
+    if now.kind in (PartKind.TABLE, PartKind.COLUMN):
+        return 0 < last.count - now.count <= _REVOKED_AT_ONCE
+    if now.kind is not PartKind.FILE:
+        return False
+    if last.count:
+        return now.form is Form.PARSED and 0 < last.count - now.count <= _VALUES_OF_A_MEMBER
+    # It has one member a line. The samples of so short a list are all of its lines.
+    is_readable = now.form >= last.form or not now.bytes
+    return is_readable and 0 < len(each_hash(last.samples)) <= _REVOKED_AT_ONCE
