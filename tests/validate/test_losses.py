@@ -348,3 +348,13 @@ def test_a_to_do_list_and_a_scratch_file_may_be_cleared(furnished):
     furnished.quick_backup()
     furnished.write(dict.fromkeys(names, ""))
     assert furnished.quick_backup().state == "unproven"
+
+
+@pytest.mark.slow
+def test_status_sees_a_git_history_that_cannot_be_read(furnished):
+    git(furnished.root, "init")
+    git(furnished.root, "commit", "--allow-empty", "-m", "the first day")
+    furnished.backup()
+    assert "sound" in furnished.run("status", "ada", status=1).stdout
+    furnished.write({".git/HEAD": ""})
+    assert "The git history .git had 1 commit" in furnished.run("status", "ada", status=2).text

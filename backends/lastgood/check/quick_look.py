@@ -26,7 +26,7 @@ from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import DAMAGE, SIDECARS, quoted
 from lastgood.state.discovery import find_places
 from lastgood.state.file_content import stamp
-from lastgood.state.kinds import sqlite
+from lastgood.state.kinds import git, sqlite
 from lastgood.state.kinds.interface import PartReader, Scan
 from lastgood.state.kinds.plain_files import PlainFiles
 from lastgood.state.kinds.schedules import Schedules
@@ -69,6 +69,7 @@ class QuickLook:
         self._places = find_places(agent, home)
         self._ownership = Ownership(agent, self._places.outside.values(), self._places.aliases)
         self._files: dict[bytes, os.stat_result] = {}
+        self._repositories: list[bytes] = []
 
     def run(self) -> None:
         root = self._places.root
@@ -91,6 +92,7 @@ class QuickLook:
                 self._look_at(path, last)
         for part in self._marks.keys() - seen.keys():
             self._look_for(part)
+        self._count_commits()
         self._count_folders()
 
     def changed_since(self, second: float) -> tuple[int, int]:
@@ -113,9 +115,11 @@ class QuickLook:
                     self._files[found.path] = found.status
         for folder in folders:
             self._ownership.enter(folder, names[folder])
-            if self._ids.peek(folder) in self._marks:
+            if last := self._last(self._ids.peek(folder)):
                 # This remembers its name, by which a memory folder is told.
                 self._ids.of(folder)
+                if last.kind is PartKind.REPOSITORY:
+                    self._repositories.append(folder)
 
     def _last(self, part: str) -> Measure | None:
         return self._marks[part][0].measure if part in self._marks else None
@@ -201,6 +205,12 @@ class QuickLook:
             name = self._ids.names.get(part)
             is_pruned = name is not None and part in now and self._databases.looks_pruned(path, name.within)
             self.has_doubts |= self._has_fallen(part, now.get(part)) and not is_pruned
+
+    def _count_commits(self) -> None:
+        scan = Scan(self._places, self._ownership, self._ids, {}, self._previous, self._marks.keys())
+        for path in filter(self._ownership.is_own_repository, self._repositories):
+            for part, now in git.Repositories().measures(scan, path):
+                self.has_doubts |= self._has_fallen(part, now)
 
     def _count_folders(self) -> None:
         files: Counter[bytes] = Counter()
