@@ -96,7 +96,11 @@ class Ownership:
         if self._named_files.file(self.name_of(path)) or path in self._added:
             return True
         folder, _, name = path.rpartition(b"/")
-        return bool(_MEMORY_OR_PROMPT.fullmatch(name)) and self.of_folder(folder) is Whose.OWN and not _COPIES.search(folder)
+        return (
+            bool(_MEMORY_OR_PROMPT.fullmatch(name))
+            and self.of_folder(folder) is Whose.OWN
+            and not _COPIES.search(folder)
+        )
 
     def is_named_folder(self, path: bytes) -> bool:
         return _names_exactly(self._named_folders, self.name_of(path)) or path in self._added

@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lastgood.config.settings import Thresholds
-from lastgood.format.measures import SAMPLE_DIGITS, Fault, Form, Inventory, Measure, PartKind, PartName, Reason, each_hash
+from lastgood.format.measures import (
+    SAMPLE_DIGITS,
+    Fault,
+    Form,
+    Inventory,
+    Measure,
+    PartKind,
+    PartName,
+    Reason,
+    each_hash,
+)
 from lastgood.state.ownership import Whose
 from lastgood.validate.census import Census
 from lastgood.validate.high_water_marks import Baseline, HighWaterMark
@@ -105,7 +115,11 @@ class Comparison:
         now = self._current(part, last.kind)
         if (loss := loss_in(marks, now, self._limits) or known) is None:
             return
-        if self._is_explained_below(part, now) or self._has_a_reason(part, last, now) or self._was_compressed(part, loss):
+        if (
+            self._is_explained_below(part, now)
+            or self._has_a_reason(part, last, now)
+            or self._was_compressed(part, loss)
+        ):
             self._outcome.rebased.append(part)
         else:
             self._report(part, loss, is_gone=now is None)
