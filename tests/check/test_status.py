@@ -151,3 +151,13 @@ def test_a_finding_without_a_remedy_encodes_as_signed_reports_hold_it():
     stored = b'{"level":"note","message":"Hello.","hint":"","code":""}'
     assert msgspec.json.decode(stored, type=Finding) == Finding(Level.NOTE, "Hello.")
     assert msgspec.json.encode(Finding(Level.NOTE, "Hello.")) == stored
+
+
+def test_a_folder_vault_on_a_dead_host_is_critical_though_another_vault_answers(bare_site, host, vault_server):
+    for machine, role in ((bare_site.machine, "operator"), (host.machine, "append")):
+        vault_server.admit(machine, role)
+    site = bare_site.init(bare_site.vault, vault_server.address, host="box")
+    site.backup()
+    host.stop()
+    [checked] = site.run("check", "--json", status=2).json["agents"]
+    assert {finding["code"] for finding in checked["findings"] if finding["level"] == "damage"} == {"host-down"}
