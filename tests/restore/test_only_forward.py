@@ -20,6 +20,9 @@ LISTS = {
     "config.json": ('{"chat": {"allowFrom": [1001, 2002]}}', '{"chat": {"allowFrom": [1001, 3003]}}'),
     "config.yaml": ("# ours\nallowed_users: 1001,2002\n", "allowed_users: 1001,3003\n"),
     "settings.toml": ("# ours\nadmins = ['1001', '2002']\n", "admins = ['1001', '3003']\n"),
+    "bot.toml": ("[irc]\nallow_from = [1001, 2002]\n", "[irc]\nallow_from = [1001, 3003]\n"),
+    "etc/chat.json": ('{"signal": {"allow": [1001, 2002]}}', '{"signal": {"allow": [1001, 3003]}}'),
+    "allowlist.jsonl": ('{"id": 1001}\n{"id": 2002}\n', '{"id": 1001}\n{"id": 3003}\n'),
 }
 
 
@@ -60,6 +63,87 @@ def test_whoever_was_removed_since_the_restore_stays_so_in_an_undo(furnished):
     set_lists(site, 1)
     site.operator.undo("ada", confirm="ada")
     assert admitted(site) == ("1001",)
+
+
+#: For each file: with one pest on it, and with another in his place.
+DENY_LISTS = {
+    "blocklist.txt": ("4004", "5005\n"),
+    "config.json": ('{"chat": {"blocked_users": [4004]}}', '{"chat": {"blocked_users": [5005]}}'),
+    "bot.toml": ("[irc]\ndeny = ['4004']\n", "[irc]\ndeny = ['5005']\n"),
+    "bot.yaml": ("banned_users: '4004'\nirc: {}\n", "banned_users: ''\nirc:\n  deny_from: [5005]\n"),
+}
+
+
+def set_bans(site, version):
+    """Shuts one of two people out, in each way that there is, and lets the other in."""
+    out, let_in = ((4004, 5005), (5005, 4004))[version]
+    site.write({name: versions[version] for name, versions in DENY_LISTS.items()})
+    shutil.rmtree(site.root / "pairing", ignore_errors=True)
+    site.write({f"pairing/approved/{let_in}.json": "{}"})
+    script(
+        site.root / "agent.db",
+        f"""DROP TABLE IF EXISTS users; CREATE TABLE users (id INTEGER PRIMARY KEY, name, allowed);
+        INSERT INTO users VALUES ({out}, 'Alex', 0), ({let_in}, 'Alex', 1);
+        DROP TABLE IF EXISTS banned_users; CREATE TABLE banned_users (id INTEGER PRIMARY KEY, user_id);
+        INSERT INTO banned_users VALUES (1, {out})""",
+    )
+
+
+def shut_out(site):
+    texts = [(site.root / name).read_text() for name in DENY_LISTS]
+    for query in ("SELECT id FROM users WHERE NOT allowed", "SELECT user_id FROM banned_users"):
+        texts.append(str(sql(site.root / "agent.db", query)))
+    texts.append(str([who for who in (4004, 5005) if not (site.root / f"pairing/approved/{who}.json").exists()]))
+    [everywhere] = {tuple(who for who in ("4004", "5005") if who in text) for text in texts}
+    return everywhere
+
+
+def test_whoever_was_barred_stays_so_in_a_rollback_and_whoever_was_let_in_again_is_so_after_an_undo(furnished):
+    site = furnished
+    set_bans(site, 0)
+    site.quick_backup()
+    set_bans(site, 1)
+    site.write({"denylist.json": "[6006]"})
+    effects = site.operator.plan_restore("ada", "2").effects()
+    barred = {effect.path for effect in effects.kept if "5005" in effect.what}
+    assert barred == {*DENY_LISTS, "agent.db", "pairing/approved/5005.json"}
+    assert "pairing/approved/5005.json" not in {effect.path for effect in effects.comes_back}
+    assert site.quick_restore("2").effects() == effects
+    assert (shut_out(site), (site.root / "denylist.json").read_text()) == (("4004", "5005"), "[6006]")
+    site.operator.undo("ada", confirm="ada")
+    assert shut_out(site) == ("5005",)
+
+
+def test_whoever_was_barred_since_the_restore_stays_so_in_an_undo_and_after_the_root_is_lost(furnished):
+    site = furnished
+    set_bans(site, 0)
+    site.quick_backup()
+    site.quick_restore("2")
+    set_bans(site, 1)
+    site.operator.undo("ada", confirm="ada")
+    assert shut_out(site) == ("4004", "5005")
+    site.quick_backup()
+    shutil.rmtree(site.root)
+    site.quick_restore("2")
+    assert shut_out(site) == ("4004", "5005")
+
+
+def test_what_is_no_access_list_goes_back_byte_for_byte(site):
+    def files(word):
+        return {
+            "config.json": json.dumps({"tools": {"allow": [word], "deny": [word]}}),
+            "tasks.json": json.dumps([{"id": 1, "owner": word, "page_token": word}]),
+            "wines.yaml": f"pairings: [{word}]",
+            "memory/example.json": json.dumps({"allow_from": [word]}),
+            "allowlist-audit.jsonl": json.dumps({"id": word}),
+        }
+
+    site.write({**files("old"), "approved/invoice.txt": "paid", "approved/other.txt": "paid"})
+    site.quick_backup()
+    site.write(files("new"))
+    (site.root / "approved/invoice.txt").unlink()
+    assert site.quick_restore("1").forward == ()
+    assert {name: (site.root / name).read_text() for name in files("old")} == files("old")
 
 
 @pytest.mark.parametrize("until", [Step.PROMOTE, Step.REOPEN])

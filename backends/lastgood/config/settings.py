@@ -210,6 +210,12 @@ class Knowledge(Scope, frozen=True, kw_only=True):
     read_first: tuple[Words, ...] = ()
     #: Who may use the agent: files, or FILE:NAME for a key of a configuration file or a table of a database.
     access_lists: tuple[Words, ...] = ()
+    #: The same for who may not.
+    deny_lists: tuple[Words, ...] = ()
+    #: Folders with one file for each member.
+    member_folders: tuple[Words, ...] = ()
+    #: Tables of people, in which a column such as `allowed` or `banned` says who may use the agent.
+    user_tables: tuple[Words, ...] = ()
     #: The same for credentials that lie within the state, and whose old values stop working.
     rotating_credentials: tuple[Words, ...] = ()
     #: Credential files that the agent does not start without.

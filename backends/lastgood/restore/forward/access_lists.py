@@ -1,8 +1,9 @@
 """Who may use the agent: the members of allowlists, pairing files and owner lists, in files and in databases."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from lastgood.base.permissions import writable
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
 from lastgood.format.measures import Fault, PartName, Reason
-from lastgood.restore.forward.editable_document import Editable, keys_in, name_of
+from lastgood.restore.forward.editable_document import Editable, configuration_files, keys_in, name_of
 from lastgood.state.databases import sqlite_files, triggers
 from lastgood.state.databases.sqlite_files import quoted
 from lastgood.state.kinds import documents
@@ -22,7 +23,17 @@ _PLAIN_ENDINGS = ("", ".txt", ".list", ".csv")
 _NAMING_COLUMN = re.compile(r"(?i)(?!.*(_at|_ms|time|date)$).*(user|sender|id|entry|name|phone|mail|chat|channel|peer)")
 _COLUMNS_THAT_ADMIT = ("active", "is_active", "enabled", "approved", "allowed")
 _COLUMNS_THAT_BAR = ("revoked", "revoked_at", "deleted_at", "blocked", "banned", "disabled")
-_STATUSES_THAT_BAR = ("revoked", "blocked", "banned", "denied", "removed", "disabled")
+STATUSES_THAT_BAR = ("revoked", "blocked", "banned", "denied", "removed", "disabled")
+#: Outside the configuration, a key such as `owner` or `pairings` is likelier to be data. These are not.
+_PLAINLY_ABOUT_ACCESS = re.compile(
+    r"(?i).*(from|users|user_?ids|senders|chats|chat_?ids|numbers)|(allow|white|deny|block|black)_?list|(admin|owner)_ids"
+)
+#: A bare `allow` or `deny` is about people only under such a key. Under `tools` or `plugins` it is not.
+_BARE_KEY = re.compile(
+    r"(?i)(.*\.)?(telegram|discord|slack|whatsapp|signal|matrix|imessage|irc|sms|e?mail|dm|users|senders|access)"
+    r"\.((?P<allow>allow|allowed)|deny|denied|block|blocked|banned)"
+)
+_LOG = re.compile(r"(?i)(.*[-_.])?(log|audit|history|events|changes)")
 
 
 class Member(NamedTuple):
@@ -42,20 +53,56 @@ def removed(then: Collection[Member], now: Collection[Member]) -> list[Member]:
     ]
 
 
-class AccessLists:
-    """Reads the lists that the setting `access_lists` names, and takes members out of them."""
+class NamedLists:
+    """Finds the lists of people that the patterns of one setting name."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._files = Matcher(pattern for pattern in agent.access_lists if ":" not in pattern)
-        self._names = Matcher(pattern for pattern in agent.access_lists if ":" in pattern)
+    def __init__(self, agent: Agent, patterns: Sequence[str]) -> None:
+        self._files = Matcher(pattern for pattern in patterns if ":" not in pattern)
+        self._names = Matcher(pattern for pattern in patterns if ":" in pattern)
+        self._configuration = configuration_files(agent)
 
     def is_a_list(self, path: bytes, within: str = "") -> bool:
         """Whether all of that file is one, or that table or key of it."""
         if within:
             return self._names.table(path, within)
         name = PurePath(os.fsdecode(path))
+        if documents.has_json_lines(name):
+            return self._files.file(path) and not _LOG.fullmatch(name.stem)
         is_readable = documents.is_document(name) or name.suffix in _PLAIN_ENDINGS
         return is_readable and self._files.file(path)
+
+    def _tables(self, path: bytes, connection: apsw.Connection) -> list[str]:
+        return [table for table in sqlite_files.record_tables(connection) if self._names.table(path, table)]
+
+    def _slots(self, path: bytes, holder: list[Any]) -> Iterator[tuple[str, Any, Any]]:
+        """Each list in the document that `holder` holds: its name, and where it stands."""
+        if self.is_a_list(path):
+            yield from _lists_at("", holder, 0)
+            return
+        is_configuration = self._configuration.file(path)
+        for name, table, key in keys_in(holder[0]):
+            word = str(key)
+            if bare := _BARE_KEY.fullmatch(name):
+                word = "allow_from" if bare["allow"] else "deny_from"
+            if (is_configuration or _PLAINLY_ABOUT_ACCESS.fullmatch(word)) and (
+                self._names.table(path, word) or self._names.table(path, str(key))
+            ):
+                yield from _lists_at(name, table, key)
+
+
+class AccessLists(NamedLists):
+    """Reads the lists that the settings `access_lists` and `member_folders` name, and takes members out of them."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent, agent.access_lists)
+        self._folders = Matcher(f"{pattern.rstrip('/')}/" for pattern in agent.member_folders)
+
+    def member_of_folder(self, path: bytes) -> Member | None:
+        """Whom that file admits by being there, if it lies in a folder with one file for each member."""
+        if not self._folders.file(path):
+            return None
+        name = PurePath(os.fsdecode(path))
+        return None if name.name.startswith(".") else Member(str(name.parent), name.stem)
 
     def is_revocation(self, fault: Fault, name: PartName | None) -> bool:
         """Whether this loss is only a list of who may use the agent that has shrunk, which is no damage."""
@@ -69,10 +116,13 @@ class AccessLists:
     def in_database(self, path: bytes, connection: apsw.Connection) -> list[Member]:
         return [member for table in self._tables(path, connection) for member, _ in _rows(connection, table)]
 
-    def in_file(self, path: bytes, file: Path) -> list[Member]:
-        if not documents.is_document(PurePath(os.fsdecode(path))):
-            return [Member("", who) for who in map(_who_in_line, file.read_bytes().splitlines()) if who]
-        slots = self._slots(path, [Editable(path, file).value])
+    def in_lines(self, path: bytes, data: bytes) -> list[Member]:
+        # Of several lines about one member, the last counts.
+        entries = {name_of(entry): entry for entry in entries_by_line(path, data).values()}
+        return [Member("", who) for who, entry in entries.items() if _admits(entry)]
+
+    def in_document(self, path: bytes, document: Any) -> list[Member]:
+        slots = self._slots(path, [document])
         return [Member(within, who) for within, holder, key in slots for who in _members_of(holder[key])]
 
     def remove_from_database(self, path: bytes, connection: apsw.Connection, gone: Collection[Member]) -> None:
@@ -85,9 +135,11 @@ class AccessLists:
 
     def remove_from_file(self, path: bytes, file: Path, gone: Collection[Member], now: Collection[Member]) -> None:
         if not documents.is_document(PurePath(os.fsdecode(path))):
-            lines = file.read_bytes().splitlines(keepends=True)
+            data = file.read_bytes()
+            dropped = {at for at, entry in entries_by_line(path, data).items() if Member("", name_of(entry)) in gone}
+            lines = [line for at, line in enumerate(data.splitlines(keepends=True)) if at not in dropped]
             with writable(file.parent):
-                durable.rewrite(file, b"".join(line for line in lines if Member("", _who_in_line(line)) not in gone))
+                durable.rewrite(file, b"".join(lines))
             return
         document = Editable(path, file)
         for within, holder, key in list(self._slots(path, [document.value])):
@@ -95,21 +147,17 @@ class AccessLists:
                 _remove(holder, key, leaving, [member.who for member in now if member.within == within])
         document.save()
 
-    def _tables(self, path: bytes, connection: apsw.Connection) -> list[str]:
-        return [table for table in sqlite_files.record_tables(connection) if self._names.table(path, table)]
 
-    def _slots(self, path: bytes, holder: list[Any]) -> Iterator[tuple[str, Any, Any]]:
-        """Each list in the document that `holder` holds: its name, and where it stands."""
-        if self.is_a_list(path):
-            yield from _lists_at("", holder, 0)
-            return
-        for name, table, key in keys_in(holder[0]):
-            if self._names.table(path, str(key)):
-                yield from _lists_at(name, table, key)
-
-
-def _who_in_line(line: bytes) -> str:
-    return line.decode("utf-8-sig", errors="replace").partition("#")[0].strip()
+def entries_by_line(path: bytes, data: bytes) -> dict[int, Any]:
+    """The entries of a plain list, or of one in JSON lines, by the position of their line."""
+    lines = dict(enumerate(data.splitlines()))
+    if not documents.has_json_lines(PurePath(os.fsdecode(path))):
+        names = {at: line.decode("utf-8-sig", errors="replace").partition("#")[0].strip() for at, line in lines.items()}
+        return {at: who for at, who in names.items() if who}
+    entries = {at: json.loads(line) for at, line in lines.items() if documents.is_json(line)}
+    if data.strip() and not entries:
+        raise documents.MalformedDocument(1)
+    return entries
 
 
 def _lists_at(name: str, holder: Any, key: Any, depth: int = 4) -> Iterator[tuple[str, Any, Any]]:
@@ -142,7 +190,7 @@ def _admits(entry: Any) -> bool:
 def _is_barred(value_of: Callable[[str], Any]) -> bool:
     is_switched_off = any(value_of(name) in (0, "0", "false") for name in _COLUMNS_THAT_ADMIT)
     is_marked = any(value_of(name) not in (None, 0, "", "0", "false") for name in _COLUMNS_THAT_BAR)
-    return is_switched_off or is_marked or str(value_of("status")).lower() in _STATUSES_THAT_BAR
+    return is_switched_off or is_marked or str(value_of("status")).lower() in STATUSES_THAT_BAR
 
 
 def _remove(holder: Any, key: Any, leaving: set[str], now: list[str]) -> None:
@@ -167,6 +215,11 @@ def _typed_like(model: Any, who: str) -> str | int:
 
 def _rows(connection: apsw.Connection, table: str) -> Iterator[tuple[Member, dict[str, Any]]]:
     """Each member, with the columns that find its row."""
+    return ((member, key) for member, key, row in named_rows(connection, table) if not _is_barred(row.get))
+
+
+def named_rows(connection: apsw.Connection, table: str) -> Iterator[tuple[Member, dict[str, Any], dict[str, Any]]]:
+    """For each row: whom it names, the columns that find it, and all its columns."""
     described = connection.execute("SELECT name, pk FROM pragma_table_info(?)", (table,)).fetchall()
     columns, key = [str(name) for name, _ in described], [str(name) for name, in_key in described if in_key]
     # A mere row number is given out again, so it cannot tell who is meant.
@@ -174,5 +227,4 @@ def _rows(connection: apsw.Connection, table: str) -> Iterator[tuple[Member, dic
         key = [name for name in columns if name != "id" and _NAMING_COLUMN.match(name)] or key or columns
     for cells in connection.execute(f"SELECT {', '.join(map(quoted, columns))} FROM {quoted(table)} NOT INDEXED"):
         row = dict(zip(columns, cells, strict=True))
-        if not _is_barred(row.get):
-            yield Member(table, " ".join(str(row[name]) for name in key)), {name: row[name] for name in key}
+        yield Member(table, " ".join(str(row[name]) for name in key)), {name: row[name] for name in key}, row

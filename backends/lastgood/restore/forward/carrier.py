@@ -1,6 +1,7 @@
 """Reading what only moves forward from one version of a file, and putting it into an older one."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePath
 
@@ -14,17 +15,23 @@ from lastgood.format.tree import Entry, Kind
 from lastgood.restore.forward import access_lists, credentials, editable_document
 from lastgood.restore.forward.access_lists import AccessLists, Member
 from lastgood.restore.forward.credentials import Credentials, Table
+from lastgood.restore.forward.deny_lists import Bans, DenyLists
+from lastgood.restore.forward.editable_document import Editable
 from lastgood.state.databases import sqlite_files
 from lastgood.state.kinds import documents
-from lastgood.state.ownership import Ownership
+from lastgood.state.ownership import Ownership, Whose
 
 UNREADABLE = (documents.MalformedDocument, apsw.Error, OSError, UnicodeDecodeError)
+#: A list may stand in a document of any name. The agent is down while these are read, so they are few and small.
+_MOST_OTHER_DOCUMENTS = 20
+_LARGEST_OTHER_BYTES = 32 << 10
 
 
 class Current(msgspec.Struct, frozen=True, kw_only=True):
     """What one version of a file says."""
 
     members: list[Member] = []
+    bans: Bans = msgspec.field(default_factory=Bans)
     keys: dict[str, str] = {}
     tables: dict[str, Table] = {}
     #: All of it, if it is a credential.
@@ -44,13 +51,19 @@ class ForwardChange(msgspec.Struct, frozen=True):
     credentials: tuple[str, ...] = ()
     #: The snapshot that this was taken from, since the live file cannot be read.
     as_of: int = 0
-    #: It is a credential that only the live state has.
+    #: It is a credential or a deny list that only the live state has.
     is_new: bool = False
+    #: Who was shut out since, and who was let in again since.
+    barred: tuple[Member, ...] = ()
+    unbarred: tuple[Member, ...] = ()
+    #: The file was deleted to revoke a member or a credential, and does not come back.
+    is_deleted: bool = False
 
     def joined_with(self, later: "ForwardChange") -> "ForwardChange":
         removed = tuple(dict.fromkeys((*self.removed, *later.removed)))
         names = tuple(dict.fromkeys((*self.credentials, *later.credentials)))
-        return ForwardChange(self.path, removed, later.added, names, later.as_of)
+        barred, is_deleted = tuple(dict.fromkeys((*self.barred, *later.barred))), self.is_deleted or later.is_deleted
+        return msgspec.structs.replace(later, removed=removed, credentials=names, barred=barred, is_deleted=is_deleted)
 
 
 class Carrier:
@@ -58,52 +71,92 @@ class Carrier:
 
     def __init__(self, agent: Agent, scratch: Path) -> None:
         self.lists = AccessLists(agent)
+        self.deny_lists = DenyLists(agent)
         self.credentials = Credentials(agent)
         self._configuration = editable_document.configuration_files(agent)
         self._scratch = scratch
 
     def watched(self, entries: Iterable[tuple[bytes, Entry]], ownership: Ownership) -> list[bytes]:
         """The files that may hold something that only moves forward."""
-        return [path for path, entry in entries if entry.has_bytes and self._is_watched(path, entry, ownership)]
+        watched, others = [], []
+        for path, entry in entries:
+            if entry.has_bytes and self._is_watched(path, entry, ownership):
+                watched.append(path)
+            elif entry.kind is Kind.FILE and path.count(b"/") <= 1 and entry.content.size <= _LARGEST_OTHER_BYTES:
+                others.append(path)
+        return watched + _likeliest_settings(others, ownership)
+
+    def is_other_document(self, path: bytes) -> bool:
+        """Whether nothing in its name says that it holds a list or a credential."""
+        return _is_document(path) and not (self._is_named(path) or self.credentials.is_saved_credential(path))
+
+    def _is_named(self, path: bytes) -> bool:
+        return (
+            (self._configuration.file(path) and _is_document(path))
+            or self._is_all_list(path)
+            or self.lists.member_of_folder(path) is not None
+        )
+
+    def _is_all_list(self, path: bytes) -> bool:
+        return self.lists.is_a_list(path) or self.deny_lists.is_a_list(path)
 
     def _is_watched(self, path: bytes, entry: Entry, ownership: Ownership) -> bool:
         if entry.kind is Kind.DATABASE:
             tables = entry.database.rows if entry.database else {}
-            is_named = any(self.lists.is_a_list(path, name) or self.credentials.is_table(path, name) for name in tables)
+            columns = entry.database.columns if entry.database else {}
+            is_named = any(
+                self.lists.is_a_list(path, name)
+                or self.deny_lists.is_a_list(path, name)
+                or self.deny_lists.flags_of(path, name, columns.get(name, ()))
+                or self.credentials.is_table(path, name)
+                for name in tables
+            )
             return is_named and ownership.is_own(path)
         if entry.content.size > editable_document.LARGEST_BYTES:
             return False
-        is_configuration = self._configuration.file(path) and documents.is_document(PurePath(os.fsdecode(path)))
-        is_named = is_configuration or self.lists.is_a_list(path)
-        return self.credentials.is_saved_credential(path) or (is_named and ownership.is_own(path))
+        return self.credentials.is_saved_credential(path) or (self._is_named(path) and ownership.is_own(path))
 
     def read(self, path: bytes, file: Path | None, *, is_doubtful: bool = False) -> Current | None:
         """What a file says, or None if it cannot be read. If it `is_doubtful`, an empty list in it says nothing."""
+        if file and self.lists.member_of_folder(path) and file.parent.is_dir() and not os.path.lexists(file):
+            return Current()
         try:
             current = self._read(path, file) if file and file.is_file() else None
         except UNREADABLE:
             return None
-        if current is None or not is_doubtful or current.content or self.lists.is_a_list(path):
+        if current is None or not is_doubtful or current.content or self._is_all_list(path):
             return current
         tables = {name: table for name, table in current.tables.items() if table.rows}
         # A configuration that was reset has a template's keys.
-        return Current(members=current.members, tables=tables) if current.members else None
+        return Current(members=current.members, bans=current.bans, tables=tables) if current.members else None
 
     def _read(self, path: bytes, file: Path) -> Current | None:
         if sqlite_files.is_database(file):
 
             def read(connection: apsw.Connection) -> Current:
-                members = self.lists.in_database(path, connection)
-                return Current(members=members, tables=self.credentials.in_database(path, connection))
+                members, bans = self.lists.in_database(path, connection), self.deny_lists.in_database(path, connection)
+                return Current(members=members, bans=bans, tables=self.credentials.in_database(path, connection))
 
             return sqlite_files.read_as_it_lies(file, read, self._scratch)
         if self.credentials.is_saved_credential(path):
             data = file.read_bytes()
             return Current(content=data) if credentials.is_intact(path, data) else None
-        if documents.is_document(PurePath(os.fsdecode(path))):
-            return Current(members=self.lists.in_file(path, file), keys=self.credentials.in_document(path, file))
-        is_readable = self.lists.is_a_list(path) and b"\0" not in file.read_bytes()
-        return Current(members=self.lists.in_file(path, file)) if is_readable else None
+        member = self.lists.member_of_folder(path)
+        by_being_there = [member] if member else []
+        if member and not self.lists.is_a_list(path):
+            return Current(members=by_being_there)
+        if _is_document(path):
+            document = Editable(path, file).value
+            return Current(
+                members=by_being_there + self.lists.in_document(path, document),
+                bans=self.deny_lists.in_document(path, document),
+                keys={} if self.is_other_document(path) else self.credentials.in_document(path, document),
+            )
+        if not self._is_all_list(path) or b"\0" in (data := file.read_bytes()):
+            return None
+        if self.lists.is_a_list(path):
+            return Current(members=by_being_there + self.lists.in_lines(path, data))
+        return Current(bans=self.deny_lists.in_lines(path, data))
 
     def compare(self, path: bytes, old: Current, current: Current) -> ForwardChange:
         keys = [name for name, value in old.keys.items() if current.keys.get(name, value) != value]
@@ -113,29 +166,61 @@ class Carrier:
             if (newer := current.tables.get(name)) and newer.columns == table.columns and newer != table
         ]
         whole = [""] if current.content not in (None, old.content) else []
+        member = self.lists.member_of_folder(path)
+        is_deleted = member is not None and member in old.members and member not in current.members
         return ForwardChange(
             path,
-            tuple(access_lists.removed(old.members, current.members)),
+            (member,) if member and is_deleted else tuple(access_lists.removed(old.members, current.members)),
             tuple(access_lists.removed(current.members, old.members)),
             (*whole, *map(text.printable, (*keys, *tables))),
+            barred=tuple(ban.member for ban in current.bans.lacking_in(old.bans)),
+            unbarred=tuple(ban.member for ban in old.bans.lacking_in(current.bans)),
+            is_deleted=is_deleted,
         )
 
     def carry(self, path: bytes, file: Path, current: Current, spared: Collection[Member] = ()) -> ForwardChange:
-        """Brings `file` up to date. Members that are `spared` stay, though `current` lacks them."""
+        """Brings `file` up to date. Whoever is `spared` is not shut out, whatever `current` says."""
         change = self.compare(path, self._read(path, file) or Current(), current)
         gone = tuple(member for member in change.removed if member not in spared)
-        if not (gone or change.credentials):
-            return msgspec.structs.replace(change, removed=())
+        barred = set(change.barred).difference(spared)
+        bans = [ban for ban in current.bans.entries if ban.member in barred]
+        change = msgspec.structs.replace(
+            change, removed=gone, barred=tuple(ban.member for ban in bans), is_deleted=change.is_deleted and bool(gone)
+        )
+        if not (gone or bans or change.credentials):
+            return change
         with writable(file.parent):
-            if current.content is not None:
+            if change.is_deleted:
+                file.unlink()
+                durable.sync_folder(file.parent)
+            elif current.content is not None:
                 durable.rewrite(file, current.content)
             elif sqlite_files.is_database(file):
                 with sqlite_files.editing_copy(file) as connection, connection:
                     self.lists.remove_from_database(path, connection, gone)
+                    self.deny_lists.add_to_database(connection, bans)
                     self.credentials.put_into_database(path, connection, current.tables)
             else:
                 if gone:
                     self.lists.remove_from_file(path, file, gone, current.members)
+                if bans:
+                    self.deny_lists.add_to_file(path, file, bans)
                 if change.credentials:
                     self.credentials.put_into_document(path, file, current.keys)
-        return msgspec.structs.replace(change, removed=gone)
+        return change
+
+
+def _is_document(path: bytes) -> bool:
+    return documents.is_document(PurePath(os.fsdecode(path)))
+
+
+def _likeliest_settings(paths: Iterable[bytes], ownership: Ownership) -> list[bytes]:
+    """The few documents among `paths` that most look like settings. Memories, skills and sessions never do."""
+    candidates = [
+        path
+        for path in paths
+        if ownership.of_folder(os.path.dirname(path)) is Whose.OWN and _is_document(path) and ownership.is_own(path)
+    ]
+    crowd = Counter(map(os.path.dirname, candidates))
+    candidates.sort(key=lambda path: (b"/" in path, crowd[os.path.dirname(path)], path.endswith(b".json"), path))
+    return candidates[:_MOST_OTHER_DOCUMENTS]

@@ -46,10 +46,10 @@ class Credentials:
     def is_table(self, path: bytes, table: str) -> bool:
         return self._names.table(path, table)
 
-    def in_document(self, path: bytes, file: Path) -> dict[str, str]:
+    def in_document(self, path: bytes, document: Any) -> dict[str, str]:
         return {
             name: str(table[key])
-            for name, table, key in keys_in(Editable(path, file).value)
+            for name, table, key in keys_in(document)
             if isinstance(table[key], str) and table[key] and self._names.table(path, str(key))
         }
 

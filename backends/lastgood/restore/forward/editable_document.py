@@ -21,7 +21,9 @@ _NAMING_KEYS = ("id", "user_id", "userId", "deviceId", "email", "phone", "userna
 
 def configuration_files(agent: Agent) -> Matcher:
     required = [anchored(path) for path in agent.required if ":" not in path and documents.is_document(PurePath(path))]
-    return Matcher(["/config*.*", "/settings*.*", "/config/", "/*/*/config.yaml", *required])
+    with_lists = [pattern.partition(":")[0] for pattern in (*agent.access_lists, *agent.deny_lists) if ":" in pattern]
+    named = [path for path in with_lists if path != "*"]
+    return Matcher(["/config*.*", "/settings*.*", "/config/", "/*/*/config.yaml", *required, *named])
 
 
 class Editable:

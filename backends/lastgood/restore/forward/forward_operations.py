@@ -1,5 +1,6 @@
 """Carrying revocations and credentials into a staged state, or into one that an undo has put back. On the host."""
 
+import filecmp
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ import msgspec
 from lastgood.base import durable, text
 from lastgood.base.home import Home
 from lastgood.base.nofollow import inside
+from lastgood.base.permissions import writable
+from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent, Scope
 from lastgood.errors import Blocked
 from lastgood.hosts.operations import LONG, Session, command, query
@@ -24,20 +27,21 @@ from lastgood.runtimes.switchboard import without_switches
 from lastgood.staging.staged_copy import Staging
 from lastgood.state.databases import sqlite_files
 from lastgood.state.ownership import Ownership
-from lastgood.state.places import Places
+from lastgood.state.places import Places, is_within
 from lastgood.state.selection import Selection, Treatment
 from lastgood.state.walk import list_tree, selection_for
 from lastgood.validate.examiner import Contents
 
 
 def watched_in(agent: Agent, contents: Contents, part: RestoreScope) -> list[bytes]:
-    """The files that go back and may hold revocations or credentials, less any credential asked for by its path."""
+    """The files that go back and may hold revocations or credentials, less those asked for by their path."""
     sorter, carrier = ScopeMatcher(agent, part), Carrier(agent, Path())
     taken = ((path, entry) for path, entry in contents.files.items() if sorter.takes(path, entry))
     return [
         path
         for path in carrier.watched(taken, contents.ownership(agent))
-        if not (sorter.names_exactly(path) and carrier.credentials.is_saved_credential(path))
+        if not sorter.names_exactly(path)
+        or not (carrier.credentials.is_saved_credential(path) or carrier.lists.member_of_folder(path))
     ]
 
 
@@ -61,7 +65,7 @@ def live_members(session: Session, agent: Agent, paths: list[bytes]) -> dict[byt
     """Who may use an agent that moves away from this host. Its credentials stay here."""
     carrier, live = Carrier(agent, session.home.cache), live_state(agent, session.home, ())
     current = {path: carrier.read(path, live.inside(path)) for path in paths}
-    return {path: Current(members=now.members) for path, now in current.items() if now}
+    return {path: Current(members=now.members, bans=now.bans) for path, now in current.items() if now}
 
 
 class Carried(msgspec.Struct, frozen=True):
@@ -85,8 +89,11 @@ def carry_into_staging(
     live, carried = live_state(agent, session.home, places), Carried([], [])
     staging.update(edited=True)
     for path in paths:
-        current = given.get(path) or carrier.read(path, live.inside(path), is_doubtful=path in doubtful)
         file = inside(staging.files, path)
+        if path not in given and carrier.is_other_document(path) and _are_alike(file, live.inside(path)):
+            carried.changes.append(ForwardChange(path))
+            continue
+        current = given.get(path) or carrier.read(path, live.inside(path), is_doubtful=path in doubtful)
         if current is None:
             carried.unread.append(path)
         elif file and carrier.read(path, file) is None and current.content is None:
@@ -104,25 +111,85 @@ def carry_into_staging(
     return carried
 
 
+def _are_alike(first: Path | None, second: Path | None) -> bool:
+    """Comparing two files takes far less time than parsing them."""
+    try:
+        return bool(first and second and filecmp.cmp(first, second, shallow=False))
+    except OSError:
+        return False
+
+
 def carry_into_undone(
-    agent: Agent, home: Home, back: Places, undone: Slot, lost: Sequence[ForwardChange]
+    agent: Agent, home: Home, back: Places, undone: Slot, lost: Sequence[ForwardChange], parts: Sequence[bytes] | None
 ) -> tuple[list[ForwardChange], list[str]]:
     """Brings the state that is `back` up to date from the `undone` one.
 
-    `lost` tells who had left only by the restore.
+    `lost` tells who was shut out only by the restore. `parts` are the paths that went back, unless all did.
     Returns what was carried, and the files that could not be brought up to date.
     """
     carrier, newer, changes, failed = Carrier(agent, home.cache), undone.state(), [], []
     entries = describe_stopped(newer, selection_for(agent, home), home, thoroughly=False)
-    ownership, spared = Ownership.of_entries(agent, entries, (), {}), {change.path: change.added for change in lost}
+    ownership = Ownership.of_entries(agent, entries, (), {})
+    spared = {change.path: (*change.added, *change.unbarred) for change in lost}
     for path in carrier.watched(((placed.path, placed.entry) for placed in entries), ownership):
-        current, file = carrier.read(path, newer.inside(path)), back.writable(path)
-        if current and current.content is None and file and file.is_file():
-            try:
+        source, file = newer.inside(path), back.writable(path)
+        if carrier.is_other_document(path) and _are_alike(source, file):
+            continue
+        current = carrier.read(path, source)
+        if not (source and file and current and current.content is None):
+            continue
+        try:
+            if file.is_file():
                 changes.append(carrier.carry(path, file, current, spared.get(path, ())))
-            except UNREADABLE:
+            elif carrier.deny_lists.is_a_list(path) and file.parent.is_dir() and not os.path.lexists(file):
+                file_transfer.put_like(source, file, source.read_bytes())
+                changes.append(ForwardChange(path, is_new=True))
+        except UNREADABLE:
+            if current.members or current.bans.entries or not carrier.is_other_document(path):
                 failed.append(text.printable(path))
+    for path in _deleted_since(agent, back, newer, parts):
+        member, file = carrier.lists.member_of_folder(path), back.writable(path)
+        if not (file and member) or member in spared.get(path, ()) or not ownership.is_own(path):
+            continue
+        # The loss of the whole folder is no revocation, and reads as None.
+        if carrier.read(path, newer.inside(path)):
+            _set_aside(file, path, undone)
+            changes.append(ForwardChange(path, removed=(member,), is_deleted=True))
     return [*changes, *_carry_credential_files(agent, back, undone)], failed
+
+
+def _deleted_since(agent: Agent, back: Places, newer: Places, parts: Sequence[bytes] | None) -> list[bytes]:
+    """The files that came `back` and that the `newer` state lacks. A state that was wiped has deleted nothing."""
+    everything = Selection(Scope(exclude=agent.exclude, junk=agent.junk))
+    passing = Matcher([*(pattern for pattern in agent.volatile if ":" not in pattern), "/.lastgood/"])
+
+    def files_of(state: Places) -> set[bytes]:
+        listing = list_tree(state, everything)
+        return {listed.path for listed in listing if listed.is_file and listed.verdict is Treatment.KEEP}
+
+    def went_back(path: bytes) -> bool:
+        if parts is not None:
+            return any(is_within(path, part) for part in parts)
+        return back.place_of(path) is None or newer.place_of(path) is not None
+
+    old, new = ({path for path in files_of(state) if not passing.file(path)} for state in (back, newer))
+    old = set(filter(went_back, old))
+    if not new or 2 * len(old & new) < len(old):
+        return []
+    return sorted(path for path in old - new if not os.path.lexists(newer.file(path)))
+
+
+def _set_aside(file: Path, path: bytes, undone: Slot) -> None:
+    """Takes a file out of the state that is back, and into the entry, under `superseded`."""
+    _keep_copy(file, path, undone)
+    with writable(file.parent):
+        file.unlink()
+        durable.sync_folder(file.parent)
+
+
+def _keep_copy(file: Path, path: bytes, undone: Slot) -> None:
+    durable.make_folders((superseded := undone.folder / "superseded" / os.fsdecode(path)).parent)
+    durable.write(superseded, file.read_bytes())
 
 
 def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[ForwardChange]:
@@ -143,8 +210,7 @@ def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[Fo
         if target.is_file():
             if target.stat().st_mtime_ns > status.st_mtime_ns:
                 continue
-            durable.make_folders((superseded := undone.folder / "superseded" / os.fsdecode(path)).parent)
-            durable.write(superseded, target.read_bytes())
+            _keep_copy(target, path, undone)
         file_transfer.put_like(source, target, data)
         changes.append(ForwardChange(path, credentials=("",)))
     return changes

@@ -23,7 +23,7 @@ def carry_forward(run: StepContext, *, with_snapshots: bool) -> None:
         )
         for change in carried.changes:
             known = changes.get(change.path, ForwardChange(change.path))
-            seq = as_of.get(change.path, 0) if known.as_of or change.removed else 0
+            seq = as_of.get(change.path, 0) if known.as_of or change.removed or change.barred else 0
             changes[change.path] = known.joined_with(msgspec.structs.replace(change, as_of=seq))
         return carried.unread
 
@@ -32,5 +32,5 @@ def carry_forward(run: StepContext, *, with_snapshots: bool) -> None:
         later = later_versions.from_snapshots(run.agent, run.snapshots, restore, unread)
         versions = {path: current for path, (_, current) in later.items()}
         carry(list(later), versions, {path: seq for path, (seq, _) in later.items()})
-    new = later_versions.new_credentials(run.agent, restore)
-    restore.forward = (*(change for path, change in changes.items() if change != ForwardChange(path)), *new)
+    changes |= {change.path: change for change in later_versions.new_files(run.agent, restore)}
+    restore.forward = tuple(change for path, change in changes.items() if change != ForwardChange(path))

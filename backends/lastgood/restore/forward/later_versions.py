@@ -1,5 +1,6 @@
 """What only moves forward, as the operator's machine sees it: for the plan, and where the live file cannot be read."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,21 +15,25 @@ from lastgood.hosts.connection import ReadOnlyConnection
 from lastgood.live.differences import DifferenceKind
 from lastgood.restore.forward import forward_operations
 from lastgood.restore.forward.carrier import Carrier, Current, ForwardChange
-from lastgood.restore.forward.credentials import Credentials
 from lastgood.restore.model import Restore
 from lastgood.restore.sources import Snapshots
+from lastgood.state.ownership import Ownership
 from lastgood.validate.examiner import Contents
 
 
-def new_credentials(agent: Agent, restore: Restore) -> list[ForwardChange]:
-    """The live credentials that backups would hold, and that the snapshot lacks."""
-    credentials, is_replaced = Credentials(agent), restore.replaces()
-    return [
-        ForwardChange(file.path, credentials=("",), is_new=True)
-        for file in (restore.differences.files if restore.differences else ())
-        if file.how is DifferenceKind.ONLY_LIVE and file.is_intact and is_replaced(file.path)
-        if credentials.is_saved_credential(file.path)
-    ]
+def new_files(agent: Agent, restore: Restore) -> list[ForwardChange]:
+    """The live files that the snapshot lacks: credentials and deny lists, which stay, and new members, who do not."""
+    carrier, ownership, is_replaced, changes = Carrier(agent, Path()), Ownership(agent), restore.replaces(), []
+    for file in restore.differences.files if restore.differences else ():
+        if file.how is not DifferenceKind.ONLY_LIVE or not is_replaced(file.path):
+            continue
+        if file.is_intact and carrier.credentials.is_saved_credential(file.path):
+            changes.append(ForwardChange(file.path, credentials=("",), is_new=True))
+        elif file.is_intact and carrier.deny_lists.is_a_list(file.path) and ownership.is_own(file.path):
+            changes.append(ForwardChange(file.path, is_new=True))
+        elif member := carrier.lists.member_of_folder(file.path):
+            changes.append(ForwardChange(file.path, added=(member,)))
+    return changes
 
 
 def later_versions(snapshots: Snapshots, restore: Restore, paths: Iterable[bytes]) -> Iterator[tuple[int, Path, bytes]]:
@@ -47,10 +52,26 @@ def later_versions(snapshots: Snapshots, restore: Restore, paths: Iterable[bytes
 def from_snapshots(
     agent: Agent, snapshots: Snapshots, restore: Restore, paths: Iterable[bytes]
 ) -> dict[bytes, tuple[int, Current]]:
-    return {
+    paths = list(paths)
+    revoked = _deleted_members(agent, snapshots, restore, paths)
+    return revoked | {
         path: (seq, current)
-        for seq, folder, path in later_versions(snapshots, restore, paths)
+        for seq, folder, path in later_versions(snapshots, restore, (path for path in paths if path not in revoked))
         if (current := Carrier(agent, folder.parent).read(path, inside(folder, path)))
+    }
+
+
+def _deleted_members(
+    agent: Agent, snapshots: Snapshots, restore: Restore, paths: Iterable[bytes]
+) -> dict[bytes, tuple[int, Current]]:
+    """The members' files that are gone in the newest snapshot which has their folder."""
+    later = [snapshot for snapshot in snapshots.readable if snapshot.seq > restore.snapshot.seq]
+    members = list(filter(Carrier(agent, Path()).lists.member_of_folder, paths))
+    newest = {folder: snapshots.newest_with(folder, later) for folder in set(map(os.path.dirname, members))}
+    return {
+        path: (snapshot.seq, Current())
+        for path in members
+        if (snapshot := newest[os.path.dirname(path)]) and not snapshots.entry(snapshot.digest or "", path)
     }
 
 
@@ -62,17 +83,17 @@ def preview(
     watched = forward_operations.watched_in(agent, contents, restore.part)
     old = _as_restored(agent, snapshots, restore, [path for path in watched if path in differing])
     if not old or restore.differences is None:
-        return tuple(new_credentials(agent, restore))
+        return tuple(new_files(agent, restore))
     changes = link.ask(forward_operations.compare_with_live, agent, restore.places, old, restore.differences.doubtful)
     unread = [path for path in old if path not in changes]
     later, carrier = from_snapshots(agent, snapshots, restore, unread), Carrier(agent, Path())
     for path in unread:
         seq, current = later.get(path, (restore.source_of(path).seq, old[path]))
         change = carrier.compare(path, old[path], current)
-        changes[path] = msgspec.structs.replace(change, as_of=seq if old[path].members else 0)
+        changes[path] = msgspec.structs.replace(change, as_of=seq if old[path].members or change.barred else 0)
     return (
         *(change for path, change in changes.items() if change != ForwardChange(path)),
-        *new_credentials(agent, restore),
+        *new_files(agent, restore),
     )
 
 

@@ -50,7 +50,7 @@ class Fates(NamedTuple):
 
 def effects_of(differences: Differences, fates: Fates, forward: Sequence[ForwardChange]) -> Effects:
     effects = Effects([], [Effect(path, "no backup holds it") for path in fates.carried], [])
-    whole = {change.path for change in forward if "" in change.credentials}
+    whole = {change.path for change in forward if "" in change.credentials or change.is_new or change.is_deleted}
     for file in differences.files:
         name = text.printable(file.path)
         if file.path in whole:
@@ -72,6 +72,7 @@ def effects_of(differences: Differences, fates: Fates, forward: Sequence[Forward
     for change in forward:
         effects.kept.extend(moved_forward(change))
         effects.lost.extend(Effect(text.printable(change.path), f"{who}, who was added since") for who in change.added)
+        effects.lost.extend(Effect(text.printable(change.path), f"{who} is barred again") for who in change.unbarred)
     return effects
 
 
@@ -99,6 +100,9 @@ def moved_forward(change: ForwardChange) -> Iterator[Effect]:
     name = text.printable(change.path)
     as_of = f", as of snapshot {change.as_of}" if change.as_of else ""
     yield from (Effect(name, f"{who} stays removed{as_of}") for who in change.removed)
+    yield from (Effect(name, f"{who} stays barred{as_of}") for who in change.barred)
+    if change.is_new and not change.credentials:
+        yield Effect(name, "the deny list, which is new")
     for key in change.credentials:
         yield Effect(name, f"the newer credential in {key}" if key else "the newer credential")
     if change.as_of:

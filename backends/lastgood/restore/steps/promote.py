@@ -77,9 +77,9 @@ def _kept(restore: Restore) -> list[bytes]:
 
 def _swap(run: StepContext) -> Promoted:
     restore, kept = run.restore, _kept(run.restore)
-    # A credential that is new since the snapshot has no staged file to be carried into.
-    new_credentials = [change.path for change in restore.forward if change.is_new]
-    arguments = run.agent, restore.id, restore.source, [*kept, *new_credentials], restore.places
+    # A credential or deny list that is new since the snapshot has no staged file to be carried into.
+    new_files = [change.path for change in restore.forward if change.is_new]
+    arguments = run.agent, restore.id, restore.source, [*kept, *new_files], restore.places
     if restore.swaps_parts:
         promoted = run.host.run(promotion.promote_parts, *arguments, restore.part)
     else:
