@@ -219,6 +219,24 @@ def test_the_newest_intact_credential_wins_in_a_restore_and_in_an_undo_and_is_ne
     assert credentials(site) == ("SPENT", {"newest"})
 
 
+@pytest.mark.parametrize("is_wiped", [False, True])
+def test_a_credential_deleted_since_the_restore_goes_to_quarantine_in_an_undo_unless_all_was_wiped(furnished, is_wiped):
+    site = furnished
+    site.quick_backup()
+    site.write({"auth.json": '{"token": "leaked"}', ".env": "KEY=good", "projects/new/.env": "KEY=good"})
+    site.quick_restore("1")
+    (site.root / "auth.json").unlink()
+    if is_wiped:
+        shutil.rmtree(site.root)
+        site.write({"MEMORY.md": "seeded anew"})
+    undone = site.operator.undo("ada", confirm="ada")
+    set_aside = [file.read_text() for file in site.folder.rglob("superseded/auth.json")]
+    assert set_aside == ([] if is_wiped else ['{"token": "leaked"}'])
+    assert (site.root / "auth.json").exists() == is_wiped
+    assert ("auth.json was deleted since the restore" in str(undone)) != is_wiped
+    assert {(site.root / name).read_text() for name in (".env", "projects/new/.env")} == {"KEY=good"}
+
+
 OUTBOX = "CREATE TABLE outbox (id INTEGER PRIMARY KEY, body, status); INSERT INTO outbox VALUES (1, 'pay', 'pending');"
 
 

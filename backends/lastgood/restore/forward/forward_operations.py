@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,7 @@ from lastgood.live.folder_listing import describe_stopped
 from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.quarantine.quarantine_store import Slot
 from lastgood.restore.forward import credentials, editable_document
+from lastgood.restore.forward.access_lists import Member
 from lastgood.restore.forward.carrier import UNREADABLE, Carrier, Current, ForwardChange
 from lastgood.runtimes.switchboard import without_switches
 from lastgood.staging.staged_copy import Staging
@@ -29,7 +30,7 @@ from lastgood.state.databases import sqlite_files
 from lastgood.state.ownership import Ownership
 from lastgood.state.places import Places, is_within
 from lastgood.state.selection import Selection, Treatment
-from lastgood.state.walk import list_tree, selection_for
+from lastgood.state.walk import Listed, list_tree, selection_for
 from lastgood.validate.examiner import Contents
 
 
@@ -147,36 +148,67 @@ def carry_into_undone(
         except UNREADABLE:
             if current.members or current.bans.entries or not carrier.is_other_document(path):
                 failed.append(text.printable(path))
-    for path in _deleted_since(agent, back, newer, parts):
-        member, file = carrier.lists.member_of_folder(path), back.writable(path)
-        if not (file and member) or member in spared.get(path, ()) or not ownership.is_own(path):
-            continue
-        # The loss of the whole folder is no revocation, and reads as None.
-        if carrier.read(path, newer.inside(path)):
-            _set_aside(file, path, undone)
-            changes.append(ForwardChange(path, removed=(member,), is_deleted=True))
+    changes += _carry_deletions(agent, carrier, back, undone, parts, spared)
     return [*changes, *_carry_credential_files(agent, back, undone)], failed
 
 
-def _deleted_since(agent: Agent, back: Places, newer: Places, parts: Sequence[bytes] | None) -> list[bytes]:
-    """The files that came `back` and that the `newer` state lacks. A state that was wiped has deleted nothing."""
-    everything = Selection(Scope(exclude=agent.exclude, junk=agent.junk))
+def _carry_deletions(
+    agent: Agent,
+    carrier: Carrier,
+    back: Places,
+    undone: Slot,
+    parts: Sequence[bytes] | None,
+    spared: Mapping[bytes, Collection[Member]],
+) -> Iterator[ForwardChange]:
+    """Sets aside each credential and each member's file that was deleted since the restore."""
+    newer, ownership, selection = undone.state(), Ownership(agent), _credential_selection(agent)
     passing = Matcher([*(pattern for pattern in agent.volatile if ":" not in pattern), "/.lastgood/"])
-
-    def files_of(state: Places) -> set[bytes]:
-        listing = list_tree(state, everything)
-        return {listed.path for listed in listing if listed.is_file and listed.verdict is Treatment.KEEP}
 
     def went_back(path: bytes) -> bool:
         if parts is not None:
             return any(is_within(path, part) for part in parts)
         return back.place_of(path) is None or newer.place_of(path) is not None
 
-    old, new = ({path for path in files_of(state) if not passing.file(path)} for state in (back, newer))
+    old, new = (
+        {listed.path for listed in _files_in(agent, state) if not passing.file(listed.path)} for state in (back, newer)
+    )
     old = set(filter(went_back, old))
-    if not new or 2 * len(old & new) < len(old):
-        return []
-    return sorted(path for path in old - new if not os.path.lexists(newer.file(path)))
+    revoked = {}
+    for path in sorted(old - new):
+        file, member = back.writable(path), carrier.lists.member_of_folder(path)
+        if file is None or os.path.lexists(newer.file(path)):
+            continue
+        if member:
+            # The loss of the whole folder is no revocation.
+            if member not in spared.get(path, ()) and ownership.is_own(path) and newer.file(path).parent.is_dir():
+                revoked[file] = ForwardChange(path, removed=(member,), is_deleted=True)
+        elif _intact_credential(path, file, selection, carrier.credentials):
+            revoked[file] = ForwardChange(path, credentials=("",), is_deleted=True)
+    # Nor is the loss of most of the state.
+    others = old - {change.path for change in revoked.values()}
+    if new and 2 * len(others & new) >= len(others):
+        for file, change in revoked.items():
+            _set_aside(file, change.path, undone)
+            yield change
+
+
+def _files_in(agent: Agent, state: Places) -> Iterator[Listed]:
+    """Its plain files, credentials included."""
+    listing = list_tree(state, Selection(Scope(exclude=agent.exclude, junk=agent.junk)))
+    return (listed for listed in listing if listed.is_file and listed.verdict is Treatment.KEEP)
+
+
+def _credential_selection(agent: Agent) -> Selection:
+    return Selection(Scope(credentials=agent.credentials, lookalikes=agent.lookalikes, include=agent.include))
+
+
+def _intact_credential(path: bytes, file: Path, selection: Selection, saved: credentials.Credentials) -> bytes | None:
+    """The file's content without our switches, if it is an intact credential, whether or not backups hold it."""
+    is_left_out = selection.settled(selection.verdict(path, False), bytes(file)) is Treatment.CREDENTIAL
+    if not (is_left_out or saved.is_saved_credential(path)) or path.endswith(b"-closed"):
+        return None
+    data = without_switches(file) if file.stat().st_size <= editable_document.LARGEST_BYTES else None
+    return data if data is not None and credentials.is_intact(path, data) else None
 
 
 def _set_aside(file: Path, path: bytes, undone: Slot) -> None:
@@ -195,17 +227,13 @@ def _keep_copy(file: Path, path: bytes, undone: Slot) -> None:
 def _carry_credential_files(agent: Agent, back: Places, undone: Slot) -> list[ForwardChange]:
     """Copies newer credential files over, saved or not. Each older one stays in the entry, under `superseded`."""
     newer, changes, saved = undone.state(), [], credentials.Credentials(agent)
-    selection = Selection(Scope(credentials=agent.credentials, lookalikes=agent.lookalikes, include=agent.include))
-    for listed in list_tree(newer, Selection(Scope(exclude=agent.exclude, junk=agent.junk))):
+    selection = _credential_selection(agent)
+    for listed in _files_in(agent, newer):
         path, status, source = listed.path, listed.status, newer.file(listed.path)
-        if not listed.is_file or listed.verdict is not Treatment.KEEP:
+        data = _intact_credential(path, source, selection, saved)
+        if data is None or (target := back.writable(path)) is None:
             continue
-        is_left_out = selection.settled(selection.verdict(path, False), bytes(source)) is Treatment.CREDENTIAL
-        target = back.writable(path)
-        if not (is_left_out or saved.is_saved_credential(path)) or target is None or path.endswith(b"-closed"):
-            continue
-        data = without_switches(source) if status.st_size <= editable_document.LARGEST_BYTES else None
-        if data is None or not credentials.is_intact(path, data) or (target.is_file() and target.read_bytes() == data):
+        if target.is_file() and target.read_bytes() == data:
             continue
         if target.is_file():
             if target.stat().st_mtime_ns > status.st_mtime_ns:

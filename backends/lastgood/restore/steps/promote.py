@@ -105,8 +105,13 @@ def way_back(run: StepContext) -> None:
     run.say(
         f"Undone. The old state is back, and the restored one is in {undone.entry.path}.",
         f"To see what that had gained: lastgood quarantine compare {restore.agent} {undone.entry.id}",
-        *(f"Kept in {effect.path}: {effect.what}." for change in undone.forward for effect in moved_forward(change)),
     )
+    for change in undone.forward:
+        if change.is_deleted:
+            name = text.printable(change.path)
+            run.say(f"{name} was deleted since the restore, and stays so. The entry has it under superseded/.")
+        else:
+            run.say(*(f"Kept in {effect.path}: {effect.what}." for effect in moved_forward(change)))
     if undone.held:
         what = text.some([item.summary for item in undone.held])
         run.say(f"Done since the restore, and so taken out of the old state's queues: {what}.")
