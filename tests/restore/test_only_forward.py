@@ -331,6 +331,19 @@ def test_obvious_queues_are_held_and_a_persons_own_lists_are_not(site):
     assert ((site.root / "outbox/d.eml").read_text(), "e" in (site.root / "queue.json").read_text()) == ("d", True)
 
 
+def test_a_queue_in_json_lines_is_held_and_its_other_lines_stay_byte_for_byte(site):
+    waiting = '{"id": 1, "text": "pay", "status": "pending"}\n'
+    others = '{"id":2,"status":"pending"}\r\n\n{ "id":2, "status":"sent", "text":"é" }\n'
+    torn, log = '{"id": 3, "te', '{"text": "sent long ago"}\n'
+    site.write({"outbox.jsonl": waiting + others + torn, "outgoing_mail.jsonl": log})
+    site.quick_backup()
+    site.quick_restore()
+    assert (site.root / "outbox.jsonl").read_bytes() == (others + torn).encode()
+    assert [(item.values["id"], item.fate) for item in release_all(site)] == [(1, "released")]
+    assert (site.root / "outbox.jsonl").read_bytes() == (others + waiting + torn).encode()
+    assert (site.root / "outgoing_mail.jsonl").read_text() == log
+
+
 def test_holding_and_releasing_fire_no_trigger_that_changes_other_rows(site):
     script(
         site.root / "agent.db",

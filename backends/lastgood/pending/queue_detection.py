@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,27 +15,17 @@ from lastgood.format.tree import Kind
 from lastgood.state.databases import sqlite_files
 from lastgood.state.databases.sqlite_files import quoted
 from lastgood.state.ownership import Whose
+from lastgood.state.queue_names import DONE_COLUMNS, QUEUE_NAME, STATUS_COLUMNS, is_obvious_queue
 from lastgood.state.queues.queue_items import Item
+from lastgood.state.queues.queue_stores import object_in_line
 from lastgood.validate.examiner import Contents
 
-_QUEUE = re.compile(
-    r"(?i)(.*[-_])?(outbox|queue)([-_](items|entries|messages|jobs|tasks))?|(pending|outgoing|queued)[-_].*"
-)
-#: A table of such a name may be a person's own list, unless it has a column that only a worker needs.
-_WORK = re.compile(r"(?i)(.*[-_])?(jobs|tasks|deliveries|reminders|notifications)|(scheduled|outbound)[-_].*")
-_WORKERS_COLUMN = re.compile(r"(?i)attempts?|retries|retry.*|payload|(run|send|fire|locked|claimed|next_attempt)_.*")
-_RECURRING_COLUMN = re.compile(r"(?i)cron.*|every|interval.*|schedule|repeat.*|rrule")
-_STATUS_COLUMNS = ("status", "state")
-_DONE_COLUMNS = tuple(
-    f"{before}{word}{after}"
-    for word in ("sent", "delivered", "done", "processed", "completed")
-    for before, after in (("", ""), ("is_", ""), ("", "_at"))
-)
 _DONE = (
     "'sent', 'delivered', 'done', 'completed', 'complete', 'processed', 'finished', 'success', 'succeeded', 'ok', '1'"
 )
 _GIVEN_UP = "'failed', 'error', 'dead', 'cancelled', 'canceled', 'expired', 'skipped', 'draft', 'held'"
 _WAITING = "'pending', 'queued', 'waiting', 'ready', 'scheduled', 'retry', 'running', 'processing', 'sending'"
+_LIST_ENDINGS = (".json", ".jsonl", ".ndjson")
 _LARGEST_LIST_BYTES = 16 << 20
 
 
@@ -55,18 +44,18 @@ class FoundQueue(msgspec.Struct, frozen=True):
         name = f"{self.path}:{self.within}".removesuffix(":")
         if self.path.endswith("/"):
             return Queue(name=name, files=f"{self.path}[!.]*", removed_when_done=True)
-        status = next((column for column in self.columns if column.lower() in _STATUS_COLUMNS), None)
-        flag = next((column for column in self.columns if column.lower() in _DONE_COLUMNS), None)
+        status = next((column for column in self.columns if column.lower() in STATUS_COLUMNS), None)
+        flag = next((column for column in self.columns if column.lower() in DONE_COLUMNS), None)
         where, done = "1", None
         if status:
             word = f"lower(coalesce({quoted(status)}, ''))"
-            is_queue = _QUEUE.fullmatch(self.within) or self.path.endswith(".json")
+            is_queue = QUEUE_NAME.fullmatch(self.within) or self.path.endswith(_LIST_ENDINGS)
             where = f"{word} NOT IN ({_DONE}, {_GIVEN_UP})" if is_queue else f"{word} IN ({_WAITING})"
             done = f"{word} IN ({_DONE})"
         elif flag:
             where = f"coalesce({quoted(flag)}, 0) IN (0, '', '0', 'false')"
         queue = Queue(name=name, where=where, done=done, removed_when_done=where == "1", optional=True)
-        if self.path.endswith(".json"):
+        if self.path.endswith(_LIST_ENDINGS):
             keys = tuple(filter(None, (status, flag)))
             return msgspec.structs.replace(queue, file=self.path, list=self.within or None, optional_keys=keys)
         hold = {status: "'held'"} if status and self.has_dependents else {}
@@ -102,7 +91,8 @@ def find(agent: Agent, top: Path, contents: Contents) -> Iterator[FoundQueue]:
     )
     for placed in contents.entries:
         path, entry = os.fsdecode(placed.path), placed.entry
-        if not (entry.database or _QUEUE.fullmatch(os.fsdecode(entry.name).removesuffix(".json"))):
+        stem = os.path.basename(path.rpartition(".")[0] if path.endswith(_LIST_ENDINGS) else path)
+        if not (entry.database or QUEUE_NAME.fullmatch(stem)):
             continue
         is_plain = path.isprintable() and not set(path) & set("*?[:")
         if not is_plain or ownership.of_folder(os.path.dirname(placed.path)) < Whose.OWN:
@@ -116,16 +106,13 @@ def find(agent: Agent, top: Path, contents: Contents) -> Iterator[FoundQueue]:
             continue
         elif entry.kind is Kind.FOLDER and os.path.basename(path).lower().endswith(("outbox", "queue")):
             yield FoundQueue(f"{path}/")
-        elif entry.kind is Kind.FILE and path.endswith(".json") and entry.content.size <= _LARGEST_LIST_BYTES:
-            yield from _list_in(path, top / path)
+        elif entry.kind is Kind.FILE and path.endswith(_LIST_ENDINGS) and entry.content.size <= _LARGEST_LIST_BYTES:
+            yield from _list_in(path, top / path) if path.endswith(".json") else _lines_in(path, stem, top / path)
 
 
 def _tables(path: str, file: Path, tables: dict[str, tuple[str, ...]]) -> Iterator[FoundQueue]:
     for table, columns in tables.items():
-        has_progress = any(column.lower() in (*_STATUS_COLUMNS, *_DONE_COLUMNS) for column in columns)
-        is_work = _WORK.fullmatch(table) and has_progress and any(map(_WORKERS_COLUMN.fullmatch, columns))
-        is_queue = _QUEUE.fullmatch(table) and (has_progress or not table.lower().startswith("outgoing"))
-        if (is_queue or is_work) and not any(map(_RECURRING_COLUMN.fullmatch, columns)):
+        if is_obvious_queue(table, columns):
             with suppress(apsw.Error), sqlite_files.reading_copy(file) as connection:
                 yield FoundQueue(path, table, columns, _has_dependents(connection, table))
 
@@ -151,3 +138,12 @@ def _list_in(path: str, file: Path) -> Iterator[FoundQueue]:
             is_waiting = len(lists) == 1 or key.lower() in ("pending", "queue", "queued", "outbox")
             if is_waiting and items and all(isinstance(item, dict) for item in items):
                 yield FoundQueue(path, key, tuple(dict.fromkeys(name for item in items for name in item)))
+
+
+def _lines_in(path: str, stem: str, file: Path) -> Iterator[FoundQueue]:
+    with suppress(OSError):
+        items = filter(None, map(object_in_line, file.read_bytes().splitlines()))
+        columns = tuple(dict.fromkeys(name for item in items for name in item))
+        # Lines are also how logs are kept, so these must pass the stricter test for tables.
+        if columns and is_obvious_queue(stem, columns):
+            yield FoundQueue(path, "", columns)

@@ -1,4 +1,4 @@
-"""The three forms of a queue: a table, a list in a JSON file, and a folder of files.
+"""The three forms of a queue: a table, a list in JSON or JSON lines, and a folder of files.
 
 The last two are loaded into a table in memory, so that one SQL condition says what is pending in all three.
 """
@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import apsw
@@ -25,6 +25,7 @@ from lastgood.config.settings import Queue
 from lastgood.errors import Refused
 from lastgood.state.databases import sqlite_files, triggers
 from lastgood.state.databases.sqlite_files import quoted
+from lastgood.state.kinds import documents
 from lastgood.state.places import Places
 from lastgood.state.queues.queue_items import Item, Values
 
@@ -213,7 +214,7 @@ class JsonStore(_FileStore):
                 if not self.queue.hold:
                     del elements[position]
         with writable(self.file.parent):
-            durable.rewrite(self.file, _encoded(document))
+            durable.rewrite(self.file, self._encoded(document, elements))
 
     def release(self, item: Item, scratch: Path, record: Callable[[], None]) -> None:
         def with_item() -> bytes:
@@ -234,7 +235,7 @@ class JsonStore(_FileStore):
                 elements.append(item.values | {key[0]: highest + 1})
             else:
                 elements.append(item.values)
-            return _encoded(document)
+            return self._encoded(document, elements)
 
         durable.make_folders(self.file.parent, 0o755)
         with ExitStack() as stack:
@@ -254,6 +255,9 @@ class JsonStore(_FileStore):
             raise ValueError("it holds no list of objects there")
         return document, elements
 
+    def _encoded(self, document: Any, elements: list[Values]) -> bytes:
+        return json.dumps(document, indent=2).encode() + b"\n"
+
     @contextmanager
     def _as_table(self, elements: list[Values]) -> Iterator[apsw.Connection]:
         queue = self.queue
@@ -265,6 +269,53 @@ class JsonStore(_FileStore):
         ]
         with _table_in_memory(names, cells) as connection:
             yield connection
+
+
+class JsonLinesStore(JsonStore):
+    """A queue with one JSON object on each line. Every line that is not held or released stays as it is."""
+
+    def rows(self) -> list[Row]:
+        # Such a file may only ever be appended to. Then a later line says that the work of an earlier one is done.
+        rows, done = super().rows(), set[str]()
+        for position, row in reversed(list(enumerate(rows))):
+            key = [row.values.get(name) for name in self.queue.key or ("id",)]
+            if repr(key) in done:
+                rows[position] = msgspec.structs.replace(row, pending=False, done=True, accepted=False)
+            elif row.done and None not in key:
+                done.add(repr(key))
+        return rows
+
+    def _load(self) -> tuple[list[tuple[bytes, Values | None]], list[Values]]:
+        data = self.file.read_bytes() if self.file.exists() else b""
+        lines = [(line, object_in_line(line)) for line in data.splitlines(keepends=True)]
+        elements = [element for _, element in lines if element is not None]
+        if b"\0" in data and not elements:
+            raise ValueError("it holds no lines of JSON")
+        return lines, elements
+
+    def _encoded(self, document: list[tuple[bytes, Values | None]], elements: list[Values]) -> bytes:
+        staying, known = set(map(id, elements)), {id(element) for _, element in document}
+        lines = [
+            line if element == object_in_line(line) else _as_line(element)
+            for line, element in document
+            if element is None or id(element) in staying
+        ]
+        # New lines go before a last one that lacks its end, which would otherwise run into them.
+        unended = [lines.pop()] if lines and not lines[-1].endswith(b"\n") else []
+        return b"".join([*lines, *(_as_line(element) for element in elements if id(element) not in known), *unended])
+
+
+def object_in_line(line: bytes) -> Values | None:
+    """None for a line that is blank, torn, or anything else than a JSON object."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _as_line(element: Values | None) -> bytes:
+    return json.dumps(element).encode() + b"\n"
 
 
 class FolderStore(_FileStore):
@@ -309,6 +360,8 @@ def store_at(queue: Queue, state: Places, path: str, root: Path | None = None) -
         raise Refused(f"{path} lies behind a link.", "Remove that link.")
     if queue.database:
         return TableStore(queue, state, path, root)
+    if queue.file and documents.has_json_lines(PurePath(path)):
+        return JsonLinesStore(queue, state, path, root)
     return JsonStore(queue, state, path, root) if queue.file else FolderStore(queue, state, path, root)
 
 
@@ -347,7 +400,3 @@ def _as_json(cell: Any) -> Any:
 
 def _as_sql(value: Any) -> Any:
     return base64.b64decode(value["base64"]) if isinstance(value, dict) else value
-
-
-def _encoded(document: Any) -> bytes:
-    return json.dumps(document, indent=2).encode() + b"\n"
