@@ -3,14 +3,16 @@
 import json
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from markdown_it import MarkdownIt
 
 from lastgood.base import durable, text
-from lastgood.errors import BadSettings
+from lastgood.errors import BadSettings, LastgoodError
 from lastgood.review.period import parse_since
 from lastgood.review.proof_report import verify
+from lastgood.session.access import Access
 from support import rich_state
 from support.calendar import Calendar
 from support.machine import Machine
@@ -115,6 +117,30 @@ def test_a_restore_and_its_undo_are_in_the_report_the_log_and_the_review(site):
     assert verify(page, site.operator.agent("ada").owner)[1] == []
     assert [deed.action for deed in site.operator.trail("ada").restores()] == ["restored", "undo"]
     assert site.operator.begin_review("ada").questions[6].answer == "partly"
+
+
+def test_a_reinstated_entry_and_a_file_brought_back_are_signed_as_restores(site):
+    site.write({"notes/private.md": "words"})
+    site.quick_backup()
+    site.quick_restore(entry=site.quick_restore("1").quarantine_id)
+    site.operator.bring_back("ada", "1", "notes/private.md", confirm="ada")
+    restores = [(deed.source, deed.detail.partition(";")[0]) for deed in site.operator.trail("ada").restores()]
+    assert restores == [("signed", what) for what in ("snapshot 1", "a quarantine entry", "one file of snapshot 1")]
+    page = site.operator.report("ada")
+    assert "| restore | a quarantine entry |" in page
+    assert "| restore | one file of snapshot 1 |" in page
+    assert not any(word in page for word in ("private", "Override"))
+    assert verify(page, site.operator.agent("ada").owner)[1] == []
+
+
+def test_a_file_comes_back_though_the_vault_takes_no_receipt(site):
+    site.write({"notes/private.md": "words"})
+    site.quick_backup()
+    (site.root / "notes/private.md").unlink()
+    with mock.patch.object(Access, "record", side_effect=LastgoodError("The vault is away.", "Wait.")):
+        assert "not in the vault" in site.operator.bring_back("ada", "1", "notes/private.md", confirm="ada")
+    assert (site.root / "notes/private.md").read_text() == "words"
+    assert [deed.source for deed in site.operator.trail("ada").restores()] == ["local"]
 
 
 @pytest.mark.parametrize("form", ["md", "json"])

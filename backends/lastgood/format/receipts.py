@@ -149,10 +149,18 @@ class Released(Event, frozen=True, kw_only=True, tag="released"):
 
 
 class Override(Event, frozen=True, kw_only=True, tag="override"):
-    """An operator let a restore past a check, or took it over. The receipt's note says why."""
+    """An operator let a restore past a check, or took it over. The receipt's note says why.
+
+    It also stands for a restore that makes no snapshot the live state, which a `Restored` would claim.
+    """
 
     restore: str
     what: str
+
+
+#: The `what` of such an `Override`. The second is followed by the snapshot's name.
+REINSTATED = "reinstated a quarantine entry"
+BROUGHT_BACK = "brought back one file from "
 
 
 class Confirmed(Event, frozen=True, kw_only=True, tag="confirmed"):

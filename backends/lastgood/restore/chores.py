@@ -6,7 +6,7 @@ from contextlib import suppress
 from lastgood.admin.keys import key_changes
 from lastgood.base.findings import RemedyKind
 from lastgood.errors import LastgoodError
-from lastgood.format.receipts import Override, Restored
+from lastgood.format.receipts import REINSTATED, Override, Restored
 from lastgood.hosts import enrolled_agents
 from lastgood.live.restore_scope import ScopeMatcher
 from lastgood.restore.host import promotion
@@ -47,11 +47,12 @@ def _snapshot_before(run: StepContext) -> str | None:
     return restore.snapshot_before
 
 
-def _receipts(run: StepContext) -> Iterator[Restored]:
+def _receipts(run: StepContext) -> Iterator[Restored | Override]:
     restore, after = run.restore, _newest_seq(run)
     # Once these receipts are in the vault, it no longer shows where the replaced state came from.
     _snapshot_before(run)
     if restore.options.entry:
+        yield Override(restore=restore.id, what=REINSTATED)
         return
     # One snapshot may stand among the sources twice: as the base, and for some damaged parts.
     put_back: dict[str, set[str]] = {source.digest: set() for source in restore.all_sources}

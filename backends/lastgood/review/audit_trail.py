@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
@@ -14,7 +15,7 @@ from lastgood.format import receipts
 from lastgood.format.records import Header
 from lastgood.ledger.ledger import Ledger
 from lastgood.ledger.receipt_index import Signed
-from lastgood.review.restores import is_undo, what_came_back
+from lastgood.review.restores import is_restore_or_undo, is_undo, what_came_back
 from lastgood.session import audit_log
 
 SIGNED, LOCAL = "signed", "local"
@@ -41,7 +42,8 @@ class TrailEntry(msgspec.Struct, frozen=True, kw_only=True):
         """It put an earlier state, or one file of it, in place of the live one, or took that back."""
         if self.source == SIGNED:
             return self.action in ("restored", "undo")
-        return self.action == "bring back" and self.outcome == "done"
+        has_receipt = re.search(r"; signed as restore \S+$", self.detail)
+        return self.action == "bring back" and self.outcome == "done" and not has_receipt
 
 
 class Trail(msgspec.Struct, frozen=True):
@@ -152,14 +154,16 @@ def _signed(ledger: Ledger) -> Iterator[TrailEntry]:
         yield deed(record, digest, "backup", outcome, "; ".join((f"snapshot {record.seq}", *record.suspect)))
     for signed in ledger.receipt_index.events:
         outcome, detail, more = _described(signed, ledger)
-        action = "undo" if is_undo(signed) else str(signed.event.__struct_config__.tag)
+        action = str(signed.event.__struct_config__.tag)
+        if is_restore_or_undo(signed):
+            action = "undo" if is_undo(signed) else "restored"
         yield deed(signed.receipt, signed.digest, action, outcome, f"{detail}; {signed.receipt.note}", *more)
 
 
 def _described(signed: Signed[receipts.Event], ledger: Ledger) -> tuple[str, str, list[str]]:
     """A receipt's outcome, its subject in a few words, and further lines about it."""
     event = signed.event
-    if isinstance(event, receipts.Restored) or is_undo(signed):
+    if is_restore_or_undo(signed):
         return "done", what_came_back([signed], ledger), []
     sound = ledger.chain.sound.get(getattr(event, "snapshot", ""))
     which = f"snapshot {sound.link.seq}" if sound else ""

@@ -19,7 +19,7 @@ from lastgood.ledger.signed_log import Health
 from lastgood.review import report_document
 from lastgood.review.evidence import EDITION, Evidence
 from lastgood.review.report_document import Document, ReportSection
-from lastgood.review.restores import RecordedRestore, is_undo, restores_on_record
+from lastgood.review.restores import RecordedRestore, is_restore_or_undo, restores_on_record
 
 _ENCLOSURE = re.compile(r"<!-- lastgood evidence\n([A-Za-z0-9+/=\s]*)-->")
 _MAX_EVIDENCE_BYTES = 1 << 30
@@ -249,7 +249,7 @@ class _Writer:
                 if check.verdict is not DrillVerdict.PASSED:
                     yield f"The drill of snapshot {drill.event.seq}, {check.name}: {check.verdict}, {check.summary}."
         for override in self._of_period(Override):
-            if self._is_first_edition or not is_undo(override):
+            if self._is_first_edition or not is_restore_or_undo(override):
                 yield f"Override ({override.event.what}) {override.remark}"
         for confirmation in self._of_period(Confirmed):
             yield f"The {confirmation.event.by} confirmed a briefing, as recorded {confirmation.remark}"

@@ -25,7 +25,7 @@ from lastgood.live.restore_scope import RestoreScope, ScopeMatcher
 from lastgood.live.restore_terms import Layer
 from lastgood.pending import held_items
 from lastgood.quarantine import agents_own, inspection, quarantine_store
-from lastgood.review.restores import RecordedRestore, is_undo, restores_on_record
+from lastgood.review.restores import RecordedRestore, is_restore_or_undo, restores_on_record
 from lastgood.session.access import Access
 from lastgood.state.queues.queue_items import Fate, name_of, tally
 
@@ -228,7 +228,7 @@ class Reviewer:
                 kind = "Undo" if restore.is_undo else "Restore"
                 yield f"{kind}: {restore.by} put back {restore.what} on {text.stamp(restore.time)}."
         for override in self._receipts.of(Override):
-            if override.receipt.time > start and not is_undo(override):
+            if override.receipt.time > start and not is_restore_or_undo(override):
                 yield f"Override {override.remark}"
         yield from (
             f"Vault: {finding.message}" for finding in self._history.findings if finding.level is not Level.NOTE
@@ -271,7 +271,11 @@ class Reviewer:
     def _standing_restores(self) -> list[RecordedRestore]:
         """The recent ones that were not undone."""
         undone = {restore.id for restore in self._restores if restore.is_undo}
-        return [restore for restore in self._restores if restore.id not in undone and _still_tells(restore.time)]
+        return [
+            restore
+            for restore in self._restores
+            if restore.is_of_a_snapshot and restore.id not in undone and _still_tells(restore.time)
+        ]
 
     def _restores_and_works(self) -> _Suggestion:
         drill = self._drill.event
