@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import Markdown
 from rich.segment import Segment
 from rich.theme import Theme
 from textual.content import Content
@@ -29,6 +28,9 @@ class SafeMarkdown:
     """Rendered Markdown with no links and no control codes, not even those that an entity such as &#x202e; spells."""
 
     def __init__(self, lines: Sequence[str]) -> None:
+        # Its parser would add a tenth to the time that the first screen takes.
+        from rich.markdown import Markdown
+
         self._markdown = Markdown("\n".join(map(printable, lines)), hyperlinks=False)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
