@@ -41,7 +41,7 @@ def test_one_command_leads_to_a_green_check(bare_site, start_sshd, start_cron):
     login_to(nas, site.machine, "nas")
     with (site.machine.folder / ".ssh/config").open("a") as config:
         config.write("Host *\n  IdentityFile ~/.ssh/nas\n")
-    flags = ["--host", "box", "--scheduler", "cron", "--at", "1:15", "--alarm-command", "cat > ~/alarm"]
+    flags = ["--host", "box", "--scheduler", "cron", "--at", "1:15", "--alarm-command", "cat >> ~/alarm"]
 
     result = protect(site, *flags, vault="ssh://nas/~/the%20vault", before=cron.inside)
 

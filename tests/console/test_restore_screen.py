@@ -124,7 +124,7 @@ def test_held_work_kept_files_undo_and_the_quarantine_by_keys(agent_site, demo_a
         assert "U undo the last" in hands.screen
         await hands.press("U")
         await hands.type("ada")
-        assert "The old state is back" in hands.screen
+        assert "What happened Undone. The old state" in hands.screen
         await hands.press("4", "slash")
         await hands.type("undone")
         await hands.press("i")

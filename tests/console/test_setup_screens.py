@@ -24,7 +24,7 @@ def test_with_no_agent_the_console_guides_through_the_set_up(machine):
         await hands.press("backspace", "enter", "enter")
         assert "Runtime: Hermes Agent" in hands.screen
         await hands.press("enter", "enter")
-        assert "Set up, 4 of 6: The schedule" in hands.screen
+        await hands.until("Set up, 4 of 6: The schedule")
         await hands.press("escape", "enter", *"false", "enter", "enter")
         assert "the command exited 1" in hands.screen
         await hands.press(*"cat >~/alarm", "enter", "enter")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from lastgood.base import text
+from lastgood.base.findings import Finding, Level
 from lastgood.base.progress import Tick
 from lastgood.config.patterns import Matcher
 from lastgood.config.settings import Agent
@@ -15,7 +16,7 @@ from lastgood.errors import Blocked, LastgoodError, Refused
 from lastgood.live import live_survey
 from lastgood.live.restore_terms import Step, StepStatus, SwitchState
 from lastgood.restore.model import AGENT
-from lastgood.restore.step_context import StepContext
+from lastgood.restore.step_context import STATE_IS_FREE, StepContext
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 3
@@ -224,7 +225,8 @@ def stop_agent(run: StepContext) -> None:
     words = f"No process holds {run.restore.survey.root}."
     if uninspected:
         words += f" Of {text.count(uninspected, 'process', 'processes')} of other users, only locks can be seen."
-    run.say(words)
+    run.record.evidence.append(Finding(Level.NOTE, words, code=STATE_IS_FREE))
+    run.save()
 
 
 def _signs_of_life(run: StepContext) -> list[str]:

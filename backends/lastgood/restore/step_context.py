@@ -28,6 +28,8 @@ from lastgood.validate.examiner import Contents
 
 #: The code of evidence that only tells which command was run, and how that ended.
 COMMAND_RUN = "command"
+#: The code of the evidence that no process has the state open.
+STATE_IS_FREE = "state-free"
 
 
 class SnapshotRejected(LastgoodError):

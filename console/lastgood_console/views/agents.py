@@ -290,7 +290,7 @@ class AgentsView(ListView[AgentReading]):
 
             self.shared.perform(next(entry for entry in palette.commands(self.shared) if entry.help.startswith(_START)))
 
-        return self.shared.writing("a", "start", _START, start)
+        return self.shared.writing("a", "start", "Start it again", start)
 
     def _undo_action(self, reading: AgentReading) -> Action | None:
         restore = reading.begun_restore

@@ -13,7 +13,7 @@ from lastgood.base.findings import Finding, Level, RemedyKind
 from lastgood.live.restore_terms import RestoreKind, RestoreStatus, SwitchState
 from lastgood.restore.model import AGENT, Restore
 from lastgood.restore.plan.effects import Effect, Effects, summed_up
-from lastgood.restore.step_context import COMMAND_RUN
+from lastgood.restore.step_context import COMMAND_RUN, STATE_IS_FREE
 from lastgood.state.queues.queue_items import Fate, Item, tally
 from lastgood_console import wording
 from lastgood_console.actions import Action
@@ -64,7 +64,9 @@ class Outcome(Frame):
             fields = self._card(reading, restore, pending, is_brief=is_brief)
         elif restore.ending and not restore.is_open:
             title = f"The restore was {restore.status}"
-            evidence = [finding for finding in restore.ending.evidence if finding.code != COMMAND_RUN]
+            evidence = [
+                finding for finding in restore.ending.evidence if finding.code not in (COMMAND_RUN, STATE_IS_FREE)
+            ]
             fields = [("What happened", wording.lines(with_keys(self._shared, finding) for finding in evidence))]
         else:
             title = "What changes" if restore.next_step else "What it was to change"
