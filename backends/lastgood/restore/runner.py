@@ -284,7 +284,9 @@ class RestoreRunner:
             if planned.plan_number > latest.plan_number:
                 latest.take_plan_of(planned)
             return latest
-        if latest and latest.is_open and planned.status is not RestoreStatus.PLANNED and planned.holder == me:
+        # An older one that is still open here was ended by another operator, and is not in the way.
+        is_superseded = latest is not None and latest.is_open and latest.started >= planned.started
+        if is_superseded and planned.status is not RestoreStatus.PLANNED and planned.holder == me:
             raise Refused("Another restore has taken the place of this one.", "Look at it before you go on.")
         restore = planned.copy()
         restore.holder, restore.actor = me, actor()
