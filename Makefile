@@ -18,7 +18,7 @@ test: compiled
 test-slow: test-servers test-agents
 
 test-servers: compiled
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --ignore tests/corpus --durations 10
 
 compiled: $(READY)
 	$(BIN)/python -m compileall -q backends console
